@@ -1,0 +1,52 @@
+"""Maximum likelihood estimation: the right maximum and honest uncertainty, with no starting values."""
+
+from thetahat.api.fitting import Fit, fit
+from thetahat.api.likelihood import Likelihood
+from thetahat.families.continuous.beta import Beta, BetaMean
+from thetahat.families.continuous.cauchy import Cauchy
+from thetahat.families.continuous.dirichlet import Dirichlet
+from thetahat.families.continuous.exponential import Exponential
+from thetahat.families.continuous.gamma import Gamma, GammaMean
+from thetahat.families.continuous.gen_pareto import GenPareto
+from thetahat.families.continuous.gev import GEV
+from thetahat.families.continuous.gumbel import Gumbel
+from thetahat.families.continuous.inverse_gaussian import InverseGaussian
+from thetahat.families.continuous.laplace import Laplace
+from thetahat.families.continuous.logistic import Logistic
+from thetahat.families.continuous.loglogistic import LogLogistic
+from thetahat.families.continuous.lognormal import LogNormal
+from thetahat.families.continuous.multivariate_normal import MultivariateNormal
+from thetahat.families.continuous.normal import Normal
+from thetahat.families.continuous.pareto import Pareto
+from thetahat.families.continuous.skew_normal import SkewNormal
+from thetahat.families.continuous.student_t import StudentT
+from thetahat.families.continuous.triangular import Triangular
+from thetahat.families.continuous.uniform import Uniform
+from thetahat.families.continuous.von_mises import VonMises
+from thetahat.families.continuous.weibull import Weibull
+from thetahat.families.custom import family
+from thetahat.families.discrete.bernoulli import Bernoulli
+from thetahat.families.discrete.beta_binomial import BetaBinomial
+from thetahat.families.discrete.binomial import Binomial
+from thetahat.families.discrete.categorical import Categorical
+from thetahat.families.discrete.geometric import Geometric
+from thetahat.families.discrete.negative_binomial import NegativeBinomial
+from thetahat.families.discrete.ordinal import Ordinal
+from thetahat.families.discrete.poisson import Poisson
+from thetahat.families.family import Family
+from thetahat.families.scipy_bridge import from_scipy
+from thetahat.families.wrappers import Shifted, Truncated, ZeroInflated
+from thetahat.spec.censoring import censored
+from thetahat.spec.domains import Between, Positive, Probability, Real
+from thetahat.spec.errors import (
+    ConvergenceError,
+    DataError,
+    EstimationError,
+    ModelError,
+    NoMLEError,
+    NotIdentifiedError,
+    ThetahatError,
+)
+from thetahat.spec.parameters import Linear, Param, Ridge
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The public faces. Each method is one call down."""

@@ -1,0 +1,137 @@
+"""Runs compiled kernels. Every array is checked here, before its address reaches machine code."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.engine import jit
+from thetahat.engine.graph import Expr, lift, rewrite, symbol, topological
+from thetahat.engine.loops import Signature, compile_loop
+from thetahat.engine.segments import Segments, repeated
+from thetahat.engine.threads import share
+from thetahat.spec.types import Floats, Value
+
+_POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_ENTRY = ctypes.CFUNCTYPE(None, _POINTER, _INTEGER, _INTEGER, *[_POINTER] * 5, _INTEGER)
+_FLOAT64 = np.dtype(np.float64)
+_OPERATIONS_PER_THREAD = 10_000_000  # less work than this is done before another thread wakes
+
+
+def _address(array: Floats) -> int:
+    if array.dtype != _FLOAT64 or not (array.flags.c_contiguous and array.flags.aligned):
+        raise TypeError("a kernel takes contiguous, aligned float64 arrays")
+    return array.ctypes.data
+
+
+class Columns:
+    """Arrays of equal length, checked once and then passed to kernels any number of times."""
+
+    def __init__(self, arrays: Sequence[Floats]) -> None:
+        self.arrays = tuple(arrays)
+        if any(array.shape != (len(self.arrays[0]),) for array in self.arrays):
+            raise ValueError("columns must be one-dimensional and of equal length")
+        self.addresses = [_address(array) for array in self.arrays]
+
+    def cover(self, count: int, rows: int) -> bool:
+        return len(self.arrays) == count and (not count or rows <= len(self.arrays[0]))
+
+
+NO_COLUMNS = Columns(())
+
+
+class Kernel:
+    """Evaluates a signature on segments of rows."""
+
+    def __init__(self, signature: Signature, lanes: int | None = None) -> None:
+        self.signature = signature
+        self._code, constants = compile_loop(signature, lanes or jit.host_lanes())
+        self._constants = (ctypes.c_double * len(constants))(*constants)
+        self._entry = _ENTRY(self._code.address)
+        self._table = _POINTER * (len(signature.columns) + len(signature.packed))
+        by_row = frozenset(signature.columns + signature.packed)
+        nodes = topological(signature.sums + signature.rows, lambda node: not node.inputs.isdisjoint(by_row))
+        self._cost = 1 + sum(_cost(node) for node in nodes)
+
+    def __call__(
+        self, scalars: Floats, columns: Columns, segments: Segments, packed: Columns = NO_COLUMNS, threads: bool = True
+    ) -> tuple[Floats, Floats]:
+        """The sums (segments x sums) and the packed per-row results (results x rows)."""
+        signature, count = self.signature, len(segments.blocks)
+        if not (
+            scalars.shape == (segments.count, len(signature.scalars))
+            and columns.cover(len(signature.columns), segments.reach)
+            and packed.cover(len(signature.packed), segments.total)
+        ):
+            raise ValueError("the arrays do not match the kernel or do not cover the segments")
+        sums, rows = np.empty((count, len(signature.sums))), np.empty((len(signature.rows), segments.total))
+        inputs = _address(scalars), self._constants, self._table(*columns.addresses, *packed.addresses)
+        outputs = sums.ctypes.data if sums.size else None, rows.ctypes.data if rows.size else None, segments.total
+        pieces = min(count, segments.total * self._cost // _OPERATIONS_PER_THREAD) if threads else 1
+        if pieces < 2:
+            self._entry(segments.address, 0, count, *inputs, *outputs)
+        else:
+            cuts = [count * piece // pieces for piece in range(pieces + 1)]
+            share(lambda span: self._entry(segments.address, *span, *inputs, *outputs), list(zip(cuts, cuts[1:])))
+        return segments.add_up(sums), rows
+
+
+def _cost(node: Expr) -> int:
+    if node.op != "call":
+        return 1
+    return 30 if node.data[0].cheap or node.data[0].inline else 2000 if node.data[0].body.start else 100
+
+
+class _StagedKernel(Kernel):
+    """For graphs that call back into Python: first the arguments of those calls, then the calls, then the rest."""
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        roots = signature.sums + signature.rows
+        pending = {node for node in topological(roots) if node.op == "foreign"}
+        ready = [
+            node for node in topological(roots) if node in pending and pending.isdisjoint(topological(node.args))
+        ]
+        self._calls: dict[Value, list[Expr]] = {}
+        for call in ready:
+            self._calls.setdefault(call.data[0], []).append(call)
+        calls = [call for group in self._calls.values() for call in group]
+        self._before = compile_kernel(signature._replace(sums=(), rows=tuple(arg for call in calls for arg in call.args)))
+        results = {call: symbol(f"foreign {len(signature.packed) + index}") for index, call in enumerate(calls)}
+        rest = tuple(rewrite(roots, lambda old, new: results.get(old, new)))
+        names = signature.packed + tuple(result.data for result in results.values())
+        split = len(signature.sums)
+        self._after = compile_kernel(signature._replace(sums=rest[:split], rows=rest[split:], packed=names))
+
+    def __call__(
+        self, scalars: Floats, columns: Columns, segments: Segments, packed: Columns = NO_COLUMNS, threads: bool = True
+    ) -> tuple[Floats, Floats]:
+        arguments, results = self._before(scalars, columns, segments, packed, threads)[1], list(packed.arrays)
+        for foreign, calls in self._calls.items():
+            arity = len(calls[0].args)
+            mine, arguments = arguments[: len(calls) * arity], arguments[len(calls) * arity :]
+            with np.errstate(all="ignore"):
+                values = foreign.function(*mine.reshape(len(calls), arity, -1).swapaxes(0, 1))
+            results.extend(np.ascontiguousarray(values, float))
+        return self._after(scalars, columns, segments, Columns(results), threads)
+
+
+@lru_cache(maxsize=512)
+def compile_kernel(signature: Signature) -> Kernel:
+    staged = any(node.op == "foreign" for node in topological(signature.sums + signature.rows))
+    return _StagedKernel(signature) if staged else Kernel(signature)
+
+
+def evaluate(expressions: Sequence[Value], values: Mapping[str, Value]) -> Floats:
+    """Each expression at the given inputs, which broadcast together. The result has one more, leading, axis."""
+    roots = tuple(map(lift, expressions))
+    arrays = {name: np.asarray(value, float) for name, value in values.items()}
+    shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    used = frozenset().union(*(root.inputs for root in roots))
+    scalars = {name: array.item() for name, array in arrays.items() if name in used and array.size == 1}
+    columns = {name: array for name, array in arrays.items() if name in used and array.size != 1}
+    kernel = compile_kernel(Signature(rows=roots, scalars=tuple(scalars), columns=tuple(columns)))
+    flat = [np.require(np.broadcast_to(array, shape).reshape(-1), requirements="CA") for array in columns.values()]
+    rows = kernel(np.array([list(scalars.values())]), Columns(flat), repeated(0, int(np.prod(shape))))[1]
+    return rows.reshape(len(roots), *shape)

@@ -1,0 +1,116 @@
+"""Writes a kernel: one fused vector loop over blocks of rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from thetahat.engine import jit
+from thetahat.engine.emit import Emitter, lower
+from thetahat.engine.graph import ZERO, Expr, topological
+
+
+class Signature(NamedTuple):
+    """What a kernel computes, and where each input comes from."""
+
+    sums: tuple[Expr, ...] = ()  # added up over each segment
+    rows: tuple[Expr, ...] = ()  # kept for every row
+    scalars: tuple[str, ...] = ()  # one value per segment
+    columns: tuple[str, ...] = ()  # one value per row of the data
+    packed: tuple[str, ...] = ()  # one value per row of each segment
+
+
+_HEADER = (
+    "define void @main(ptr %blocks, i64 %first, i64 %last, ptr %scalars, ptr %constants, ptr %columns, "
+    "ptr %sums, ptr %rows, i64 %stride)"
+)
+
+
+def compile_loop(signature: Signature, lanes: int) -> tuple[jit.Code, list[float]]:
+    """The code, and the constants to pass it. They are kept out of the code so that it depends on structure alone."""
+    roots = lower([*signature.sums, *signature.rows])
+    sums, rows = roots[: len(signature.sums)], roots[len(signature.sums) :]
+    out, order = Emitter(lanes, roots), topological(roots)
+    vector, bits = out.vector, out.bits
+
+    def at(pointer: str, index: object, kind: str = "double") -> str:
+        return out.assign(f"getelementptr {kind}, ptr {pointer}, i64 {index}")
+
+    def load(pointer: str, index: object, kind: str = "double") -> str:
+        return out.assign(f"load {kind}, ptr {at(pointer, index, kind)}")
+
+    out.line("entry:\nbr label %block\nblock:\n%b = phi i64 [%first, %entry], [%b.next, %finish]")
+    line = at("%blocks", out.assign("mul i64 %b, 4"), "i64")
+    start, length, owner, position = (load(line, field, "i64") for field in range(4))
+    scalars = at("%scalars", out.assign(f"mul i64 {owner}, {len(signature.scalars)}"))
+    by_row = (*signature.columns, *signature.packed)
+    constants: list[float] = []
+    sources: dict[Expr, str] = {}
+    for node in order:
+        if node.op == "const" and node.data not in (0, 1):
+            out.names[node] = out.broadcast(load("%constants", len(constants)))
+            constants.append(node.data)
+        elif node.op == "input" and node.data in by_row:
+            base = load("%columns", by_row.index(node.data), "ptr")
+            sources[node] = at(base, start if node.data in signature.columns else position)
+        elif node.op == "input":
+            out.names[node] = out.broadcast(load(scalars, signature.scalars.index(node.data)))
+    out.emit(node for node in order if node.inputs.isdisjoint(by_row))
+    targets = [at(at("%rows", out.assign(f"mul i64 %stride, {index}")), position) for index in range(len(rows))]
+    totals = {root: index for index, root in enumerate(dict.fromkeys(sums)) if root is not ZERO}
+
+    out.line("br label %head\nhead:\n%i = phi i64 [0, %block], [%i.next, %latch]")
+    for index in totals.values():
+        out.line(f"%total{index} = phi {vector} [zeroinitializer, %block], [%total{index}.next, %latch]")
+    out.line(f"%left = sub i64 {length}, %i\n%more = icmp sgt i64 %left, 0\nbr i1 %more, label %fetch, label %finish")
+    out.line(f"fetch:\n%full = icmp sge i64 %left, {lanes}")
+    lane = f"<{', '.join(f'i64 {index}' for index in range(lanes))}>"
+    live = out.assign(f"icmp slt {out.integers} {lane}, {out.broadcast('%left', 'i64')}")
+    here = {node: at(source, "%i") for node, source in sources.items()}
+    out.line("br i1 %full, label %whole, label %partial\nwhole:")
+    whole = [out.assign(f"load {vector}, ptr {pointer}, align 8") for pointer in here.values()]
+    out.line("br label %body\npartial:")
+    # Lanes past the end repeat a real row, so that loops inside routines end as they would for it.
+    partial = [_masked_load(out, pointer, live, out.broadcast(load(pointer, 0))) for pointer in here.values()]
+    out.line("br label %body\nbody:")
+    for node, fast, slow in zip(here, whole, partial):
+        out.names[node] = out.assign(f"phi {vector} [{fast}, %whole], [{slow}, %partial]")
+    for root, index in totals.items():
+        out.emit([root])
+        added = out.assign(f"fadd {vector} %total{index}, {out.number(root)}")
+        out.line(f"%total{index}.next = select {bits} {live}, {vector} {added}, {vector} %total{index}")
+    out.emit(rows)
+    _store_rows(out, [(out.number(root), at(target, "%i")) for root, target in zip(rows, targets)], live)
+    out.line(f"latch:\n%i.next = add i64 %i, {lanes}\nbr label %head\nfinish:")
+
+    reduced = {root: _across_lanes(out, f"%total{index}") for root, index in totals.items()}
+    written = at("%sums", out.assign(f"mul i64 %b, {len(sums)}"))
+    for index, root in enumerate(sums):
+        out.line(f"store double {reduced.get(root, '0.0')}, ptr {at(written, index)}")
+    out.line("%b.next = add i64 %b, 1\n%again = icmp slt i64 %b.next, %last")
+    out.line("br i1 %again, label %block, label %exit\nexit:\nret void")
+    return out.compile(_HEADER), constants
+
+
+def _masked_load(out: Emitter, pointer: str, live: str, otherwise: str) -> str:
+    args = ("ptr", pointer), ("i32", "8"), (out.bits, live), (out.vector, otherwise)
+    return out.intrinsic(out.vector, f"llvm.masked.load.v{out.lanes}f64.p0", *args)
+
+
+def _store_rows(out: Emitter, stores: Sequence[tuple[str, str]], live: str) -> None:
+    out.line("br i1 %full, label %store, label %store.partial\nstore:")
+    for value, pointer in stores:
+        out.line(f"store {out.vector} {value}, ptr {pointer}, align 8")
+    out.line("br label %latch\nstore.partial:")
+    for value, pointer in stores:
+        args = (out.vector, value), ("ptr", pointer), ("i32", "8"), (out.bits, live)
+        out.intrinsic("void", f"llvm.masked.store.v{out.lanes}f64.p0", *args)
+    out.line("br label %latch")
+
+
+def _across_lanes(out: Emitter, total: str) -> str:
+    width = out.lanes
+    while width > 1:
+        width //= 2
+        swap = f"<{out.lanes} x i32> <{', '.join(f'i32 {lane ^ width}' for lane in range(out.lanes))}>"
+        other = out.assign(f"shufflevector {out.vector} {total}, {out.vector} poison, {swap}")
+        total = out.assign(f"fadd {out.vector} {total}, {other}")
+    return out.assign(f"extractelement {out.vector} {total}, i32 0")

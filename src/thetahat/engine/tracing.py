@@ -1,0 +1,232 @@
+"""What each NumPy and scipy.special name means when it is applied to a traced value."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, reduce
+from math import inf, nan
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine import elementary as el
+from thetahat.engine import special as sp
+from thetahat.engine.elementary import exp, expm1, floor, log, log1p, sqrt
+from thetahat.engine.graph import Expr, build, const, lift, symbol, where
+from thetahat.engine.incomplete import beta_tails, gamma_tails
+from thetahat.engine.routine import routine
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Value
+
+_captured: ContextVar[dict[str, Floats]] = ContextVar("captured")
+
+
+@contextmanager
+def capturing() -> Iterator[dict[str, Floats]]:
+    """While open, an array that traced code closes over is copied into the dict and becomes an input of that name."""
+    arrays: dict[str, Floats] = {}
+    token = _captured.set(arrays)
+    try:
+        yield arrays
+    finally:
+        _captured.reset(token)
+
+
+def _constant(value: Any) -> Expr:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise ModelError(f"A traced function works on real numbers, and met {value!r:.60}.")
+    if array.size == 1:
+        return const(array.item())
+    arrays = _captured.get(None)
+    if arrays is None or array.ndim != 1:
+        raise ModelError(
+            f"A traced function met an array of shape {array.shape}. It works on one row at a time, so give "
+            "values that differ by row as columns of data=, each an argument of the function."
+        )
+    name = next((name for name, seen in arrays.items() if np.array_equal(seen, array)), f"array {len(arrays) + 1}")
+    arrays[name] = array.astype(float)
+    return lift(symbol(name))
+
+
+def _round(x: Value, decimals: int = 0) -> Value:
+    scaled = x * 10.0**decimals
+    nearest = floor(scaled + 0.5)
+    return where(nearest - scaled == 0.5, 2 * floor(0.5 * nearest), nearest) / 10.0**decimals
+
+
+@routine(partials=lambda result, x: [0], inline=True)
+def _sign_of_gamma(x: Value) -> Value:
+    return where((x < 0) & (floor(x) != 2 * floor(0.5 * x)), -1, 1)
+
+
+@routine()
+def _log_beta(a: Value, b: Value) -> Value:
+    small, large = where(a < b, a, b), where(a < b, b, a)
+    return sp.gammaln(small) - small * log(large) - sp.log_rising_excess(large, small)
+
+
+def _xlogy(x: Value, logarithm: Value) -> Value:
+    return where((x == 0) & (abs(logarithm) == inf), 0, x * logarithm)
+
+
+@routine()
+def _tanh(x: Value) -> Value:
+    return where(abs(x) < 0.5, expm1(2 * x) / (expm1(2 * x) + 2), el.expit(2 * x) - el.expit(-2 * x))
+
+
+def _student_cdf(df: Value, t: Value) -> Value:
+    tail = 0.5 * exp(beta_tails(0.5 * df, 0.5, df / (df + t * t), t * t / (df + t * t))[0])
+    return where(t < 0, tail, 1 - tail)
+
+
+def _gamma_tail(side: int, a: Value, x: Value) -> Value:
+    return where(x == 0, side, exp(gamma_tails(a, x / a, log(x / a))[side]))
+
+
+def _beta_tail(side: int, a: Value, b: Value, x: Value) -> Value:
+    return where(x == 0, side, where(x == 1, 1 - side, exp(beta_tails(a, b, x, 1 - x, log(x), log1p(-x))[side])))
+
+
+def _select(conditions: Sequence[Value], choices: Sequence[Value], default: Value = 0) -> Value:
+    return reduce(lambda rest, pair: where(pair[0], pair[1], rest), reversed(list(zip(conditions, choices))), default)
+
+
+def _clip(x: Value, low: Value = None, high: Value = None, **named: Value) -> Value:
+    low, high = named.get("a_min", named.get("min", low)), named.get("a_max", named.get("max", high))
+    return el.clip(lift(x), -inf if low is None else low, inf if high is None else high)
+
+
+def _astype(x: Value, kind: Any) -> Value:
+    return {"b": x != 0, "f": x}.get(np.dtype(kind).kind, _trunc(x))
+
+
+def _trunc(x: Value) -> Value:
+    return where(x < 0, -floor(-x), floor(x))
+
+
+def _ndtri(p: Value) -> Value:
+    return sp.normal_quantile(log(p), log1p(-p))
+
+
+_PRIMITIVES = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "absolute": "abs",
+    "fabs": "abs", "sqrt": "sqrt", "floor": "floor", "less": "lt", "less_equal": "le", "equal": "eq",
+    "not_equal": "ne", "logical_and": "and", "bitwise_and": "and", "logical_or": "or", "bitwise_or": "or",
+    "logical_not": "not", "invert": "not", "where": "where",
+}  # fmt: skip
+
+RULES: dict[str, Callable[..., Value]] = {
+    **{name: partial(build, op) for name, op in _PRIMITIVES.items()},
+    **{name: getattr(el, name) for name in ("exp", "expm1", "log", "log1p", "power", "sin", "cos", "expit")},
+    **{name: getattr(el, name) for name in ("maximum", "minimum", "logaddexp", "softplus")},
+    **{name: getattr(sp, name) for name in ("arctan", "arcsin", "arccos", "arcsinh", "arccosh", "arctan2")},
+    **{name: getattr(sp, name) for name in ("gammaln", "erf", "erfcx", "ndtr", "log_ndtr", "ndtri_exp", "exprel")},
+    **{name: getattr(sp, name) for name in ("exp1", "expi", "dawsn", "jv", "ive", "kve", "owens_t")},
+    "constant": _constant,
+    "positive": lambda x: x,
+    "copy": lambda x: x,
+    "astype": _astype,
+    "greater": lambda a, b: b < a,
+    "greater_equal": lambda a, b: b <= a,
+    "logical_xor": lambda a, b: (lift(a) != 0) != (lift(b) != 0),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == inf,
+    "isfinite": lambda x: abs(x) < inf,
+    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, nan))),
+    "heaviside": lambda x, middle: where(x > 0, 1, where(x < 0, 0, middle)),
+    "ceil": lambda x: -floor(-x),
+    "trunc": _trunc,
+    "rint": _round,
+    "round": _round,
+    "floor_divide": lambda a, b: floor(lift(a) / b),
+    "remainder": lambda a, b: a - b * floor(lift(a) / b),
+    "fmax": lambda a, b: where((a >= b) | (b != b), a, b),
+    "fmin": lambda a, b: where((a <= b) | (b != b), a, b),
+    "clip": _clip,
+    "select": _select,
+    "ones_like": lambda x, **_: const(1),
+    "zeros_like": lambda x, **_: const(0),
+    "full_like": lambda x, fill_value, **_: lift(fill_value),
+    "polyval": lambda coefficients, x: reduce(lambda total, next_: total * x + next_, coefficients, 0),
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "float_power": el.power,
+    "cbrt": lambda x: where(x < 0, -1, 1) * el.power(abs(x), 1 / 3),
+    "hypot": lambda a, b: sqrt(a * a + b * b),
+    "exp2": lambda x: el.power(2, x),
+    "exp10": lambda x: el.power(10, x),
+    "log2": lambda x: log(x) / math.log(2),
+    "log10": lambda x: log(x) / math.log(10),
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "radians": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "degrees": lambda x: x * (180 / math.pi),
+    "tan": lambda x: el.sin(x) / el.cos(x),
+    "sinc": lambda x: where(x == 0, 1, el.sin(math.pi * x) / (math.pi * x)),
+    "sinh": lambda x: 0.5 * (expm1(x) - expm1(-x)),
+    "cosh": lambda x: 0.5 * (exp(x) + exp(-x)),
+    "tanh": _tanh,
+    "arctanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
+    "logit": lambda p: log(p) - log1p(-p),
+    "log_expit": lambda x: -el.softplus(-x),
+    "xlogy": lambda x, y: _xlogy(x, log(y)),
+    "xlog1py": lambda x, y: _xlogy(x, log1p(y)),
+    "entr": lambda x: -_xlogy(x, log(x)),
+    "boxcox": lambda x, power: log(x) * sp.exprel(power * log(x)),
+    "boxcox1p": lambda x, power: log1p(x) * sp.exprel(power * log1p(x)),
+    "huber": lambda delta, r: where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta)),
+    "gamma": lambda x: _sign_of_gamma(x) * exp(sp.gammaln(x)),
+    "rgamma": lambda x: _sign_of_gamma(x) * exp(-sp.gammaln(x)),
+    "loggamma": lambda x: where(x < 0, nan, sp.gammaln(x)),
+    "psi": lambda x: sp.gammaln.partial((0,), [x]),
+    "betaln": _log_beta,
+    "beta": lambda a, b: exp(_log_beta(a, b)),
+    "binom": lambda n, k: exp(-log1p(n) - _log_beta(k + 1, n - k + 1)),
+    "poch": lambda a, k: exp(sp.log_rising_excess(a, k) + k * log(a)),
+    "gammainc": partial(_gamma_tail, 0),
+    "gammaincc": partial(_gamma_tail, 1),
+    "betainc": partial(_beta_tail, 0),
+    "betaincc": partial(_beta_tail, 1),
+    "stdtr": _student_cdf,
+    "erfc": lambda x: 2 * sp.ndtr(-math.sqrt(2) * x),
+    "ndtri": _ndtri,
+    "erfinv": lambda x: _ndtri(0.5 + 0.5 * x) * math.sqrt(0.5),
+    "_zeta": sp.hurwitz_zeta,
+    "_riemann_zeta": lambda s: sp.hurwitz_zeta(s, 1),
+    "i0e": lambda x: exp(sp.log_i0e(abs(x))),
+    "i0": lambda x: exp(sp.log_i0e(abs(x)) + abs(x)),
+    "i1e": lambda x: sp.ive(1, x),
+    "i1": lambda x: sp.ive(1, x) * exp(abs(x)),
+    "iv": lambda v, x: sp.ive(v, x) * exp(abs(x)),
+    "k0e": lambda x: sp.kve(0, x),
+    "k1e": lambda x: sp.kve(1, x),
+    "k0": lambda x: sp.kve(0, x) * exp(-x),
+    "k1": lambda x: sp.kve(1, x) * exp(-x),
+    "kv": lambda v, x: sp.kve(v, x) * exp(-x),
+    "j0": lambda x: sp.jv(0, x),
+    "j1": lambda x: sp.jv(1, x),
+}
+
+_WHOLE_DATA = frozenset(
+    "sum mean average prod std var min max amin amax median dot cumsum diff sort any all shape size nansum".split()
+)
+
+
+def rule(name: str) -> Callable[..., Value]:
+    if name in RULES:
+        return RULES[name]
+    if name in _WHOLE_DATA:
+        raise ModelError(
+            f"{name} cannot be traced, because it looks across rows. Return one value per row and thetahat sums "
+            "them. Within a row, write a + b, np.minimum(a, b) or np.maximum(a, b)."
+        )
+    raise ModelError(
+        f"{name} cannot be traced. Write it with arithmetic, np.where and the functions listed in "
+        "docs/own-family.md, or compute it beforehand as a column if it depends on the data alone."
+    )
+
+
+def install() -> None:
+    Expr.rule = staticmethod(rule)

@@ -1,0 +1,1 @@
+"""Starting values, the search, and the diagnosis of where it ends."""

@@ -1,0 +1,100 @@
+"""Where a search ended, and the verified maximum that it may become."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from thetahat.engine.solver import Climbs, climb
+from thetahat.models.objective import Objective
+from thetahat.spec.types import Flags, Floats, Ints
+
+
+def ascend(
+    objective: Objective,
+    starts: Floats,
+    held: Flags | None = None,
+    problems: Ints | None = None,
+    *,
+    iterations: int = 200,
+    tolerance: float = 1e-12,
+) -> Climbs:
+    """Climbs an objective from each start."""
+    weight = objective.weight[np.zeros(len(starts), int) if problems is None else problems]
+
+    def evaluate(points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
+        return objective.derivatives(points, None if problems is None else problems[members])
+
+    return climb(evaluate, starts, weight, objective.linked, held, iterations=iterations, tolerance=tolerance)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One climb's end. `origin` is where it began."""
+
+    point: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+    state: int
+    decrement: float
+    step: Floats
+    units: Floats
+    origin: Floats
+    held: Flags
+    kinked: bool = False  # whether it lies on a corner, where curvature says nothing
+    walled: Flags | None = None  # coordinates that press against a limit other than their own domain
+
+    @staticmethod
+    def each(climbs: Climbs, origins: Floats, held: Flags) -> list[Candidate]:
+        return [Candidate(*parts) for parts in zip(*vars(climbs).values(), origins, held)]
+
+    def resumed(
+        self, objective: Objective, point: Floats | None = None, held: Flags | None = None, **limits: float
+    ) -> Candidate:
+        """Climbs on, from here or from another point."""
+        held = self.held if held is None else held
+        start = self.point if point is None else point
+        found = Candidate.each(ascend(objective, start[None], held[None], **limits), self.origin[None], held[None])[0]  # type: ignore[arg-type]
+        return replace(found, units=np.minimum(found.units, self.units), kinked=self.kinked, walled=self.walled)
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """`point` is finite wherever it can be, and gives the limiting distribution if the maximum is on a boundary."""
+
+    point: Floats
+    value: float
+    covariance: Floats  # of the coordinates; zero for those that are `pinned`
+    pinned: Flags
+    ends: Mapping[str, float] = field(default_factory=dict)  # the parameters on a boundary, with their values
+    kinked: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def inverse(information: Floats, pinned: Flags) -> Floats:
+    """The inverse over the coordinates that are not pinned, for one matrix or a stack. NaN if it is not definite."""
+    if pinned.any():
+        either = pinned[..., :, None] | pinned[..., None, :]
+        return np.where(either, 0, inverse(np.where(either, np.eye(pinned.shape[-1]), information), np.zeros(1, bool)))
+    with np.errstate(all="ignore"):
+        root = np.sqrt(information.diagonal(0, -2, -1))
+        scale = root[..., :, None] * root[..., None, :]
+        scaled = information / scale
+        try:
+            np.linalg.cholesky(scaled)
+            return np.linalg.inv(scaled) / scale  # type: ignore[no-any-return]
+        except np.linalg.LinAlgError:
+            values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
+            return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale  # type: ignore[no-any-return]
+
+
+def is_healthy(covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = 1e4) -> Flags:
+    """Whether a peak is curved enough in every direction to be trusted without a closer look."""
+    variances = covariance.diagonal(0, -2, -1)
+    reach = np.where(linked, 1, np.maximum(units, abs(points)))
+    with np.errstate(all="ignore"):
+        sound = (variances * -hessian.diagonal(0, -2, -1) < inflation) & (variances < 100 * inflation * reach * reach)
+    return sound.all(-1)  # type: ignore[no-any-return]

@@ -1,0 +1,234 @@
+"""Decides what the end of a climb is: a peak, a boundary, a slope without end, or a ridge.
+
+The evidence is the likelihood itself, so a user's family gets the same answers as a built-in one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.engine.solver import INVALID, PEAK
+from thetahat.estimation import messages
+from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy
+from thetahat.estimation.corners import side_slopes
+from thetahat.models.objective import Objective
+from thetahat.spec.types import Flags, Floats
+
+_FAR = 6.0  # steps on a log or logit scale: a factor of 400
+
+
+def plain_peak(objective: Objective, candidate: Candidate) -> Maximum | None:
+    """The maximum, if the candidate is a peak beyond doubt."""
+    if candidate.state != PEAK or objective.is_spike(candidate.point, candidate.value):
+        return None
+    if candidate.held.any() or candidate.kinked or candidate.walled is not None:
+        covariance = inverse(-candidate.hessian, candidate.held)
+        healthy = is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, objective.linked)
+        smoothed = not candidate.held.any()
+        return _maximum(objective, candidate) if healthy or smoothed else None
+    covariance = inverse(-candidate.hessian, candidate.held)
+    if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, objective.linked):
+        return Maximum(candidate.point, candidate.value, covariance, candidate.held)
+    return None
+
+
+def examine(objective: Objective, candidate: Candidate) -> Maximum:
+    """The maximum that the candidate is or leads to. Raises if it shows that there is none."""
+    if found := plain_peak(objective, candidate):
+        return found
+    for _ in range(4):
+        polished = candidate.resumed(objective, iterations=8 if candidate.decrement < 1e-6 else 300, tolerance=1e-18)
+        # Past the point where it gains anything, a climb on a ridge only wanders.
+        candidate = polished if polished.state == PEAK or polished.value > candidate.value + 1e-9 else candidate
+        view = _View(objective, candidate)
+        if objective.is_spike(candidate.point, candidate.value):
+            raise messages.unbounded(objective, view.movers(view.travel * (view.far & objective.linked)), candidate.point)
+        if view.is_peak():
+            return _maximum(objective, candidate)
+        inside = view.one_step_back(view.leads[0]) if view.leads and candidate.decrement > 1e-3 else None
+        if inside is None or inside.value < candidate.value + 1e-6:
+            break
+        candidate = inside.resumed(objective, held=candidate.held)
+    level = candidate.decrement < 1e-3 or (inside is not None and candidate.value - inside.value < 1e-2)
+    against_a_wall = view.sharpened.any() and not view.far.any()
+    heading = view.heading() if level and not against_a_wall else None
+    if heading is not None:
+        return _limit(objective, view, heading)
+    if level and view.weak.size and not against_a_wall:
+        raise messages.ridge(objective, view.on_ridge())
+    if view.far.any() or view.sharpened.any():
+        moved = view.far & objective.linked if (view.far & objective.linked).any() else view.far
+        raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
+    raise messages.lost(objective, candidate.point)
+
+
+class _View:
+    """A candidate set against where its climb began."""
+
+    def __init__(self, objective: Objective, candidate: Candidate) -> None:
+        self.objective, self.candidate, linked, free = objective, candidate, objective.linked, ~candidate.held
+        root = np.sqrt(objective.weight[0])
+        with np.errstate(all="ignore"):
+            before = np.sqrt(abs(np.nan_to_num(objective.derivatives(candidate.origin[None])[2][0].diagonal())))
+            now = np.sqrt(abs(candidate.hessian.diagonal()))
+            self.units = np.where(linked | (before == 0), 1, root / before)
+            self.travel = np.where(free, candidate.point - candidate.origin, 0)
+            self.far = abs(self.travel) > np.where(linked, _FAR, 30 * np.maximum(self.units, abs(candidate.origin)))
+            self.sharpened = free & (now > 1e3 * root / self.units)
+            self.scale = np.maximum(now, root / self.units)
+            self.reach = np.where(linked, 1, np.maximum(self.units, abs(candidate.point)))
+        self.curvatures, self.directions = np.linalg.eigh(-candidate.hessian / np.outer(self.scale, self.scale))
+        self.weak = self.directions[:, abs(self.curvatures) < np.clip(100 * candidate.decrement, 1e-7, 1e-4)]
+
+    def profile(self, coordinate: int, place: float, start: Floats) -> Candidate:
+        """The best point with one coordinate fixed."""
+        held, start = self.candidate.held.copy(), start.copy()
+        held[coordinate], start[coordinate] = True, place
+        return self.candidate.resumed(self.objective, start, held, iterations=60)
+
+    def is_peak(self) -> bool:
+        candidate, linked = self.candidate, self.objective.linked
+        covariance = inverse(-candidate.hessian, candidate.held)
+        # Rounding can stop a climb a small part of a standard error from the top.
+        near = candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
+        if not (candidate.state == PEAK or near) or np.isnan(covariance).any():
+            return False
+        if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
+            return False
+        if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, linked, 1e8):
+            return True
+        # So thin that the curvature may be rounding: see whether the profile really falls on both sides.
+        errors = np.sqrt(covariance.diagonal())
+        lead = int(np.argmax(errors * self.scale))
+        shift = covariance[lead] / covariance[lead, lead] * min(errors[lead], 0.5 * self.reach[lead])
+        sides = [candidate.point + side * shift for side in (-1, 1)]
+        profiles = (self.profile(lead, start[lead], start) for start in sides)
+        return all(side.decrement < 1e-2 and self._falls(side, 1e-7 + side.decrement) for side in profiles)
+
+    def _falls(self, other: Candidate, by: float) -> bool:
+        return other.state != INVALID and other.value < self.candidate.value - by - 1e-13 * abs(self.candidate.value)
+
+    @cached_property
+    def leads(self) -> list[int]:
+        """The coordinates that ran far: those with a link first, and then the farthest."""
+        order = np.lexsort((-abs(self.travel) / self.units, ~self.objective.linked))
+        return [int(k) for k in order if self.far[k]][:4]
+
+    def one_step_back(self, lead: int) -> Candidate | None:
+        """The profile a little way back along a coordinate that ran far."""
+        share = 1.5 / abs(self.travel[lead]) if self.objective.linked[lead] else 0.7
+        alone = self.travel * (np.arange(len(self.travel)) == lead)
+        starts = [self.candidate.point - share * way for way in (self.travel * self.far, alone, self.travel)]
+        if self.weak.size and abs(self.weak[lead, 0]) > 1e-12:
+            valley = self.weak[:, 0] / self.scale
+            starts.append(self.candidate.point - share * self.travel[lead] * valley / valley[lead])
+        start = starts[int(np.nan_to_num(self.objective.derivatives(np.array(starts))[0], nan=-np.inf).argmax())]
+        found = self.profile(lead, start[lead], start)
+        return None if found.state == INVALID else found
+
+    def heading(self) -> Floats | None:
+        """The direction in which the likelihood levels off towards a limit, or None if it is level both ways."""
+        candidate, objective = self.candidate, self.objective
+        along = self.weak @ (self.weak.T @ (self.travel * self.scale)) / self.scale
+        inwards, outwards = objective.derivatives(np.array([candidate.point - along, candidate.point + along]))[0]
+        if not inwards > candidate.value - 1e-4 and outwards > candidate.value - 1e-6:
+            return along  # type: ignore[no-any-return]
+        # The way out may curve, or the formula may lose its digits there.
+        for lead in self.leads:
+            inside = self.one_step_back(lead)
+            loose = inside is not None and inside.value > candidate.value - 1e-2
+            if inside and loose and self._falls(self.profile(lead, candidate.origin[lead], candidate.origin), 1e-5):
+                return candidate.point - inside.point
+        # The start itself may have been far out.
+        for lead in np.flatnonzero(objective.linked & (np.linalg.norm(self.weak, axis=1) > 0.99) & (abs(candidate.point) > 10)):
+            if self._falls(self.profile(lead, 0, candidate.point), 1e-5):
+                return candidate.point * (np.arange(objective.size) == lead)
+        return None
+
+    def movers(self, direction: Floats) -> dict[str, float]:
+        """The parameters that this direction moves, each with the end of its domain that it moves towards."""
+        objective, linked = self.objective, self.objective.linked
+        if not direction.any():
+            return {}
+        if (direction * linked).any():
+            direction = direction / abs(direction * linked).max()
+        # Slopes at the point itself may have underflowed, so look a little way out from the origin too.
+        points = np.array([self.candidate.point, np.where(abs(direction) > 0.05, self.candidate.origin, self.candidate.point)])
+        (values, _), jacobians = objective.parameters(points)
+        low, high = objective.domains()
+        with np.errstate(all="ignore"):
+            change = np.nan_to_num(jacobians[0]) @ direction
+            room = np.minimum(values - low, high - values)
+            own = (jacobians[1] != 0).sum(axis=1) == 1
+            driven = own & (abs(np.sign(jacobians[1])) @ (abs(direction) * np.where(linked, 1, 0)) > 0.1)
+            change = np.where(driven, jacobians[1] @ direction, change)
+            moving = driven | (abs(change) > 0.1 * room)
+            # Parameters with no scale of their own count by their share of the movement.
+            shares = np.where(objective.coefficients > 0, abs(change) * objective.coefficients, 0)
+            real = own & ~driven & (objective.coefficients == 0) & (abs(np.sign(jacobians[1])) @ (~linked & self.far & (direction != 0)) > 0)
+            significant = (abs(direction) / self.units * ~linked).max() > 1e-3 * (abs(direction) / self.units).max()
+            moving = np.where(objective.coefficients > 0, significant & (shares > 1e-3 * shares.max()), moving | real)
+        return {name: float(high[k] if change[k] > 0 else low[k]) for k, name in enumerate(objective.names) if moving[k]}
+
+    def on_ridge(self) -> list[str]:
+        jacobian = self.objective.parameters(self.candidate.point[None])[1][0] / self.scale
+        with np.errstate(all="ignore"):
+            shares = np.linalg.norm(jacobian @ self.weak, axis=1) / np.linalg.norm(jacobian, axis=1)
+        return [name for name, share in zip(self.objective.names, shares) if share > 1e-3]
+
+
+def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
+    """The maximum at the limit that `heading` leads to, if that limit is a distribution."""
+    candidate, ends = view.candidate, view.movers(heading)
+    diverging = [name for name in ends if objective.coefficients[objective.names.index(name)] > 0]
+    if diverging:
+        raise messages.separated(objective, diverging)
+    running = abs(heading) / view.units > 0.1 * (abs(heading) / view.units).max()
+    if any(np.isinf(ends[name]) for name in ends.keys() & objective.curve_parameters) or not ends:
+        raise messages.escaping(objective, ends)
+    lead = int(np.argmax(abs(heading) / view.units))
+    inside = view.one_step_back(lead) if view.travel[lead] else None
+    if not objective.settles(inside.point if inside else candidate.point - 0.1 * heading, candidate.point):
+        raise messages.escaping(objective, ends)
+    # Go all the way, where the formula allows it, and otherwise stay as far out as the climb came.
+    end = np.where(heading > 0, objective.far[1], objective.far[0])
+    there = candidate.resumed(objective, np.where(running & objective.linked, end, candidate.point), candidate.held | running)
+    if not -1e-7 < there.value - candidate.value < 1e-3 or there.state != PEAK:
+        there = candidate.resumed(objective, held=candidate.held | running)
+    if there.state != PEAK and not there.held.all() and there.value < -1e-6:
+        found = examine(objective, replace(there, origin=np.where(running, there.point, there.origin)))
+        return replace(found, ends={**found.ends, **ends})
+    return _maximum(objective, there, ends, running)
+
+
+def _maximum(
+    objective: Objective, candidate: Candidate, ends: dict[str, float] | None = None, running: Flags | None = None
+) -> Maximum:
+    point, ends = candidate.point, dict(ends or {})
+    at_end = candidate.held & ((point <= objective.far[0]) | (point >= objective.far[1]))
+    pinned = at_end if running is None else at_end | running
+    on_kink = candidate.held & ~pinned
+    walled = np.zeros(len(point), bool) if candidate.walled is None else candidate.walled.copy()
+    for coordinate in np.flatnonzero(on_kink):
+        walled[coordinate] = not objective.has_kinks or np.isinf(side_slopes(objective, point[None], coordinate)).any()
+    values = objective.parameters(point[None])[0][0]
+    if (at_end | walled).any():
+        moved = abs(objective.parameters(np.where(at_end, 0, point)[None])[1][0])
+        low, high = objective.domains()
+        for k, name in enumerate(objective.names):
+            if moved[k] @ walled > 0:
+                ends.setdefault(name, float(values[k]))
+            elif moved[k] @ at_end > 0 and (values[k] in (low[k], high[k]) or abs(values[k]) > 1e40):
+                ends.setdefault(name, float(values[k] if abs(values[k]) < 1e40 else np.sign(values[k]) * np.inf))
+    pinned |= walled
+    kinked = bool(candidate.kinked or (on_kink & ~walled).any())
+    information = objective.information_at_a_kink(point) if kinked else -candidate.hessian
+    # With every row certain, or at a jump, a coordinate has no information at all.
+    pinned |= ~(information.diagonal() > (1e-9 if candidate.value > -1e-6 and ends else 0))
+    covariance = inverse(information, pinned)
+    if np.isnan(covariance).any() and kinked and not ends:
+        raise messages.ridge(objective, list(objective.names))
+    return Maximum(point, candidate.value, covariance, pinned, ends, kinked)

@@ -1,0 +1,204 @@
+"""The search for the maximum of one likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
+from thetahat.estimation import messages
+from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse
+from thetahat.estimation.corners import along_kinks, holds, through_smoothing
+from thetahat.estimation.diagnosis import examine, plain_peak
+from thetahat.estimation.trials import fill, scattered
+from thetahat.models.objective import Objective, Starts
+from thetahat.models.penalties import Firth, Penalised
+from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, listing
+
+_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
+_RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
+
+
+def maximise(objective: Objective, given: Mapping[str, float] | None = None, seed: int = 0) -> Maximum:
+    """The verified maximum. Raises an EstimationError where there is none."""
+    if not objective.size:
+        point = np.zeros(0)
+        value = float(objective.derivatives(point[None])[0][0])
+        return Maximum(point, value, np.zeros((0, 0)), np.zeros(0, bool))
+    objective.refuse_early()
+    try:
+        if isinstance(objective, Penalised) and isinstance(objective.penalty, Firth):
+            found = _with_firth(objective, objective.penalty, given or {}, seed)
+        else:
+            found = _search(objective.condensed() or objective, given or {}, seed)
+    except EstimationError as error:
+        # A density that is not normalised often has no maximum, and that is the more useful thing to say.
+        objective.verify(fill(objective, objective.starts(given or {}, False), seed).points[0, 0])
+        if isinstance(error, messages.UnboundedError):
+            raise NoMLEError(str(error), error.names) from None
+        raise
+    objective.verify(found.point)
+    return found
+
+
+def _with_firth(objective: Penalised, firth: Firth, given: Mapping[str, float], seed: int) -> Maximum:
+    """The penalty is taken at the current values of any unpenalised parameters, until those stop changing."""
+    firth.reference = fill(objective.base, objective.starts(given, False), seed).points[0, 0, : firth.first]
+    for _ in range(50):
+        found = _search(objective, given, seed)
+        change, firth.reference = found.point[: firth.first] - firth.reference, found.point[: firth.first]
+        if np.all(abs(change) <= 1e-7 * np.sqrt(found.covariance.diagonal()[: firth.first])):
+            break
+    # As is usual for this penalty, the errors come from the information alone.
+    return replace(found, covariance=inverse(-objective.base.derivatives(found.point[None])[2][0], found.pinned))
+
+
+def _search(objective: Objective, given: Mapping[str, float], seed: int) -> Maximum:
+    from_user = bool(given) or objective.has_own_starts
+    starts = objective.starts(given, objective.several_peaks)
+    if from_user and objective.several_peaks:
+        starts = _together(starts, objective.starts(None, True))
+    candidates = _explore(objective, fill(objective, starts, seed))
+    try:
+        if candidates and (objective.several_peaks or _is_verified(objective, candidates[0])):
+            return _choose(objective, candidates)
+    except EstimationError as error:
+        if not (objective.several_peaks or from_user or isinstance(error, (ConvergenceError, messages.UnboundedError))):
+            raise
+    # Before saying that there is no estimate, look more widely.
+    more = objective.starts(None, True)
+    if candidates and not candidates[0].held.any():
+        more = _together(more, scattered(objective, candidates[0].origin, _units_at_origin(objective, candidates[0]), seed))
+    more = fill(objective, more, seed + 1)
+    released = more.held & (abs(more.points) < np.abs(objective.far).min(axis=0))
+    candidates = [each for each in candidates if _is_verified(objective, each)]
+    candidates += _explore(objective, Starts(more.points, more.held & ~released) if objective.has_kinks else more)
+    if not candidates:
+        blank = np.full((1, 1, objective.size), np.nan)
+        candidates = _explore(objective, fill(objective, Starts(blank, np.zeros(blank.shape, bool)), seed))
+    if not candidates:
+        objective.explain_impossible(more.points[:, 0])
+        raise ModelError("The log-likelihood is not finite at any start. Check the model, or give start=.")
+    return _choose(objective, candidates)
+
+
+def _units_at_origin(objective: Objective, candidate: Candidate) -> np.ndarray:
+    return ascend(objective, candidate.origin[None], iterations=0).units[0]  # type: ignore[no-any-return]
+
+
+def _together(*groups: Starts) -> Starts:
+    return Starts(*map(np.concatenate, zip(*groups)))
+
+
+def _is_verified(objective: Objective, candidate: Candidate) -> bool:
+    """A start that was held in place counts only if letting it go would not gain."""
+    if candidate.kinked or not candidate.held.any():
+        return True
+    return bool(holds(objective, candidate.point[None], candidate.held[None])[0])
+
+
+def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
+    """Climbs from every start, on a sample of the rows first if there are many."""
+    origins, held = starts.points[:, 0], starts.held[:, 0]
+    points = origins
+    cornered = objective.has_kinks or objective.has_corners
+    for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
+        if not held.all() and (few := objective.thinned(rows)) and not (len(origins) == 1 and held.any()):
+            found = _worth_following(_climb(few, points, origins, held, 25 if cornered else 60, 1e-8), few.weight[0])
+            if found:
+                # Only a peak of the sample is a safe start for the rest.
+                points = np.array([each.point if each.state == PEAK or cornered else each.origin for each in found])
+                origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
+    large = objective.weight[0] > 4 * _ROWS_FOR_ONE_START
+    candidates = _climb(objective, points, origins, held, (12 if large else 40) if cornered else 200)
+    if not candidates and points is not origins:
+        candidates = _climb(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
+    if not (cornered or objective.has_walls):
+        return candidates
+    candidates = _distinct(candidates)
+    for index, candidate in enumerate(candidates[:3]):
+        if objective.has_kinks and not candidate.held.any():
+            candidate = along_kinks(objective, candidate)
+        if (objective.has_corners or objective.has_walls) and candidate.state != PEAK and (index == 0 or objective.has_corners):
+            candidate = through_smoothing(objective, candidate)
+        candidates[index] = candidate
+    return candidates[:3] if cornered else candidates
+
+
+def _climb(
+    objective: Objective, points: np.ndarray, origins: np.ndarray, held: np.ndarray, iterations: int, tolerance: float = 1e-12
+) -> list[Candidate]:
+    near = points is not origins
+    if not near and (gentle := objective.far_from_peak()):
+        points = ascend(gentle, points, held, iterations=60, tolerance=1e-7).points
+    if len(points) > 2 and iterations > 40:
+        # Most starts finish early, and the stragglers matter only if they are in the lead.
+        climbs = ascend(objective, points, held, iterations=40, tolerance=tolerance)
+        finished = (climbs.states == PEAK) | (climbs.states == LEVEL)
+        behind = climbs.values + np.minimum(10 * climbs.decrements, 50) < climbs.values[finished].max(initial=-np.inf)
+        if (going := (climbs.states == RUNNING) & ~behind).any():
+            climbs[going] = ascend(objective, climbs.points[going], held[going], iterations=iterations - 40, tolerance=tolerance)
+    else:
+        climbs = ascend(objective, points, held, iterations=iterations, tolerance=tolerance)
+    return [each for each in Candidate.each(climbs, origins, held) if each.state != INVALID]
+
+
+def _distinct(candidates: list[Candidate]) -> list[Candidate]:
+    """One candidate for each height, highest first. Of equals, a peak is preferred, and then the earlier start."""
+    kept: list[Candidate] = []
+    for each in sorted(candidates, key=lambda each: each.state != PEAK):
+        if all(abs(each.value - other.value) > 1e-7 + 1e-12 * abs(each.value) for other in kept):
+            kept.append(each)
+    return sorted(kept, key=lambda each: -each.value)
+
+
+def _worth_following(candidates: list[Candidate], weight: float) -> list[Candidate]:
+    """Those ends that could be the best on all the rows, allowing for the luck of the sample."""
+    ended = [each for each in candidates if each.state in (PEAK, LEVEL)] or candidates
+    best, kept = max((each.value for each in ended), default=0), list[Candidate]()
+    for each in sorted(ended, key=lambda each: each.state != PEAK):
+        apart = all(abs(each.value - other.value) > 1e-3 or (each.held != other.held).any() for other in kept)
+        if apart and each.value > best - 5 - 0.4 * np.sqrt(weight):
+            kept.append(each)
+    return sorted(kept, key=lambda each: -each.value)[:6]
+
+
+def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
+    """The highest proper maximum. A corner where the likelihood is unbounded loses to any peak."""
+    if len(candidates) == 1:
+        found = examine(objective, candidates[0])
+        return replace(found, notes=_unbounded_note(objective, None)) if objective.unbounded else found
+    degenerate: EstimationError | None = None
+    ranked = _distinct(candidates)
+    for index, candidate in enumerate(ranked):
+        if index > 3 and degenerate and candidate.state not in (PEAK, LEVEL):
+            continue
+        try:
+            found = examine(objective, candidate)
+        except messages.UnboundedError as error:
+            degenerate = degenerate or error
+            continue
+        if any(other.state == PEAK and other.value > found.value + 1e-7 for other in ranked[index + 1 :]):
+            continue
+        rivals = [other for other in ranked[index + 1 :] if 1e-5 < found.value - other.value < _RIVAL_WITHIN]
+        return replace(found, notes=_unbounded_note(objective, degenerate) + _rival_note(objective, found, rivals))
+    assert degenerate is not None
+    raise degenerate
+
+
+def _unbounded_note(objective: Objective, met: EstimationError | None) -> tuple[str, ...]:
+    if not (objective.unbounded or met):
+        return ()
+    where = objective.unbounded or f"at a degenerate corner in {listing(met.names if met else ())}"
+    return (f"The likelihood can be unbounded {where}. This is the best peak away from there.",)
+
+
+def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) -> tuple[str, ...]:
+    for other in others:
+        if not other.held.any() and plain_peak(objective, other):
+            values = objective.parameters(other.point[None])[0][0]
+            where = listing(f"{name} = {value:.4g}" for name, value in zip(objective.names, values))
+            return (f"A second peak, at {where}, is nearly as high: its log-likelihood is {best.value - other.value:.2g} lower.",)
+    return ()

@@ -1,0 +1,63 @@
+"""Starting values for parameters that nobody has a start for."""
+
+import numpy as np
+
+from thetahat.estimation.candidate import ascend
+from thetahat.models.objective import Objective, Starts
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats
+
+_ROWS = 256
+_KEPT = 8
+
+
+def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
+    """Replaces each incomplete start by the best of many random completions. The seed makes it repeat."""
+    incomplete = np.isnan(starts.points).any(axis=(1, 2))
+    if not incomplete.any():
+        return starts
+    rng, few = np.random.default_rng(seed), objective.thinned(_ROWS) or objective
+    templates = starts.points[incomplete & ~starts.held.any(axis=(1, 2)), 0]
+    if not len(templates):
+        templates = np.full((1, objective.size), np.nan)
+    unknown = int(np.isnan(templates).any(axis=0).sum())
+    count = min(150 * unknown, 1500) * (2 if objective.curve_parameters else 1)
+    pattern = templates[rng.integers(len(templates), size=count)]
+    trials = np.where(np.isnan(pattern), few.trials(rng, count), pattern)
+    values = _values(few, trials)
+    if not np.isfinite(values).any():
+        few.explain_impossible(trials)
+        raise ModelError(
+            f"The log-likelihood is not finite at any of {count:,} trial values of the parameters.\n"
+            "Check the function and the domains, such as `a: th.Positive`, or give start=."
+        )
+    # Crossing the best trials with the others finds combinations that chance alone would rarely draw.
+    parents = trials[np.argsort(-values)[rng.integers(12, size=count // 2)]]
+    children = np.where(rng.random(parents.shape) < 1.5 / unknown, trials[rng.integers(count, size=len(parents))], parents)
+    shortlist = 48 if objective.curve_parameters else 12
+    trials = np.vstack([_best(trials, values, shortlist), _best(children, _values(few, children), shortlist // 3)])
+    if objective.curve_parameters:
+        # A curve's first steps, which set its height, say more than its starting value does.
+        climbs = ascend(few.far_from_peak() or few, trials, iterations=15, tolerance=1e-8)
+        trials = _best(climbs.points, climbs.values, _KEPT)
+    points = np.concatenate([starts.points[~incomplete], trials[:, None]])
+    return Starts(points, np.concatenate([starts.held[~incomplete], np.zeros((len(trials), 1, objective.size), bool)]))
+
+
+def _values(objective: Objective, points: Floats) -> Floats:
+    values, gradients, _ = objective.derivatives(points)
+    return np.where(np.isfinite(values) & np.isfinite(gradients).all(axis=1), values, -np.inf)
+
+
+def _best(points: Floats, values: Floats, count: int) -> Floats:
+    order = np.argsort(-values, kind="stable")[:count]
+    return points[order[np.isfinite(values[order])]]
+
+
+def scattered(objective: Objective, origin: Floats, units: Floats, seed: int) -> Starts:
+    """Starts around one that led nowhere."""
+    noise = np.random.default_rng(seed).normal(size=(24, objective.size)) * np.geomspace(0.2, 2, 24)[:, None]
+    moved = origin + noise * np.where(objective.linked, 1, units)
+    if objective.curve_parameters:
+        moved = np.where(objective.linked | (origin == 0), moved, origin * np.exp(noise))
+    return Starts(moved[:, None], np.zeros((len(moved), 1, objective.size), bool))

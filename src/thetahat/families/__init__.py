@@ -1,0 +1,1 @@
+"""Families describe distributions; they do not fit."""

@@ -1,0 +1,39 @@
+"""The Laplace family."""
+
+import numpy as np
+from thetahat.engine.incomplete import both_tails
+from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.family import Family
+from thetahat.families.sample import Sample, Held
+from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.types import Value
+
+
+class Laplace(Family):
+    """Laplace(loc, scale): the median, and the mean distance from it."""
+
+    domains = {"loc": REAL, "scale": POSITIVE}
+    position = "loc", same, same
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return -abs(y - p.loc) / p.scale - (np.log(p.scale) + np.log(2))
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        return [y - p.loc]
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        z = (y - p.loc) / p.scale
+        return both_tails(z < 0, np.where(z < 0, z, -z) - np.log(2))
+
+    def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
+        return p.loc + p.scale * np.where(log_cdf < log_sf, log_cdf + np.log(2), -log_sf - np.log(2))
+
+    def moments(self, p: Params) -> Pair:
+        return p.loc, 2 * p.scale**2
+
+    def scipy_form(self, p: Params) -> tuple[str, dict[str, Value]] | None:
+        return "laplace", {"loc": p.loc, "scale": p.scale}
+
+    def starts(self, sample: Sample) -> list[Start]:
+        loc = sample.given("loc", sample.median)
+        return [{"loc": Held(loc), "scale": sample.average(abs(sample.y - sample.by_row(loc)))}]

@@ -1,0 +1,67 @@
+"""The multivariate normal family. Its formulas are matrix algebra, so they are not traced."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.engine.special import LOG_SQRT_2PI
+from thetahat.families.description import Params
+from thetahat.families.vector import VectorFamily, numbered
+from thetahat.spec.domains import REAL
+from thetahat.spec.errors import ModelError
+from thetahat.spec.parameters import Linear
+from thetahat.spec.types import Floats, Value
+
+
+def log_normal_density(residuals: Floats, factor: Floats) -> Floats:
+    """The log-density of each residual vector, given the lower Cholesky factor of their covariance."""
+    whitened = residuals @ np.linalg.inv(factor).T
+    constant = np.log(np.diag(factor)).sum() + len(factor) * LOG_SQRT_2PI
+    return -0.5 * np.einsum("...i,...i->...", whitened, whitened) - constant  # type: ignore[no-any-return]
+
+
+class MultivariateNormal(VectorFamily):
+    """MultivariateNormal(mu, cov): a mean vector, or a formula for each column's mean, and a covariance matrix."""
+
+    domains = {"mu": REAL, "cov": REAL}
+    most_columns = 50
+
+    def __init__(self, *positional: Any, mu: Any = None, cov: Any = None) -> None:
+        super().__init__(*positional, mu=mu, cov=cov)
+        for name, value in self.given.items():
+            if name == "mu" and isinstance(value, Linear) and value.link in (None, "identity"):
+                continue
+            if np.ndim(value) not in ((1, 2) if name == "mu" else (2,)):
+                raise ModelError("MultivariateNormal takes a vector or a formula for mu, and a matrix for cov.")
+            self.given[name] = self.known(name, value)
+            self._set_labels(numbered(np.shape(value)[-1]))
+        if cov is not None:
+            matrix = self.given["cov"]
+            if matrix.shape[0] != matrix.shape[1] or not np.allclose(matrix, matrix.T, atol=0) or np.linalg.eigvalsh(matrix)[0] <= 0:
+                raise ModelError("cov must be a symmetric, positive definite matrix.")
+
+    def resolved(self, labels: Sequence[str]) -> Self:
+        other = self.with_given(self.given)
+        other._set_labels(labels)
+        return other
+
+    def logpdf(self, y: Any) -> Any:
+        p = self.values()
+        return log_normal_density(self.encode(y) - p.mu, np.linalg.cholesky(p.cov))[()]
+
+    def mean(self) -> Any:
+        return self.values().mu
+
+    def var(self) -> Any:
+        return np.diag(self.values().cov).copy()
+
+    def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = 0) -> Any:
+        p = self.values()
+        return self.draw(np.random.default_rng(seed), p, p.mu.shape[:-1] if size is None else np.broadcast_shapes(size))
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        return p.mu + rng.standard_normal((*size, len(p.cov))) @ np.linalg.cholesky(p.cov).T
+
+    def scipy_form(self, p: Params) -> tuple[str, dict[str, Value]] | None:
+        return "multivariate_normal", {"mean": p.mu, "cov": p.cov}

@@ -1,0 +1,65 @@
+"""The von Mises family, for angles."""
+
+import numpy as np
+from math import pi
+from thetahat.engine.elementary import logaddexp
+from thetahat.engine.incomplete import both_tails
+from thetahat.engine.quadrature import log_integral
+from thetahat.engine.special import log_i0e
+from thetahat.families.description import Pair, Params, Start
+from thetahat.families.family import Family
+from thetahat.families.sample import Sample
+from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.types import Value
+
+
+def _unscaled(angle: Value, kappa: Value) -> Value:
+    return -2 * kappa * np.sin(0.5 * angle) ** 2
+
+
+def _log_total(kappa: Value) -> Value:
+    return np.log(2 * pi) + log_i0e(kappa)
+
+
+class VonMises(Family):
+    """VonMises(mu, kappa): angles in radians around the direction mu. The CDF runs from mu - pi to mu + pi."""
+
+    domains = {"mu": REAL, "kappa": POSITIVE}
+    limits = {"kappa": (0,)}
+    periodic = True
+
+    def support(self, p: Params) -> Pair:
+        return p.mu - pi, p.mu + pi
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return _unscaled(y - p.mu, p.kappa) - _log_total(p.kappa)
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        # The integral runs over the share of the way to the far side, so that its upper end does not move.
+        def height(share: Value, angle: Value, kappa: Value) -> Value:
+            return _unscaled(angle + share * (pi - angle), kappa)
+
+        angle = abs(y - p.mu)
+        tail = log_integral(height, 0, 1, [angle, p.kappa]) + np.log(pi - angle) - _log_total(p.kappa)
+        return both_tails(y < p.mu, tail)
+
+    def log_between(self, low: Value, high: Value, p: Params) -> Value:
+        turns = 2 * pi * np.floor((low - p.mu + pi) / (2 * pi))
+        low, high = low - turns, high - turns
+        wrapped = self.log_tails_anywhere(high - 2 * pi, p)[0]
+        return np.minimum(logaddexp(super().log_between(low, high, p), wrapped), 0)
+
+    def moments(self, p: Params) -> Pair:
+        return p.mu, super().moments(p)[1]
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        return p.mu + rng.vonmises(0, p.kappa, size)
+
+    def scipy_form(self, p: Params) -> tuple[str, dict[str, Value]] | None:
+        return "vonmises", {"kappa": p.kappa, "loc": p.mu}
+
+    def starts(self, sample: Sample) -> list[Start]:
+        mu = sample.given("mu", np.arctan2(sample.average(np.sin(sample.y)), sample.average(np.cos(sample.y))))
+        shortfall = sample.average(2 * np.sin(0.5 * (sample.y - sample.by_row(mu))) ** 2)
+        length = np.maximum(1 - shortfall, 1e-3)
+        return [{"mu": mu, "kappa": length * (2 - length**2) / (shortfall * (1 + length))}]

@@ -1,0 +1,235 @@
+"""`th.family`: a family that a user writes as a plain NumPy function."""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+from collections.abc import Callable, Hashable, Iterable
+from math import inf
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+
+from thetahat.engine.elementary import log1mexp
+from thetahat.engine.graph import Expr, lift, substitute, symbol
+from thetahat.engine.tracing import capturing
+from thetahat.families.description import Pair, Params
+from thetahat.families.family import Family
+from thetahat.families.function import arguments_of, corners_of, one_per_row, trace
+from thetahat.families.numeric import Numeric
+from thetahat.spec.domains import Between, domain_of
+from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.types import Value
+
+Function = Callable[..., Any]
+
+
+class _Source(NamedTuple):
+    logpdf: Function
+    support: Any
+    logcdf: Function | None
+    logsf: Function | None
+    sampler: Function | None
+
+
+class _Graphs(NamedTuple):
+    logpdf: Expr
+    low: Expr
+    high: Expr
+    logcdf: Expr | None
+    logsf: Expr | None
+
+
+class Custom(Family, register=False):
+    """A user's family. Call it to give parameters, as with a built-in one."""
+
+    closed = True
+    several_peaks = True
+
+    def __init__(self, source: _Source, *, normalize: bool, discrete: bool) -> None:
+        data, self.parameters = arguments_of(source.logpdf)
+        self._name = getattr(source.logpdf, "__name__", "Custom").strip("<>")
+        if not data or not self.parameters:
+            raise ModelError(
+                f"Write {self._name}(y, *, a, b): the response and any other columns first, then a *, then the "
+                "parameters."
+            )
+        if normalize and source.support is None:
+            raise ModelError(f"normalize=True needs the range to integrate over: give {self._name} a support=.")
+        self.domains = {name: parameter.domain for name, parameter in self.parameters.items()}
+        self.limits = {name: (0, 1) for name, domain in self.domains.items() if domain == Between(0, 1)}
+        self.columns = self.required = data[1:]
+        self.given = {column: column for column in self.columns}
+        self.normalize, self.discrete, self.has_support = normalize, discrete, source.support is not None
+        self.__doc__ = source.logpdf.__doc__
+        self._source: _Source | None = source
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def main(self) -> str:
+        return next(iter(self.domains))
+
+    @property
+    def structure(self) -> Hashable:
+        return self._graphs, tuple(self.domains.items()), self.required, self.normalize, self.discrete, self.has_support
+
+    def __repr__(self) -> str:
+        own = {name: value for name, value in self.given.items() if not (isinstance(value, str) and value == name)}
+        return Family.__repr__(self.with_given(own))
+
+    def traced(self) -> Self:
+        source, other = self._source, super().traced()
+        if source is None:
+            return other
+        other, p = other.with_given(other.given), self.symbols()
+        data, parameters = [symbol("y"), *(p[name] for name in self.columns)], {name: p[name] for name in self.domains}
+        with capturing() as arrays:
+            logpdf = one_per_row(trace(source.logpdf, *data, **parameters))
+            logcdf, logsf = (f and one_per_row(trace(f, *data, **parameters)) for f in (source.logcdf, source.logsf))
+            ends = _support(source.support, p) if self.has_support else _implied_support(logpdf)
+        renamed = {name: symbol(f"={name}") for name in arrays}
+        graphs = [None if graph is None else substitute([graph], renamed)[0] for graph in (logpdf, *ends, logcdf, logsf)]
+        other._graphs, other._source = _Graphs(*graphs), None  # type: ignore[arg-type]
+        other._sampler = _sealed(source.sampler) if source.sampler else None
+        other.required, other.given = self.columns + tuple(arrays), other.given | arrays
+        return other
+
+    _graphs: _Graphs
+    _sampler: bytes | None
+
+    def _at(self, graph: Expr, y: Value, p: Params) -> Value:
+        return substitute([graph], {"y": y} | {f"={name}": value for name, value in p.items()})[0]
+
+    def as_written(self, y: Value, p: Params) -> Value:
+        return self._at(self._graphs.logpdf, y, p)
+
+    def log_total(self, p: Params) -> Value:
+        """The logarithm of the integral, or sum, of the function as it was written."""
+        return Numeric(self, self._own(p), self.as_written).log_total()
+
+    def _own(self, p: Params) -> Params:
+        return Params({name: p[name] for name in (*self.domains, *self.required)})
+
+    def _needs_support(self, purpose: str) -> None:
+        if not self.has_support:
+            raise ModelError(
+                f"{self.name} has no support=, so {purpose} cannot be derived. Declare the range of the response, "
+                "as in @th.family(support=(0, np.inf))."
+            )
+
+    def support(self, p: Params) -> Pair:
+        return self._at(self._graphs.low, 0, p), self._at(self._graphs.high, 0, p)
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return self.as_written(y, p) - (self.log_total(p) if self.normalize else 0)
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        return corners_of(self.as_written(y, p))
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        lower, upper = (None if g is None else self._at(g, y, p) for g in (self._graphs.logcdf, self._graphs.logsf))
+        if lower is None and upper is None:
+            self._needs_support("its CDF, which censoring, truncation and quantiles need,")
+            return Numeric(self, self._own(p), self.as_written).log_tails(y)
+        return log1mexp(upper) if lower is None else lower, log1mexp(lower) if upper is None else upper
+
+    def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
+        self._needs_support("its quantiles and random values")
+        return Numeric(self, self._own(p), self.as_written).inverse(log_cdf, log_sf)
+
+    def moments(self, p: Params) -> Pair:
+        self._needs_support("its mean and variance")
+        return Numeric(self, self._own(p), self.as_written).moments()
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        if self._sampler is None:
+            return super().draw(rng, p, size)
+        data = [p[name] for name in self.columns]
+        return pickle.loads(self._sampler)(rng, size, *data, **{name: p[name] for name in self.domains})
+
+
+def _sealed(sampler: Function) -> bytes:
+    import cloudpickle
+
+    return bytes(cloudpickle.dumps(sampler))
+
+
+def _support(declared: Any, p: Params) -> Iterable[Expr]:
+    if inspect.isfunction(declared):
+        declared = trace(declared, **{name: p[name] for name in inspect.signature(declared).parameters if name in p})
+    if not isinstance(declared, (tuple, list)):
+        domain = domain_of(declared)
+        if declared is not domain and not hasattr(declared, "__metadata__"):
+            raise ModelError(f"support= must be (low, high), a domain or a function, not {declared!r}.")
+        declared = domain.low, domain.high
+    if len(declared) != 2:
+        raise ModelError(f"support= must be (low, high), not {declared!r}.")
+    for end in declared:
+        if isinstance(end, str) and end not in p:
+            raise ModelError(unknown("parameter or column", end, p))
+    ends = [p[end] if isinstance(end, str) else open_end if end is None else end for end, open_end in zip(declared, (-inf, inf))]
+    if not any(isinstance(end, Expr) for end in ends):
+        Between(*ends)
+    return map(lift, ends)
+
+
+def _implied_support(logpdf: Expr) -> Iterable[Expr]:
+    """The ends that `np.where(y <= high, ..., -np.inf)` implies, so that a maximum on one of them is found exactly."""
+    ends, y = [lift(-inf), lift(inf)], symbol("y")
+    if logpdf.op == "where" and lift(-inf) in set(logpdf.args[1:]):
+        holds = logpdf.args[2] is lift(-inf)
+        pending = [logpdf.args[0]]
+        while pending:
+            test = pending.pop()
+            if test.op == ("and" if holds else "or"):
+                pending += test.args
+            elif test.op in ("lt", "le"):
+                small, large = test.args if holds else test.args[::-1]
+                if large is y and "y" not in small.inputs:
+                    ends[0] = small
+                elif small is y and "y" not in large.inputs:
+                    ends[1] = large
+    return ends
+
+
+@overload
+def family(logpdf: Function, /) -> Custom: ...
+@overload
+def family(
+    *,
+    support: Any = None,
+    normalize: bool = False,
+    discrete: bool = False,
+    logcdf: Function | None = None,
+    logsf: Function | None = None,
+    sampler: Function | None = None,
+) -> Callable[[Function], Custom]: ...
+def family(
+    logpdf: Function | None = None,
+    /,
+    *,
+    support: Any = None,
+    normalize: bool = False,
+    discrete: bool = False,
+    logcdf: Function | None = None,
+    logsf: Function | None = None,
+    sampler: Function | None = None,
+) -> Custom | Callable[[Function], Custom]:
+    """Makes a family from a function that returns one log-density per row.
+
+    Positional arguments are data: the response, then columns. Keyword-only arguments are parameters; an annotation
+    gives the domain and a default the start. `support` is (low, high), where an end may name a parameter, or a
+    function of the parameters that returns both. `normalize` divides by the integral over it. `logcdf` and `logsf`
+    take the same arguments as the function, and `sampler` takes (rng, size) in place of the response; all three are
+    derived where they are not given.
+    """
+
+    def make(function: Function) -> Custom:
+        if not callable(function):
+            raise ModelError(f"th.family takes a function, not {function!r:.60}.")
+        return Custom(_Source(function, support, logcdf, logsf, sampler), normalize=normalize, discrete=discrete)
+
+    return make if logpdf is None else make(logpdf)

@@ -1,0 +1,142 @@
+"""What a family says about itself. The engine derives everything else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache, wraps
+from math import inf
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from thetahat.engine.elementary import floor, log, log1mexp
+from thetahat.engine.graph import lift, symbol, where
+from thetahat.families.sample import Sample
+from thetahat.spec.domains import Between
+from thetahat.spec.types import Value
+
+Pair = tuple[Value, Value]
+Start = dict[str, Value]
+
+
+class Params(dict[str, Value]):
+    """Parameter values by name, also readable as attributes."""
+
+    def __getattr__(self, name: str) -> Value:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Working(NamedTuple):
+    """Coordinates in which the peak is rounder than in the parameters that they replace."""
+
+    replaces: tuple[str, ...]
+    domains: Mapping[str, Between]
+    to_parameters: Callable[[Params], Start]
+    from_parameters: Callable[[Params], Start]
+
+
+class Description:
+    """The formulas of a family, written in plain NumPy on traced values.
+
+    Only `domains` and `log_density` are needed. Formulas may assume that y is inside the support.
+    """
+
+    domains: Mapping[str, Between] = {}
+    required: tuple[str, ...] = ()  # parameters that are always given, such as a number of trials
+    limits: Mapping[str, tuple[float, ...]] = {}  # ends of a domain at which the family is still a distribution
+    discrete = False
+    closed = False  # whether a finite end of the support can be observed
+    mass_at_zero = False  # whether an otherwise continuous family gives zero a probability of its own
+    periodic = False
+    natural_exponential = False  # whether the log-density is linear in y, so that its information is known
+    intercepts: tuple[str, ...] = ()  # parameters that take the place of the main predictor's intercept
+    several_peaks = False
+    unbounded = ""  # where the likelihood has no upper bound, in words
+    working: Working | None = None
+    # A parameter whose default link moves in step with a function of y: the mean with y, a scale with log(y).
+    position: tuple[str, Callable[[Value], Value], Callable[[Value], Value]] | None = None
+
+    def support(self, p: Params) -> Pair:
+        return -inf, inf
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        raise NotImplementedError
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        """log P(Y <= y) and log P(Y > y)."""
+        raise NotImplementedError
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        """Expressions that are zero where the density has a kink."""
+        return []
+
+    def starts(self, sample: Sample) -> list[Start]:
+        """Starting values, the most promising first. With none, the search finds its own."""
+        return []
+
+    @property
+    def structure(self) -> Hashable:
+        """Equal for two families exactly when their formulas are."""
+        return type(self)
+
+    def symbols(self) -> Params:
+        return Params({name: symbol(f"={name}") for name in (*self.domains, *self.required)})
+
+    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
+        """Ranges that y must lie in, each as its ends and whether they are included."""
+        return [] if self.periodic else [(*self.support(p), self.closed or self.discrete)]
+
+    def exempt(self, y: Value, p: Params) -> Value:
+        """Where y is possible whatever the constraints say."""
+        return False
+
+    def inside(self, y: Value, p: Params) -> Value:
+        within = (abs(y) < inf) & (y == floor(y)) if self.discrete else abs(y) < inf
+        for low, high, closed in self.constraints(p):
+            within &= (y >= low) & (y <= high) if closed else (y > low) & (y < high)
+        return within | self.exempt(y, p)
+
+    def log_density_anywhere(self, y: Value, p: Params) -> Value:
+        return where(self.inside(y, p), self.log_density(y, p), -inf)
+
+    def log_tails_anywhere(self, y: Value, p: Params) -> Pair:
+        low, high = self.support(p)
+        y = floor(y) if self.discrete else lift(y)
+        below, above = (y < low) if self.discrete or self.mass_at_zero else (y <= low), y >= high
+        lower, upper = self.log_tails(y, p)
+        return where(below, -inf, where(above, 0, lower)), where(below, 0, where(above, -inf, upper))
+
+    def log_between(self, low: Value, high: Value, p: Params) -> Value:
+        """log P(low < Y <= high), from whichever tail is smaller."""
+        (cdf_low, sf_low), (cdf_high, sf_high) = self.log_tails_anywhere(low, p), self.log_tails_anywhere(high, p)
+        use_cdf = cdf_high < sf_low
+        outer, inner = where(use_cdf, cdf_high, sf_low), where(use_cdf, cdf_low, sf_high)
+        difference = where(outer == -inf, -inf, outer + log1mexp(inner - outer))
+        if self.discrete:
+            return difference
+        # The tails cancel over a very short interval, where the midpoint rule is exact enough.
+        return where(outer - inner < 1e-6, self.log_density_anywhere(0.5 * (low + high), p) + log(high - low), difference)
+
+
+def same(value: Value) -> Value:
+    return value
+
+
+Result = TypeVar("Result")
+
+
+def per_structure(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Caches `function(family, *args)` on the family's structure, without keeping the family or its data alive."""
+    slot: Callable[..., list[Result]] = lru_cache(maxsize=256)(lambda *key: [])
+
+    @wraps(function)
+    def cached(family: Description, *args: Any) -> Result:
+        kept = slot(family.structure, *args)
+        if not kept:
+            kept.append(function(family, *args))
+        return kept[0]
+
+    return cached

@@ -1,0 +1,67 @@
+"""What families of labels share: the labels stand as the numbers 0, 1, 2, ..."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.engine.graph import where
+from thetahat.families.description import Pair, Params
+from thetahat.families.family import Family
+from thetahat.spec.errors import DataError, ModelError, unknown
+from thetahat.spec.types import Floats, Value
+
+MAX_LEVELS = 100
+
+
+class Labelled(Family, register=False):
+    """Its parameters are known only once its levels are."""
+
+    discrete = True
+    levels: tuple[Any, ...] | None = None
+
+    def _set_levels(self, levels: Sequence[Any]) -> None:
+        if isinstance(levels, str) or len(set(levels)) != len(levels):
+            raise ModelError(f"levels must be a list of distinct labels, not {levels!r:.60}.")
+        if len(levels) > MAX_LEVELS:
+            raise DataError(f"The response has {len(levels):,} levels, and {self.name} takes at most {MAX_LEVELS}.")
+        self.levels = tuple(levels)
+
+    def resolved(self, levels: Sequence[Any], ordered: bool) -> Self:
+        """The family for a response with these levels, which are `ordered` if their order means something."""
+        raise NotImplementedError
+
+    @property
+    def count(self) -> int:
+        if self.levels is None:
+            raise ModelError(f"{self.name} is not a distribution until its parameters are given.")
+        return len(self.levels)
+
+    @property
+    def structure(self) -> Hashable:
+        return type(self), tuple(self.domains), self.count
+
+    def support(self, p: Params) -> Pair:
+        return 0, self.count - 1
+
+    def pick(self, y: Value, choices: Sequence[Value]) -> Value:
+        """The choice at each row's level, as a sum, whose derivatives stay small."""
+        return sum(where(y == code, choice, 0) for code, choice in enumerate(choices))
+
+    def encode(self, values: Any) -> Floats:
+        codes = {level: code for code, level in enumerate(self.levels or ())}
+        labels = np.asarray(values, dtype=object)
+        try:
+            return np.array([codes[label] for label in labels.flat], float).reshape(labels.shape)
+        except KeyError as error:
+            raise DataError(unknown("level", error.args[0], codes)) from None
+
+    def decode(self, values: Floats) -> Any:
+        return np.asarray(np.asarray(self.levels)[values.astype(int)])
+
+    def ppf(self, q: Any) -> Any:
+        if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+            raise DataError(f"A quantile must be between 0 and 1, not {q!r:.60}.")
+        return self.decode(np.asarray(super().ppf(q)))[()]

@@ -1,0 +1,89 @@
+"""A user's plain NumPy function, traced once into a graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import Expr, lift, substitute, symbol, topological
+from thetahat.engine.tracing import capturing
+from thetahat.spec import domains
+from thetahat.spec.domains import Between, domain_of
+from thetahat.spec.errors import ModelError
+from thetahat.spec.parameters import Param
+from thetahat.spec.types import Floats, Value
+
+
+def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[str, Param]]:
+    """The names of the data, which are positional, and the parameters, which are keyword-only."""
+    data, parameters = [], {}
+    for name, argument in inspect.signature(function).parameters.items():
+        if argument.kind is argument.KEYWORD_ONLY:
+            domain = _declared_domain(function, name, argument.annotation)
+            start = None if argument.default is argument.empty else argument.default
+            parameters[name] = Param(name, start=start, low=domain.low, high=domain.high)
+        elif argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
+            raise ModelError(f"Name every argument, as in f(y, *, a, b): {argument} cannot be traced.")
+        elif argument.default is argument.empty:
+            data.append(name)
+    return tuple(data), parameters
+
+
+def _declared_domain(function: Callable[..., Any], name: str, annotation: Any) -> Between:
+    if not isinstance(annotation, str):
+        return domain_of(annotation)
+    # `from __future__ import annotations` leaves the user's own annotation as text.
+    try:
+        return domain_of(eval(annotation, {"th": domains, **vars(domains), **getattr(function, "__globals__", {})}))
+    except (NameError, AttributeError) as error:
+        raise ModelError(f"The annotation of {name}, {annotation}, cannot be read: {error}.") from None
+
+
+def trace(function: Callable[..., Any], *data: Value, **parameters: Value) -> Any:
+    """Calls a user's function on traced values."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*data, **parameters)
+    except (TypeError, AttributeError) as error:
+        raise ModelError(
+            f"{getattr(function, '__name__', 'The function')} cannot be traced: {error}. "
+            "Use arithmetic, NumPy functions such as np.log and np.where, and scipy.special."
+        ) from error
+
+
+def one_per_row(result: Any) -> Expr:
+    if result is None or isinstance(result, (tuple, list)):
+        raise ModelError(f"The function must return one value per row, not {type(result).__name__}.")
+    return lift(result)
+
+
+def corners_of(graph: Expr) -> list[Value]:
+    """Expressions that are zero where the graph changes from one formula to another."""
+    switches = [node for node in topological([graph]) if node.op in ("abs", "lt", "le")]
+    return [node.args[0] if node.op == "abs" else node.args[0] - node.args[1] for node in switches]
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A parameter given as a function of columns and new parameters. `arrays` are those that it closed over."""
+
+    graph: Expr
+    columns: tuple[str, ...]
+    parameters: Mapping[str, Param]
+    arrays: Mapping[str, Floats]
+
+    @staticmethod
+    def of(function: Callable[..., Any]) -> Traced:
+        if isinstance(function, Traced):
+            return function
+        columns, parameters = arguments_of(function)
+        with capturing() as arrays:
+            graph = one_per_row(trace(function, *map(symbol, columns), **{name: symbol(name) for name in parameters}))
+        return Traced(graph, columns, parameters, arrays)
+
+    def __call__(self, inputs: Mapping[str, Value]) -> Expr:
+        return substitute([self.graph], inputs)[0]

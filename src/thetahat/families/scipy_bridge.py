@@ -1,0 +1,171 @@
+"""Distributions from scipy.stats as families."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache, partial
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.elementary import clip, exp, log, minimum
+from thetahat.engine.foreign import Foreign
+from thetahat.engine.graph import where
+from thetahat.families.description import Pair, Params, Start
+from thetahat.families.family import Family
+from thetahat.families.sample import Sample
+from thetahat.spec.domains import POSITIVE, REAL, Between
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Value
+
+_STEP = 2e-4  # near the fourth root of the precision, which suits a second difference
+_TRIAL_SHAPES = (1.0, 2.5, 0.4, 7.0, 0.1, 25.0, -0.3, -2.0)
+
+
+class _Standard:
+    """A SciPy distribution at loc 0 and scale 1, with its methods as functions that a graph can call."""
+
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+        self.discrete = hasattr(distribution, "logpmf")
+        self.shapes = tuple(filter(None, (distribution.shapes or "").replace(" ", "").split(",")))
+        described = {info.name: info for info in getattr(distribution, "_shape_info", list)()}
+        self.whole = tuple(name for name in self.shapes if name in described and described[name].integrality)
+        self.domains = {name: Between(*described[name].endpoints) if name in described else REAL for name in self.shapes}
+        self.logpdf = Foreign(distribution.logpmf if self.discrete else distribution.logpdf, self._steps)
+        self.logcdf, self.logsf = Foreign(distribution.logcdf, self._steps), Foreign(distribution.logsf, self._steps)
+        self.ppf, self.isf = Foreign(distribution.ppf, self._tail_steps), Foreign(distribution.isf, self._tail_steps)
+        self.mean, self.var = Foreign(distribution.mean, self._shape_steps), Foreign(distribution.var, self._shape_steps)
+        self._ends = [Foreign(partial(self._end, side), self._shape_steps) for side in (0, 1)]
+        trials = np.random.default_rng(0).choice(_TRIAL_SHAPES, (len(self.shapes), 200))
+        with np.errstate(all="ignore"):
+            seen = [np.unique(ends[~np.isnan(ends)]) for ends in map(np.atleast_1d, distribution.support(*trials))]
+        self._fixed_ends = [float(ends[0]) if len(ends) == 1 else None for ends in seen]
+
+    def _end(self, side: int, *shapes: Floats) -> Floats:
+        return self.distribution.support(*shapes)[side]  # type: ignore[no-any-return]
+
+    def support(self, shapes: Sequence[Value]) -> Pair:
+        low, high = (end(*shapes) if fixed is None else fixed for end, fixed in zip(self._ends, self._fixed_ends))
+        return low, high
+
+    def _shape_steps(self, *shapes: Value) -> list[Value]:
+        ranges = self.domains.values()
+        return [_step(shape, domain.low, domain.high) for shape, domain in zip(shapes, ranges)]
+
+    def _steps(self, z: Value, *shapes: Value) -> list[Value]:
+        return [_step(z, *self.support(shapes)), *self._shape_steps(*shapes)]
+
+    def _tail_steps(self, q: Value, *shapes: Value) -> list[Value]:
+        return [_step(q, 0, 1), *self._shape_steps(*shapes)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _standard, (self.distribution,)
+
+
+def _step(x: Value, low: Value, high: Value) -> Value:
+    return _STEP * clip(minimum(minimum(x - low, high - x), 1 + abs(x)), 1e-300, inf)
+
+
+_standard = lru_cache(maxsize=128)(_Standard)
+
+
+class FromScipy(Family, register=False):
+    several_peaks = True
+    closed = True
+
+    def __init__(self, distribution: Any, **given: Any) -> None:
+        self.standard = _standard(distribution)
+        self.discrete = self.standard.discrete
+        self.required = self.standard.whole + ("loc",) * self.discrete
+        shapes = {name: domain for name, domain in self.standard.domains.items() if name not in self.required}
+        self.domains = shapes if self.discrete else shapes | {"loc": REAL, "scale": POSITIVE}
+        super().__init__(**({"loc": 0} if self.discrete else {}) | given)
+
+    @property
+    def name(self) -> str:
+        return str(self.standard.distribution.name)
+
+    @property
+    def main(self) -> str:
+        return next((name for name in ("loc", "scale") if name in self.domains.keys() - self.given), super().main)
+
+    @property
+    def structure(self) -> Hashable:
+        return self.standard
+
+    def _shapes(self, p: Params) -> list[Value]:
+        return [p[name] for name in self.standard.shapes]
+
+    def _standardised(self, y: Value, p: Params) -> list[Value]:
+        return [(y - p.loc) / p.get("scale", 1), *self._shapes(p)]
+
+    def support(self, p: Params) -> Pair:
+        low, high = (
+            end if isinstance(end, float) and abs(end) == inf else p.loc + p.get("scale", 1) * end
+            for end in self.standard.support(self._shapes(p))
+        )
+        return low, high
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return self.standard.logpdf(*self._standardised(y, p)) - log(p.get("scale", 1))
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        args = self._standardised(y, p)
+        return self.standard.logcdf(*args), self.standard.logsf(*args)
+
+    def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
+        lower, upper = self.standard.ppf(exp(log_cdf), *self._shapes(p)), self.standard.isf(exp(log_sf), *self._shapes(p))
+        return p.loc + p.get("scale", 1) * where(log_cdf < log_sf, lower, upper)
+
+    def moments(self, p: Params) -> Pair:
+        shapes, scale = self._shapes(p), p.get("scale", 1)
+        mean, var = (
+            getattr(self.standard, name)(*shapes) if shapes else float(getattr(self.standard.distribution, name)())
+            for name in ("mean", "var")
+        )
+        return p.loc + scale * mean, scale * scale * var
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        whole = {name: p[name].astype(np.int64) for name in self.required}
+        own = {name: whole.get(name, p[name]) for name in (*self.domains, *self.required)}
+        return self.standard.distribution.rvs(**own, size=size, random_state=rng)
+
+    def to_scipy(self) -> Any:
+        return self.standard.distribution(**{name: value[()] for name, value in self.values().items()})
+
+    def starts(self, sample: Sample) -> list[Start]:
+        """Shapes from a short list, each with the location and scale that match the quartiles and cover the data."""
+        if self.discrete:
+            return []
+        names, found = self.standard.shapes, []
+        trials = np.random.default_rng(0).choice(_TRIAL_SHAPES, (24, len(names)))
+        for trial in dict.fromkeys(map(tuple, [*np.outer(_TRIAL_SHAPES, np.ones(len(names))), *trials])):
+            shapes = [sample.given(name, value) for name, value in zip(names, trial)]
+            low, first, middle, third, high = (self.standard.distribution.ppf(q, *shapes) for q in np.linspace(0, 1, 5))
+            scale = 2 * sample.half_iqr / (third - first)
+            if "loc" in sample.known:
+                centre = sample.known["loc"]
+                scale = np.where(low >= 0, (sample.median - centre) / middle, scale)
+                scale = np.where(low > 0, np.minimum(scale, 0.9 * (sample.minimum - centre) / low), scale)
+                scale = np.fmax(scale, 1.1 * np.where(high > 0, (sample.maximum - centre) / high, 0))
+                scale = np.fmax(scale, 1.1 * np.where(low < 0, (sample.minimum - centre) / low, 0))
+            scale = sample.given("scale", np.fmax(scale, 1.2 * (sample.maximum - sample.minimum) / (high - low)))
+            loc = np.minimum(sample.median - scale * middle, sample.minimum - scale * low - 0.05 * sample.half_iqr)
+            loc = np.maximum(loc, sample.maximum - scale * high + 0.05 * sample.half_iqr)
+            if np.all(np.isfinite(scale) & (scale > 0)):
+                found.append({**dict(zip(names, shapes)), "loc": loc, "scale": scale})
+        return found
+
+
+def from_scipy(distribution: Any, /, **given: Any) -> Family:
+    """A family from a scipy.stats distribution, with SciPy's parameter names. Its derivatives are numerical.
+
+    `loc` is estimated unless it is given, as in SciPy: write `loc=0` for the usual form of a positive distribution.
+    """
+    if hasattr(distribution, "dist"):
+        raise ModelError("Pass the distribution itself and its known values by name: th.from_scipy(stats.gamma, loc=0).")
+    if not all(hasattr(distribution, name) for name in ("shapes", "logcdf", "support")):
+        raise ModelError(f"th.from_scipy takes a univariate distribution such as scipy.stats.burr, not {distribution!r:.60}.")
+    return FromScipy(distribution, **given)

@@ -1,0 +1,255 @@
+"""Families built from another: truncated, shifted and zero-inflated. They nest, and take a user's family."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from math import inf
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.engine.elementary import floor, log, log1p, logaddexp, maximum, minimum
+from thetahat.engine.graph import lift, where
+from thetahat.engine.incomplete import both_tails
+from thetahat.families.description import Pair, Params, Start, Working
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.family import Family, as_family, shown
+from thetahat.families.sample import Held, Sample, off_the_ends
+from thetahat.families.vector import VectorFamily
+from thetahat.spec.domains import PROBABILITY, REAL, Between
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Value
+
+
+class Wrapper(Family, register=False):
+    """Has the parameters of its base family, and its `own`: each with a domain, or None if it is always given."""
+
+    def __init__(self, base: Any, own: dict[str, Between | None], given: dict[str, Any]) -> None:
+        self.base, self.own = as_family(base), own
+        if isinstance(self.base, (Labelled, VectorFamily)):
+            raise ModelError(f"{self.name} needs a family of single numbers, which {self.base.name} is not.")
+        if repeated := own.keys() & {*self.base.domains, *self.base.required}:
+            raise ModelError(f"{self.base.name} already has the parameter {repeated.pop()}, which {self.name} adds.")
+        self._inherit()
+        self.given = dict(self.base.given)
+        self._give((), given)
+
+    def _inherit(self) -> None:
+        base = self.base
+        self.domains = {**base.domains, **{name: domain for name, domain in self.own.items() if domain}}
+        self.required = base.required + tuple(name for name, domain in self.own.items() if not domain)
+        self.limits = {**base.limits, **{name: (0, 1) for name, domain in self.own.items() if domain is PROBABILITY}}
+        for trait in ("discrete", "closed", "mass_at_zero", "several_peaks", "unbounded"):
+            setattr(self, trait, getattr(type(self), trait) or getattr(base, trait))
+
+    def traced(self) -> Self:
+        other = super().traced()
+        base = self.base.with_given({name: value for name, value in other.given.items() if name not in self.own})
+        other = other.with_given(other.given)
+        other.base = base.traced()
+        other._inherit()
+        other.given = other.base.given | other.given
+        return other
+
+    @property
+    def working(self) -> Working | None:  # type: ignore[override]
+        return self.base.working
+
+    @property
+    def innermost(self) -> Family:
+        return self.base.innermost
+
+    @property
+    def main(self) -> str:
+        return self.base.main
+
+    @property
+    def structure(self) -> Hashable:
+        return type(self), self.base.structure, tuple(self.own)
+
+    def __repr__(self) -> str:
+        base = self.base.with_given({name: value for name, value in self.given.items() if name not in self.own})
+        own = [f"{name.split()[-1]}={shown(self.given[name])}" for name in self.own if name in self.given]
+        return f"{self.name}({', '.join([repr(base), *own])})"
+
+    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
+        return super().invalid(name, values) if name in self.own else self.base.invalid(name, values)
+
+    def valid(self, p: Params) -> tuple[Value, str]:
+        return self.base.valid(p)
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        return self.base.corners(y, p)
+
+    def starts(self, sample: Sample) -> list[Start]:
+        return self.base.starts(sample)
+
+
+class Truncated(Wrapper, register=False):
+    """Truncated(family, low=, high=): only values between the limits could be seen, the limits included.
+
+    A limit is a number, an array or a column name, so delayed entry is `low="entry"`.
+    """
+
+    closed = True
+
+    def __init__(self, base: Any, /, *, low: Any = None, high: Any = None) -> None:
+        if low is None and high is None:
+            raise ModelError("Truncated needs low=, high= or both.")
+        if np.ndim(low) == np.ndim(high) == 0 and not any(isinstance(end, (str, type(None))) for end in (low, high)):
+            Between(low - as_family(base).discrete, high)
+        # The names must not meet Uniform's low and high, or those of a truncation further in.
+        depth = sum("truncation" in name for name in as_family(base).required)
+        self._low, self._high = (f"{'outer ' * depth}truncation {end}" for end in ("low", "high"))
+        given = {name: limit for name, limit in ((self._low, low), (self._high, high)) if limit is not None}
+        super().__init__(base, dict.fromkeys(given), given)
+
+    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
+        return (False, "a number") if name in self.own else super().invalid(name, values)
+
+    def window(self, p: Params) -> Pair:
+        return lift(p.get(self._low, -inf)), lift(p.get(self._high, inf))
+
+    def support(self, p: Params) -> Pair:
+        (low, high), (own_low, own_high) = self.base.support(p), self.window(p)
+        if self.discrete:
+            own_low, own_high = -floor(-own_low), floor(own_high)
+        if self.base.periodic:
+            low, high = where(own_low > -inf, own_low, low), where(own_high < inf, own_high, high)
+        return maximum(low, own_low) if self._low in p else low, minimum(high, own_high) if self._high in p else high
+
+    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
+        return [*self.base.constraints(p), (*self.window(p), True)]
+
+    def exempt(self, y: Value, p: Params) -> Value:
+        low, high = self.window(p)
+        return lift(self.base.exempt(y, p)) & (y >= low) & (y <= high)
+
+    def _floor(self, p: Params) -> Value:
+        """The largest value that the lower limit leaves out."""
+        low = self.window(p)[0]
+        return -floor(-low) - 1 if self.discrete else where(low == 0, -1e-300, low) if self.mass_at_zero else low
+
+    def _log_from(self, y: Value, p: Params) -> Value:
+        """The base family's log-probability from y up to the upper limit."""
+        return self.base.log_between(y, p[self._high], p) if self._high in p else self.base.log_tails_anywhere(y, p)[1]
+
+    def _log_up_to(self, y: Value, p: Params) -> Value:
+        return self.base.log_between(self._floor(p), y, p) if self._low in p else self.base.log_tails_anywhere(y, p)[0]
+
+    def _log_kept(self, p: Params) -> Value:
+        return self._log_from(self._floor(p), p) if self._low in p else self._log_up_to(p[self._high], p)
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return self.base.log_density(y, p) - self._log_kept(p)
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        return self._log_up_to(y, p) - self._log_kept(p), self._log_from(y, p) - self._log_kept(p)
+
+    def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
+        kept = self._log_kept(p)
+        below = self.base.log_tails_anywhere(self._floor(p), p)[0] if self._low in p else -inf
+        above = self.base.log_tails_anywhere(p[self._high], p)[1] if self._high in p else -inf
+        lower, upper = logaddexp(lift(below), log_cdf + kept), logaddexp(lift(above), log_sf + kept)
+        return self.base.inverse(*both_tails(lower < upper, where(lower < upper, lower, upper)), p)
+
+
+class Shifted(Wrapper, register=False):
+    """Shifted(family, shift=): y - shift follows the family. This makes the three-parameter Weibull, for one."""
+
+    several_peaks = True
+    unbounded = "as shift nears the smallest value, where the density can be infinite"
+
+    def __init__(self, base: Any, /, *, shift: Any = None) -> None:
+        super().__init__(base, {"shift": REAL}, {"shift": shift})
+        if self.mass_at_zero or (self.discrete and shift is None):
+            raise ModelError(f"The shift of {self.base.name} cannot be estimated: its values are not continuous.")
+
+    def support(self, p: Params) -> Pair:
+        low, high = (end if abs(lift(end)) is lift(inf) else end + p.shift for end in self.base.support(p))
+        return low, high
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return self.base.log_density(y - p.shift, p)
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        return self.base.log_tails(y - p.shift, p)
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        return self.base.corners(y - p.shift, p)
+
+    def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
+        return p.shift + self.base.inverse(log_cdf, log_sf, p)
+
+    def moments(self, p: Params) -> Pair:
+        mean, variance = self.base.moments(p)
+        return p.shift + mean, variance
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        return p.shift + self.base.draw(rng, p, size)
+
+    def starts(self, sample: Sample) -> list[Start]:
+        def below(shift: Value) -> list[Start]:
+            return self.base.starts(sample.of(sample.y - sample.by_row(shift)))
+
+        if "shift" in sample.known:
+            return below(sample.known["shift"])
+        bulk = sample.median - sample.minimum
+        bulk = np.where(bulk > 0, bulk, sample.sd)
+        found = []
+        for gap in (0.3, 0.02, 2.0, 0.3 / sample.count):
+            shift = np.minimum(sample.minimum - gap * bulk, np.nextafter(sample.minimum, -inf))
+            found += [start | {"shift": shift} for start in (below(shift) or [{}])[:2]]
+        if self.closed:
+            found += [start | {"shift": Held(sample.minimum)} for start in below(sample.minimum)]
+        return found
+
+
+class ZeroInflated(Wrapper, register=False):
+    """ZeroInflated(family, zero=): the value is 0 with probability `zero`, and otherwise follows the family."""
+
+    def __init__(self, base: Any, /, *, zero: Any = None) -> None:
+        super().__init__(base, {"zero": PROBABILITY}, {"zero": zero})
+
+    def _inherit(self) -> None:
+        super()._inherit()
+        self.mass_at_zero = not self.discrete
+
+    def support(self, p: Params) -> Pair:
+        low, high = self.base.support(p)
+        return minimum(low, 0), maximum(high, 0)
+
+    def exempt(self, y: Value, p: Params) -> Value:
+        return y == 0
+
+    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
+        return self.base.constraints(p)
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        rest = log1p(-p.zero) + self.base.log_density(y, p)
+        if not self.discrete:
+            return where(y == 0, log(p.zero), rest)
+        return where(y == 0, logaddexp(log(p.zero), log1p(-p.zero) + self.base.log_density_anywhere(lift(0), p)), rest)
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        lower, upper = (log1p(-p.zero) + tail for tail in self.base.log_tails_anywhere(y, p))
+        return where(y < 0, lower, logaddexp(log(p.zero), lower)), where(y < 0, logaddexp(log(p.zero), upper), upper)
+
+    def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
+        lower, upper = log_cdf - log1p(-p.zero), log_sf - log1p(-p.zero)
+        below, above = self.base.log_tails_anywhere(lift(-1e-300), p)[0], self.base.log_tails_anywhere(lift(0), p)[1]
+        negative = lower < below
+        inner = self.base.inverse(*both_tails(negative, where(negative, lower, upper)), p)
+        return where(negative | (upper < above), inner, 0)
+
+    def moments(self, p: Params) -> Pair:
+        mean, variance = self.base.moments(p)
+        return (1 - p.zero) * mean, (1 - p.zero) * (variance + p.zero * mean * mean)
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        return np.where(rng.random(size) < p.zero, 0, self.base.draw(rng, p, size))
+
+    def starts(self, sample: Sample) -> list[Start]:
+        zeros = off_the_ends(sample.average(1.0 * (sample.y == 0)), sample.count)
+        zero = 0.6 * zeros if self.discrete else zeros
+        return [start | {"zero": zero} for start in self.base.starts(sample.only(sample.y != 0))]

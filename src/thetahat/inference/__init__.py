@@ -1,0 +1,1 @@
+"""Intervals, tests, checks and studies."""

@@ -1,0 +1,1 @@
+def expected(objective, point, seed): return objective.expected_information(point)

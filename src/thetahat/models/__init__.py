@@ -1,0 +1,1 @@
+"""Binds a family and data into one objective."""

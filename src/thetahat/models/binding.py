@@ -1,0 +1,232 @@
+"""Binds a family to data: reads every column once, leaves out incomplete rows and checks the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import Expr, lift, symbol
+from thetahat.engine.kernel import evaluate
+from thetahat.families.continuous.multivariate_normal import MultivariateNormal
+from thetahat.families.description import Params
+from thetahat.families.family import Family, as_family
+from thetahat.families.vector import VectorFamily
+from thetahat.models.arguments import Arguments, require_rows
+from thetahat.models.columns import Column
+from thetahat.models.graphs import Graphs, build_graphs, response_symbol
+from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT, Response, encode, read_response, same_length
+from thetahat.models.rows import Rows
+from thetahat.models.table import Table, as_table
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.parameters import Linear
+from thetahat.spec.types import Flags, Ints, Value
+
+
+@dataclass(eq=False)
+class Binding:
+    """A family bound to data. Nothing in it refers to an array or function that the caller can still change."""
+
+    family: Family
+    arguments: Arguments
+    rows: Rows
+    table: Table
+    response: Response  # in the rows that were kept
+    columns: dict[str, Column]  # those of the arguments, likewise
+    levels: tuple[Any, ...] | None  # of a labelled response
+    kept: Ints | None  # the positions of the rows in use; None if all are
+    length: int  # of the user's data
+    missing: int
+    sampling: bool  # whether the weights are sampling weights
+    extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def nobs(self) -> int:
+        return len(self.rows) if self.sampling else int(self.rows.weight.sum())
+
+    def graphs(self, rows: Rows) -> Graphs:
+        unchecked, weighted = tuple(self.arguments.unchecked), "weight" in rows.columns
+        return build_graphs(self.family, tuple(self.arguments.graphs.values()), unchecked, kinds_in(rows), weighted)
+
+    def params(self) -> Params:
+        return Params(self.arguments.graphs)
+
+    def rows_at(self, at: Any) -> tuple[Rows, Flags]:
+        """The inputs for new rows, and which of those rows are complete."""
+        table = as_table(at)
+        columns = {f"column:{name}": table.column(name) for name in self.arguments.table_columns}
+        for key, array in self.arguments.arrays.items():
+            if array.name not in table:
+                raise ModelError(f"{array.name} was given row by row, so the new rows need it too, as a column.")
+            columns[key] = table.column(array.name)
+        count = max((len(column.values) for column in columns.values()), default=None)
+        if count is None:
+            count = max((len(table.column(name).values) for name in table.names[:1]), default=1)
+        columns = {key: column.take(np.zeros(count, np.int64)) if len(column.values) == 1 else column for key, column in columns.items()}
+        missing = _missing_rows(columns, self.arguments, {}) if columns and same_length(list(columns.values())) else None
+        complete = np.ones(count, bool) if missing is None else ~missing
+        if not complete.any():
+            raise DataError("None of the new rows has a value in every column that the model uses.")
+        rows = np.flatnonzero(complete)
+        return self.arguments.rows({key: column.take(rows) for key, column in columns.items()}, len(rows)), complete
+
+    def align(self, source: Any, label: str) -> Column:
+        """One more column, by name or by value, in the rows that were kept."""
+        column = self.table.values(source, label)
+        if len(column.values) == self.length:
+            return column if self.kept is None else column.take(self.kept)
+        if len(column.values) != len(self.rows):
+            raise DataError(f"{column.name} has {len(column.values):,} rows, but the data have {self.length:,}.")
+        return column
+
+
+def kinds_in(rows: Rows) -> tuple[int, ...]:
+    if "kind" not in rows.columns:
+        return (EXACT,)
+    kind = rows.columns["kind"]
+    lowest, highest = int(kind.min()), int(kind.max())
+    return tuple(each for each in range(lowest, highest + 1) if each in (lowest, highest) or np.any(kind == each))
+
+
+def bind(model: Any, y: Any, data: Any = None, weights: Any = None, sampling_weights: Any = None, also: Any = None) -> Binding:
+    """`also` is one more column that must not be missing, such as the groups."""
+    family, table = as_family(model).traced(), as_table(data)
+    response = read_response(y, table, family)
+    if response.formula is not None:
+        if family.main in family.given:
+            raise ModelError(f"{family.main} is given twice: in {family!r} and by the formula. Keep one of them.")
+        family = family.with_given(family.given | {family.main: Linear(f"~ {response.formula}")})
+    if weights is not None and sampling_weights is not None:
+        raise ModelError("Give weights= or sampling_weights=, not both.")
+    available = [name for name in table.names if name not in response.used]
+    arguments = Arguments(_for_arguments(family), available)
+    columns = arguments.read(table)
+    extra = {"also": also} if also is not None else {}
+    if weights is not None or sampling_weights is not None:
+        extra["weight"] = _read_weights(table, weights, sampling_weights)
+    everything = response.columns | columns | extra
+    length, extremes = same_length(list(everything.values())), dict[str, tuple[float, float]]()
+    require_rows(length, 0)
+    unused = _missing_rows(everything, arguments, extremes)
+    missing = 0 if unused is None else int(unused.sum())
+    if "weight" in extra and extremes.get("weight", (0, 0))[0] == 0:
+        unused = (extra["weight"].values == 0) | (False if unused is None else unused)
+    kept = None if unused is None else np.flatnonzero(~unused)
+    if kept is not None:
+        require_rows(len(kept), length)
+        everything, extremes = {key: column.take(kept) for key, column in everything.items()}, {}
+    response = response._replace(columns={key: everything[key] for key in response.columns})
+    resolved, numbers, levels = encode(response.columns, family)
+    if resolved is not family:
+        family, arguments = resolved, Arguments(_for_arguments(resolved), available)
+    columns = {key: everything[key] for key in columns}
+    if "weight" in extra:
+        values = everything["weight"].values
+        numbers["weight"] = values if weights is not None else values / values.mean()
+    rows = arguments.rows(columns, length if kept is None else len(kept)).with_columns(numbers)
+    sampling = sampling_weights is not None
+    binding = Binding(family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes)
+    if table.given:
+        table.detach()
+    return binding
+
+
+def _for_arguments(family: Family) -> Family:
+    """MultivariateNormal is not traced, so only its formula goes through `Arguments`."""
+    if not isinstance(family, MultivariateNormal):
+        return family
+    mean = family.given.get("mu")
+    other = family.with_given({"mu": mean if isinstance(mean, Linear) else 0.0})
+    other.domains = {"mu": family.domains["mu"]}
+    return other
+
+
+def _read_weights(table: Table, weights: Any, sampling_weights: Any) -> Column:
+    column = table.values(sampling_weights, "sampling_weights") if weights is None else table.values(weights, "weights")
+    values = column.numbers()
+    column.refuse(values < 0, "must not be negative")
+    if weights is not None:
+        column.refuse(
+            values > np.floor(values),
+            "must count how often each row occurs",
+            " For rows measured with different precision give each its own sigma=; for a survey use sampling_weights=.",
+        )
+    return column
+
+
+def _missing_rows(columns: dict[str, Column], arguments: Arguments, extremes: dict[str, tuple[float, float]]) -> Flags | None:
+    """Which rows lack a value, or None if none does. Refuses infinities, and notes each column's range."""
+    missing = None
+    for key, column in columns.items():
+        low, high = extremes[key] = column.values.min(), column.values.max()
+        if -inf < low and high < inf:
+            continue
+        if not arguments.may_be_infinite(key):
+            column.refuse(np.isinf(column.values), "must be finite")
+        if np.isnan(low):
+            del extremes[key]
+            missing = np.isnan(column.values) | (False if missing is None else missing)
+    return missing
+
+
+def numeric(graph: Expr, rows: Rows) -> Value:
+    """A graph in the data alone, as a number or one value per row."""
+    if graph.op == "const":
+        return graph.data
+    inputs = {**rows.scalars, **rows.columns}
+    return inputs[graph.data] if graph.op == "input" else evaluate([graph], {name: inputs[name] for name in graph.inputs})[0]
+
+
+def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
+    """The rows that no parameter values could explain, with what the response must be."""
+    family, found = binding.family, []
+    if isinstance(family, VectorFamily):
+        if not isinstance(family, MultivariateNormal):
+            inside = numeric(lift(family.inside(response_symbol(family), binding.params())), rows)
+            found.append((inside == 0, "positive and add up to 1"))
+        return found
+    y, kind = rows.columns["y"], rows.columns.get("kind")
+    extremes = binding.extremes.get("y") if rows is binding.rows and binding.levels is None else None
+    if family.discrete and binding.levels is None:
+        found.append(((y != np.floor(y)) & (True if kind is None else kind == EXACT), "a whole number"))
+    for side, graph, closed in binding.graphs(rows).fixed_limits:
+        end = numeric(graph, rows)
+        if np.ndim(end) == 0 and extremes and side * (end - extremes[side > 0]) > 0:
+            continue
+        with np.errstate(invalid="ignore"):
+            room = side * (end - y)
+            bad = (room < 0) if closed else (room <= 0)
+            if kind is not None:
+                bad = np.where(kind == EXACT, bad, _outside(binding, rows, side, end))
+        if bad.any():
+            bad &= numeric(lift(family.exempt(symbol("y"), binding.params())), rows) == 0
+            word = ("at least", "above") if side < 0 else ("at most", "below")
+            limit = f"{end:.15g}" if np.ndim(end) == 0 else _limit_name(binding, graph)
+            found.append((bad, f"{word[not closed]} {limit}"))
+    return found
+
+
+def _outside(binding: Binding, rows: Rows, side: int, end: Value) -> Flags:
+    """Censored rows whose interval misses the support on this side."""
+    y, kind = rows.columns["y"], rows.columns["kind"]
+    if side > 0:
+        return (kind != LEFT) & (y >= end)  # type: ignore[no-any-return]
+    upper = np.where(kind == RIGHT, inf, np.where(kind == INTERVAL, rows.columns.get("upper", y), y))
+    bad = (upper < end) if binding.family.discrete or binding.family.mass_at_zero else (upper <= end)
+    # A censoring time before the start says nothing, and is more likely a code for "unknown".
+    return bad | (binding.response.by_event & (y < end - binding.family.discrete))  # type: ignore[no-any-return]
+
+
+def _limit_name(binding: Binding, graph: Expr) -> str:
+    return " and ".join(binding.columns[key].name for key in sorted(graph.inputs & binding.columns.keys())) or "its limit"
+
+
+def check_response(binding: Binding) -> None:
+    for bad, wanted in impossible_rows(binding, binding.rows):
+        column = next(iter(binding.response.columns.values()))._replace(name=binding.response.name)
+        remedy = ""
+        if wanted == "above 0" and bad.any() and not column.values[bad].any():
+            remedy = " If zeros mean 'too small to measure', use th.censored; if they are real, th.ZeroInflated."
+        column.refuse(bad, f"must be {wanted} for {binding.family.name}", remedy)

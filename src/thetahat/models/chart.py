@@ -1,0 +1,183 @@
+"""The coordinates that the search moves in, and how they give the parameters that users read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine.derivative import gradient_and_hessian, slope
+from thetahat.engine.graph import Expr, lift, substitute, symbol
+from thetahat.engine.kernel import NO_COLUMNS, Kernel, compile_kernel
+from thetahat.engine.loops import Signature
+from thetahat.engine.segments import repeated
+from thetahat.families.description import Params, per_structure
+from thetahat.families.family import Family
+from thetahat.families.line import Line
+from thetahat.models.arguments import Arguments
+from thetahat.models.rows import Rows
+from thetahat.models.rowsum import Layout
+from thetahat.spec.domains import Between
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Ints, Value
+
+MAX_SCALARS = 100
+# So far along the line that a finite end is met exactly, and an infinite one in every digit that matters.
+_AT_FINITE_END, _AT_INFINITE_END = 800.0, 100.0
+
+
+class Axis(NamedTuple):
+    """One scalar coordinate. An end of its domain that the data set is read from the scalar input of that name."""
+
+    name: str
+    low: float | str
+    high: float | str
+
+    def line(self, read: Mapping[str, Value] | None = None) -> Line:
+        low, high = (end if not isinstance(end, str) else symbol(end) if read is None else read[end] for end in self[1:])
+        return Line(low, high, (self.low != -inf, self.high != inf))
+
+    @property
+    def far(self) -> tuple[float, float]:
+        if self.low == -inf and self.high == inf:
+            return -inf, inf
+        return -(_AT_INFINITE_END if self.low == -inf else _AT_FINITE_END), _AT_INFINITE_END if self.high == inf else _AT_FINITE_END
+
+
+class _Scalars(NamedTuple):
+    axes: tuple[Axis, ...]
+    graphs: tuple[Expr, ...]  # each scalar parameter, from the inputs "u0", "u1", ...
+    far: Floats
+
+
+@per_structure
+def _scalars(family: Family, axes: tuple[Axis, ...], reworked: tuple[str, ...], natural: bool) -> _Scalars:
+    """`reworked` are the scalars that the family's working coordinates replace, in its order."""
+    working = family.working if reworked else None
+    own = [Axis(axis.name, -inf, inf) if natural else axis for axis in axes if axis.name not in reworked]
+    if working:
+        own += [Axis(f"~{name}", domain.low, domain.high) for name, domain in working.domains.items()]
+    values = {axis.name: axis.line().value(symbol(f"u{index}")) for index, axis in enumerate(own)}
+    if working:
+        made = working.to_parameters(Params({name: values[f"~{name}"] for name in working.domains}))
+        values |= {name: made[parameter] for name, parameter in zip(reworked, working.replaces)}
+    far = np.array([axis.far for axis in own]).reshape(-1, 2).T
+    return _Scalars(tuple(own), tuple(lift(values[axis.name]) for axis in axes), far)
+
+
+@lru_cache(maxsize=512)
+def _kernel(graphs: tuple[Expr, ...], inputs: tuple[str, ...], second: bool) -> tuple[Kernel, tuple[str, ...]]:
+    if second:
+        sums = [entry for graph in graphs for line in gradient_and_hessian(graph, inputs)[1] for entry in line]
+    else:
+        sums = [*graphs, *(slope(graph, name) for graph in graphs for name in inputs)]
+    known = tuple(sorted(frozenset().union(*(graph.inputs for graph in graphs)) - set(inputs)))
+    return compile_kernel(Signature(sums=tuple(sums), scalars=inputs + known)), known
+
+
+@lru_cache(maxsize=1024)
+def _in_coordinates(root: Expr, names: tuple[str, ...], graphs: tuple[Expr, ...]) -> Expr:
+    return substitute([root], {f"param:{name}": graph for name, graph in zip(names, graphs)})[0]
+
+
+class Chart:
+    """`axes` gives each scalar's domain. Scalars in `apart` keep an axis of their own; `natural` drops all links."""
+
+    def __init__(
+        self, arguments: Arguments, axes: tuple[Axis, ...], apart: frozenset[str] = frozenset(), natural: bool = False
+    ) -> None:
+        family = self.family = arguments.family
+        if len(axes) > MAX_SCALARS:
+            raise ModelError(f"The model has {len(axes)} parameters outside formulas, and the limit is {MAX_SCALARS}.")
+        self.declared, self.scalar_names = axes, tuple(axis.name for axis in axes)
+        self.reworked = () if natural else _replaceable(arguments, axes, apart)
+        self.axes, self._graphs, far = _scalars(family, axes, self.reworked, natural)
+        self.predictors = arguments.predictors
+        widths = tuple(len(predictor.basis.names) for predictor in self.predictors.values())
+        self.layout = Layout(tuple(f"u{index}" for index in range(len(self.axes))), tuple(self.predictors), widths)
+        self.size = self.layout.size
+        self.far = np.hstack([far, np.tile([[-inf], [inf]], sum(widths))]) if self.predictors else far
+        names: list[str] = []
+        for key in arguments.order:
+            names += self.predictors[key].names if key in self.predictors else [key.removeprefix("param:")]
+        if len(set(names)) < len(names):
+            raise ModelError(f"Two parameters are named {next(name for name in names if names.count(name) > 1)}.")
+        self.names = tuple(names)
+        self.scalar_places = [names.index(name) for name in self.scalar_names]
+        # The part of the parameters that is linear in the predictors' coordinates.
+        self.linear = np.zeros((len(names), self.size - len(self.axes)))
+        for predictor, block in zip(self.predictors.values(), self.layout.blocks if self.predictors else ()):
+            basis, columns = predictor.basis, slice(block.start - len(self.axes), block.stop - len(self.axes))
+            if basis.names:
+                first = names.index(predictor.names[0])
+                self.linear[first : first + len(basis.names), columns] = basis.to_coefficients
+            for name in family.intercepts:
+                self.linear[names.index(name), columns] = basis.centre @ basis.to_coefficients
+
+    def graph(self, root: Value) -> Expr:
+        """An expression in the parameters, as one in the coordinates."""
+        return _in_coordinates(lift(root), self.scalar_names, self._graphs)
+
+    def _run(self, points: Floats, rows: Rows, problems: Ints | None, second: bool) -> Floats:
+        if not self.axes:
+            return np.zeros((len(points), 0))
+        kernel, known = _kernel(self._graphs, self.layout.scalars, second)
+        scalars = rows.scalar_table(points[:, : len(self.axes)], known, problems)
+        return kernel(scalars, NO_COLUMNS, repeated(0, 1, len(points)))[0]
+
+    def parameters(self, points: Floats, rows: Rows, problems: Ints | None) -> tuple[Floats, Floats]:
+        """The parameters at each point, and their derivatives (points x parameters x coordinates)."""
+        count, width = len(self._graphs), len(self.axes)
+        sums = self._run(points, rows, problems, False)
+        values, slopes = sums[:, :count], sums[:, count:].reshape(len(points), count, width)
+        if not self.predictors:
+            return values, slopes
+        everything, jacobian = points[:, width:] @ self.linear.T, np.zeros((len(points), len(self.names), self.size))
+        everything[:, self.scalar_places] += values
+        jacobian[:, self.scalar_places, :width], jacobian[:, :, width:] = slopes, self.linear
+        return everything, jacobian
+
+    def bend(self, points: Floats, weights: Floats, rows: Rows, problems: Ints | None) -> Floats:
+        """The Hessian of a weighted sum of the parameters."""
+        width = len(self.axes)
+        second = self._run(points, rows, problems, True).reshape(len(points), len(self._graphs), width, width)
+        total = np.zeros((len(points), self.size, self.size))
+        total[:, :width, :width] = np.einsum("bm,bmij->bij", weights[:, self.scalar_places], second)
+        return total
+
+    def scalar_coordinates(self, values: Mapping[str, Value], rows: Rows) -> list[Value]:
+        """The coordinate on each axis, or NaN where a value is absent or outside its domain."""
+        known = {name: values.get(name, np.nan) for name in self.scalar_names}
+        if self.reworked and (working := self.family.working):
+            made = working.from_parameters(Params(zip(working.replaces, (np.float64(known[name]) for name in self.reworked))))
+            known |= {f"~{name}": value for name, value in made.items()}
+        return [axis.line(rows.scalars).place(np.float64(known[axis.name])) for axis in self.axes]
+
+    def point(self, values: Floats, rows: Rows) -> Floats:
+        """The coordinates of one full set of parameters."""
+        point, width = np.zeros(self.size), len(self.axes)
+        for predictor, block in zip(self.predictors.values(), self.layout.blocks):
+            places = [self.names.index(name) for name in predictor.names]
+            point[block] = np.linalg.solve(predictor.basis.to_coefficients, values[places])
+        rest = values - self.linear @ point[width:]
+        with np.errstate(all="ignore"):
+            point[:width] = self.scalar_coordinates(dict(zip(self.scalar_names, rest[self.scalar_places])), rows)
+        return np.clip(point, *self.far)
+
+
+def _replaceable(arguments: Arguments, axes: tuple[Axis, ...], apart: frozenset[str]) -> tuple[str, ...]:
+    """The scalars that the family's working coordinates stand for, if each is free over its whole domain."""
+    family = arguments.family
+    working = family.working
+    if not working or not all(parameter in arguments.plain for parameter in working.replaces):
+        return ()
+    names = tuple(arguments.plain[parameter] for parameter in working.replaces)
+    whole = {Axis(name, *_ends(family.domains[parameter])) for name, parameter in zip(names, working.replaces)}
+    return names if len(set(names)) == len(names) and apart.isdisjoint(names) and whole <= set(axes) else ()
+
+
+def _ends(domain: Between) -> tuple[float, float]:
+    return domain.low, domain.high

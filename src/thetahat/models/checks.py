@@ -1,0 +1,117 @@
+"""What a family and its data can say about a fit, beyond the shape of the likelihood."""
+
+from __future__ import annotations
+
+from math import log
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.engine.graph import symbol
+from thetahat.families.custom import Custom
+from thetahat.families.vector import VectorFamily
+from thetahat.models.binding import Binding, kinds_in
+from thetahat.models.columns import Column
+from thetahat.models.design import spread_rows
+from thetahat.models.response import EXACT, KINDS, LEFT, RIGHT
+from thetahat.models.rows import Rows
+from thetahat.models.starting import representative
+from thetahat.spec.errors import ModelError, NotIdentifiedError, listing
+from thetahat.spec.types import Floats
+
+if TYPE_CHECKING:
+    from thetahat.models.independent import Independent
+
+_EPSILON = 2.0**-52
+
+
+def refuse_collinear(binding: Binding) -> None:
+    for predictor in binding.arguments.predictors.values():
+        if columns := predictor.basis.collinear:
+            if len(binding.rows) < len(predictor.names):
+                fault = f"there are only {len(binding.rows)} rows for the {len(predictor.names)} columns {listing(columns)}"
+            elif len(columns) == 1:
+                fault = f"the column {columns[0]} never varies"
+            else:
+                fault = f"the columns {listing(columns)} are collinear: one is an exact combination of the others"
+            raise NotIdentifiedError(
+                f"The coefficients of {predictor.parameter} cannot be told apart, because {fault}.\n"
+                "Remove a redundant column from the formula, or add penalty=th.Ridge(...).",
+                [f"{predictor.parameter}.{column}" for column in columns],
+            )
+
+
+def _few_rows(objective: Independent, most: int) -> Rows:
+    return objective.rows.take(spread_rows(len(objective.rows), most))
+
+
+def refuse_unnormalised(objective: Independent, point: Floats) -> None:
+    """A user's density must integrate to one over the support that they declared."""
+    family = objective.binding.family.innermost
+    if not isinstance(family, Custom) or not family.has_support or family.normalize:
+        return
+    totals = objective.of(family.log_total(objective.binding.params()), _few_rows(objective, 4)).values(point[None])[0]
+    wrong = totals[abs(totals) > 1e-4]
+    if len(wrong):
+        values = objective.parameters(point[None])[0][0]
+        at = listing(f"{name} = {value:.4g}" for name, value in zip(objective.names, values))
+        y = objective.rows.columns["y"]
+        counts = " For counts, add discrete=True." if not family.discrete and np.all(y == np.floor(y)) else ""
+        raise ModelError(
+            f"{family.name} {'sums' if family.discrete else 'integrates'} to {np.exp(min(wrong[0], 700)):.6g}, not 1, "
+            f"over its support at {at}.\nAdd the missing factor, correct support=, or use normalize=True.{counts}"
+        )
+
+
+def refuse_impossible(objective: Independent, points: Floats) -> None:
+    binding = objective.binding
+    column = next(iter(binding.response.columns.values()))
+    if objective.rows.columns.get("y") is not binding.rows.columns.get("y"):
+        column = Column(column.name, representative(objective.rows))
+    never = ~np.isfinite(objective.contributions(points[:16])).any(axis=0)
+    if not never.all():
+        column.refuse(never, f"must be possible under {binding.family.name}", " The log-density is not finite there.")
+
+
+def is_spike(objective: Independent, value: float) -> bool:
+    family, rows = objective.binding.family, objective.rows
+    per_row = value / objective.weight[0]
+    if family.discrete or isinstance(family, VectorFamily):
+        return False
+    y = rows.columns["y"]
+    if per_row < 10 - log(abs(y[0]) + abs(y[-1]) + abs(y[len(y) // 2]) or 1e-300) or kinds_in(rows)[0] != EXACT:
+        return False
+    exact = rows.columns["kind"] == EXACT if "kind" in rows.columns else np.ones(len(y), bool)
+    weights, sizes = objective.row_weights()[exact], abs(y[exact])
+    if not sizes.any():
+        return value / weights.sum() > 60
+    logs = np.log(np.where(sizes > 0, sizes, sizes.max()))
+    typical = np.average(logs, weights=weights) if y.min() > 0 else np.quantile(logs, 0.75)
+    # Equal values can leave a false peak, where a parameter cannot quite be rounded to them.
+    units = 1e4 if np.ptp(y[exact]) == 0 else 30 if objective.binding.arguments.table_columns else 2
+    return bool(value / weights.sum() + typical + log(_EPSILON * units) > -1.5)
+
+
+def settles(objective: Independent, before: Floats, after: Floats) -> bool:
+    family, rows = objective.binding.family, objective.rows
+    if "kind" not in rows.columns or (family.discrete and kinds_in(rows)[0] == EXACT):
+        return True
+    # Censored rows can stay likely while all the mass runs off, so look at the density between their ends.
+    probe = rows.with_columns({"y": np.ceil(representative(rows) + 1e-9) if family.discrete else representative(rows)})
+    density = family.log_density_anywhere(symbol("y"), objective.binding.params())
+    first, second = objective.of(density, probe).values(np.array([before, after]))
+    finite = np.isfinite(first) & np.isfinite(second)
+    return bool(finite.any() and abs(first[finite] - second[finite]).min() < 0.01 and np.all(second[finite] - first[finite] < 0.1))
+
+
+def evident_cause(objective: Independent) -> str:
+    rows, name = objective.rows, objective.binding.response.name
+    kinds, y = kinds_in(rows), representative(rows)
+    if kinds in ((RIGHT,), (LEFT,)):
+        return f"Every row is {KINDS[kinds[0]]}, so the data give only a bound. At least one observed value is needed."
+    exact = y[rows.columns["kind"] == EXACT] if "kind" in rows.columns else y
+    if exact.size and not np.ptp(exact, axis=-1).any():
+        which = "observed value" if "kind" in rows.columns else "value"
+        count = f"There is only one {which} of {name}" if exact.shape[-1] == 1 else f"Every {which} of {name} is the same"
+        return f"{count}, so there is no spread to estimate. Give the spread as known, or collect more data."
+    return ""

@@ -1,0 +1,131 @@
+"""The log-likelihood of one row as a graph, with censoring and weights, and what can be read off its structure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import inf
+from typing import NamedTuple
+
+from thetahat.engine.derivative import slope
+from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
+from thetahat.families.description import Params, per_structure
+from thetahat.families.family import Family
+from thetahat.families.function import corners_of
+from thetahat.families.vector import VectorFamily
+from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
+from thetahat.spec.types import Value
+
+
+class Limit(NamedTuple):
+    """An end of a range that y must lie in. `side` is -1 for a lower end and 1 for an upper one."""
+
+    side: int
+    end: Expr
+    closed: bool
+
+
+class Graphs(NamedTuple):
+    row: Expr  # weighted
+    unweighted: Expr
+    fixed_limits: tuple[Limit, ...]  # known before the fit, so the data are checked against them
+    edges: tuple[tuple[str, Limit], ...]  # a scalar, and the limit that it is added to: the data bound that scalar
+    walls: tuple[Expr, ...]  # must not be negative, and a maximum may lie where one is zero
+    moving_support: bool
+    kinks: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it has corners
+    rough: bool  # whether there are corners of any other kind
+
+
+def is_estimated(graph: Expr) -> bool:
+    return any(name.startswith(("param:", "eta:")) for name in graph.inputs)
+
+
+def response_symbol(family: Family) -> Value:
+    if isinstance(family, VectorFamily):
+        return [symbol(f"y{index}") for index in range(len(family.labels))]
+    return symbol("y")
+
+
+@per_structure
+def build_graphs(
+    family: Family, arguments: tuple[Expr, ...], unchecked: tuple[str, ...], kinds: tuple[int, ...], weighted: bool
+) -> Graphs:
+    p, y = Params(zip((*family.domains, *family.required), arguments)), response_symbol(family)
+    limits = [
+        Limit(side, lift(end), closed)
+        for low, high, closed in family.constraints(p)
+        for side, end in ((-1, low), (1, high))
+        if lift(end) is not lift(side * inf)
+    ]
+    moving = [limit for limit in limits if is_estimated(limit.end)]
+    edges = [(name, limit._replace(end=rest)) for limit in moving for name, rest in _as_scalar_plus_rest(limit.end)]
+    free_limits = [limit for limit in moving if not _as_scalar_plus_rest(limit.end)]
+    row = _censored(family, y, p, kinds, where(family.inside(y, p), family.log_density(y, p), -inf) if moving else None)
+
+    walls = []
+    for name in unchecked:
+        domain = family.domains[name]
+        walls += [p[name] - domain.low] * (domain.low > -inf) + [domain.high - p[name]] * (domain.high < inf)
+    allowed: Value = lift(family.valid(p)[0])
+    for wall in walls:
+        allowed &= wall >= 0
+    row = where(allowed, row, -inf)
+    if EXACT in kinds:
+        applies = ~lift(family.exempt(y, p)) & (symbol("kind") == EXACT if len(kinds) > 1 else True)
+        walls += [where(applies, limit.side * (limit.end - y), 1) for limit in free_limits if limit.closed]
+
+    corners = [*family.corners(y, p), *(corner for name in unchecked for corner in corners_of(p[name]))]
+    kinks, rough = _sort_corners(map(lift, corners))
+    bounded = {name for name, _ in edges}
+    if kinds == (EXACT,):
+        kinks = {name: column for name, column in kinks.items() if name not in bounded or column != "y"}
+    else:
+        kinks |= dict.fromkeys(sorted(bounded) if any(limit.closed for _, limit in edges) else (), "y")
+    return Graphs(
+        symbol("weight") * row if weighted else row,
+        row,
+        tuple(limit for limit in limits if not is_estimated(limit.end)),
+        tuple(edges),
+        tuple(wall for wall in walls if is_estimated(wall)),
+        bool(moving),
+        tuple(kinks.items()),
+        rough,
+    )
+
+
+def _censored(family: Family, y: Value, p: Params, kinds: tuple[int, ...], guarded: Value) -> Value:
+    forms = {
+        EXACT: lambda: family.log_density(y, p) if guarded is None else guarded,
+        RIGHT: lambda: family.log_tails_anywhere(y, p)[1],
+        LEFT: lambda: family.log_tails_anywhere(y, p)[0],
+        INTERVAL: lambda: family.log_between(y, symbol("upper"), p),
+    }
+    row = forms[kinds[0]]()  # type: ignore[no-untyped-call]
+    for kind in kinds[1:]:
+        row = where(symbol("kind") == kind, forms[kind](), row)  # type: ignore[no-untyped-call]
+    return lift(row)
+
+
+def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:
+    estimated = [name for name in end.inputs if name.startswith(("param:", "eta:"))]
+    if len(estimated) != 1 or not estimated[0].startswith("param:") or slope(end, estimated[0]) is not ONE:
+        return []
+    return [(estimated[0].removeprefix("param:"), substitute([end], {estimated[0]: ZERO})[0])]
+
+
+def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:
+    """The corners where a scalar equals a column, and whether there are others that move with the parameters."""
+    kinks: dict[str, str] = {}
+    rough, pending = False, list(corners)
+    while pending:
+        corner = pending.pop()
+        estimated = {name for name in corner.inputs if name.startswith(("param:", "eta:"))}
+        by_row = any(name == "y" or name.startswith(("column:", "eta:")) for name in corner.inputs)
+        if not (estimated and by_row):
+            continue
+        if corner.op in ("mul", "div", "neg", "abs", "saturating"):
+            pending += corner.args[: 1 if corner.op == "div" else 2]
+        elif corner.op == "sub" and all(arg.op == "input" for arg in corner.args) and len(estimated) == 1 and min(estimated).startswith("param:"):
+            kinks[min(estimated).removeprefix("param:")] = min(corner.inputs - estimated)
+        else:
+            rough = True
+    return kinks, rough

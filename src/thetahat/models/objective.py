@@ -1,0 +1,161 @@
+"""What the search, and everything after it, may ask of a log-likelihood."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.models.rowsum import Derivatives
+from thetahat.spec.types import Flags, Floats, Ints
+
+
+class Starts(NamedTuple):
+    """Starts x problems x coordinates, the most promising start first. NaN is left for the search to fill."""
+
+    points: Floats
+    held: Flags
+
+
+class Kink(NamedTuple):
+    """A coordinate, and the places along it, in order, where the log-likelihood has corners."""
+
+    coordinate: int
+    places: Floats
+
+
+class Objective(ABC):
+    """A log-likelihood in unconstrained coordinates, for one problem or a batch of them.
+
+    Wherever a method takes `points` (points x coordinates) and `problems`, each point belongs to the problem at the
+    same place; None means the only problem. Methods without `problems` are for an objective that has only one.
+    """
+
+    names: tuple[str, ...]  # of the parameters; there may be more of them than coordinates
+    far: Floats  # 2 x coordinates: where each meets the ends of its domain; infinite if it has no link
+    weight: Floats  # of each problem's data
+    several_peaks = False
+    has_kinks = False
+    has_corners = False  # other than those that `kinks` lists; `smoothed` removes them
+    has_walls = False  # beyond which the model is invalid; `smoothed` removes them too
+    curve_parameters: frozenset[str] = frozenset()  # those of nonlinear functions
+    has_own_starts = False  # whether the model carries starting values from its user
+    unbounded = ""  # where the model is known to have no upper bound
+
+    @abstractmethod
+    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives: ...
+
+    @abstractmethod
+    def parameters(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        """The parameters at each point, and their derivatives (points x parameters x coordinates)."""
+
+    @abstractmethod
+    def point(self, values: Floats) -> Floats:
+        """The coordinates of these parameters."""
+
+    @abstractmethod
+    def domains(self) -> Floats:
+        """The lower and upper end of each parameter: 2 x parameters."""
+
+    @abstractmethod
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        """The first start, or with `rest` all of them. If `given` is None, the user's own starts are ignored."""
+
+    @abstractmethod
+    def scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        """Each row's log-likelihood (points x rows) and score (points x rows x coordinates), before weighting."""
+
+    @abstractmethod
+    def row_weights(self) -> Floats: ...
+
+    @abstractmethod
+    def problem(self, index: int) -> Objective: ...
+
+    @property
+    def size(self) -> int:
+        return int(self.far.shape[1])
+
+    @property
+    def count(self) -> int:
+        return len(self.weight)
+
+    @cached_property
+    def linked(self) -> Flags:
+        """Coordinates on a log or logit scale, where a step of 1 means the same whatever the data's units."""
+        return self.far[0] > -np.inf  # type: ignore[no-any-return]
+
+    @property
+    def coefficients(self) -> Floats:
+        """For each parameter, the size of the column that it multiplies, or 0 if it is not a coefficient."""
+        return np.zeros(len(self.names))
+
+    def expected_information(self, point: Floats) -> Floats | None:
+        """The variance of the score under the model, or None if the model alone does not determine it."""
+        return None
+
+    def outer_product(self, point: Floats) -> Floats:
+        """The sum over the rows of each score's outer product with itself."""
+        scores = np.nan_to_num(self.scores(point[None])[1][0], posinf=0, neginf=0)
+        return (scores.T * self.row_weights()) @ scores  # type: ignore[no-any-return]
+
+    def information_at_a_kink(self, point: Floats) -> Floats:
+        expected = self.expected_information(point)
+        return self.outer_product(point) if expected is None else expected
+
+    def contributions(self, points: Floats) -> Floats:
+        return self.scores(points)[0]
+
+    def bend(self, points: Floats, weights: Floats, problems: Ints | None = None) -> Floats:
+        """The Hessian of a weighted sum of the parameters."""
+        return np.zeros((len(points), self.size, self.size))
+
+    def trials(self, rng: np.random.Generator, count: int) -> Floats:
+        """Random points of the sizes that the data suggest, for coordinates that have no start."""
+        return rng.normal(0, 2, (count, self.size))
+
+    def kinks(self) -> list[Kink]:
+        return []
+
+    # Cheaper or gentler objectives in the same coordinates. Each is None where there is none.
+
+    def condensed(self) -> Objective | None:
+        """The same function, from fewer rows."""
+        return None
+
+    def thinned(self, rows: int) -> Objective | None:
+        """Nearly the same maximum, from about this many rows."""
+        return None
+
+    def far_from_peak(self) -> Objective | None:
+        """The same value and gradient, with a curvature that gives safer steps."""
+        return None
+
+    def smoothed(self, point: Floats, softness: float) -> Objective | None:
+        """Corners rounded and walls made into slopes, by an amount that shrinks with `softness`."""
+        return None
+
+    # What the data and the model can add to a diagnosis.
+
+    def refuse_early(self) -> None:  # noqa: B027
+        """Raises if it is plain before any search that there is no estimate."""
+
+    def verify(self, point: Floats) -> None:  # noqa: B027
+        """Raises if the model is not a valid one at this point."""
+
+    def explain_impossible(self, points: Floats) -> None:  # noqa: B027
+        """Raises a DataError if some rows have no likelihood at any of these points."""
+
+    def is_spike(self, point: Floats, value: float) -> bool:
+        """Whether the density is narrower than the rounding of the data."""
+        return False
+
+    def settles(self, before: Floats, after: Floats) -> bool:
+        """Whether the model is nearly the same distribution at two points far out towards a limit."""
+        return True
+
+    def cause(self) -> str:
+        """What is evidently wrong with the data, if anything, in a sentence or two."""
+        return ""

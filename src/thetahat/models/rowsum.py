@@ -1,0 +1,216 @@
+"""An expression for one row, summed over the rows, with its derivatives in a model's coordinates.
+
+The kernel differentiates by the scalar coordinates and the few linear predictors; BLAS takes those to coefficients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.engine.derivative import gradient_and_hessian, slope
+from thetahat.engine.graph import ZERO, Expr, rewrite, symbol, topological
+from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
+from thetahat.engine.loops import Signature
+from thetahat.engine.segments import Segments, repeated
+from thetahat.engine.threads import share
+from thetahat.models.design import Pieces
+from thetahat.models.rows import Rows
+from thetahat.spec.types import Floats, Ints
+
+Derivatives = tuple[Floats, Floats, Floats]  # values, gradients and Hessians, one of each per point
+
+_CELLS_PER_PIECE = 2**17  # of a design, so that a piece stays in the cache while it is used
+
+
+class Layout(NamedTuple):
+    """A point holds the scalar coordinates, then each predictor's block of coordinates."""
+
+    scalars: tuple[str, ...]
+    predictors: tuple[str, ...] = ()
+    widths: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.scalars) + sum(self.widths)
+
+    @property
+    def blocks(self) -> list[slice]:
+        stops = np.cumsum([len(self.scalars), *self.widths]).tolist()
+        return list(map(slice, stops, stops[1:]))
+
+
+class _Program(NamedTuple):
+    kernel: Kernel
+    known: tuple[str, ...]
+    stored: dict[str, Expr]  # costly terms in the data alone, worked out once
+    pairs: tuple[tuple[int, int], ...]
+
+
+@lru_cache(maxsize=512)
+def _program(
+    root: Expr, what: str, scalars: tuple[str, ...], predictors: tuple[str, ...], columns: frozenset[str]
+) -> _Program:
+    names, count = scalars + predictors, len(scalars)
+    sums: list[Expr] = []
+    pairs: tuple[tuple[int, int], ...] = ()
+    if what == "derivatives":
+        gradient, hessian = gradient_and_hessian(root, names)
+        sums = [root, *gradient[:count], *(entry for line in hessian[:count] for entry in line[:count])]
+        rows = [entry for k in range(count, len(names)) for entry in (gradient[k], *hessian[k][:count])]
+        span = range(len(predictors))
+        pairs = tuple((i, j) for i in span for j in span if i <= j and hessian[count + i][count + j] is not ZERO)
+        rows += [hessian[count + i][count + j] for i, j in pairs]
+    else:
+        rows = [root, *(slope(root, name) for name in names if what == "slopes")]
+    stored = _costly_data_terms(sums + rows, columns) if what == "derivatives" else {}
+    roots = tuple(rewrite(sums + rows, lambda old, new: symbol(stored[old]) if old in stored else new))
+    used = frozenset().union(*(each.inputs for each in roots))
+    by_row = tuple(sorted(used & {*columns, *stored.values()}))
+    known = tuple(sorted(used - {*by_row, *names}))
+    signature = Signature(roots[: len(sums)], roots[len(sums) :], scalars + known, by_row, predictors)
+    return _Program(compile_kernel(signature), known, {name: term for term, name in stored.items()}, pairs)
+
+
+def _costly_data_terms(roots: list[Expr], columns: frozenset[str]) -> dict[Expr, str]:
+    costly: set[Expr] = set()
+    found: dict[Expr, str] = {}
+    for node in topological(roots):
+        if not node.inputs <= columns:
+            found |= {arg: "" for arg in node.args if arg in costly}
+        elif node.inputs and (
+            (node.op == "call" and not (node.data[0].cheap or node.data[0].inline)) or not costly.isdisjoint(node.args)
+        ):
+            costly.add(node)
+    return {term: f"stored {index}" for index, term in enumerate(found)}
+
+
+class RowSum:
+    def __init__(self, root: Expr, rows: Rows, layout: Layout) -> None:
+        self.root, self.rows, self.layout = root, rows, layout
+        self._ready: dict[str, tuple[_Program, Columns]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowSum, (self.root, self.rows, self.layout)
+
+    def _prepared(self, what: str) -> tuple[_Program, Columns]:
+        if what not in self._ready:
+            columns = dict(self.rows.columns)
+            program = _program(self.root, what, self.layout.scalars, self.layout.predictors, frozenset(columns))
+            if program.stored:
+                columns |= zip(program.stored, evaluate(list(program.stored.values()), columns))
+            self._ready[what] = program, Columns([columns[name] for name in program.kernel.signature.columns])
+        return self._ready[what]
+
+    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
+        (program, columns), count = self._prepared("derivatives"), len(self.layout.scalars)
+        scalars = self.rows.scalar_table(points[:, :count], program.known, problems)
+        segments = self.rows.segments(problems, len(points))
+        if not self.layout.predictors:
+            sums = program.kernel(scalars, columns, segments)[0]
+            return sums[:, 0], sums[:, 1 : count + 1], sums[:, count + 1 :].reshape(len(points), count, count)
+        pieces = list(self._pieces(segments))
+        results: dict[int, Derivatives] = {}
+
+        def work(index: int) -> None:
+            members, starts, length = pieces[index]
+            with np.errstate(all="ignore"):
+                results[index] = self._with_predictors(points[members], scalars[members], starts, length)
+
+        share(work, range(len(pieces)))
+        if len(pieces) == 1:
+            return results[0]
+        size = self.layout.size
+        totals = np.zeros(len(points)), np.zeros((len(points), size)), np.zeros((len(points), size, size))
+        with np.errstate(all="ignore"):
+            for index, (members, _, _) in enumerate(pieces):
+                for total, part in zip(totals, results[index]):
+                    total[members] += part
+        return totals
+
+    @cached_property
+    def _blocks(self) -> list[slice]:
+        return self.layout.blocks
+
+    def _pieces(self, segments: Segments) -> Iterator[tuple[Ints, Ints, int]]:
+        """Cuts the work into runs of equal length: long segments in parts, and short ones side by side."""
+        sparse = any(design.sparse is not None for design in self.rows.designs.values())
+        longest = 2**62 if sparse else max(_CELLS_PER_PIECE // self.layout.size, 8 * self.layout.size)
+        for length in dict.fromkeys(segments.lengths.tolist()):
+            equal = np.flatnonzero(segments.lengths == length)
+            together = 1 if sparse else max(longest // max(length, 1), 1)
+            for first in range(0, len(equal), together):
+                members = equal[first : first + together]
+                for offset in range(0, length, longest):
+                    yield members, segments.starts[members] + offset, min(longest, length - offset)
+
+    def _run(self, what: str, points: Floats, scalars: Floats, starts: Ints, length: int) -> tuple[Floats, Floats, list[Any]]:
+        program, columns = self._prepared(what)
+        cut = {design: design.pieces(starts, length) for design in set(self.rows.designs.values())}
+        designs = [cut[self.rows.designs[name]] for name in self.layout.predictors]
+        predictors = [design.times(points[:, block]).reshape(-1) for design, block in zip(designs, self._blocks)]
+        first = int(starts[0])
+        segments = repeated(first, first + length) if len(starts) == 1 else Segments(starts, starts + length)
+        sums, rows = program.kernel(scalars, columns, segments, Columns(predictors), threads=False)
+        return sums, rows.reshape(len(rows), len(starts), length), designs
+
+    def _with_predictors(self, points: Floats, scalars: Floats, starts: Ints, length: int) -> Derivatives:
+        sums, rows, designs = self._run("derivatives", points, scalars, starts, length)
+        count, blocks = len(self.layout.scalars), self._blocks
+        gradient, hessian = np.empty(points.shape), np.zeros((*points.shape, points.shape[1]))
+        gradient[:, :count] = sums[:, 1 : count + 1]
+        hessian[:, :count, :count] = sums[:, count + 1 :].reshape(len(points), count, count)
+        for index, (design, block) in enumerate(zip(designs, blocks)):
+            crossed = design.cross(rows[index * (count + 1) : (index + 1) * (count + 1)].swapaxes(0, 1))
+            gradient[:, block], hessian[:, block, :count] = crossed[:, :, 0], crossed[:, :, 1:]
+            hessian[:, :count, block] = crossed[:, :, 1:].swapaxes(1, 2)
+        for (i, j), weights in zip(self._ready["derivatives"][0].pairs, rows[len(designs) * (count + 1) :]):
+            gram = designs[i].gram(weights, designs[j])
+            hessian[:, blocks[j], blocks[i]], hessian[:, blocks[i], blocks[j]] = gram.swapaxes(1, 2), gram
+        return sums[:, 0], gradient, hessian
+
+    def by_row(self, what: str, points: Floats, problems: Ints | None = None) -> Floats:
+        """For each point, every row's value and, for "slopes", its slope in each scalar and predictor.
+
+        The result is outputs x points x rows, so the problems must be equally long.
+        """
+        (program, columns), count = self._prepared(what), len(self.layout.scalars)
+        scalars = self.rows.scalar_table(points[:, :count], program.known, problems)
+        segments = self.rows.segments(problems, len(points))
+        length = int(segments.lengths[0])
+        if not self.layout.predictors:
+            rows = program.kernel(scalars, columns, segments)[1]
+            return rows.reshape(len(rows), len(points), length)
+        result = np.empty((len(program.kernel.signature.rows), len(points), length))
+        for members, starts, size in self._pieces(segments):
+            offset = starts[0] - segments.starts[members[0]]
+            result[:, members, offset : offset + size] = self._run(what, points[members], scalars[members], starts, size)[1]
+        return result
+
+    def gram(self, weights: Floats) -> Floats:
+        """Takes a matrix over the scalars and predictors for each row (rows last) to its sum in the coordinates."""
+        count = len(self.layout.scalars)
+        ones = Pieces(np.ones((1, 1, len(self.rows))))
+        designs = [ones] * count + [self.rows.designs[name].whole for name in self.layout.predictors]
+        return np.block([[a.gram(weight[None], b)[0] for b, weight in zip(designs, line)] for a, line in zip(designs, weights)])
+
+    def values(self, points: Floats, problems: Ints | None = None) -> Floats:
+        return self.by_row("values", points, problems)[0]  # type: ignore[no-any-return]
+
+    def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        """Every row's value (points x rows) and gradient (points x rows x coordinates)."""
+        rows, count = self.by_row("slopes", points, problems), len(self.layout.scalars)
+        gradients = np.empty((*rows.shape[1:], self.layout.size))
+        gradients[:, :, :count] = np.moveaxis(rows[1 : count + 1], 0, -1)
+        starts, length = self.rows.segments(problems, len(points)).starts, rows.shape[2]
+        for name, block, slopes in zip(self.layout.predictors, self._blocks, rows[count + 1 :]):
+            design = self.rows.designs[name]
+            if design.sparse is None:
+                values = design.pieces(starts, length).dense
+            else:
+                values = np.array([design.block(start, start + length) for start in starts])
+            np.multiply(values.swapaxes(1, 2), slopes[:, :, None], out=gradients[:, :, block])
+        return rows[0], gradients

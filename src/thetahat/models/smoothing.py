@@ -1,0 +1,41 @@
+"""Rounds a graph's corners, so that Newton's method can follow a path to a maximum that lies on one."""
+
+from functools import lru_cache
+
+from thetahat.engine.elementary import log, sqrt
+from thetahat.engine.graph import Expr, hold, lift, rewrite, symbol, where
+from thetahat.models.graphs import is_estimated
+from thetahat.spec.types import Value
+
+
+@lru_cache(maxsize=64)
+def rounded(row: Expr, walls: tuple[Expr, ...]) -> tuple[Expr, tuple[Expr, ...]]:
+    """The smoothed row, and for each corner the expression whose size sets the input "radius 0", "radius 1", ...
+
+    Walls become logarithmic barriers, of strength "softness".
+    """
+    gaps: list[Expr] = []
+
+    def soft_size(gap: Value, original: Value) -> Value:
+        gaps.append(original)
+        radius = symbol(f"radius {len(gaps) - 1}")
+        return sqrt(gap * gap + radius * radius)
+
+    def change(old: Expr, new: Value) -> Expr:
+        if old.op == "abs" and new.op == "abs" and is_estimated(old):
+            return lift(soft_size(new.args[0], old.args[0]))
+        if old.op != "where" or new.op != "where" or not _switches(old.args[0]):
+            return lift(new)
+        # Where two formulas meet, the result is the larger or the smaller of them.
+        condition, a, b = new.args
+        side = hold(where(where(condition, a - b, b - a) < 0, -1, 1))
+        blend = 0.5 * (a + b + side * soft_size(a - b, old.args[1] - old.args[2]))
+        return lift(where(abs(a - b) < 1e300, blend, new))
+
+    smooth = rewrite([row], change)[0]
+    return smooth + symbol("softness") * sum(map(log, walls)), tuple(gaps)
+
+
+def _switches(condition: Expr) -> bool:
+    test = condition.args[0] if condition.op == "or" else condition  # np.maximum also tests for NaN
+    return test.op in ("lt", "le") and is_estimated(test)

@@ -1,0 +1,1 @@
+"""Errors, domains and the ways to specify a parameter."""
