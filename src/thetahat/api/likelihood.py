@@ -97,7 +97,9 @@ class Likelihood:
 
     def scores(self, at: At) -> Floats:
         """The slope of each row's contribution: rows x parameters."""
-        return self._objective.scores(self._point(at))[1][0] * self._objective.row_weights()[:, None] @ self._to_parameters
+        return (
+            self._objective.scores(self._point(at))[1][0] * self._objective.row_weights()[:, None] @ self._to_parameters
+        )
 
     def score(self, at: At) -> Floats:
         """The slope of the log-likelihood."""

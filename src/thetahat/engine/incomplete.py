@@ -68,9 +68,7 @@ def _beta_fraction(first: Value, second: Value, odds: Value) -> Loop:
     return _log_fraction(a / (a + 1) * gap, terms)
 
 
-def beta_tails(
-    a: Value, b: Value, x: Value, y: Value, log_x: Value = None, log_y: Value = None
-) -> tuple[Value, Value]:
+def beta_tails(a: Value, b: Value, x: Value, y: Value, log_x: Value = None, log_y: Value = None) -> tuple[Value, Value]:
     """log I(x; a, b) and the logarithm of its complement, for x + y = 1."""
     kernel = beta_kernel(a, b, x, y, log(x) if log_x is None else log_x, log(y) if log_y is None else log_y)
     odds = where(y > 1e-300, x / y, 1e300)

@@ -90,14 +90,14 @@ class _StagedKernel(Kernel):
         self.signature = signature
         roots = signature.sums + signature.rows
         pending = {node for node in topological(roots) if node.op == "foreign"}
-        ready = [
-            node for node in topological(roots) if node in pending and pending.isdisjoint(topological(node.args))
-        ]
+        ready = [node for node in topological(roots) if node in pending and pending.isdisjoint(topological(node.args))]
         self._calls: dict[Value, list[Expr]] = {}
         for call in ready:
             self._calls.setdefault(call.data[0], []).append(call)
         calls = [call for group in self._calls.values() for call in group]
-        self._before = compile_kernel(signature._replace(sums=(), rows=tuple(arg for call in calls for arg in call.args)))
+        self._before = compile_kernel(
+            signature._replace(sums=(), rows=tuple(arg for call in calls for arg in call.args))
+        )
         results = {call: symbol(f"foreign {len(signature.packed) + index}") for index, call in enumerate(calls)}
         rest = tuple(rewrite(roots, lambda old, new: results.get(old, new)))
         names = signature.packed + tuple(result.data for result in results.values())

@@ -161,7 +161,9 @@ def rising_root(f: Function, start: Value, args: Sequence[Value]) -> Value:
             value, proposal = function(x, *args), x - newton(x, *args)
             low, high = where(value < 0, x, low), where(value < 0, high, x)
             bracketed = high - low < inf
-            trusted = (proposal >= low) & (proposal <= high) & where(bracketed, count % 8 < 7, abs(proposal - x) <= reach)
+            trusted = (
+                (proposal >= low) & (proposal <= high) & where(bracketed, count % 8 < 7, abs(proposal - x) <= reach)
+            )
             fallback = where(bracketed, 0.5 * (low + high), where(value < 0, x + reach, x - reach))
             moved = where(trusted, proposal, fallback)
             finished = (trusted & (abs(value) < 1e-8)) | (moved == x) | (value != value)

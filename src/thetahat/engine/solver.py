@@ -56,7 +56,9 @@ def climb(
     any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short.
     """
     with np.errstate(all="ignore"):
-        return _Search(evaluate, starts, weight, linked, held if held is not None and held.any() else None).run(iterations, tolerance)
+        return _Search(evaluate, starts, weight, linked, held if held is not None and held.any() else None).run(
+            iterations, tolerance
+        )
 
 
 class _Search:
@@ -96,8 +98,10 @@ class _Search:
                 self.scale = np.where((curvature == 0) & ~self.linked, 2 * guess, self.scale)
             self.scale = np.maximum(np.maximum(curvature, 0.5 * self.scale), self.floor)
             self.largest = np.maximum(self.largest, self.scale)
-            model = _Model(self.gradients / self.scale, self.hessians / (-self.scale[:, :, None] * self.scale[:, None, :]))
-            step, decrements = model.newton / self.scale, model.decrements
+            model = _Model(
+                self.gradients / self.scale, self.hessians / (-self.scale[:, :, None] * self.scale[:, None, :])
+            )
+            step, decrements = self._unscaled(model.newton), model.decrements
             small = decrements < tolerance * self.weight
             if iteration == iterations or small.any() or not (self.radius > 0).all():
                 states = self._states(model, step, small, tolerance)
@@ -110,6 +114,9 @@ class _Search:
             self._advance(model)
         assert self.done is not None
         return self.done
+
+    def _unscaled(self, scaled: Floats) -> Floats:
+        return scaled / self.scale if self.held is None else np.where(self.held, 0, scaled / self.scale)
 
     def _states(self, model: _Model, step: Floats, small: Flags, tolerance: float) -> Ints:
         units = np.where(self.linked, 1, np.maximum(np.sqrt(self.weight)[:, None] / self.largest, abs(self.points)))
@@ -145,7 +152,7 @@ class _Search:
         if np.isnan(self.radius[0]):
             self.radius = np.maximum(2 * np.sqrt(self.weight), np.sqrt((model.gradients**2).sum(1)))
         scaled = model.within(self.radius)
-        step = scaled / self.scale
+        step = self._unscaled(scaled)
         longest = abs(step * self.linked).max(1)
         if longest.max() > _LONGEST_LINKED_STEP:
             shrink = np.minimum(_LONGEST_LINKED_STEP / longest, 1)[:, None]
@@ -167,7 +174,9 @@ class _Search:
             kept, good = (gain > 1e-4 * foreseen) | hidden, (gain > 0.7 * foreseen) | hidden
             stuck = ~kept & ((foreseen < 1e-3 * noise) | (trial == self.points).all(1) | ~(length > 0))
             fair = kept & (gain > 0.2 * foreseen)
-            self.radius = np.where(good, np.maximum(self.radius, 2.5 * length), np.where(fair, self.radius, 0.3 * length))
+            self.radius = np.where(
+                good, np.maximum(self.radius, 2.5 * length), np.where(fair, self.radius, 0.3 * length)
+            )
             self.radius[stuck] = 0
             self.points, self.values = np.where(kept[:, None], trial, self.points), np.where(kept, values, self.values)
             self.gradients = np.where(kept[:, None], gradients, self.gradients)

@@ -91,7 +91,9 @@ def inverse(information: Floats, pinned: Flags) -> Floats:
             return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale  # type: ignore[no-any-return]
 
 
-def is_healthy(covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = 1e4) -> Flags:
+def is_healthy(
+    covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = 1e4
+) -> Flags:
     """Whether a peak is curved enough in every direction to be trusted without a closer look."""
     variances = covariance.diagonal(0, -2, -1)
     reach = np.where(linked, 1, np.maximum(units, abs(points)))

@@ -72,11 +72,13 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink) -> Candidate |
         centre, reach = np.searchsorted(places, base[coordinate]), int(8 * np.sqrt(len(places)))
         first, last = max(int(centre) - reach, 0), min(int(centre) + reach, last)
     while True:
-        tried = np.unique(np.linspace(first, last, 17 if large else _ALL_KINKS if first == 0 else 60).round().astype(int))
+        tried = np.unique(
+            np.linspace(first, last, 17 if large else _ALL_KINKS if first == 0 else 60).round().astype(int)
+        )
         starts = np.tile(base, (len(tried), 1))
         starts[:, coordinate] = places[tried]
         climbs = ascend(objective, starts, np.tile(held, (len(tried), 1)), iterations=0 if large else 60)
-        finished = (climbs.states == PEAK) | (climbs.states == LEVEL)
+        finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
         heights = climbs.values + (0.5 * climbs.decrements * ~finished if large else np.where(finished, 0, -np.inf))
         if not np.isfinite(heights).any():
             return None
@@ -89,14 +91,22 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink) -> Candidate |
     for side, rise in zip((-1, 1), side_slopes(objective, best.point[None], coordinate)[:, 0]):
         if rise < -_rounding(objective, best.point[None], coordinate):
             continue
-        beyond = places[index + side] if 0 <= index + side < len(places) else places[index] + side * candidate.units[coordinate]
+        beyond = (
+            places[index + side]
+            if 0 <= index + side < len(places)
+            else places[index] + side * candidate.units[coordinate]
+        )
         point = best.point.copy()
         point[coordinate] = 0.5 * (places[index] + beyond)
         middle = best.resumed(objective, point)
-        if abs(middle.value - best.value) < 1e-10 * (1 + abs(best.value)) and abs(rise) <= _rounding(objective, point[None], coordinate):
+        if abs(middle.value - best.value) < 1e-10 * (1 + abs(best.value)) and abs(rise) <= _rounding(
+            objective, point[None], coordinate
+        ):
             return middle  # a flat top
         point[coordinate] = places[index] + 1e-3 * (beyond - places[index])
-        released = replace(best, kinked=False).resumed(objective, point, candidate.held & (np.arange(len(held)) != coordinate))
+        released = replace(best, kinked=False).resumed(
+            objective, point, candidate.held & (np.arange(len(held)) != coordinate)
+        )
         if released.value > best.value + 1e-11:
             return replace(released, kinked=released.state != PEAK or bool(released.held.any()))
     return best
@@ -108,7 +118,10 @@ def through_smoothing(objective: Objective, candidate: Candidate) -> Candidate:
     curvature, held = None, candidate.held
     for softness in np.logspace(-0.5, -9.5, 10):
         smooth = objective.smoothed(current.point, softness)
-        if smooth is None or (following := current.resumed(smooth, iterations=80, tolerance=1e-6 * softness**0.6)).state == INVALID:
+        if (
+            smooth is None
+            or (following := current.resumed(smooth, iterations=80, tolerance=1e-6 * softness**0.6)).state == INVALID
+        ):
             return candidate
         current = following
         if curvature is None:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, PEAK
+from thetahat.engine.solver import INVALID, PEAK, RUNNING
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy
 from thetahat.estimation.corners import side_slopes
@@ -45,7 +45,9 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
         candidate = polished if polished.state == PEAK or polished.value > candidate.value + 1e-9 else candidate
         view = _View(objective, candidate)
         if objective.is_spike(candidate.point, candidate.value):
-            raise messages.unbounded(objective, view.movers(view.travel * (view.far & objective.linked)), candidate.point)
+            raise messages.unbounded(
+                objective, view.movers(view.travel * (view.far & objective.linked)), candidate.point
+            )
         if view.is_peak():
             return _maximum(objective, candidate)
         inside = view.one_step_back(view.leads[0]) if view.leads and candidate.decrement > 1e-3 else None
@@ -76,16 +78,17 @@ class _View:
             now = np.sqrt(abs(candidate.hessian.diagonal()))
             self.units = np.where(linked | (before == 0), 1, root / before)
             self.travel = np.where(free, candidate.point - candidate.origin, 0)
+            self.place = np.where(free, candidate.point, 0)
             self.far = abs(self.travel) > np.where(linked, _FAR, 30 * np.maximum(self.units, abs(candidate.origin)))
             self.sharpened = free & (now > 1e3 * root / self.units)
             self.scale = np.maximum(now, root / self.units)
-            self.reach = np.where(linked, 1, np.maximum(self.units, abs(candidate.point)))
+            self.reach = np.where(linked, 1, np.maximum(self.units, abs(self.place)))
         self.curvatures, self.directions = np.linalg.eigh(-candidate.hessian / np.outer(self.scale, self.scale))
         self.weak = self.directions[:, abs(self.curvatures) < np.clip(100 * candidate.decrement, 1e-7, 1e-4)]
 
     def profile(self, coordinate: int, place: float, start: Floats) -> Candidate:
         """The best point with one coordinate fixed."""
-        held, start = self.candidate.held.copy(), start.copy()
+        held, start = self.candidate.held.copy(), np.where(self.candidate.held, self.candidate.point, start)
         held[coordinate], start[coordinate] = True, place
         return self.candidate.resumed(self.objective, start, held, iterations=60)
 
@@ -93,7 +96,8 @@ class _View:
         candidate, linked = self.candidate, self.objective.linked
         covariance = inverse(-candidate.hessian, candidate.held)
         # Rounding can stop a climb a small part of a standard error from the top.
-        near = candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
+        near = candidate.state != RUNNING or candidate.decrement < 1e-6
+        near &= candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
         if not (candidate.state == PEAK or near) or np.isnan(covariance).any():
             return False
         if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
@@ -106,7 +110,11 @@ class _View:
         shift = covariance[lead] / covariance[lead, lead] * min(errors[lead], 0.5 * self.reach[lead])
         sides = [candidate.point + side * shift for side in (-1, 1)]
         profiles = (self.profile(lead, start[lead], start) for start in sides)
-        return all(side.decrement < 1e-2 and self._falls(side, 1e-7 + side.decrement) for side in profiles)
+        return all(
+            side.decrement < 1e-2
+            and self._falls(side, 1e-7 + side.decrement + 0.05 * (shift[lead] / errors[lead]) ** 2)
+            for side in profiles
+        )
 
     def _falls(self, other: Candidate, by: float) -> bool:
         return other.state != INVALID and other.value < self.candidate.value - by - 1e-13 * abs(self.candidate.value)
@@ -141,11 +149,13 @@ class _View:
             inside = self.one_step_back(lead)
             loose = inside is not None and inside.value > candidate.value - 1e-2
             if inside and loose and self._falls(self.profile(lead, candidate.origin[lead], candidate.origin), 1e-5):
-                return candidate.point - inside.point
+                return self.place - np.where(candidate.held, 0, inside.point)
         # The start itself may have been far out.
-        for lead in np.flatnonzero(objective.linked & (np.linalg.norm(self.weak, axis=1) > 0.99) & (abs(candidate.point) > 10)):
+        for lead in np.flatnonzero(
+            objective.linked & (np.linalg.norm(self.weak, axis=1) > 0.99) & (abs(candidate.point) > 10)
+        ):
             if self._falls(self.profile(lead, 0, candidate.point), 1e-5):
-                return candidate.point * (np.arange(objective.size) == lead)
+                return self.place * (np.arange(objective.size) == lead)
         return None
 
     def movers(self, direction: Floats) -> dict[str, float]:
@@ -156,7 +166,9 @@ class _View:
         if (direction * linked).any():
             direction = direction / abs(direction * linked).max()
         # Slopes at the point itself may have underflowed, so look a little way out from the origin too.
-        points = np.array([self.candidate.point, np.where(abs(direction) > 0.05, self.candidate.origin, self.candidate.point)])
+        points = np.array(
+            [self.candidate.point, np.where(abs(direction) > 0.05, self.candidate.origin, self.candidate.point)]
+        )
         (values, _), jacobians = objective.parameters(points)
         low, high = objective.domains()
         with np.errstate(all="ignore"):
@@ -168,10 +180,17 @@ class _View:
             moving = driven | (abs(change) > 0.1 * room)
             # Parameters with no scale of their own count by their share of the movement.
             shares = np.where(objective.coefficients > 0, abs(change) * objective.coefficients, 0)
-            real = own & ~driven & (objective.coefficients == 0) & (abs(np.sign(jacobians[1])) @ (~linked & self.far & (direction != 0)) > 0)
+            real = (
+                own
+                & ~driven
+                & (objective.coefficients == 0)
+                & (abs(np.sign(jacobians[1])) @ (~linked & self.far & (direction != 0)) > 0)
+            )
             significant = (abs(direction) / self.units * ~linked).max() > 1e-3 * (abs(direction) / self.units).max()
             moving = np.where(objective.coefficients > 0, significant & (shares > 1e-3 * shares.max()), moving | real)
-        return {name: float(high[k] if change[k] > 0 else low[k]) for k, name in enumerate(objective.names) if moving[k]}
+        return {
+            name: float(high[k] if change[k] > 0 else low[k]) for k, name in enumerate(objective.names) if moving[k]
+        }
 
     def on_ridge(self) -> list[str]:
         jacobian = self.objective.parameters(self.candidate.point[None])[1][0] / self.scale
@@ -195,7 +214,9 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
         raise messages.escaping(objective, ends)
     # Go all the way, where the formula allows it, and otherwise stay as far out as the climb came.
     end = np.where(heading > 0, objective.far[1], objective.far[0])
-    there = candidate.resumed(objective, np.where(running & objective.linked, end, candidate.point), candidate.held | running)
+    there = candidate.resumed(
+        objective, np.where(running & objective.linked, end, candidate.point), candidate.held | running
+    )
     if not -1e-7 < there.value - candidate.value < 1e-3 or there.state != PEAK:
         there = candidate.resumed(objective, held=candidate.held | running)
     if there.state != PEAK and not there.held.all() and there.value < -1e-6:
@@ -229,6 +250,9 @@ def _maximum(
     # With every row certain, or at a jump, a coordinate has no information at all.
     pinned |= ~(information.diagonal() > (1e-9 if candidate.value > -1e-6 and ends else 0))
     covariance = inverse(information, pinned)
+    if np.isnan(covariance).any() and on_kink.any():  # too few rows to say how sure the kink's place is
+        pinned |= on_kink
+        covariance = inverse(-candidate.hessian, pinned)
     if np.isnan(covariance).any() and kinked and not ends:
         raise messages.ridge(objective, list(objective.names))
     return Maximum(point, candidate.value, covariance, pinned, ends, kinked)

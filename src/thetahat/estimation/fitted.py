@@ -64,7 +64,11 @@ class Fitted:
     @cached_property
     def values(self) -> Floats:
         ends = self.maximum.ends
-        return np.array([ends.get(name, value) for name, value in zip(self.names, self.at_point[0])]) if ends else self.at_point[0]
+        return (
+            np.array([ends.get(name, value) for name, value in zip(self.names, self.at_point[0])])
+            if ends
+            else self.at_point[0]
+        )
 
     @cached_property
     def covariance(self) -> Floats:
@@ -133,5 +137,7 @@ def checked_values(objective: Objective, values: Any, role: str) -> dict[str, fl
         if not (isinstance(value, Real) or (isinstance(value, np.ndarray) and value.ndim == 0)) or value != value:
             raise ModelError(f"The {role} of {name} must be a number, not {value!r:.40}.")
         if role == "start" and not (low[place] <= value <= high[place] and abs(value) < math.inf):
-            raise ModelError(f"The start of {name} must lie between {low[place]:g} and {high[place]:g}, not at {value:g}.")
+            raise ModelError(
+                f"The start of {name} must lie between {low[place]:g} and {high[place]:g}, not at {value:g}."
+            )
     return {name: float(value) for name, value in values.items()}

@@ -30,7 +30,9 @@ def unbounded(objective: Objective, ends: Mapping[str, float], point: Floats) ->
         reason += f"Give {' or '.join(names)} a known value or bounds, or try another family."
     elif not reason:
         reason = "The density is collapsing onto data that the model can match exactly. "
-        reason += "Give the spread as known, use fewer parameters, or treat rounded values as intervals with th.censored."
+        reason += (
+            "Give the spread as known, use fewer parameters, or treat rounded values as intervals with th.censored."
+        )
     return UnboundedError(f"The likelihood has no maximum: {what}.\n{reason}", names)
 
 

@@ -70,7 +70,9 @@ def _search(objective: Objective, given: Mapping[str, float], seed: int) -> Maxi
     # Before saying that there is no estimate, look more widely.
     more = objective.starts(None, True)
     if candidates and not candidates[0].held.any():
-        more = _together(more, scattered(objective, candidates[0].origin, _units_at_origin(objective, candidates[0]), seed))
+        more = _together(
+            more, scattered(objective, candidates[0].origin, _units_at_origin(objective, candidates[0]), seed)
+        )
     more = fill(objective, more, seed + 1)
     released = more.held & (abs(more.points) < np.abs(objective.far).min(axis=0))
     candidates = [each for each in candidates if _is_verified(objective, each)]
@@ -92,11 +94,10 @@ def _together(*groups: Starts) -> Starts:
     return Starts(*map(np.concatenate, zip(*groups)))
 
 
-def _is_verified(objective: Objective, candidate: Candidate) -> bool:
+def _is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -> bool:
     """A start that was held in place counts only if letting it go would not gain."""
-    if candidate.kinked or not candidate.held.any():
-        return True
-    return bool(holds(objective, candidate.point[None], candidate.held[None])[0])
+    held = candidate.held & (ends | ((candidate.point > objective.far[0]) & (candidate.point < objective.far[1])))
+    return bool(candidate.kinked or not held.any() or holds(objective, candidate.point[None], held[None])[0])
 
 
 def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
@@ -119,16 +120,25 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
         return candidates
     candidates = _distinct(candidates)
     for index, candidate in enumerate(candidates[:3]):
-        if objective.has_kinks and not candidate.held.any():
+        if objective.has_kinks and not (candidate.held.any() and candidate.state == PEAK):
             candidate = along_kinks(objective, candidate)
-        if (objective.has_corners or objective.has_walls) and candidate.state != PEAK and (index == 0 or objective.has_corners):
+        if (
+            (objective.has_corners or objective.has_walls)
+            and candidate.state != PEAK
+            and (index == 0 or objective.has_corners)
+        ):
             candidate = through_smoothing(objective, candidate)
         candidates[index] = candidate
     return candidates[:3] if cornered else candidates
 
 
 def _climb(
-    objective: Objective, points: np.ndarray, origins: np.ndarray, held: np.ndarray, iterations: int, tolerance: float = 1e-12
+    objective: Objective,
+    points: np.ndarray,
+    origins: np.ndarray,
+    held: np.ndarray,
+    iterations: int,
+    tolerance: float = 1e-12,
 ) -> list[Candidate]:
     near = points is not origins
     if not near and (gentle := objective.far_from_peak()):
@@ -139,7 +149,9 @@ def _climb(
         finished = (climbs.states == PEAK) | (climbs.states == LEVEL)
         behind = climbs.values + np.minimum(10 * climbs.decrements, 50) < climbs.values[finished].max(initial=-np.inf)
         if (going := (climbs.states == RUNNING) & ~behind).any():
-            climbs[going] = ascend(objective, climbs.points[going], held[going], iterations=iterations - 40, tolerance=tolerance)
+            climbs[going] = ascend(
+                objective, climbs.points[going], held[going], iterations=iterations - 40, tolerance=tolerance
+            )
     else:
         climbs = ascend(objective, points, held, iterations=iterations, tolerance=tolerance)
     return [each for each in Candidate.each(climbs, origins, held) if each.state != INVALID]
@@ -148,7 +160,7 @@ def _climb(
 def _distinct(candidates: list[Candidate]) -> list[Candidate]:
     """One candidate for each height, highest first. Of equals, a peak is preferred, and then the earlier start."""
     kept: list[Candidate] = []
-    for each in sorted(candidates, key=lambda each: each.state != PEAK):
+    for each in sorted(candidates, key=lambda each: (each.state != PEAK, each.state != LEVEL)):
         if all(abs(each.value - other.value) > 1e-7 + 1e-12 * abs(each.value) for other in kept):
             kept.append(each)
     return sorted(kept, key=lambda each: -each.value)
@@ -175,6 +187,8 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
     for index, candidate in enumerate(ranked):
         if index > 3 and degenerate and candidate.state not in (PEAK, LEVEL):
             continue
+        if objective.several_peaks and index + 1 < len(ranked) and not _is_verified(objective, candidate, ends=False):
+            continue
         try:
             found = examine(objective, candidate)
         except messages.UnboundedError as error:
@@ -200,5 +214,7 @@ def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) ->
         if not other.held.any() and plain_peak(objective, other):
             values = objective.parameters(other.point[None])[0][0]
             where = listing(f"{name} = {value:.4g}" for name, value in zip(objective.names, values))
-            return (f"A second peak, at {where}, is nearly as high: its log-likelihood is {best.value - other.value:.2g} lower.",)
+            return (
+                f"A second peak, at {where}, is nearly as high: its log-likelihood is {best.value - other.value:.2g} lower.",
+            )
     return ()

@@ -33,7 +33,9 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
         )
     # Crossing the best trials with the others finds combinations that chance alone would rarely draw.
     parents = trials[np.argsort(-values)[rng.integers(12, size=count // 2)]]
-    children = np.where(rng.random(parents.shape) < 1.5 / unknown, trials[rng.integers(count, size=len(parents))], parents)
+    children = np.where(
+        rng.random(parents.shape) < 1.5 / unknown, trials[rng.integers(count, size=len(parents))], parents
+    )
     shortlist = 48 if objective.curve_parameters else 12
     trials = np.vstack([_best(trials, values, shortlist), _best(children, _values(few, children), shortlist // 3)])
     if objective.curve_parameters:

@@ -91,7 +91,9 @@ class Custom(Family, register=False):
             logcdf, logsf = (f and one_per_row(trace(f, *data, **parameters)) for f in (source.logcdf, source.logsf))
             ends = _support(source.support, p) if self.has_support else _implied_support(logpdf)
         renamed = {name: symbol(f"={name}") for name in arrays}
-        graphs = [None if graph is None else substitute([graph], renamed)[0] for graph in (logpdf, *ends, logcdf, logsf)]
+        graphs = [
+            None if graph is None else substitute([graph], renamed)[0] for graph in (logpdf, *ends, logcdf, logsf)
+        ]
         other._graphs, other._source = _Graphs(*graphs), None  # type: ignore[arg-type]
         other._sampler = _sealed(source.sampler) if source.sampler else None
         other.required, other.given = self.columns + tuple(arrays), other.given | arrays
@@ -170,7 +172,10 @@ def _support(declared: Any, p: Params) -> Iterable[Expr]:
     for end in declared:
         if isinstance(end, str) and end not in p:
             raise ModelError(unknown("parameter or column", end, p))
-    ends = [p[end] if isinstance(end, str) else open_end if end is None else end for end, open_end in zip(declared, (-inf, inf))]
+    ends = [
+        p[end] if isinstance(end, str) else open_end if end is None else end
+        for end, open_end in zip(declared, (-inf, inf))
+    ]
     if not any(isinstance(end, Expr) for end in ends):
         Between(*ends)
     return map(lift, ends)

@@ -118,7 +118,9 @@ class Description:
         if self.discrete:
             return difference
         # The tails cancel over a very short interval, where the midpoint rule is exact enough.
-        return where(outer - inner < 1e-6, self.log_density_anywhere(0.5 * (low + high), p) + log(high - low), difference)
+        return where(
+            outer - inner < 1e-6, self.log_density_anywhere(0.5 * (low + high), p) + log(high - low), difference
+        )
 
 
 def same(value: Value) -> Value:

@@ -70,7 +70,9 @@ class Family(Description):
         """A copy that holds graphs in place of the user's functions, so that later changes cannot reach it."""
         if not any(map(callable, self.given.values())):
             return self
-        return self.with_given({name: Traced.of(value) if callable(value) else value for name, value in self.given.items()})
+        return self.with_given(
+            {name: Traced.of(value) if callable(value) else value for name, value in self.given.items()}
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.traced().__dict__
@@ -251,7 +253,9 @@ def _as_scipy(family: Family) -> Any:
     p = family.values()
     low, high = evaluate(family.support(family.symbols()), {f"={name}": value for name, value in p.items()})
     if low.ndim:
-        raise ModelError(f"SciPy has no {family.name}, and one can be made only from parameters that are single numbers.")
+        raise ModelError(
+            f"SciPy has no {family.name}, and one can be made only from parameters that are single numbers."
+        )
     methods = {f"_{name}": getattr(family, name) for name in ("cdf", "sf", "logcdf", "logsf", "ppf")}
     density = "pmf" if family.discrete else "pdf"
     methods |= {f"_{density}": family.pdf, f"_log{density}": family.logpdf}

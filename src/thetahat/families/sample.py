@@ -31,6 +31,7 @@ class Sample:
     bounds: Ints
     weights: Floats | None = None
     known: Mapping[str, Value] = field(default_factory=dict)
+    censored_edges: tuple[Value, Value] | None = None
 
     def given(self, name: str, otherwise: Value) -> Value:
         """The typical value of a parameter that is not estimated, or that the user gave a start for."""
@@ -72,6 +73,11 @@ class Sample:
     def sd(self) -> Value:
         """The standard deviation or, where all values are equal, a stand-in of their size."""
         return self.deviation(self.mean) + self._stand_in
+
+    @property
+    def edges(self) -> tuple[Value, Value]:
+        """The highest that the lower end of the support can be, and the lowest that the upper end can be."""
+        return self.censored_edges or (self.minimum, self.maximum)
 
     @property
     def width(self) -> Value:

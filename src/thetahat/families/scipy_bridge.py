@@ -32,11 +32,16 @@ class _Standard:
         self.shapes = tuple(filter(None, (distribution.shapes or "").replace(" ", "").split(",")))
         described = {info.name: info for info in getattr(distribution, "_shape_info", list)()}
         self.whole = tuple(name for name in self.shapes if name in described and described[name].integrality)
-        self.domains = {name: Between(*described[name].endpoints) if name in described else REAL for name in self.shapes}
+        self.domains = {
+            name: Between(*described[name].endpoints) if name in described else REAL for name in self.shapes
+        }
         self.logpdf = Foreign(distribution.logpmf if self.discrete else distribution.logpdf, self._steps)
         self.logcdf, self.logsf = Foreign(distribution.logcdf, self._steps), Foreign(distribution.logsf, self._steps)
         self.ppf, self.isf = Foreign(distribution.ppf, self._tail_steps), Foreign(distribution.isf, self._tail_steps)
-        self.mean, self.var = Foreign(distribution.mean, self._shape_steps), Foreign(distribution.var, self._shape_steps)
+        self.mean, self.var = (
+            Foreign(distribution.mean, self._shape_steps),
+            Foreign(distribution.var, self._shape_steps),
+        )
         self._ends = [Foreign(partial(self._end, side), self._shape_steps) for side in (0, 1)]
         trials = np.random.default_rng(0).choice(_TRIAL_SHAPES, (len(self.shapes), 200))
         with np.errstate(all="ignore"):
@@ -116,7 +121,10 @@ class FromScipy(Family, register=False):
         return self.standard.logcdf(*args), self.standard.logsf(*args)
 
     def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
-        lower, upper = self.standard.ppf(exp(log_cdf), *self._shapes(p)), self.standard.isf(exp(log_sf), *self._shapes(p))
+        lower, upper = (
+            self.standard.ppf(exp(log_cdf), *self._shapes(p)),
+            self.standard.isf(exp(log_sf), *self._shapes(p)),
+        )
         return p.loc + p.get("scale", 1) * where(log_cdf < log_sf, lower, upper)
 
     def moments(self, p: Params) -> Pair:
@@ -165,7 +173,11 @@ def from_scipy(distribution: Any, /, **given: Any) -> Family:
     `loc` is estimated unless it is given, as in SciPy: write `loc=0` for the usual form of a positive distribution.
     """
     if hasattr(distribution, "dist"):
-        raise ModelError("Pass the distribution itself and its known values by name: th.from_scipy(stats.gamma, loc=0).")
+        raise ModelError(
+            "Pass the distribution itself and its known values by name: th.from_scipy(stats.gamma, loc=0)."
+        )
     if not all(hasattr(distribution, name) for name in ("shapes", "logcdf", "support")):
-        raise ModelError(f"th.from_scipy takes a univariate distribution such as scipy.stats.burr, not {distribution!r:.60}.")
+        raise ModelError(
+            f"th.from_scipy takes a univariate distribution such as scipy.stats.burr, not {distribution!r:.60}."
+        )
     return FromScipy(distribution, **given)

@@ -22,9 +22,13 @@ class VectorFamily(Family, register=False):
 
     def _set_labels(self, labels: Sequence[str]) -> None:
         if len(labels) > self.most_columns:
-            raise DataError(f"The response has {len(labels):,} columns, and {self.name} takes at most {self.most_columns}.")
+            raise DataError(
+                f"The response has {len(labels):,} columns, and {self.name} takes at most {self.most_columns}."
+            )
         if self.labels and len(labels) != len(self.labels):
-            raise DataError(f"The response has {len(labels)} columns, but the given parameters are for {len(self.labels)}.")
+            raise DataError(
+                f"The response has {len(labels)} columns, but the given parameters are for {len(self.labels)}."
+            )
         self.labels = tuple(labels)
 
     def encode(self, values: Any) -> Floats:

@@ -201,7 +201,7 @@ class Shifted(Wrapper, register=False):
             shift = np.minimum(sample.minimum - gap * bulk, np.nextafter(sample.minimum, -inf))
             found += [start | {"shift": shift} for start in (below(shift) or [{}])[:2]]
         if self.closed:
-            found += [start | {"shift": Held(sample.minimum)} for start in below(sample.minimum)]
+            found += [start | {"shift": Held(sample.edges[0])} for start in below(sample.minimum)]
         return found
 
 

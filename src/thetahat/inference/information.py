@@ -1,1 +1,2 @@
-def expected(objective, point, seed): return objective.expected_information(point)
+def expected(objective, point, seed):
+    return objective.expected_information(point)

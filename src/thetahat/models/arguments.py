@@ -138,7 +138,9 @@ class Arguments:
         if text not in self._terms:
             self._terms[text] = Terms(text, available)
         terms, domain = self._terms[text], self.family.domains[name]
-        default = given.link is not None and _LINKS[given.link][0] == domain and given.link in ("identity", "log", "logit")
+        default = (
+            given.link is not None and _LINKS[given.link][0] == domain and given.link in ("identity", "log", "logit")
+        )
         predictor = self.predictors[f"eta:{name}"] = Predictor(name, terms, None if default else given.link, domain)
         self.order.append(f"eta:{name}")
         self.table_columns |= dict.fromkeys(terms.variables)
@@ -179,8 +181,12 @@ class Arguments:
         for name, graph in self.graphs.items():
             if graph.op == "input" and graph.data in numbers:
                 bad, wanted = self.family.invalid(name, numbers[graph.data])
-                columns[graph.data].refuse(bad, f"must be {wanted}" + f" to serve as {name}" * graph.data.startswith("column"))
-                numbers[graph.data] = self.family.known(name, numbers[graph.data]) if name in self.family.limits else numbers[graph.data]
+                columns[graph.data].refuse(
+                    bad, f"must be {wanted}" + f" to serve as {name}" * graph.data.startswith("column")
+                )
+                numbers[graph.data] = (
+                    self.family.known(name, numbers[graph.data]) if name in self.family.limits else numbers[graph.data]
+                )
         by_name = {key.removeprefix("column:"): column for key, column in columns.items()}
         made: dict[Terms, tuple[Basis, Design, Floats | None]] = {}
         designs = {}
@@ -192,7 +198,9 @@ class Arguments:
                 numbers[f"offset:{predictor.parameter}"] = np.ascontiguousarray(offset)
         return Rows(numbers, self.known, designs, np.array([0, count]))
 
-    def _design(self, predictor: Predictor, columns: Mapping[str, Column], count: int) -> tuple[Basis, Design, Floats | None]:
+    def _design(
+        self, predictor: Predictor, columns: Mapping[str, Column], count: int
+    ) -> tuple[Basis, Design, Floats | None]:
         matrix = predictor.terms.matrix(columns, count)
         if hasattr(predictor, "basis"):
             return predictor.basis, predictor.basis.design(matrix), matrix.offset

@@ -64,8 +64,13 @@ class Binding:
         count = max((len(column.values) for column in columns.values()), default=None)
         if count is None:
             count = max((len(table.column(name).values) for name in table.names[:1]), default=1)
-        columns = {key: column.take(np.zeros(count, np.int64)) if len(column.values) == 1 else column for key, column in columns.items()}
-        missing = _missing_rows(columns, self.arguments, {}) if columns and same_length(list(columns.values())) else None
+        columns = {
+            key: column.take(np.zeros(count, np.int64)) if len(column.values) == 1 else column
+            for key, column in columns.items()
+        }
+        missing = (
+            _missing_rows(columns, self.arguments, {}) if columns and same_length(list(columns.values())) else None
+        )
         complete = np.ones(count, bool) if missing is None else ~missing
         if not complete.any():
             raise DataError("None of the new rows has a value in every column that the model uses.")
@@ -90,7 +95,9 @@ def kinds_in(rows: Rows) -> tuple[int, ...]:
     return tuple(each for each in range(lowest, highest + 1) if each in (lowest, highest) or np.any(kind == each))
 
 
-def bind(model: Any, y: Any, data: Any = None, weights: Any = None, sampling_weights: Any = None, also: Any = None) -> Binding:
+def bind(
+    model: Any, y: Any, data: Any = None, weights: Any = None, sampling_weights: Any = None, also: Any = None
+) -> Binding:
     """`also` is one more column that must not be missing, such as the groups."""
     family, table = as_family(model).traced(), as_table(data)
     response = read_response(y, table, family)
@@ -127,7 +134,9 @@ def bind(model: Any, y: Any, data: Any = None, weights: Any = None, sampling_wei
         numbers["weight"] = values if weights is not None else values / values.mean()
     rows = arguments.rows(columns, length if kept is None else len(kept)).with_columns(numbers)
     sampling = sampling_weights is not None
-    binding = Binding(family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes)
+    binding = Binding(
+        family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes
+    )
     if table.given:
         table.detach()
     return binding
@@ -156,7 +165,9 @@ def _read_weights(table: Table, weights: Any, sampling_weights: Any) -> Column:
     return column
 
 
-def _missing_rows(columns: dict[str, Column], arguments: Arguments, extremes: dict[str, tuple[float, float]]) -> Flags | None:
+def _missing_rows(
+    columns: dict[str, Column], arguments: Arguments, extremes: dict[str, tuple[float, float]]
+) -> Flags | None:
     """Which rows lack a value, or None if none does. Refuses infinities, and notes each column's range."""
     missing = None
     for key, column in columns.items():
@@ -176,7 +187,11 @@ def numeric(graph: Expr, rows: Rows) -> Value:
     if graph.op == "const":
         return graph.data
     inputs = {**rows.scalars, **rows.columns}
-    return inputs[graph.data] if graph.op == "input" else evaluate([graph], {name: inputs[name] for name in graph.inputs})[0]
+    return (
+        inputs[graph.data]
+        if graph.op == "input"
+        else evaluate([graph], {name: inputs[name] for name in graph.inputs})[0]
+    )
 
 
 def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
@@ -220,7 +235,9 @@ def _outside(binding: Binding, rows: Rows, side: int, end: Value) -> Flags:
 
 
 def _limit_name(binding: Binding, graph: Expr) -> str:
-    return " and ".join(binding.columns[key].name for key in sorted(graph.inputs & binding.columns.keys())) or "its limit"
+    return (
+        " and ".join(binding.columns[key].name for key in sorted(graph.inputs & binding.columns.keys())) or "its limit"
+    )
 
 
 def check_response(binding: Binding) -> None:

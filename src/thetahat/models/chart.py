@@ -37,14 +37,18 @@ class Axis(NamedTuple):
     high: float | str
 
     def line(self, read: Mapping[str, Value] | None = None) -> Line:
-        low, high = (end if not isinstance(end, str) else symbol(end) if read is None else read[end] for end in self[1:])
+        low, high = (
+            end if not isinstance(end, str) else symbol(end) if read is None else read[end] for end in self[1:]
+        )
         return Line(low, high, (self.low != -inf, self.high != inf))
 
     @property
     def far(self) -> tuple[float, float]:
         if self.low == -inf and self.high == inf:
             return -inf, inf
-        return -(_AT_INFINITE_END if self.low == -inf else _AT_FINITE_END), _AT_INFINITE_END if self.high == inf else _AT_FINITE_END
+        return -(
+            _AT_INFINITE_END if self.low == -inf else _AT_FINITE_END
+        ), _AT_INFINITE_END if self.high == inf else _AT_FINITE_END
 
 
 class _Scalars(NamedTuple):
@@ -152,7 +156,9 @@ class Chart:
         """The coordinate on each axis, or NaN where a value is absent or outside its domain."""
         known = {name: values.get(name, np.nan) for name in self.scalar_names}
         if self.reworked and (working := self.family.working):
-            made = working.from_parameters(Params(zip(working.replaces, (np.float64(known[name]) for name in self.reworked))))
+            made = working.from_parameters(
+                Params(zip(working.replaces, (np.float64(known[name]) for name in self.reworked)))
+            )
             known |= {f"~{name}": value for name, value in made.items()}
         return [axis.line(rows.scalars).place(np.float64(known[axis.name])) for axis in self.axes]
 

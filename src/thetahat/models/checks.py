@@ -29,7 +29,9 @@ def refuse_collinear(binding: Binding) -> None:
     for predictor in binding.arguments.predictors.values():
         if columns := predictor.basis.collinear:
             if len(binding.rows) < len(predictor.names):
-                fault = f"there are only {len(binding.rows)} rows for the {len(predictor.names)} columns {listing(columns)}"
+                fault = (
+                    f"there are only {len(binding.rows)} rows for the {len(predictor.names)} columns {listing(columns)}"
+                )
             elif len(columns) == 1:
                 fault = f"the column {columns[0]} never varies"
             else:
@@ -101,7 +103,11 @@ def settles(objective: Independent, before: Floats, after: Floats) -> bool:
     density = family.log_density_anywhere(symbol("y"), objective.binding.params())
     first, second = objective.of(density, probe).values(np.array([before, after]))
     finite = np.isfinite(first) & np.isfinite(second)
-    return bool(finite.any() and abs(first[finite] - second[finite]).min() < 0.01 and np.all(second[finite] - first[finite] < 0.1))
+    return bool(
+        finite.any()
+        and abs(first[finite] - second[finite]).min() < 0.01
+        and np.all(second[finite] - first[finite] < 0.1)
+    )
 
 
 def evident_cause(objective: Independent) -> str:
@@ -112,6 +118,8 @@ def evident_cause(objective: Independent) -> str:
     exact = y[rows.columns["kind"] == EXACT] if "kind" in rows.columns else y
     if exact.size and not np.ptp(exact, axis=-1).any():
         which = "observed value" if "kind" in rows.columns else "value"
-        count = f"There is only one {which} of {name}" if exact.shape[-1] == 1 else f"Every {which} of {name} is the same"
+        count = (
+            f"There is only one {which} of {name}" if exact.shape[-1] == 1 else f"Every {which} of {name} is the same"
+        )
         return f"{count}, so there is no spread to estimate. Give the spread as known, or collect more data."
     return ""

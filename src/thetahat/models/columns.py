@@ -102,7 +102,9 @@ def read_column(source: Any, name: str) -> Column:
         raise DataError(f"{name} holds dates or durations. Convert it to a number, such as days since a start.")
     if array.dtype.kind in "cV":
         raise DataError(f"{name} must hold real numbers, not {array.dtype}.")
-    return _from_objects(source if isinstance(source, list) and np.ndim(source[0]) == 0 else array.tolist(), name, order, ordered)
+    return _from_objects(
+        source if isinstance(source, list) and np.ndim(source[0]) == 0 else array.tolist(), name, order, ordered
+    )
 
 
 def _one_dimensional(source: Any, name: str) -> Any:

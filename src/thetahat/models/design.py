@@ -38,7 +38,9 @@ class Design:
     def pieces(self, starts: Ints, length: int) -> Pieces:
         if self.sparse is not None:
             rows = slice(starts[0], starts[0] + length)
-            return _SparsePiece(self.dense[None, :, rows], self.sparse if length == self.dense.shape[1] else self.sparse[rows])
+            return _SparsePiece(
+                self.dense[None, :, rows], self.sparse if length == self.dense.shape[1] else self.sparse[rows]
+            )
         if len(starts) == 1 or not np.ptp(starts):
             return Pieces(self.dense[None, :, starts[0] : starts[0] + length])
         return Pieces(self.dense[:, starts[:, None] + np.arange(length)].swapaxes(0, 1))

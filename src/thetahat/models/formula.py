@@ -93,7 +93,9 @@ class Terms:
         from formulaic.errors import FormulaicError
         from formulaic.transforms import TRANSFORMS
 
-        frame = pd.DataFrame({name: self._series(column) for name, column in used.items()}, pd.RangeIndex(rows), copy=False)
+        frame = pd.DataFrame(
+            {name: self._series(column) for name, column in used.items()}, pd.RangeIndex(rows), copy=False
+        )
         calls = iter(range(10**6))
 
         def factor(values: Any, *args: Any, **options: Any) -> Any:

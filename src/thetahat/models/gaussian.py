@@ -21,7 +21,9 @@ from thetahat.spec.types import Floats, Ints
 class Gaussian(Objective):
     """The coordinates are the coefficients and the covariance of the data after whitening, so units do not matter."""
 
-    def __init__(self, binding: Binding, rows: Rows | None = None, whitening: tuple[Floats, Floats] | None = None) -> None:
+    def __init__(
+        self, binding: Binding, rows: Rows | None = None, whitening: tuple[Floats, Floats] | None = None
+    ) -> None:
         self.binding, self.rows = binding, binding.rows if rows is None else rows
         family = binding.family
         assert isinstance(family, MultivariateNormal)
@@ -137,7 +139,9 @@ class Gaussian(Objective):
         for index, (coefficients, covariance) in enumerate(zip(*self._unpack(points))):
             span = slice(*self.rows.bounds[0 if problems is None else problems[index] :][:2])
             residuals, precision = self._y[span] - self.x[span] @ coefficients.T, np.linalg.inv(covariance)
-            values.append(log_normal_density(residuals, np.linalg.cholesky(covariance)) - np.log(np.diag(self._factor)).sum())
+            values.append(
+                log_normal_density(residuals, np.linalg.cholesky(covariance)) - np.log(np.diag(self._factor)).sum()
+            )
             pull = residuals @ precision
             by_mean = (pull[:, :, None] * self.x[span, None, :]).reshape(len(pull), -1)
             scores.append(np.hstack([by_mean, (pull[:, i] * pull[:, j] - precision[i, j]) * np.where(i == j, 0.5, 1)]))

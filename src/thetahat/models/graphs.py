@@ -124,7 +124,12 @@ def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:
             continue
         if corner.op in ("mul", "div", "neg", "abs", "saturating"):
             pending += corner.args[: 1 if corner.op == "div" else 2]
-        elif corner.op == "sub" and all(arg.op == "input" for arg in corner.args) and len(estimated) == 1 and min(estimated).startswith("param:"):
+        elif (
+            corner.op == "sub"
+            and all(arg.op == "input" for arg in corner.args)
+            and len(estimated) == 1
+            and min(estimated).startswith("param:")
+        ):
             kinks[min(estimated).removeprefix("param:")] = min(corner.inputs - estimated)
         else:
             rough = True

@@ -11,18 +11,17 @@ from typing import Any, Self
 import numpy as np
 
 from thetahat.engine.derivative import linearised
-from thetahat.engine.graph import lift, rewrite, symbol
+from thetahat.engine.graph import ZERO, lift, rewrite, symbol
 from thetahat.models import checks
 from thetahat.models.binding import Binding, numeric
 from thetahat.models.chart import Axis, Chart
 from thetahat.models.design import spread_rows
 from thetahat.models.information import expected_information
 from thetahat.models.objective import Kink, Objective, Starts
-from thetahat.models.response import INTERVAL, LEFT, RIGHT
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives, RowSum
 from thetahat.models.smoothing import rounded
-from thetahat.models.starting import find_starts, random_trials
+from thetahat.models.starting import edge_values, find_starts, nearest_edge, random_trials
 from thetahat.spec.domains import Between
 from thetahat.spec.errors import DataError
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -35,7 +34,11 @@ class Independent(Objective):
     """`shared` gives the domains of scalars that other likelihoods use too. `natural` makes coordinates linear."""
 
     def __init__(
-        self, binding: Binding, rows: Rows | None = None, shared: Mapping[str, Between] | None = None, natural: bool = False
+        self,
+        binding: Binding,
+        rows: Rows | None = None,
+        shared: Mapping[str, Between] | None = None,
+        natural: bool = False,
     ) -> None:
         self.binding, self.shared, self.natural = binding, shared or {}, natural
         rows = binding.rows if rows is None else rows
@@ -59,25 +62,17 @@ class Independent(Objective):
             axes[name] = Axis(name, domain.low, domain.high)
         edges: dict[str, Value] = {}
         for name, (side, rest, _) in () if self.natural else self.graphs.edges:
-            room = self._nearest_values(rows, side) - numeric(rest, rows)
-            edge = (np.minimum if side < 0 else np.maximum).reduceat(room, rows.bounds[:-1])
+            exempt = numeric(lift(self.binding.family.exempt(symbol("y"), self.binding.params())), rows)
+            room = edge_values(rows, side) if rest is ZERO else edge_values(rows, side) - numeric(rest, rows)
+            edge = nearest_edge(rows, side, np.where(exempt, -side * inf, room) if np.any(exempt) else room)
             if name in self.shared or not np.isfinite(edge).all():
                 continue
             key, declared = ("high", axes[name].high) if side < 0 else ("low", axes[name].low)
-            edge = (np.minimum if side < 0 else np.maximum)(edge, edges.get(f"{key}:{name}", declared))
-            edges[f"{key}:{name}"] = edge[0] if rows.count == 1 else edge
+            edges[f"{key}:{name}"] = (np.minimum if side < 0 else np.maximum)(
+                edge, edges.get(f"{key}:{name}", declared)
+            )
             axes[name] = axes[name]._replace(**{key: f"{key}:{name}"})
         return tuple(axes.values()), edges
-
-    def _nearest_values(self, rows: Rows, side: int) -> Floats:
-        """For each row, the value that the lower (side -1) or upper end of the support must not pass."""
-        y, kind = rows.columns["y"], rows.columns.get("kind")
-        exempt = numeric(lift(self.binding.family.exempt(symbol("y"), self.binding.params())), rows)
-        if kind is not None:
-            if side < 0 and "upper" in rows.columns:
-                y = np.where(kind == INTERVAL, rows.columns["upper"], y)
-            exempt = (exempt != 0) | (kind == (RIGHT if side < 0 else LEFT))
-        return np.where(exempt, -side * inf, y) if np.any(exempt) else y
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         self.rows, self.weight, self.root = rows, rows.weight, root
@@ -98,7 +93,11 @@ class Independent(Objective):
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         values, gradients, hessians = self._sum.derivatives(points, problems)
-        return values, gradients, hessians if self._curvature_kept is None else np.where(self._curvature_kept, hessians, 0)
+        return (
+            values,
+            gradients,
+            hessians if self._curvature_kept is None else np.where(self._curvature_kept, hessians, 0),
+        )
 
     def parameters(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         return self.chart.parameters(points, self.rows, problems)
@@ -118,7 +117,9 @@ class Independent(Objective):
 
     @property
     def coefficients(self) -> Floats:
-        sizes = {name: size for each in self.chart.predictors.values() for name, size in zip(each.names, each.basis.sizes)}
+        sizes = {
+            name: size for each in self.chart.predictors.values() for name, size in zip(each.names, each.basis.sizes)
+        }
         return np.array([sizes.get(name, 0.0) for name in self.names])
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
@@ -165,7 +166,12 @@ class Independent(Objective):
             if name in names and column in self.rows.columns:
                 with np.errstate(all="ignore"):
                     line = self.chart.axes[names.index(name)].line(self.rows.scalars)
-                    places = np.sort(line.place(np.unique(self.rows.columns[column])))
+                    values = [
+                        self.rows.columns[key]
+                        for key in (column, "upper")[: 1 + (column == "y")]
+                        if key in self.rows.columns
+                    ]
+                    places = np.sort(line.place(np.unique(values)))
                 found.append(Kink(names.index(name), places[np.isfinite(places)]))
         return found
 
@@ -174,7 +180,11 @@ class Independent(Objective):
         columns = self.rows.columns
         if not self.binding.family.discrete or len(self.rows) < 1000 or self.count > 1 or self.rows.designs:
             return None
-        if not columns.keys() <= {"y", "kind", "weight"} or columns["y"].min() < 0 or columns["y"].max() > _MAX_DISTINCT:
+        if (
+            not columns.keys() <= {"y", "kind", "weight"}
+            or columns["y"].min() < 0
+            or columns["y"].max() > _MAX_DISTINCT
+        ):
             return None
         keys = columns["y"].astype(np.intp)
         if "kind" in columns:
@@ -202,7 +212,9 @@ class Independent(Objective):
         curves = {arguments.graphs[name] for name in arguments.functions}
         if not curves:
             return None
-        other = self._variant(self.rows, rewrite([self.root], lambda old, new: linearised(new) if old in curves else new)[0])
+        other = self._variant(
+            self.rows, rewrite([self.root], lambda old, new: linearised(new) if old in curves else new)[0]
+        )
         inside = frozenset().union(*(self.chart.graph(curve).inputs for curve in curves))
         member = np.array([f"u{index}" in inside for index in range(self.size)])
         other._curvature_kept = member[:, None] == member
@@ -215,7 +227,9 @@ class Independent(Objective):
             sizes = abs(self.of(gap).values(point[None])[0])
             sizes = sizes[(sizes > 0) & (sizes < inf)]
             scalars[f"radius {index}"] = softness * (np.median(sizes) if len(sizes) else 1.0)
-        return self._variant(self.rows.with_scalars(scalars), symbol("weight") * row if "weight" in self.rows.columns else row)
+        return self._variant(
+            self.rows.with_scalars(scalars), symbol("weight") * row if "weight" in self.rows.columns else row
+        )
 
     def refuse_early(self) -> None:
         checks.refuse_collinear(self.binding)

@@ -38,7 +38,9 @@ def expected_information(objective: Independent, point: Floats) -> Floats | None
         return None
     if isinstance(family, VectorFamily):
         # Its curvature in its own parameters does not depend on the data.
-        row = family.log_density(response_symbol(family), Params({name: linearised(graph) for name, graph in p.items()}))
+        row = family.log_density(
+            response_symbol(family), Params({name: linearised(graph) for name, graph in p.items()})
+        )
         return -objective.of(row * (symbol("weight") if "weight" in rows.columns else 1)).derivatives(point[None])[2][0]  # type: ignore[no-any-return]
     weights = objective.row_weights()
     if not rows.designs and rows.columns.keys() <= {"y", "weight"}:
@@ -81,5 +83,9 @@ def _quantiles(objective: Independent) -> tuple[Value, Value, dict[str, Floats]]
     share = where(lower, *split)
     y = family.inverse(*both_tails(lower, share + log(symbol("node"))), p)
     nodes, weights = _tanh_sinh()
-    inputs = {"node": np.tile(nodes, 2), "node weight": np.tile(weights, 2), "lower side": np.repeat([1.0, 0.0], len(nodes))}
+    inputs = {
+        "node": np.tile(nodes, 2),
+        "node weight": np.tile(weights, 2),
+        "lower side": np.repeat([1.0, 0.0], len(nodes)),
+    }
     return y, exp(share) * symbol("node weight"), inputs

@@ -83,7 +83,9 @@ class Joint(Objective):
         return self.with_parts([new or old for new, old in zip(changed, self.parts)]) if any(changed) else None
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        found = [(to_part, part.derivatives(to_part(points), problems)) for part, to_part in zip(self.parts, self._maps)]
+        found = [
+            (to_part, part.derivatives(to_part(points), problems)) for part, to_part in zip(self.parts, self._maps)
+        ]
         with np.errstate(all="ignore"):
             return (
                 np.sum([own[0] for _, own in found], axis=0),
@@ -138,8 +140,13 @@ class Joint(Objective):
         found = [part.starts(given, True) for part in self.parts]
         count = max(len(own.points) for own in found)
         # A start that one part would hold need not suit the others, so it is let go a little inside.
-        loosened = [np.where(own.held & (abs(own.points) >= 100) & part.linked, np.nan, own.points) for own, part in zip(found, self.parts)]
-        loosened = [np.where(abs(own) < inf, own, np.nan)[np.minimum(np.arange(count), len(own) - 1)] for own in loosened]
+        loosened = [
+            np.where(own.held & (abs(own.points) >= 100) & part.linked, np.nan, own.points)
+            for own, part in zip(found, self.parts)
+        ]
+        loosened = [
+            np.where(abs(own) < inf, own, np.nan)[np.minimum(np.arange(count), len(own) - 1)] for own in loosened
+        ]
         points = self._merge(loosened)
         if rest or self.several_peaks:
             reverse = self.with_parts(self.parts[::-1])
@@ -182,7 +189,9 @@ class Joint(Objective):
 
     def smoothed(self, point: Floats, softness: float) -> Joint | None:
         own = self.split(point)
-        return self._changed(lambda part, k: part.smoothed(own[k], softness) if part.has_corners or part.has_walls else None)
+        return self._changed(
+            lambda part, k: part.smoothed(own[k], softness) if part.has_corners or part.has_walls else None
+        )
 
     def verify(self, point: Floats) -> None:
         for part, own in zip(self.parts, self.split(point)):

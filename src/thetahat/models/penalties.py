@@ -96,7 +96,9 @@ class Firth:
         if family.natural_exponential and "kind" not in base.rows.columns and len(self._inputs) == 1:
             mean, variance = (base.chart.graph(moment) for moment in family.moments(base.binding.params()))
             rise = slope(mean, self._inputs[0])
-            self._information = [[rise * (rise / (variance + 1e-300)) * (symbol("weight") if "weight" in base.rows.columns else 1)]]
+            self._information = [
+                [rise * (rise / (variance + 1e-300)) * (symbol("weight") if "weight" in base.rows.columns else 1)]
+            ]
         else:
             hessian = gradient_and_hessian(base.chart.graph(base.graphs.row), self._inputs)[1]
             self._information = [[-entry for entry in line] for line in hessian]
@@ -119,9 +121,16 @@ class Firth:
 
     def _value_and_slope(self, base: Independent, rows: Rows, points: Floats) -> tuple[Floats, Floats]:
         layout, count = base.chart.layout, len(self._inputs)
-        designs = [rows.designs[name].block(0, len(rows)) for name in layout.predictors] or [np.ones((1, len(rows)))] * count
+        designs = [rows.designs[name].block(0, len(rows)) for name in layout.predictors] or [
+            np.ones((1, len(rows)))
+        ] * count
         # Each entry of the rows' information, then its slope in each input: count x count x outputs x points x rows.
-        entries = np.array([[RowSum(lift(entry), rows, layout).by_row("slopes", points) for entry in line] for line in self._information])
+        entries = np.array(
+            [
+                [RowSum(lift(entry), rows, layout).by_row("slopes", points) for entry in line]
+                for line in self._information
+            ]
+        )
         span, stops = range(count), np.cumsum([0, *map(len, designs)])
         information = np.block([[(designs[a] * entries[a, b, 0][:, None]) @ designs[b].T for b in span] for a in span])
         usable = np.isfinite(information).all((1, 2))
@@ -130,7 +139,9 @@ class Firth:
         inverse, pulls = np.linalg.inv(information), np.zeros((count, len(points), len(rows)))
         for a in span:
             for b in span:
-                leverage = ((inverse[:, stops[a] : stops[a + 1], stops[b] : stops[b + 1]] @ designs[b]) * designs[a]).sum(1)
+                leverage = (
+                    (inverse[:, stops[a] : stops[a + 1], stops[b] : stops[b + 1]] @ designs[b]) * designs[a]
+                ).sum(1)
                 pulls += 0.5 * leverage * entries[a, b, -count:]
         slopes = np.hstack([pull @ design.T for pull, design in zip(pulls, designs)])
         return np.where(usable, 0.5 * np.linalg.slogdet(information)[1], -np.inf), slopes
@@ -141,7 +152,12 @@ class Penalised(Objective):
 
     def __init__(self, base: Objective, penalty: Penalty) -> None:
         self.base, self.penalty = base, penalty
-        for trait in ("names", "far", "weight", *(name for name in Objective.__annotations__ if hasattr(Objective, name))):
+        for trait in (
+            "names",
+            "far",
+            "weight",
+            *(name for name in Objective.__annotations__ if hasattr(Objective, name)),
+        ):
             setattr(self, trait, getattr(base, trait))
         self.several_peaks |= isinstance(penalty, _Priors)
 

@@ -58,7 +58,9 @@ def read_response(y: Any, table: Table, family: Family) -> Response:
             y = y.strip("`")
         elif table.given and not y.isidentifier():
             return _from_expression(y, formula, table, family)
-    names = isinstance(y, (list, tuple)) and table.given and len(y) and all(isinstance(v, str) and v in table for v in y)
+    names = (
+        isinstance(y, (list, tuple)) and table.given and len(y) and all(isinstance(v, str) and v in table for v in y)
+    )
     if isinstance(family, VectorFamily):
         return Response(_vector(y, table), formula, tuple(y) if names else ())
     if names and len(y) > 1:
@@ -109,7 +111,9 @@ def same_length(columns: list[Column]) -> int:
     rows = len(columns[0].values)
     for column in columns:
         if len(column.values) != rows:
-            raise DataError(f"The lengths differ: {columns[0].name} has {rows:,} rows and {column.name} has {len(column.values):,}.")
+            raise DataError(
+                f"The lengths differ: {columns[0].name} has {rows:,} rows and {column.name} has {len(column.values):,}."
+            )
     return rows
 
 
@@ -133,9 +137,13 @@ def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
     lower.refuse((low > high) | (low == inf), f"must be finite or open, and not above {upper.name}")
     upper.refuse(high == -inf, "must be finite or open")
     has_low, has_high = low > -inf, high < inf
-    kind: Floats = np.where(has_low, np.where(has_high, INTERVAL * (low < high), RIGHT), np.where(has_high, LEFT, np.nan))
+    kind: Floats = np.where(
+        has_low, np.where(has_high, INTERVAL * (low < high), RIGHT), np.where(has_high, LEFT, np.nan)
+    )
     columns = {
-        "y": lower._replace(name=f"{lower.name} to {upper.name}", values=np.where(has_low, low, np.where(has_high, high, np.nan))),
+        "y": lower._replace(
+            name=f"{lower.name} to {upper.name}", values=np.where(has_low, low, np.where(has_high, high, np.nan))
+        ),
         "kind": Column("kind", kind),
     }
     if np.any(kind == INTERVAL):

@@ -147,7 +147,9 @@ class RowSum:
                 for offset in range(0, length, longest):
                     yield members, segments.starts[members] + offset, min(longest, length - offset)
 
-    def _run(self, what: str, points: Floats, scalars: Floats, starts: Ints, length: int) -> tuple[Floats, Floats, list[Any]]:
+    def _run(
+        self, what: str, points: Floats, scalars: Floats, starts: Ints, length: int
+    ) -> tuple[Floats, Floats, list[Any]]:
         program, columns = self._prepared(what)
         cut = {design: design.pieces(starts, length) for design in set(self.rows.designs.values())}
         designs = [cut[self.rows.designs[name]] for name in self.layout.predictors]
@@ -187,7 +189,9 @@ class RowSum:
         result = np.empty((len(program.kernel.signature.rows), len(points), length))
         for members, starts, size in self._pieces(segments):
             offset = starts[0] - segments.starts[members[0]]
-            result[:, members, offset : offset + size] = self._run(what, points[members], scalars[members], starts, size)[1]
+            result[:, members, offset : offset + size] = self._run(
+                what, points[members], scalars[members], starts, size
+            )[1]
         return result
 
     def gram(self, weights: Floats) -> Floats:
@@ -195,7 +199,9 @@ class RowSum:
         count = len(self.layout.scalars)
         ones = Pieces(np.ones((1, 1, len(self.rows))))
         designs = [ones] * count + [self.rows.designs[name].whole for name in self.layout.predictors]
-        return np.block([[a.gram(weight[None], b)[0] for b, weight in zip(designs, line)] for a, line in zip(designs, weights)])
+        return np.block(
+            [[a.gram(weight[None], b)[0] for b, weight in zip(designs, line)] for a, line in zip(designs, weights)]
+        )
 
     def values(self, points: Floats, problems: Ints | None = None) -> Floats:
         return self.by_row("values", points, problems)[0]  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ from thetahat.models.binding import Binding, numeric
 from thetahat.models.chart import Chart
 from thetahat.models.graphs import is_estimated
 from thetahat.models.objective import Starts
-from thetahat.models.response import INTERVAL
+from thetahat.models.response import INTERVAL, LEFT, RIGHT
 from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats, Value
 
@@ -41,16 +41,41 @@ def representative(rows: Rows) -> Floats:
     if "y" not in rows.columns:
         return np.array([column for name, column in rows.columns.items() if name[0] == "y"])
     y = rows.columns["y"]
-    return np.where(rows.columns["kind"] == INTERVAL, 0.5 * (y + rows.columns["upper"]), y) if "upper" in rows.columns else y
+    return (
+        np.where(rows.columns["kind"] == INTERVAL, 0.5 * (y + rows.columns["upper"]), y)
+        if "upper" in rows.columns
+        else y
+    )
 
 
-def _sample(binding: Binding, chart: Chart, rows: Rows, chosen: Mapping[str, float]) -> tuple[Sample, dict[str, Floats]]:
+def edge_values(rows: Rows, side: int) -> Floats:
+    """For each row, the value that the lower (side -1) or the upper end of the support must not pass."""
+    y, kind = rows.columns["y"], rows.columns.get("kind")
+    if kind is None:
+        return y
+    if side < 0 and "upper" in rows.columns:
+        y = np.where(kind == INTERVAL, rows.columns["upper"], y)
+    return np.where(kind == (RIGHT if side < 0 else LEFT), -side * inf, y)
+
+
+def nearest_edge(rows: Rows, side: int, values: Floats) -> Value:
+    """The tightest of those values in each problem."""
+    edge = (np.minimum if side < 0 else np.maximum).reduceat(values, rows.bounds[:-1])
+    return edge[0] if rows.count == 1 else edge
+
+
+def _sample(
+    binding: Binding, chart: Chart, rows: Rows, chosen: Mapping[str, float]
+) -> tuple[Sample, dict[str, Floats]]:
     """The response with any trend taken out, and that trend's coordinates."""
     family, arguments, y = binding.family, binding.arguments, representative(rows)
+    edges = None
     if "kind" in rows.columns:
         y = _inside(binding, rows, y)
+        lowest, highest = (nearest_edge(rows, side, edge_values(rows, side)) for side in (-1, 1))
+        edges = lowest, highest
     known: dict[str, Value] = {name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen}
-    sample = Sample(y, rows.bounds, rows.columns.get("weight"), known)
+    sample = Sample(y, rows.bounds, rows.columns.get("weight"), known, edges)
     for name, graph in arguments.graphs.items():
         if not is_estimated(graph):
             values = numeric(graph, rows)

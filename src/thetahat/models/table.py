@@ -60,7 +60,9 @@ class Table:
         if self._source is not None:
             unread = {name: values for name, values in self._source.items() if name not in self._read}
             if sum(len(values) for values in unread.values() if hasattr(values, "__len__")) <= _MAX_CELLS_COPIED:
-                self._source = {name: values.copy() if hasattr(values, "copy") else values for name, values in unread.items()}
+                self._source = {
+                    name: values.copy() if hasattr(values, "copy") else values for name, values in unread.items()
+                }
         elif len(self._read) == len(self.names):
             self._frame = None
         elif hasattr(self._frame, "iloc"):

@@ -75,7 +75,9 @@ class Dirichlet(VectorFamily):
     def logpdf(self, y: Any) -> Any:
         shares, p = np.moveaxis(self.encode(y), -1, 0), self.symbols()
         inputs = [symbol(f"y{index}") for index in range(len(shares))]
-        values = {f"={name}": value for name, value in self.values().items()} | {y.data: v for y, v in zip(inputs, shares)}
+        values = {f"={name}": value for name, value in self.values().items()} | {
+            y.data: v for y, v in zip(inputs, shares)
+        }
         return evaluate([where(self.inside(inputs, p), self.log_density(inputs, p), -inf)], values)[0][()]
 
     def _alphas(self, p: Params) -> Value:

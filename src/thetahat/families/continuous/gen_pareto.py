@@ -10,6 +10,7 @@ from thetahat.spec.domains import REAL, POSITIVE
 from thetahat.spec.types import Value
 from thetahat.families.continuous.gev import reduced, unreduced
 
+
 class GenPareto(Family):
     """GenPareto(scale, shape): P(Y > y) = (1 + shape * y / scale)**(-1 / shape). shape > 0 is the heavy tail."""
 

@@ -10,6 +10,7 @@ from thetahat.spec.domains import REAL, POSITIVE
 from thetahat.spec.types import Value
 from thetahat.families.continuous.gumbel import log_exponential_cdf
 
+
 def reduced(z: Value, shape: Value) -> Value:
     """log(1 + shape * z) / shape, which is z at shape 0."""
     return z * log1p_ratio(shape * z)
@@ -59,7 +60,9 @@ class GEV(Family):
         found = []
         for trial in (0.1, -0.35, 0.8, 2.0):
             shape = sample.given("shape", trial)
-            low, middle, high = (np.expm1(-(shape + 1e-9) * np.log(-np.log(q))) / (shape + 1e-9) for q in (0.25, 0.5, 0.75))
+            low, middle, high = (
+                np.expm1(-(shape + 1e-9) * np.log(-np.log(q))) / (shape + 1e-9) for q in (0.25, 0.5, 0.75)
+            )
             # Wide enough that the support holds every row with room to spare.
             reach = np.maximum(shape * (sample.median - sample.minimum), shape * (sample.median - sample.maximum))
             scale = np.maximum(2 * sample.half_iqr / (high - low), 1.25 * reach / (1 + shape * middle))

@@ -38,7 +38,11 @@ class MultivariateNormal(VectorFamily):
             self._set_labels(numbered(np.shape(value)[-1]))
         if cov is not None:
             matrix = self.given["cov"]
-            if matrix.shape[0] != matrix.shape[1] or not np.allclose(matrix, matrix.T, atol=0) or np.linalg.eigvalsh(matrix)[0] <= 0:
+            if (
+                matrix.shape[0] != matrix.shape[1]
+                or not np.allclose(matrix, matrix.T, atol=0)
+                or np.linalg.eigvalsh(matrix)[0] <= 0
+            ):
                 raise ModelError("cov must be a symmetric, positive definite matrix.")
 
     def resolved(self, labels: Sequence[str]) -> Self:

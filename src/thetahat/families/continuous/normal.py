@@ -35,4 +35,6 @@ class Normal(Family):
         return "norm", {"loc": p.mu, "scale": p.sigma}
 
     def starts(self, sample: Sample) -> list[Start]:
-        return [{"mu": sample.mean, "sigma": sample.deviation(sample.known["mu"]) if "mu" in sample.known else sample.sd}]
+        return [
+            {"mu": sample.mean, "sigma": sample.deviation(sample.known["mu"]) if "mu" in sample.known else sample.sd}
+        ]

@@ -42,4 +42,4 @@ class Pareto(Family):
         scale = sample.given("scale", sample.minimum)
         excess = sample.average(np.log(sample.y / sample.by_row(scale)))
         inside = scale * np.exp(-excess / sample.count)
-        return [{"shape": 1 / excess, "scale": Held(scale)}, {"shape": 1 / excess, "scale": inside}]
+        return [{"shape": 1 / excess, "scale": Held(sample.edges[0])}, {"shape": 1 / excess, "scale": inside}]

@@ -35,7 +35,10 @@ class SkewNormal(Family):
     def log_tails(self, y: Value, p: Params) -> Pair:
         z = (y - p.loc) / p.scale
         lower = z < 0.7 * _tilt(p.shape)  # near the median
-        return both_tails(lower, log_integral(_standard, z, np.where(lower, -inf, inf), [p.shape]))
+        half = abs(p.shape) == inf
+        tail = log_integral(_standard, z, np.where(lower, -inf, inf), [p.shape], needed=~half)
+        half_tail = np.where(np.sign(p.shape) * z > 0, np.log(2) + log_ndtr(-abs(z)), 0)
+        return both_tails(np.where(half, p.shape < 0, lower), np.where(half, half_tail, tail))
 
     def moments(self, p: Params) -> Pair:
         mean = np.sqrt(2 / pi) * _tilt(p.shape)
@@ -58,7 +61,9 @@ class SkewNormal(Family):
             mean = np.sqrt(2 / pi) * np.sin(np.arctan(shape))
             scale = sample.sd / np.sqrt(1 - mean**2)
             found.append({"loc": sample.mean - scale * mean, "scale": scale, "shape": shape})
-        for edge, limit in ((sample.minimum, inf), (sample.maximum, -inf)):
+        for edge, limit in zip(sample.edges, (inf, -inf)):
             edge = sample.given("loc", edge)
             found.append({"loc": Held(edge), "scale": sample.deviation(edge), "shape": Held(limit)})
+            if sample.censored_edges:  # the edge of the half-normal may then lie within an interval
+                found.append(found[-1] | {"loc": edge - np.sign(limit) * 0.3 * sample.sd})
         return found

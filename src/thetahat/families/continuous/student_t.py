@@ -11,6 +11,7 @@ from thetahat.spec.domains import REAL, POSITIVE
 from thetahat.spec.types import Value
 from thetahat.families.family import LIMIT
 
+
 class StudentT(Family):
     """StudentT(loc, scale, df): (y - loc) / scale has Student's t distribution. df = inf is the normal."""
 

@@ -52,4 +52,10 @@ class Triangular(Family):
 
     def starts(self, sample: Sample) -> list[Start]:
         mode, room = sample.given("mode", sample.median), sample.width / np.sqrt(sample.count)
-        return [{"low": np.minimum(sample.minimum, mode) - room, "mode": mode, "high": np.maximum(sample.maximum, mode) + room}]
+        return [
+            {
+                "low": np.minimum(sample.minimum, mode) - room,
+                "mode": mode,
+                "high": np.maximum(sample.maximum, mode) + room,
+            }
+        ]

@@ -41,6 +41,6 @@ class Uniform(Family):
     def starts(self, sample: Sample) -> list[Start]:
         room = 0.1 * sample.width
         return [
-            {"low": Held(sample.minimum), "high": Held(sample.maximum)},
+            {"low": Held(sample.edges[0]), "high": Held(sample.edges[1])},
             {"low": sample.minimum - room, "high": sample.maximum + room},
         ]

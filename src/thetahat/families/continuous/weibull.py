@@ -10,6 +10,7 @@ from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
 from thetahat.families.continuous.gumbel import Gumbel, log_exponential_cdf
 
+
 class Weibull(Family):
     """Weibull(shape, scale): P(Y > y) = exp(-(y / scale)**shape)."""
 

@@ -8,6 +8,7 @@ from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.types import Value
 from thetahat.families.sample import off_the_ends
 
+
 class Bernoulli(Family):
     """Bernoulli(p): 1 with probability p, else 0. A response with two labels counts the later one as 1."""
 

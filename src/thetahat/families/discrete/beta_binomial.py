@@ -10,6 +10,7 @@ from thetahat.families.sample import off_the_ends
 from thetahat.families.continuous.beta import ODDS_AND_TOTAL
 from thetahat.families.discrete.binomial import Trials, log_binomial
 
+
 class BetaBinomial(Trials):
     """BetaBinomial(n, a, b): a binomial whose p is drawn from Beta(a, b) for each row. n is always given."""
 

@@ -11,6 +11,7 @@ from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.types import Value, Floats
 from thetahat.families.sample import off_the_ends
 
+
 def log_binomial(y: Value, n: Value, p: Value, q: Value, log_p: Value, log_q: Value) -> Value:
     inner = beta_kernel(y, n - y, p, q, log_p, log_q) + np.log(n / (y * (n - y)))
     return np.where(n == 0, 0, np.where(y == 0, n * log_q, np.where(y == n, n * log_p, inner)))

@@ -106,6 +106,8 @@ class Categorical(Labelled):
         return lower, upper
 
     def starts(self, sample: Sample) -> list[Start]:
-        shares = [np.maximum(sample.average(1.0 * (sample.y == code)), 0.1 / sample.count) for code in range(self.count)]
+        shares = [
+            np.maximum(sample.average(1.0 * (sample.y == code)), 0.1 / sample.count) for code in range(self.count)
+        ]
         values = [np.log(share / shares[0]) for share in shares[1:]] if self.by_log_odds else shares
         return [dict(zip(self.domains, values))]

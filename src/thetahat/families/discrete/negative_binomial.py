@@ -12,6 +12,7 @@ from thetahat.spec.types import Value
 from thetahat.families.family import LIMIT
 from thetahat.families.discrete.poisson import draw_poisson
 
+
 def _shares(p: Params) -> tuple[Value, Value, Value, Value]:
     """The probabilities of success and of failure in the underlying trials, and their logarithms."""
     total = p.mu + p.size
