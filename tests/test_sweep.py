@@ -1,0 +1,12 @@
+"""A slice of the seeded sweep over families, sizes, units and censoring."""
+
+import pytest
+from examples import SCALAR_FAMILIES
+from sweep import run_case
+
+
+@pytest.mark.parametrize("name", SCALAR_FAMILIES)
+def test_slice(name):
+    seeds = [SCALAR_FAMILIES.index(name) + turn * len(SCALAR_FAMILIES) for turn in range(8)]
+    results = [run_case(seed, with_scipy=turn < 2) for turn, seed in enumerate(seeds)]
+    assert [(label, fault) for label, _, fault in results if fault] == []
