@@ -15,16 +15,13 @@ from thetahat.engine.loops import Signature
 from thetahat.engine.segments import BLOCK_ROWS, Segments, repeated
 
 LANES = [2, 4, 8]
+SHARED = ["exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tanh"]
 TRACED = SimpleNamespace(
-    **{
-        name: getattr(np, name)
-        for name in ["exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tanh", "arctan", "where", "maximum"]
-    },
+    **{name: getattr(np, name) for name in [*SHARED, "arctan", "where", "maximum", "logaddexp"]},
     **{name: getattr(special, name) for name in ["gammaln", "erf", "log_ndtr", "expit"]},
-    logaddexp=np.logaddexp,
 )
 EXACT = SimpleNamespace(
-    **{name: getattr(mp, name) for name in ["exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tanh", "erf"]},
+    **{name: getattr(mp, name) for name in [*SHARED, "erf"]},
     arctan=mp.atan,
     where=lambda condition, a, b: a if condition else b,
     maximum=max,

@@ -23,11 +23,11 @@ RANGES = {
     (SIGNED_UNIT,): "arcsin arccos arctanh erfinv",
     (ABOVE_ONE,): "arccosh",
     ((-30, -0.05),): "ndtri_exp",
-    (REAL, REAL): "add subtract multiply divide maximum minimum fmax fmin hypot arctan2 "
+    (REAL, REAL): "add subtract multiply maximum minimum fmax fmin hypot arctan2 "
     "logaddexp less less_equal greater greater_equal equal not_equal heaviside owens_t",
     (POSITIVE, REAL): "power float_power boxcox boxcox1p huber stdtr",
     (REAL, POSITIVE): "xlogy xlog1py",
-    (REAL, ABOVE_ONE): "floor_divide remainder",
+    (REAL, ABOVE_ONE): "divide floor_divide remainder",
     (POSITIVE, POSITIVE): "beta betaln poch gammainc gammaincc jv iv ive kv kve",
     ((6, 30), (0, 6)): "binom",
     (POSITIVE, POSITIVE, UNIT): "betainc betaincc",
