@@ -1,7 +1,60 @@
-"""The methods of a `Fit` that draw it."""
+"""The methods of a `Fit` that draw it. Matplotlib and Plotly load only when one is called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from thetahat.estimation.fitted import Fitted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from thetahat.views.page import Page
 
 
 class Presenting:
     _fitted: Fitted
+
+    def plot(self, kind: str | None = None, *names: str, ax: Axes | None = None) -> Any:
+        """Draws one kind of plot and returns its axes, or with no kind and no `ax`, a figure of the main ones.
+
+        The kinds are "fit", "survival", "qq", "probability", "return", "residuals", "profile" and "surface".
+        "profile" takes a parameter's name, "surface" two, and "residuals" a column's.
+        """
+        from thetahat.views.plots.kinds import plot
+
+        return plot(self._fitted, kind, names, ax)
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Page:
+        """One offline page: the verdict, estimates, plots, checks and the code. It is saved if `path` is given."""
+        from thetahat.views.report import report
+
+        return _saved(report(self._fitted), path)
+
+    def explore(self, *names: str, path: str | os.PathLike[str] | None = None) -> Page:
+        """One offline page with a slider for each of one or two parameters. It is saved if `path` is given."""
+        from thetahat.views.explorer.build import explorer
+
+        return _saved(explorer(self._fitted, names), path)
+
+
+def _saved(page: Page, path: str | os.PathLike[str] | None) -> Page:
+    if path is not None:
+        page.save(path)
+    return page
+
+
+def plot_comparison(fits: Mapping[str, Fitted], ax: Axes | None = None) -> Axes:
+    """The best few families over the data."""
+    from thetahat.views.plots import distribution, style
+
+    return style.drawn(ax, lambda axes: distribution.plot_comparison(fits, axes))
+
+
+def plot_study(table: Any, ax: Axes | None = None) -> Axes:
+    """Each estimator's variance against the Cramér-Rao bound."""
+    from thetahat.views.plots import study, style
+
+    return style.drawn(ax, lambda axes: study.plot_study(table, axes))
