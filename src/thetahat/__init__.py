@@ -1,7 +1,9 @@
 """Maximum likelihood estimation: the right maximum and honest uncertainty, with no starting values."""
 
-from thetahat.api.fitting import Fit, fit
+from thetahat.api.fit import Fit
+from thetahat.api.fitting import compare, fit, fit_groups, lr_test, study, table
 from thetahat.api.likelihood import Likelihood
+from thetahat.api.results import Estimate
 from thetahat.families.continuous.beta import Beta, BetaMean
 from thetahat.families.continuous.cauchy import Cauchy
 from thetahat.families.continuous.dirichlet import Dirichlet
@@ -50,3 +52,68 @@ from thetahat.spec.errors import (
 from thetahat.spec.parameters import Linear, Param, Ridge
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "GEV",
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "BetaMean",
+    "Between",
+    "Binomial",
+    "Categorical",
+    "Cauchy",
+    "ConvergenceError",
+    "DataError",
+    "Dirichlet",
+    "Estimate",
+    "EstimationError",
+    "Exponential",
+    "Family",
+    "Fit",
+    "Gamma",
+    "GammaMean",
+    "GenPareto",
+    "Geometric",
+    "Gumbel",
+    "InverseGaussian",
+    "Laplace",
+    "Likelihood",
+    "Linear",
+    "LogLogistic",
+    "LogNormal",
+    "Logistic",
+    "ModelError",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "NoMLEError",
+    "Normal",
+    "NotIdentifiedError",
+    "Ordinal",
+    "Param",
+    "Pareto",
+    "Poisson",
+    "Positive",
+    "Probability",
+    "Real",
+    "Ridge",
+    "Shifted",
+    "SkewNormal",
+    "StudentT",
+    "ThetahatError",
+    "Triangular",
+    "Truncated",
+    "Uniform",
+    "VonMises",
+    "Weibull",
+    "ZeroInflated",
+    "censored",
+    "compare",
+    "family",
+    "fit",
+    "fit_groups",
+    "from_scipy",
+    "lr_test",
+    "study",
+    "table",
+]

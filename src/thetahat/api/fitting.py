@@ -1,20 +1,121 @@
+"""The calls that fit and compare."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thetahat.api.fit import Fit, fitted_of
 from thetahat.api.likelihood import Likelihood
+from thetahat.api.results import frame
 from thetahat.estimation.fitted import estimate
+from thetahat.estimation.groups import fit_each_group
+from thetahat.inference import comparison, hypotheses, nesting
+from thetahat.inference import study as studies
+from thetahat.inference.robust import with_robust_covariance
+from thetahat.spec.errors import ModelError
+from thetahat.views.grid import Grid
+from thetahat.views.summary import side_by_side
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from thetahat.api.tables import Comparison, Study
 
 
-class Fit:
-    def __init__(s, f):
-        s._fitted = f
-        s.params = dict(zip(f.names, f.values.tolist()))
-        s.se = dict(zip(f.names, f.errors.tolist()))
-        s.loglik = f.loglik
-        s.status = f.status
-        s.nobs = f.nobs
-        s.bic = f.bic
-        s.at_boundary = tuple(f.maximum.ends)
-        s.likelihood = Likelihood._of(f.bindings)
+def fit(
+    model: Any,
+    y: Any = None,
+    data: Any = None,
+    *,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    start: Mapping[str, float] | None = None,
+    penalty: Any = None,
+    seed: int = 0,
+) -> Fit:
+    """Finds the maximum likelihood estimate, or raises an error that says why there is none.
+
+    `model` is a family or a `Likelihood`. `y` is values, a column, a list of columns, a formula or `th.censored(...)`.
+    `weights` count repeats of a row; `sampling_weights` are for surveys, and bring the sandwich covariance.
+    `penalty` is "firth", `th.Ridge(strength)`, or priors as {name: distribution}. `start` is never needed.
+    """
+    if not isinstance(model, Likelihood):
+        model = Likelihood(model, y, data, weights=weights, sampling_weights=sampling_weights)
+    elif any(argument is not None for argument in (y, data, weights, sampling_weights)):
+        raise ModelError("A Likelihood already holds its data, so give th.fit no other.")
+    fitted = estimate(model._bindings, start, penalty, seed)
+    return Fit(with_robust_covariance(fitted) if any(binding.sampling for binding in fitted.bindings) else fitted)
 
 
-def fit(model, y=None, data=None, *, weights=None, start=None, penalty=None, seed=0):
-    l = model if isinstance(model, Likelihood) else Likelihood(model, y, data, weights=weights)
-    return Fit(estimate(l._bindings, start, penalty, seed))
+def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights: Any = None) -> pd.DataFrame:
+    """Fits the model to each group of rows. `by` is a column, a list of columns, or an array of labels.
+
+    The table has each parameter, `<name>_se`, `loglik`, `nobs`, `status` and `message`. A group with no estimate keeps
+    its row and never stops the rest.
+    """
+    found, columns = fit_each_group(model, y, data, by, weights), dict[str, Any]()
+    for name, values, errors in zip(found.names, found.estimates.T, found.errors.T):
+        columns |= {name: values, f"{name}_se": errors}
+    columns |= {"loglik": found.loglik, "nobs": found.nobs, "status": found.statuses, "message": found.messages}
+    keys = frame(found.keys)
+    return frame(columns, keys.set_index(list(keys.columns)).index)
+
+
+def compare(
+    y: Any = None,
+    families: Iterable[Any] | None = None,
+    data: Any = None,
+    *,
+    weights: Any = None,
+    discrete: bool | None = None,
+    seed: int = 0,
+) -> Comparison:
+    """Ranks families by AICc. Without `families`, it tries all whose support suits the data.
+
+    Whole numbers from 0 are taken for counts unless `discrete=False`. A family that fails keeps a row with its reason.
+    Every family gets its goodness-of-fit statistics, and the best is checked by simulation.
+    """
+    from thetahat.api.tables import comparison_table
+
+    return comparison_table(comparison.rank(y, families, data, weights, discrete, seed))
+
+
+def study(
+    model: Any,
+    truth: Mapping[str, float] | None = None,
+    n: int | Sequence[int] = (10, 30, 100),
+    reps: int = 2000,
+    source: Any = None,
+    seed: int | None = 0,
+    *,
+    data: Any = None,
+    censor_at: Any = None,
+    quantile: float | None = None,
+    level: float = 0.95,
+) -> Study:
+    """Draws `reps` data sets of each size `n` and fits each, to show bias, variance and how often intervals cover.
+
+    The data come from the model at `truth`, or from another distribution, `source`. `data` holds fixed covariates and
+    sets the size. `censor_at` is a limit, or a distribution of limits, for right censoring. `quantile` adds one.
+    """
+    from thetahat.api.tables import study_table
+
+    design = studies.Design(model, truth, studies.checked_source(source), data, censor_at, quantile, level)
+    sizes = [studies.rows_in(data)] if data is not None else np.ravel(n).tolist()
+    return study_table({size: studies.run(design, size, reps, seed) for size in sizes})
+
+
+def lr_test(small: Fit, large: Fit, *, reps: int = hypotheses.DEFAULT_REPS, seed: int | None = 0) -> hypotheses.Test:
+    """The likelihood ratio test of a model against a larger one that contains it, fitted to the same rows."""
+    return nesting.lr_test(fitted_of(small), fitted_of(large), reps, seed)
+
+
+def table(fits: Sequence[Fit] | Mapping[str, Fit]) -> Grid:
+    """Fits side by side, as text with `to_html()` and `to_latex()`. A dict gives the columns their titles."""
+    titled = fits if isinstance(fits, Mapping) else {f"({index})": each for index, each in enumerate(fits, 1)}
+    if not titled:
+        raise ModelError("There are no fits to show.")
+    return side_by_side({str(title): fitted_of(each) for title, each in titled.items()})

@@ -124,7 +124,7 @@ def _power_partials(result: Value, x: Value, y: Value) -> list[Value]:
 @routine(partials=_power_partials, inline=True)
 def power(x: Value, y: Value) -> Value:
     sign = where(y == floor(y), where(0.5 * y == floor(0.5 * y), 1, -1), nan)
-    return where(y == 0, 1, exp(y * log_abs(x)) * where(x < 0, sign, 1))
+    return where((y == 0) | (x == 1), 1, exp(y * log_abs(x)) * where(x < 0, sign, 1))
 
 
 def _constant_power(x: Value, y: Expr) -> Value:

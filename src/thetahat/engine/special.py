@@ -113,6 +113,17 @@ def log_rising_excess(a: Value, k: Value) -> Value:
     return a * log_shortfall(growth, u) + (k - 0.5) * growth + (stirling_error(a + k) - stirling_error(a))
 
 
+def _log1p_square_slope(result: Value, x: Value) -> list[Value]:
+    return [2 * (x * (1 / (1 + x * x)))]
+
+
+@routine(partials=_log1p_square_slope, inline=True)
+def log1p_square(x: Value) -> Value:
+    """log(1 + x**2), also where the square would overflow."""
+    huge = abs(x) > 1e150
+    return log1p(where(huge, abs(x), x * x)) * where(huge, 2, 1)
+
+
 @routine()
 def log1p_ratio(x: Value) -> Value:
     """log1p(x) / x, smooth through 0."""
@@ -208,6 +219,7 @@ arccos = _scalar("libm", "acos", lambda result, x: [-1 / sqrt(1 - x * x)])
 arcsinh = _scalar("libm", "asinh", lambda result, x: [1 / sqrt(x * x + 1)])
 arccosh = _scalar("libm", "acosh", lambda result, x: [1 / sqrt(x * x - 1)])
 arctan2 = _scalar("libm", "atan2", lambda result, y, x: [x / (x * x + y * y), -y / (x * x + y * y)], 2)
+erfinv = _scalar("scipy", "erfinv", lambda result, x: [math.sqrt(math.pi) / 2 * exp(result * result)])
 exp1 = _scalar("scipy", "exp1", lambda result, x: [-exp(-x) / x])
 expi = _scalar("scipy", "expi", lambda result, x: [exp(x) / x])
 dawsn = _scalar("scipy", "dawsn", lambda result, x: [1 - 2 * x * result])

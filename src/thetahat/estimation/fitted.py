@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,14 +21,28 @@ from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats
 
 
+class Robust(NamedTuple):
+    """A covariance of the coordinates that does not lean on the model being right."""
+
+    label: str
+    covariance: Floats
+
+
+class Corrected(NamedTuple):
+    """The parameters less their bias."""
+
+    label: str
+    values: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     bindings: tuple[Binding, ...]
     objective: Objective  # with the penalty, if there is one
     maximum: Maximum
     seed: int = 0
-    # Where the covariance is not the inverse of the information, or the point not the maximum, this says what it is.
-    adjustment: str = ""
+    robust: Robust | None = None
+    corrected: Corrected | None = None
 
     @property
     def plain(self) -> Objective:
@@ -43,9 +57,14 @@ class Fitted:
     def names(self) -> tuple[str, ...]:
         return self.objective.names
 
-    @property
+    @cached_property
     def point(self) -> Floats:
-        return self.maximum.point
+        """The coordinates of the reported estimates."""
+        return self.maximum.point if self.corrected is None else self.objective.point(self.corrected.values)
+
+    @property
+    def coordinate_covariance(self) -> Floats:
+        return (self.robust or self.maximum).covariance
 
     @property
     def model(self) -> str:
@@ -74,7 +93,7 @@ class Fitted:
     def covariance(self) -> Floats:
         jacobian = self.at_point[1]
         with np.errstate(all="ignore"):
-            covariance: Floats = jacobian @ self.maximum.covariance @ jacobian.T
+            covariance: Floats = jacobian @ self.coordinate_covariance @ jacobian.T
         if self.maximum.pinned.any():
             meaningless = ~jacobian.any(axis=1) | [name in self.maximum.ends for name in self.names]
             covariance[meaningless], covariance[:, meaningless] = np.nan, np.nan
@@ -87,7 +106,7 @@ class Fitted:
 
     @cached_property
     def loglik(self) -> float:
-        if self.penalty is None:
+        if self.penalty is None and self.corrected is None:
             return float(self.maximum.value)
         return float(self.plain.derivatives(self.point[None])[0][0])
 
@@ -112,9 +131,6 @@ class Fitted:
         if len(self.bindings) > 1:
             raise ModelError(f"{purpose} needs one family and one data set, and this is a sum of likelihoods.")
         return self.bindings[0]
-
-    def adjusted(self, adjustment: str, **changes: Any) -> Fitted:
-        return replace(self, maximum=replace(self.maximum, **changes), adjustment=adjustment)
 
 
 def estimate(bindings: Sequence[Binding], start: Any = None, penalty: Any = None, seed: int = 0) -> Fitted:

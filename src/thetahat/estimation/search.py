@@ -21,6 +21,7 @@ _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
 
 
+@np.errstate(all="ignore")
 def maximise(objective: Objective, given: Mapping[str, float] | None = None, seed: int = 0) -> Maximum:
     """The verified maximum. Raises an EstimationError where there is none."""
     if not objective.size:

@@ -61,6 +61,7 @@ class Custom(Family, register=False):
         self.columns = self.required = data[1:]
         self.given = {column: column for column in self.columns}
         self.normalize, self.discrete, self.has_support = normalize, discrete, source.support is not None
+        self.is_complete = self.has_support
         self.__doc__ = source.logpdf.__doc__
         self._source: _Source | None = source
 
@@ -145,6 +146,10 @@ class Custom(Family, register=False):
     def moments(self, p: Params) -> Pair:
         self._needs_support("its mean and variance")
         return Numeric(self, self._own(p), self.as_written).moments()
+
+    @property
+    def can_draw(self) -> bool:
+        return self.has_support or self._sampler is not None
 
     def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
         if self._sampler is None:

@@ -7,8 +7,6 @@ from functools import lru_cache, wraps
 from math import inf
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from thetahat.engine.elementary import floor, log, log1mexp
 from thetahat.engine.graph import lift, symbol, where
 from thetahat.families.sample import Sample
@@ -52,6 +50,8 @@ class Description:
     mass_at_zero = False  # whether an otherwise continuous family gives zero a probability of its own
     periodic = False
     natural_exponential = False  # whether the log-density is linear in y, so that its information is known
+    is_complete = True  # whether its tails, quantiles and random values can be had
+    sufficient: Mapping[str, Callable[[Value], Value]] = {}  # statistics whose means a fit of every parameter matches
     intercepts: tuple[str, ...] = ()  # parameters that take the place of the main predictor's intercept
     several_peaks = False
     unbounded = ""  # where the likelihood has no upper bound, in words

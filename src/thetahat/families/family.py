@@ -141,6 +141,10 @@ class Family(Description):
         """Random values, from parameters that are arrays and not traced."""
         return self.compute("ppf", rng.integers(1, 2**53, size) / 2**53, p)
 
+    @property
+    def can_draw(self) -> bool:
+        return self.innermost is self or self.innermost.can_draw
+
     def scipy_form(self, p: Params) -> tuple[str, dict[str, Value]] | None:
         """The name and the arguments of the same distribution in scipy.stats."""
         return None
@@ -157,8 +161,10 @@ class Family(Description):
 
     def quantile_of(self, q: Value, p: Params) -> Value:
         low, high = self.support(p)
-        inner = clip(lift(self.inverse(log(q), log1p(-q), p)), low, high)
-        return where(q == 0, low, where(q == 1, high, where((q > 0) & (q < 1), inner, np.nan)))
+        proper = (q > 0) & (q < 1)
+        level = where(proper, q, 0.5)  # a search for any other level would run long, for a result that is not used
+        inner = clip(lift(self.inverse(log(level), log1p(-level), p)), low, high)
+        return where(q == 0, low, where(q == 1, high, where(proper, inner, np.nan)))
 
     def compute(self, what: str, y: Value, p: Mapping[str, Value]) -> Floats:
         """One of the family's formulas, at numbers."""

@@ -1,7 +1,7 @@
 """Tails, quantiles and moments derived from a log-density alone, for families that have no formula for them."""
 
 from collections.abc import Callable
-from math import inf, nan
+from math import inf
 
 from thetahat.engine.elementary import clip, exp, floor, log, log_abs, logaddexp
 from thetahat.engine.graph import hold, lift, where
@@ -104,8 +104,7 @@ class Numeric:
             p = self._params(args)
             return excess(Line(*self.family.support(p)).value(v), log_cdf, log_sf, p)
 
-        proper = (log_cdf > -inf) & (log_sf > -inf)
-        args = [log_cdf + where(proper, 0, nan), log_sf + where(proper, 0, nan), *self.args]
+        args = [log_cdf, log_sf, *self.args]
         if self.family.discrete:
             return first_whole(reached, self.mode, args)
         return self.line.value(rising_root(on_line, self.mode, args))

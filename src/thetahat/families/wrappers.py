@@ -41,6 +41,7 @@ class Wrapper(Family, register=False):
         self.limits = {**base.limits, **{name: (0, 1) for name, domain in self.own.items() if domain is PROBABILITY}}
         for trait in ("discrete", "closed", "mass_at_zero", "several_peaks", "unbounded"):
             setattr(self, trait, getattr(type(self), trait) or getattr(base, trait))
+        self.is_complete = base.is_complete
 
     def traced(self) -> Self:
         other = super().traced()
@@ -239,8 +240,9 @@ class ZeroInflated(Wrapper, register=False):
         lower, upper = log_cdf - log1p(-p.zero), log_sf - log1p(-p.zero)
         below, above = self.base.log_tails_anywhere(lift(-1e-300), p)[0], self.base.log_tails_anywhere(lift(0), p)[1]
         negative = lower < below
-        inner = self.base.inverse(*both_tails(negative, where(negative, lower, upper)), p)
-        return where(negative | (upper < above), inner, 0)
+        from_base = negative | (upper < above)
+        inner = self.base.inverse(*both_tails(negative, where(from_base, where(negative, lower, upper), -1)), p)
+        return where(from_base, inner, 0)
 
     def moments(self, p: Params) -> Pair:
         mean, variance = self.base.moments(p)
@@ -252,4 +254,5 @@ class ZeroInflated(Wrapper, register=False):
     def starts(self, sample: Sample) -> list[Start]:
         zeros = off_the_ends(sample.average(1.0 * (sample.y == 0)), sample.count)
         zero = 0.6 * zeros if self.discrete else zeros
-        return [start | {"zero": zero} for start in self.base.starts(sample.only(sample.y != 0))]
+        inflated = [start | {"zero": zero} for start in self.base.starts(sample.only(sample.y != 0))]
+        return inflated + [start | {"zero": Held(0)} for start in self.base.starts(sample)[: 2 * self.discrete]]

@@ -12,15 +12,16 @@ from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
 from thetahat.families.description import Params
+from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family, as_family
 from thetahat.families.vector import VectorFamily
 from thetahat.models.arguments import Arguments, require_rows
 from thetahat.models.columns import Column
 from thetahat.models.graphs import Graphs, build_graphs, response_symbol
-from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT, Response, encode, read_response, same_length
+from thetahat.models.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response, same_length
 from thetahat.models.rows import Rows
 from thetahat.models.table import Table, as_table
-from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Flags, Ints, Value
 
@@ -41,6 +42,7 @@ class Binding:
     missing: int
     sampling: bool  # whether the weights are sampling weights
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    infinite: Flags | None = None
 
     @property
     def nobs(self) -> int:
@@ -49,6 +51,27 @@ class Binding:
     def graphs(self, rows: Rows) -> Graphs:
         unchecked, weighted = tuple(self.arguments.unchecked), "weight" in rows.columns
         return build_graphs(self.family, tuple(self.arguments.graphs.values()), unchecked, kinds_in(rows), weighted)
+
+    def notes(self) -> list[str]:
+        """What was done with the data."""
+        lines = [f"{self.missing:,} of {self.length:,} rows were left out for a missing value."] * bool(self.missing)
+        if "kind" in self.rows.columns:
+            counts = np.bincount(
+                self.rows.columns["kind"].astype(int), None if self.sampling else self.rows.columns.get("weight")
+            )
+            lines.append(
+                f"The rows are {listing(f'{int(count):,} {kind}' for count, kind in zip(counts, KINDS) if count)}."
+            )
+        if self.levels and isinstance(self.family, Bernoulli):
+            lines.append(f"{self.levels[1]!r} counts as success, and {self.levels[0]!r} as failure.")
+        elif self.levels and self.arguments.predictors:
+            order = " < ".join(map(str, self.levels))
+            lines.append(
+                f"The levels are {order}." if self.family.intercepts else f"Log-odds are against {self.levels[0]!r}."
+            )
+        if self.sampling:
+            lines.append("The sampling weights are scaled to average 1, and the log-likelihood is a weighted one.")
+        return lines
 
     def params(self) -> Params:
         return Params(self.arguments.graphs)
@@ -96,9 +119,14 @@ def kinds_in(rows: Rows) -> tuple[int, ...]:
 
 
 def bind(
-    model: Any, y: Any, data: Any = None, weights: Any = None, sampling_weights: Any = None, also: Any = None
+    model: Any,
+    y: Any,
+    data: Any = None,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    groups: Column | None = None,
 ) -> Binding:
-    """`also` is one more column that must not be missing, such as the groups."""
+    """With `groups`, a row with an infinite value is marked and left out, so that it spoils only its own group."""
     family, table = as_family(model).traced(), as_table(data)
     response = read_response(y, table, family)
     if response.formula is not None:
@@ -110,12 +138,20 @@ def bind(
     available = [name for name in table.names if name not in response.used]
     arguments = Arguments(_for_arguments(family), available)
     columns = arguments.read(table)
-    extra = {"also": also} if also is not None else {}
+    extra = {} if groups is None else {"groups": groups}
     if weights is not None or sampling_weights is not None:
         extra["weight"] = _read_weights(table, weights, sampling_weights)
     everything = response.columns | columns | extra
     length, extremes = same_length(list(everything.values())), dict[str, tuple[float, float]]()
     require_rows(length, 0)
+    infinite = None
+    if groups is not None:
+        finite = {key: column for key, column in everything.items() if not arguments.may_be_infinite(key)}
+        infinite = np.any([np.isinf(column.values) for column in finite.values()], axis=0)
+        if infinite.any():
+            everything |= {
+                key: column._replace(values=np.where(infinite, np.nan, column.values)) for key, column in finite.items()
+            }
     unused = _missing_rows(everything, arguments, extremes)
     missing = 0 if unused is None else int(unused.sum())
     if "weight" in extra and extremes.get("weight", (0, 0))[0] == 0:
@@ -135,7 +171,7 @@ def bind(
     rows = arguments.rows(columns, length if kept is None else len(kept)).with_columns(numbers)
     sampling = sampling_weights is not None
     binding = Binding(
-        family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes
+        family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes, infinite
     )
     if table.given:
         table.detach()

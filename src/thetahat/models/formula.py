@@ -71,6 +71,15 @@ class Terms:
         """The columns that are used as categories."""
         return {*self.levels, *_FACTOR.findall(self.text)} & set(self.variables)
 
+    def only_in_offset(self, name: str) -> bool:
+        users = [
+            factor.expr
+            for term in self._parsed
+            for factor in term.factors
+            if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", factor.expr)
+        ]
+        return all(expr.startswith("offset(") for expr in users)
+
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Matrix:
         used = {name: columns[name] for name in self.variables}
         if self._first:

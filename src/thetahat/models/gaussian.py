@@ -9,11 +9,13 @@ import numpy as np
 
 from thetahat.engine.special import LOG_SQRT_2PI
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, log_normal_density
+from thetahat.families.description import Params
 from thetahat.models.binding import Binding
 from thetahat.models.checks import refuse_collinear
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives
+from thetahat.models.simulation import copies, resampled_rows, vector_columns, with_response
 from thetahat.spec.errors import ModelError, NoMLEError, listing
 from thetahat.spec.types import Floats, Ints
 
@@ -27,7 +29,8 @@ class Gaussian(Objective):
         self.binding, self.rows = binding, binding.rows if rows is None else rows
         family = binding.family
         assert isinstance(family, MultivariateNormal)
-        labels, self.weight = family.labels, self.rows.weight
+        labels = self.labels = family.labels
+        self.weight = self.rows.weight
         self.dimension, self._cov = len(labels), family.given.get("cov")
         self._predictor = binding.arguments.predictors.get("eta:mu")
         y = np.column_stack([self.rows.columns[f"y{index}"] for index in range(self.dimension)])
@@ -174,6 +177,20 @@ class Gaussian(Objective):
         other = Gaussian(self.binding, rows, (self._centre, self._factor))
         other._flat = []
         return other
+
+    def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+        mean, covariance = self.moments(point, rows)
+        return self.binding.family.draw(rng, Params(mu=mean, cov=covariance), (len(rows),))  # type: ignore[no-any-return]
+
+    def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Gaussian:
+        rows = copies(self.rows, self.binding.sampling, times)
+        return self.on(rows.with_columns(vector_columns(self.drawn(point, rows, rng))))
+
+    def with_response_of(self, other: Objective) -> Gaussian:
+        return self.on(with_response(self.rows, other))
+
+    def resampled(self, rng: np.random.Generator, times: int, clusters: Ints | None = None) -> Gaussian:
+        return self.on(resampled_rows(self.rows, self.binding.sampling, rng, times, clusters))
 
     def problem(self, index: int) -> Gaussian:
         return self if self.count == 1 else self.on(self.rows.problem(index))

@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from thetahat.engine.derivative import slope
+from thetahat.engine.elementary import log, log1p, logaddexp
 from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
@@ -103,6 +104,24 @@ def _censored(family: Family, y: Value, p: Params, kinds: tuple[int, ...], guard
     for kind in kinds[1:]:
         row = where(symbol("kind") == kind, forms[kind](), row)  # type: ignore[no-untyped-call]
     return lift(row)
+
+
+@per_structure
+def randomised_tails(family: Family, arguments: tuple[Expr, ...], kinds: tuple[int, ...]) -> tuple[Expr, Expr]:
+    """Both log tails at the input "share" of the way through the probability that a row covers."""
+    p, y = Params(zip((*family.domains, *family.required), arguments)), symbol("y")
+    kind = symbol("kind") if len(kinds) > 1 else lift(kinds[0])
+    lower = family.log_tails_anywhere(y, p)
+    if kinds == (EXACT,) and not (family.discrete or family.mass_at_zero):
+        return lift(lower[0]), lift(lower[1])
+    upper = family.log_tails_anywhere(symbol("upper"), p) if INTERVAL in kinds else lower
+    if family.discrete or family.mass_at_zero:
+        before = family.log_tails_anywhere(y - 1 if family.discrete else where(y == 0, -1e-300, y), p)
+        lower = where(kind == EXACT, before[0], lower[0]), where(kind == EXACT, before[1], lower[1])
+    starts = where(kind == LEFT, -inf, lower[0]), where(kind == LEFT, 0, lower[1])
+    stops = where(kind == RIGHT, 0, upper[0]), where(kind == RIGHT, -inf, upper[1])
+    cdf, sf = (logaddexp(log1p(-symbol("share")) + a, log(symbol("share")) + b) for a, b in zip(starts, stops))
+    return cdf, sf
 
 
 def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 from typing import Any, Self
 
 import numpy as np
 
-from thetahat.engine.derivative import linearised
-from thetahat.engine.graph import ZERO, lift, rewrite, symbol
-from thetahat.models import checks
-from thetahat.models.binding import Binding, numeric
+from thetahat.engine.derivative import linearised, slope
+from thetahat.engine.graph import ZERO, hold, lift, rewrite, symbol, where
+from thetahat.models import checks, simulation
+from thetahat.models.binding import Binding, kinds_in, numeric
 from thetahat.models.chart import Axis, Chart
 from thetahat.models.design import spread_rows
+from thetahat.models.graphs import randomised_tails
 from thetahat.models.information import expected_information
-from thetahat.models.objective import Kink, Objective, Starts
+from thetahat.models.objective import Kink, Objective, Starts, Tangents
+from thetahat.models.response import EXACT
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives, RowSum
 from thetahat.models.smoothing import rounded
@@ -27,6 +30,7 @@ from thetahat.spec.errors import DataError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _START_ROWS = 4096
+_CELLS_AT_ONCE = 2**22
 _MAX_DISTINCT = 2**16
 
 
@@ -41,7 +45,7 @@ class Independent(Objective):
         natural: bool = False,
     ) -> None:
         self.binding, self.shared, self.natural = binding, shared or {}, natural
-        rows = binding.rows if rows is None else rows
+        rows = binding.rows if rows is None else replace(rows, scalars=binding.rows.scalars)
         self.graphs = binding.graphs(rows)
         axes, edges = self._axes(rows)
         self.chart = Chart(binding.arguments, axes, frozenset(self.shared), natural)
@@ -51,6 +55,8 @@ class Independent(Objective):
         self.has_corners, self.has_walls = self.graphs.rough, bool(self.graphs.walls)
         self.curve_parameters = frozenset(binding.arguments.scalars.keys() - binding.arguments.plain.values())
         self.has_own_starts = any(scalar.start is not None for scalar in binding.arguments.scalars.values())
+        self.edge_parameters = frozenset(name for name, _ in self.graphs.edges)
+        self.is_complete = binding.family.is_complete
         self._curvature_kept: Flags | None = None
         self._set_rows(rows.with_scalars(edges), self.graphs.row)
 
@@ -150,6 +156,60 @@ class Independent(Objective):
     def scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         return self._unweighted.gradients(points, problems)
 
+    def values(self, points: Floats) -> Floats:
+        at_once = max(_CELLS_AT_ONCE // len(self.rows), 1)
+        with np.errstate(all="ignore"):
+            return np.concatenate(
+                [self._sum.values(points[k : k + at_once]).sum(1) for k in range(0, len(points), at_once)]
+            )
+
+    def score_blocks(self, point: Floats) -> Iterator[Floats]:
+        at_once = max(_CELLS_AT_ONCE // self.size, 1)
+        for first in range(0, len(self.rows), at_once):
+            rows = self.rows.take(np.arange(first, min(first + at_once, len(self.rows))))
+            yield self.of(self.graphs.unweighted, rows).gradients(point[None])[1][0]
+
+    def outer_product(self, point: Floats, power: int = 1) -> Floats:
+        slopes = np.nan_to_num(self._unweighted.by_row("slopes", point[None])[1:, 0], posinf=0, neginf=0)
+        return self._unweighted.gram(slopes[:, None] * (slopes * self.row_weights() ** power))
+
+    def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Independent:
+        return self.on(simulation.observed_rows(self, point, rng, times))
+
+    def resampled(self, rng: np.random.Generator, times: int, clusters: Ints | None = None) -> Independent:
+        return self.on(simulation.resampled_rows(self.rows, self.binding.sampling, rng, times, clusters))
+
+    def with_response_of(self, other: Objective) -> Independent:
+        return self.on(simulation.with_response(self.rows, other))
+
+    def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
+        if "y" not in self.rows.columns:
+            return None
+        graphs, rows = (
+            randomised_tails(self.binding.family, tuple(self.binding.params().values()), kinds_in(self.rows)),
+            self.rows,
+        )
+        if "share" in graphs[0].inputs:
+            rows = rows.with_columns({"share": rng.integers(1, 2**53, len(rows)) / 2**53})
+        # One kernel gives both tails, as the smaller one and which it is.
+        signed = self.of(where(graphs[0] < graphs[1], graphs[0], -graphs[1]), rows).values(points, problems)
+        with np.errstate(all="ignore"):
+            near, far = -abs(signed), np.log1p(-np.exp(-abs(signed)))
+        return np.array([np.where(signed < 0, near, far), np.where(signed < 0, far, near)])
+
+    def tangents(self, points: Floats) -> Tangents | None:
+        family, p, columns = self.binding.family, self.binding.params(), self.rows.columns
+        if family.discrete or family.mass_at_zero or "y" not in columns or "upper" in columns:
+            return None
+        if "kind" in columns and np.all(columns["kind"] != EXACT):
+            return None
+        # Each value moves so as to keep its probability. A censoring limit is taken to move in the same way.
+        lower, upper = family.log_tails_anywhere(symbol("y"), p)
+        tail = where(lower < upper, lower, upper)
+        problems = None if self.count == 1 else np.arange(self.count)
+        directions = self.of(tail / hold(-slope(tail, "y"))).gradients(points, problems)[1]
+        return [(np.nan_to_num(directions, posinf=0, neginf=0), self.of(slope(self.graphs.row, "y")).gradients)]
+
     def row_weights(self) -> Floats:
         return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))
 
@@ -224,7 +284,7 @@ class Independent(Objective):
         row, gaps = rounded(self.graphs.unweighted, self.graphs.walls)
         scalars: dict[str, Any] = {"softness": 0.1 * softness}
         for index, gap in enumerate(gaps):
-            sizes = abs(self.of(gap).values(point[None])[0])
+            sizes = abs(self.problem(0).of(gap).values(point[None])[0])
             sizes = sizes[(sizes > 0) & (sizes < inf)]
             scalars[f"radius {index}"] = softness * (np.median(sizes) if len(sizes) else 1.0)
         return self._variant(

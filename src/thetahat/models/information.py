@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.engine.derivative import linearised, slope
+from thetahat.engine.derivative import gradient_and_hessian, linearised, slope
 from thetahat.engine.elementary import exp, log
 from thetahat.engine.graph import ONE, hold, lift, substitute, symbol, where
 from thetahat.engine.incomplete import both_tails
-from thetahat.families.custom import Custom
 from thetahat.families.description import Pair, Params
 from thetahat.families.vector import VectorFamily
 from thetahat.models.graphs import response_symbol
 from thetahat.models.rows import Rows
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Floats, Ints, Value
 
 if TYPE_CHECKING:
     from thetahat.models.independent import Independent
@@ -32,9 +32,34 @@ def _tanh_sinh() -> tuple[Floats, Floats]:
     return nodes, np.pi * np.cosh(t) * nodes * nodes[::-1] / 6
 
 
+def _has_expectations(objective: Independent) -> bool:
+    return "kind" not in objective.rows.columns and objective.binding.family.is_complete
+
+
+class _Nodes:
+    """The values that stand for each row's distribution, as a graph `y` with the weight `mass`, one node a problem."""
+
+    def __init__(self, objective: Independent, point: Floats) -> None:
+        rows, self.weights, self.point = objective.rows, objective.row_weights(), point
+        if not rows.designs and rows.columns.keys() <= {"y", "weight"}:
+            rows, self.weights = rows.take(np.zeros(1, np.int64)), objective.weight
+        y, self.mass, nodes = _whole_numbers(objective, rows, point) or _quantiles(objective)
+        self.y, self.rows, self._count = hold(y), rows.with_scalars(nodes), len(nodes["node"])
+
+    def batches(self) -> Iterator[tuple[Floats, Ints]]:
+        at_once = max(_CELLS_AT_ONCE // len(self.rows), 1)
+        for first in range(0, self._count, at_once):
+            which = np.arange(first, min(first + at_once, self._count))
+            yield np.tile(self.point, (len(which), 1)), which
+
+
+def _finite(values: Floats) -> Floats:
+    return np.nan_to_num(values, posinf=0, neginf=0)  # a node can round onto an end of the support
+
+
 def expected_information(objective: Independent, point: Floats) -> Floats | None:
     family, p, rows = objective.binding.family, objective.binding.params(), objective.rows
-    if "kind" in rows.columns or (isinstance(family.innermost, Custom) and not family.innermost.has_support):
+    if not _has_expectations(objective):
         return None
     if isinstance(family, VectorFamily):
         # Its curvature in its own parameters does not depend on the data.
@@ -42,21 +67,42 @@ def expected_information(objective: Independent, point: Floats) -> Floats | None
             response_symbol(family), Params({name: linearised(graph) for name, graph in p.items()})
         )
         return -objective.of(row * (symbol("weight") if "weight" in rows.columns else 1)).derivatives(point[None])[2][0]  # type: ignore[no-any-return]
-    weights = objective.row_weights()
-    if not rows.designs and rows.columns.keys() <= {"y", "weight"}:
-        rows, weights = rows.take(np.zeros(1, np.int64)), objective.weight
-    y, mass, nodes = _whole_numbers(objective, rows, point) or _quantiles(objective)
-    rows = rows.with_scalars(nodes)
-    scores, masses = objective.of(family.log_density(hold(y), p), rows), objective.of(mass, rows)
-    count, at_once, total = len(nodes["node"]), max(_CELLS_AT_ONCE // len(rows), 1), np.zeros(1)
-    for first in range(0, count, at_once):
-        which = np.arange(first, min(first + at_once, count))
-        points = np.tile(point, (len(which), 1))
+    nodes, total = _Nodes(objective, point), np.zeros(1)
+    scores, masses = objective.of(family.log_density(nodes.y, p), nodes.rows), objective.of(nodes.mass, nodes.rows)
+    for batch in nodes.batches():
         with np.errstate(all="ignore"):
-            scaled = scores.by_row("slopes", points, which)[1:] * np.sqrt(masses.values(points, which) * weights)
-        scaled = np.nan_to_num(scaled, posinf=0, neginf=0)  # a node that rounds onto an end of the support
+            scaled = _finite(scores.by_row("slopes", *batch)[1:] * np.sqrt(masses.values(*batch) * nodes.weights))
         total = total + np.einsum("akn,bkn->abn", scaled, scaled)
     return scores.gram(total)
+
+
+def expected_mean(objective: Independent, point: Floats, function: Callable[[Value], Value]) -> float:
+    """The mean over the rows of a function's expectation."""
+    nodes = _Nodes(objective, point)
+    terms = objective.of(function(nodes.y) * nodes.mass, nodes.rows)
+    return float(
+        sum(_finite(terms.values(*batch)).sum(0) @ nodes.weights for batch in nodes.batches()) / objective.weight[0]
+    )
+
+
+def first_order_bias(objective: Independent, point: Floats) -> tuple[Floats, Floats] | None:
+    """Cox and Snell's bias of the coordinates, and the inverse C of the expected information.
+
+    By Bartlett's identities the bias is -C E[s (s'Cs + tr(CH))] / 2, summed over rows with score s and Hessian H.
+    """
+    if not _has_expectations(objective) or isinstance(objective.binding.family, VectorFamily):
+        return None
+    covariance, nodes = np.linalg.inv(expected_information(objective, point)), _Nodes(objective, point)  # type: ignore[arg-type]
+    layout, chart = objective.chart.layout, objective.chart
+    row = chart.graph(objective.binding.family.log_density(symbol("y"), objective.binding.params()))
+    score, hessian = gradient_and_hessian(row, layout.scalars + layout.predictors)
+    pairs = [(a, b) for a in range(len(score)) for b in range(len(score))]
+    size = sum(symbol(f"spread {a} {b}") * (score[a] * score[b] + hessian[a][b]) for a, b in pairs)  # type: ignore[operator]
+    graph = substitute([hold(size * chart.graph(nodes.mass)) * row], {"y": chart.graph(nodes.y)})[0]
+    spreads = objective.of(row, nodes.rows).spreads(covariance)
+    terms = objective.of(graph, nodes.rows.with_columns({f"spread {a} {b}": spreads[a, b] for a, b in pairs}))
+    slopes = sum(_finite(terms.by_row("slopes", *batch)[1:]).sum(1) for batch in nodes.batches())
+    return -0.5 * covariance @ terms.cross(slopes * nodes.weights), covariance
 
 
 def _whole_numbers(objective: Independent, rows: Rows, point: Floats) -> tuple[Value, Value, dict[str, Floats]] | None:

@@ -8,7 +8,7 @@ from math import inf
 
 import numpy as np
 
-from thetahat.models.objective import Kink, Objective, Starts
+from thetahat.models.objective import ByRow, Kink, Objective, Starts, Tangents
 from thetahat.models.rowsum import Derivatives
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
@@ -29,6 +29,15 @@ class _Map:
         joint, count = np.zeros((*slopes.shape[:-1], self.mixing.shape[1])), len(self.picked)
         joint[..., self.picked] = slopes[..., :count]
         joint[..., self.mixed] = slopes[..., count:] @ self.mixing[:, self.mixed]
+        return joint
+
+    def around(self, by_row: ByRow) -> ByRow:
+        """A part's function of its own points, as one of the joint points."""
+
+        def joint(points: Floats, problems: Ints | None) -> tuple[Floats, Floats]:
+            values, gradients = by_row(self(points), problems)
+            return values, self.back(gradients)
+
         return joint
 
     def back_twice(self, hessians: Floats) -> Floats:
@@ -65,6 +74,8 @@ class Joint(Objective):
         for trait in ("several_peaks", "has_kinks", "has_corners", "has_walls", "has_own_starts"):
             setattr(self, trait, any(getattr(part, trait) for part in parts))
         self.curve_parameters = frozenset().union(*(part.curve_parameters for part in parts))
+        self.edge_parameters = frozenset().union(*(part.edge_parameters for part in parts))
+        self.is_complete = all(part.is_complete for part in parts)
         self._set_parts(parts)
 
     def _set_parts(self, parts: Sequence[Objective]) -> None:
@@ -158,9 +169,8 @@ class Joint(Objective):
         return self._merge([part.trials(rng, count) for part in self.parts])
 
     def scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        found = [part.scores(to_part(points), problems) for part, to_part in zip(self.parts, self._maps)]
-        slopes = [to_part.back(own[1]) for own, to_part in zip(found, self._maps)]
-        return np.concatenate([own[0] for own in found], axis=1), np.concatenate(slopes, axis=1)
+        found = [to_part.around(part.scores)(points, problems) for part, to_part in zip(self.parts, self._maps)]
+        return np.concatenate([own[0] for own in found], axis=1), np.concatenate([own[1] for own in found], axis=1)
 
     def row_weights(self) -> Floats:
         return np.concatenate([part.row_weights() for part in self.parts])
@@ -172,6 +182,30 @@ class Joint(Objective):
                 return None
             total += to_part.back_twice(information)
         return total
+
+    def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Joint:
+        return self.with_parts([part.simulated(own, rng, times) for part, own in zip(self.parts, self.split(point))])
+
+    def resampled(self, rng: np.random.Generator, times: int, clusters: Ints | None = None) -> Joint:
+        if clusters is not None:
+            raise ModelError("A sum of likelihoods is resampled within each part, so it takes no clusters.")
+        return self.with_parts([part.resampled(rng, times) for part in self.parts])
+
+    def with_response_of(self, other: Objective) -> Joint:
+        assert isinstance(other, Joint)
+        return self.with_parts([part.with_response_of(own) for part, own in zip(self.parts, other.parts)])
+
+    def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
+        found = [part.tails(to_part(points), problems, rng) for part, to_part in zip(self.parts, self._maps)]
+        return None if any(own is None for own in found) else np.concatenate(found, axis=2)  # type: ignore[arg-type]
+
+    def tangents(self, points: Floats) -> Tangents | None:
+        found: Tangents = []
+        for part, to_part in zip(self.parts, self._maps):
+            if (own := part.tangents(to_part(points))) is None:
+                return None
+            found += [(to_part.back(directions), to_part.around(slopes)) for directions, slopes in own]
+        return found
 
     def problem(self, index: int) -> Joint:
         return self.with_parts([part.problem(index) for part in self.parts])

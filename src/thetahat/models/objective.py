@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.models.rowsum import Derivatives
+from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags, Floats, Ints
 
 
@@ -27,6 +28,16 @@ class Kink(NamedTuple):
     places: Floats
 
 
+class CannotSimulateError(ModelError):
+    """The model leaves out something that drawing new data needs."""
+
+
+ByRow = Callable[[Floats, Ints | None], tuple[Floats, Floats]]
+# Each is a direction for every row (problems x rows x coordinates), and a function of (points, problems) that gives
+# the slope of each row's log-likelihood in the data, with its gradient.
+Tangents = list[tuple[Floats, ByRow]]
+
+
 class Objective(ABC):
     """A log-likelihood in unconstrained coordinates, for one problem or a batch of them.
 
@@ -42,6 +53,10 @@ class Objective(ABC):
     has_corners = False  # other than those that `kinks` lists; `smoothed` removes them
     has_walls = False  # beyond which the model is invalid; `smoothed` removes them too
     curve_parameters: frozenset[str] = frozenset()  # those of nonlinear functions
+    edge_parameters: frozenset[str] = frozenset()  # those that the data bound, as ends of the support
+    dependence = ""  # what ties the rows together, if they are not independent
+    scores_are_uncorrelated = True  # also so for dependent rows, if each is conditioned on those before it
+    is_complete = True  # whether the model is a full distribution, and not just a function to maximise
     has_own_starts = False  # whether the model carries starting values from its user
     unbounded = ""  # where the model is known to have no upper bound
 
@@ -96,14 +111,22 @@ class Objective(ABC):
         """The variance of the score under the model, or None if the model alone does not determine it."""
         return None
 
-    def outer_product(self, point: Floats) -> Floats:
-        """The sum over the rows of each score's outer product with itself."""
+    def outer_product(self, point: Floats, power: int = 1) -> Floats:
+        """The sum over the rows of each score's outer product with itself, times this power of the weights."""
         scores = np.nan_to_num(self.scores(point[None])[1][0], posinf=0, neginf=0)
-        return (scores.T * self.row_weights()) @ scores  # type: ignore[no-any-return]
+        return (scores.T * self.row_weights() ** power) @ scores  # type: ignore[no-any-return]
 
     def information_at_a_kink(self, point: Floats) -> Floats:
         expected = self.expected_information(point)
         return self.outer_product(point) if expected is None else expected
+
+    def values(self, points: Floats) -> Floats:
+        """The log-likelihood alone, where that is quicker."""
+        return self.derivatives(points)[0]
+
+    def score_blocks(self, point: Floats) -> Iterator[Floats]:
+        """The rows' scores, a manageable number of rows at a time."""
+        yield self.scores(point[None])[1][0]
 
     def contributions(self, points: Floats) -> Floats:
         return self.scores(points)[0]
@@ -118,6 +141,31 @@ class Objective(ABC):
 
     def kinks(self) -> list[Kink]:
         return []
+
+    # Other data sets for the same model, as a batch of problems.
+
+    def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Objective:
+        """Data drawn from the model at this point. Raises CannotSimulateError where the model does not say how."""
+        raise CannotSimulateError("This model cannot be simulated.")
+
+    def resampled(self, rng: np.random.Generator, times: int, clusters: Ints | None = None) -> Objective:
+        """Rows, or whole clusters of them, drawn with replacement."""
+        raise ModelError(f"Resampling rows would ignore {self.dependence or 'the structure of this model'}.")
+
+    def with_response_of(self, other: Objective) -> Objective:
+        """This model for the data sets that another model of the same rows was simulated for."""
+        raise CannotSimulateError("These models cannot share simulated data.")
+
+    def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
+        """Both log tail probabilities of every row: 2 x points x rows. None if the rows are not single numbers.
+
+        A count or a censored row gets a random place within its range of probability.
+        """
+        return None
+
+    def tangents(self, points: Floats) -> Tangents | None:
+        """For one point per problem, how continuous data move with the coordinates; None if they are not continuous."""
+        return None
 
     # Cheaper or gentler objectives in the same coordinates. Each is None where there is none.
 
@@ -139,13 +187,13 @@ class Objective(ABC):
 
     # What the data and the model can add to a diagnosis.
 
-    def refuse_early(self) -> None:  # noqa: B027
+    def refuse_early(self) -> None:
         """Raises if it is plain before any search that there is no estimate."""
 
-    def verify(self, point: Floats) -> None:  # noqa: B027
+    def verify(self, point: Floats) -> None:
         """Raises if the model is not a valid one at this point."""
 
-    def explain_impossible(self, points: Floats) -> None:  # noqa: B027
+    def explain_impossible(self, points: Floats) -> None:
         """Raises a DataError if some rows have no likelihood at any of these points."""
 
     def is_spike(self, point: Floats, value: float) -> bool:

@@ -208,6 +208,12 @@ class Penalised(Objective):
     def problem(self, index: int) -> Objective:
         return self.over(self.base.problem(index)) or self
 
+    def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Objective:
+        return self.over(self.base.simulated(point, rng, times)) or self
+
+    def resampled(self, rng: np.random.Generator, times: int, clusters: Ints | None = None) -> Objective:
+        return self.over(self.base.resampled(rng, times, clusters)) or self
+
     def trials(self, rng: np.random.Generator, count: int) -> Floats:
         return self.base.trials(rng, count)
 

@@ -54,6 +54,14 @@ class Rows:
         scalars = {name: value[index] if np.ndim(value) else value for name, value in self.scalars.items()}
         return replace(self.take(np.arange(self.bounds[index], self.bounds[index + 1])), scalars=scalars)
 
+    def as_one(self) -> Rows:
+        """All the rows as a single problem."""
+        return replace(self, bounds=np.array([0, len(self)]))
+
+    def each_alone(self) -> Rows:
+        """Every row as a problem of its own."""
+        return replace(self, bounds=np.arange(len(self) + 1))
+
     def with_columns(self, columns: Mapping[str, Floats]) -> Rows:
         return Rows({**self.columns, **columns}, self.scalars, self.designs, self.bounds)
 

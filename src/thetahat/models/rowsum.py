@@ -194,14 +194,36 @@ class RowSum:
             )[1]
         return result
 
-    def gram(self, weights: Floats) -> Floats:
-        """Takes a matrix over the scalars and predictors for each row (rows last) to its sum in the coordinates."""
-        count = len(self.layout.scalars)
+    def _whole_designs(self) -> list[Pieces]:
+        """One for each scalar, which is a column of ones, and one for each predictor."""
         ones = Pieces(np.ones((1, 1, len(self.rows))))
-        designs = [ones] * count + [self.rows.designs[name].whole for name in self.layout.predictors]
+        return [ones] * len(self.layout.scalars) + [self.rows.designs[name].whole for name in self.layout.predictors]
+
+    def cross(self, slopes: Floats) -> Floats:
+        """Takes each row's slopes in the scalars and predictors (rows last) to their sum in the coordinates."""
+        return np.concatenate(
+            [design.cross(own[None, None])[0, :, 0] for design, own in zip(self._whole_designs(), slopes)]
+        )
+
+    def gram(self, weights: Floats) -> Floats:
+        """Likewise for a matrix in each row."""
+        designs = self._whole_designs()
         return np.block(
             [[a.gram(weight[None], b)[0] for b, weight in zip(designs, line)] for a, line in zip(designs, weights)]
         )
+
+    def spreads(self, covariance: Floats) -> Floats:
+        """Takes a covariance of the coordinates to that of each row's scalars and predictors (rows last)."""
+        count = len(self.layout.scalars)
+        places = [slice(k, k + 1) for k in range(count)] + self._blocks
+        result = np.empty((len(places), len(places), len(self.rows)))
+        for first in range(0, len(self.rows), 4096):
+            last = min(first + 4096, len(self.rows))
+            blocks = [np.ones((1, last - first))] * count
+            blocks += [self.rows.designs[name].block(first, last) for name in self.layout.predictors]
+            for a, b in np.ndindex(len(places), len(places)):
+                result[a, b, first:last] = (covariance[places[a], places[b]] @ blocks[b] * blocks[a]).sum(0)
+        return result
 
     def values(self, points: Floats, problems: Ints | None = None) -> Floats:
         return self.by_row("values", points, problems)[0]  # type: ignore[no-any-return]

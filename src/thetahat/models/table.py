@@ -22,6 +22,8 @@ class Table:
         self._read: dict[str, Column] = {}
         self._source: Mapping[str, Any] | None = None
         self._frame: Any = None
+        self._detached = False
+        self.index: Any = getattr(data, "index", None) if hasattr(data, "iloc") else None  # pandas' row labels
         self.names: tuple[str, ...] = ()
         if isinstance(data, np.ndarray) and data.dtype.names:
             data = {name: data[name] for name in data.dtype.names}
@@ -57,6 +59,9 @@ class Table:
 
     def detach(self) -> None:
         """Stops later changes to the caller's table from reaching the columns not read so far."""
+        if self._detached:
+            return
+        self._detached = True
         if self._source is not None:
             unread = {name: values for name, values in self._source.items() if name not in self._read}
             if sum(len(values) for values in unread.values() if hasattr(values, "__len__")) <= _MAX_CELLS_COPIED:

@@ -1,6 +1,7 @@
 """The beta family, by shapes and by mean."""
 
 import numpy as np
+
 from thetahat.engine.elementary import expit
 from thetahat.engine.incomplete import beta_tails
 from thetahat.engine.special import beta_kernel
@@ -9,7 +10,6 @@ from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, PROBABILITY
 from thetahat.spec.types import Value
-
 
 # For any family with the shapes a and b.
 ODDS_AND_TOTAL = Working(
@@ -21,6 +21,8 @@ ODDS_AND_TOTAL = Working(
 
 
 class _Beta(Family, register=False):
+    sufficient = {"log(y)": np.log, "log(1 - y)": lambda y: np.log1p(-y)}
+
     def _shapes(self, p: Params) -> Pair:
         raise NotImplementedError
 

@@ -1,12 +1,15 @@
 """The Cauchy family."""
 
-import numpy as np
 from math import nan, pi
+
+import numpy as np
+
 from thetahat.engine.incomplete import both_tails
+from thetahat.engine.special import log1p_square
 from thetahat.families.description import Pair, Params, Start, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
 
@@ -18,7 +21,7 @@ class Cauchy(Family):
     several_peaks = True
 
     def log_density(self, y: Value, p: Params) -> Value:
-        return -np.log1p(((y - p.loc) / p.scale) ** 2) - (np.log(p.scale) + np.log(pi))
+        return -log1p_square((y - p.loc) / p.scale) - (np.log(p.scale) + np.log(pi))
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         z = (y - p.loc) / p.scale

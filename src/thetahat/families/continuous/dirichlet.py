@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from thetahat.engine.graph import symbol, where
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import LOG_SQRT_2PI, stirling_error
-from thetahat.engine.graph import symbol, where
 from thetahat.families.description import Params, Start
 from thetahat.families.sample import Sample
 from thetahat.families.vector import VectorFamily, numbered

@@ -1,7 +1,9 @@
 """The exponential family."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.elementary import log1mexp
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
@@ -15,6 +17,7 @@ class Exponential(Family):
 
     domains = {"rate": POSITIVE}
     closed = True
+    sufficient = {"y": lambda y: y}
     natural_exponential = True
 
     def support(self, p: Params) -> Pair:

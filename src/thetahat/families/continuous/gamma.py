@@ -1,10 +1,12 @@
 """The gamma family, by scale and by mean."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.incomplete import gamma_tails
-from thetahat.engine.special import log_ratio, product, gamma_kernel
-from thetahat.families.description import Pair, Params, Start, Working
+from thetahat.engine.special import gamma_kernel, log_ratio, product
+from thetahat.families.description import Pair, Params, Start, Working, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
@@ -12,6 +14,8 @@ from thetahat.spec.types import Value
 
 
 class _Gamma(Family, register=False):
+    sufficient = {"y": same, "log(y)": np.log}
+
     def _mean(self, p: Params) -> Value:
         raise NotImplementedError
 

@@ -1,14 +1,16 @@
 """The generalised Pareto family, for excesses over a threshold."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.elementary import log1mexp
+from thetahat.families.continuous.gev import reduced, unreduced
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
-from thetahat.families.continuous.gev import reduced, unreduced
 
 
 class GenPareto(Family):

@@ -1,14 +1,16 @@
 """The generalised extreme value family."""
 
-import numpy as np
 from math import inf, pi
-from thetahat.engine.special import log1p_ratio, exprel, gammaln
+
+import numpy as np
+
+from thetahat.engine.special import exprel, gammaln, log1p_ratio
+from thetahat.families.continuous.gumbel import log_exponential_cdf
 from thetahat.families.description import Pair, Params, Start, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
-from thetahat.families.continuous.gumbel import log_exponential_cdf
 
 
 def reduced(z: Value, shape: Value) -> Value:

@@ -1,12 +1,14 @@
 """The Gumbel family, for maxima."""
 
-import numpy as np
 from math import pi
+
+import numpy as np
+
 from thetahat.engine.elementary import log1mexp
 from thetahat.families.description import Pair, Params, Start, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
 

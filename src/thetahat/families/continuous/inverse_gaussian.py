@@ -1,7 +1,9 @@
 """The inverse Gaussian family."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.incomplete import both_tails
 from thetahat.engine.special import LOG_SQRT_2PI, erfcx
 from thetahat.families.description import Pair, Params, Start
@@ -15,6 +17,7 @@ class InverseGaussian(Family):
     """InverseGaussian(mu, lam): the mean is mu and the variance mu**3 / lam."""
 
     domains = {"mu": POSITIVE, "lam": POSITIVE}
+    sufficient = {"y": lambda y: y, "1 / y": np.reciprocal}
     limits = {"mu": (inf,)}
 
     def support(self, p: Params) -> Pair:

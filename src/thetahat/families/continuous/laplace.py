@@ -1,11 +1,12 @@
 """The Laplace family."""
 
 import numpy as np
+
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.description import Pair, Params, Start, same
 from thetahat.families.family import Family
-from thetahat.families.sample import Sample, Held
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.families.sample import Held, Sample
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
 

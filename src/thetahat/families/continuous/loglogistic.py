@@ -1,7 +1,9 @@
 """The log-logistic family."""
 
-import numpy as np
 from math import inf, pi
+
+import numpy as np
+
 from thetahat.engine.elementary import softplus
 from thetahat.engine.special import log_ratio
 from thetahat.families.description import Pair, Params, Start

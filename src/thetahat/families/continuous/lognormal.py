@@ -1,13 +1,15 @@
 """The log-normal family."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
+from thetahat.families.continuous.normal import Normal
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
-from thetahat.families.continuous.normal import Normal
 
 _LOG = Normal()
 
@@ -16,6 +18,7 @@ class LogNormal(Family):
     """LogNormal(mu, sigma): the mean and standard deviation of log(y)."""
 
     domains = {"mu": REAL, "sigma": POSITIVE}
+    sufficient = {"log(y)": np.log, "log(y)**2": lambda y: np.log(y) ** 2}
     position = "mu", np.log, np.exp
 
     def support(self, p: Params) -> Pair:

@@ -1,11 +1,12 @@
 """The normal family."""
 
 import numpy as np
+
 from thetahat.engine.special import LOG_SQRT_2PI, log_ndtr, normal_quantile
 from thetahat.families.description import Pair, Params, Start, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
 
@@ -13,6 +14,7 @@ class Normal(Family):
     """Normal(mu, sigma): mean and standard deviation."""
 
     domains = {"mu": REAL, "sigma": POSITIVE}
+    sufficient = {"y": same, "y**2": np.square}
     position = "mu", same, same
 
     def log_density(self, y: Value, p: Params) -> Value:

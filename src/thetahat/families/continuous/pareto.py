@@ -1,12 +1,14 @@
 """The Pareto family, of type I."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.elementary import log1mexp
 from thetahat.engine.special import log_ratio
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
-from thetahat.families.sample import Sample, Held
+from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
 

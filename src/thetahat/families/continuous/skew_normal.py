@@ -1,14 +1,16 @@
 """The skew-normal family."""
 
-import numpy as np
 from math import inf, pi
+
+import numpy as np
+
 from thetahat.engine.incomplete import both_tails
 from thetahat.engine.quadrature import log_integral
 from thetahat.engine.special import LOG_SQRT_2PI, log_ndtr
 from thetahat.families.description import Pair, Params, Start, same
 from thetahat.families.family import Family
-from thetahat.families.sample import Sample, Held
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.families.sample import Held, Sample
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
 

@@ -1,15 +1,16 @@
 """Student's t family."""
 
-import numpy as np
 from math import inf, nan
+
+import numpy as np
+
 from thetahat.engine.incomplete import beta_tails, both_tails
-from thetahat.engine.special import LOG_SQRT_2PI, log_rising_excess
+from thetahat.engine.special import LOG_SQRT_2PI, log1p_square, log_rising_excess
 from thetahat.families.description import Pair, Params, Start, same
-from thetahat.families.family import Family
-from thetahat.families.sample import Sample, Held
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.families.family import LIMIT, Family
+from thetahat.families.sample import Held, Sample
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
-from thetahat.families.family import LIMIT
 
 
 class StudentT(Family):
@@ -24,11 +25,11 @@ class StudentT(Family):
     def log_density(self, y: Value, p: Params) -> Value:
         z = (y - p.loc) / p.scale
         constant = log_rising_excess(0.5 * p.df, 0.5) - LOG_SQRT_2PI - np.log(p.scale)
-        return constant - 0.5 * (p.df + 1) * np.log1p(z * z / p.df)
+        return constant - 0.5 * (p.df + 1) * log1p_square(z * p.df**-0.5)
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         z = (y - p.loc) / p.scale
-        u, log_x = z * z / p.df, -np.log1p(z * z / p.df)
+        u, log_x = z * z / p.df, -log1p_square(z * p.df**-0.5)
         log_y = 2 * np.log(abs(z)) - np.log(p.df) + log_x
         outside = beta_tails(0.5 * p.df, 0.5, 1 / (1 + u), np.where(u < 1e300, u / (1 + u), 1), log_x, log_y)[0]
         # The incomplete beta function has an infinite slope at the centre, where the CDF is simply straight.

@@ -1,6 +1,7 @@
 """The triangular family."""
 
 import numpy as np
+
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family

@@ -1,10 +1,11 @@
 """The uniform family."""
 
 import numpy as np
+
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
-from thetahat.families.sample import Sample, Held
+from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import REAL
 from thetahat.spec.types import Value
 

@@ -1,7 +1,9 @@
 """The von Mises family, for angles."""
 
-import numpy as np
 from math import pi
+
+import numpy as np
+
 from thetahat.engine.elementary import logaddexp
 from thetahat.engine.incomplete import both_tails
 from thetahat.engine.quadrature import log_integral
@@ -9,7 +11,7 @@ from thetahat.engine.special import log_i0e
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import REAL, POSITIVE
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
 
@@ -25,6 +27,7 @@ class VonMises(Family):
     """VonMises(mu, kappa): angles in radians around the direction mu. The CDF runs from mu - pi to mu + pi."""
 
     domains = {"mu": REAL, "kappa": POSITIVE}
+    sufficient = {"cos(y)": np.cos, "sin(y)": np.sin}
     limits = {"kappa": (0,)}
     periodic = True
 

@@ -1,14 +1,16 @@
 """The Weibull family."""
 
-import numpy as np
 from math import inf, pi
-from thetahat.engine.special import log_ratio, gammaln
+
+import numpy as np
+
+from thetahat.engine.special import gammaln, log_ratio
+from thetahat.families.continuous.gumbel import Gumbel, log_exponential_cdf
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
-from thetahat.families.continuous.gumbel import Gumbel, log_exponential_cdf
 
 
 class Weibull(Family):

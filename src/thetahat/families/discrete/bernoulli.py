@@ -1,12 +1,12 @@
 """The Bernoulli family."""
 
 import numpy as np
+
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
-from thetahat.families.sample import Sample
+from thetahat.families.sample import Sample, off_the_ends
 from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.types import Value
-from thetahat.families.sample import off_the_ends
 
 
 class Bernoulli(Family):
@@ -15,6 +15,7 @@ class Bernoulli(Family):
     domains = {"p": PROBABILITY}
     limits = {"p": (0, 1)}
     discrete = True
+    sufficient = {"y": lambda y: y}
     natural_exponential = True
 
     def support(self, p: Params) -> Pair:

@@ -1,14 +1,14 @@
 """The beta-binomial family."""
 
 import numpy as np
+
 from thetahat.engine.special import log_rising_excess
+from thetahat.families.continuous.beta import ODDS_AND_TOTAL
 from thetahat.families.description import Pair, Params, Start
-from thetahat.families.sample import Sample
+from thetahat.families.discrete.binomial import Trials, log_binomial
+from thetahat.families.sample import Sample, off_the_ends
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
-from thetahat.families.sample import off_the_ends
-from thetahat.families.continuous.beta import ODDS_AND_TOTAL
-from thetahat.families.discrete.binomial import Trials, log_binomial
 
 
 class BetaBinomial(Trials):

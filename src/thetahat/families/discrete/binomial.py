@@ -1,15 +1,16 @@
 """The binomial family."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.incomplete import beta_tails
 from thetahat.engine.special import beta_kernel
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
-from thetahat.families.sample import Sample
+from thetahat.families.sample import Sample, off_the_ends
 from thetahat.spec.domains import PROBABILITY
-from thetahat.spec.types import Value, Floats
-from thetahat.families.sample import off_the_ends
+from thetahat.spec.types import Floats, Value
 
 
 def log_binomial(y: Value, n: Value, p: Value, q: Value, log_p: Value, log_q: Value) -> Value:
@@ -37,6 +38,7 @@ class Binomial(Trials):
 
     domains = {"p": PROBABILITY}
     limits = {"p": (0, 1)}
+    sufficient = {"y": lambda y: y}
     natural_exponential = True
 
     def log_density(self, y: Value, p: Params) -> Value:

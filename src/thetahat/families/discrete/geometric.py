@@ -1,7 +1,9 @@
 """The geometric family."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.elementary import log1mexp
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
@@ -16,6 +18,7 @@ class Geometric(Family):
     domains = {"p": PROBABILITY}
     limits = {"p": (1,)}
     discrete = True
+    sufficient = {"y": lambda y: y}
     natural_exponential = True
 
     def support(self, p: Params) -> Pair:

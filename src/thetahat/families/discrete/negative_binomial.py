@@ -1,16 +1,17 @@
 """The negative binomial family."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.incomplete import beta_tails
 from thetahat.engine.special import beta_kernel
 from thetahat.families.description import Pair, Params, Start
-from thetahat.families.family import Family
-from thetahat.families.sample import Sample
+from thetahat.families.discrete.poisson import draw_poisson
+from thetahat.families.family import LIMIT, Family
+from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
-from thetahat.families.family import LIMIT
-from thetahat.families.discrete.poisson import draw_poisson
 
 
 def _shares(p: Params) -> tuple[Value, Value, Value, Value]:
@@ -49,4 +50,7 @@ class NegativeBinomial(Family):
 
     def starts(self, sample: Sample) -> list[Start]:
         mean = np.maximum(sample.mean, 0.5 / sample.count)
-        return [{"mu": mean, "size": mean**2 / np.maximum(sample.sd**2 - mean, 0.05 * mean)}]
+        return [
+            {"mu": mean, "size": mean**2 / np.maximum(sample.sd**2 - mean, 0.05 * mean)},
+            {"mu": mean, "size": Held(inf)},
+        ]

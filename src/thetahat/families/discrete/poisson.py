@@ -1,9 +1,11 @@
 """The Poisson family."""
 
-import numpy as np
 from math import inf
+
+import numpy as np
+
 from thetahat.engine.incomplete import gamma_tails
-from thetahat.engine.special import log_ratio, gamma_kernel
+from thetahat.engine.special import gamma_kernel, log_ratio
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
@@ -23,6 +25,7 @@ class Poisson(Family):
     domains = {"rate": POSITIVE}
     limits = {"rate": (0,)}
     discrete = True
+    sufficient = {"y": lambda y: y}
     natural_exponential = True
 
     def support(self, p: Params) -> Pair:

@@ -1,0 +1,259 @@
+"""`Fit`: the result of fitting a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thetahat.api.likelihood import Likelihood
+from thetahat.api.presenting import Presenting
+from thetahat.api.results import Bootstrap, Check, Estimate, Immutable, Named, frame, interval_table, named
+from thetahat.estimation.fitted import Fitted
+from thetahat.families.family import Family
+from thetahat.inference import bias, bootstrap, checking, curves, hypotheses, information, prediction, residuals, robust
+from thetahat.inference import targets as target_of
+from thetahat.inference.intervals import estimates, intervals, normal_tail, tail_area
+from thetahat.inference.replicates import checked_count
+from thetahat.models.quantity import traced_quantity
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.types import Floats
+from thetahat.views import summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Fit(Immutable, Presenting):
+    """A verified maximum of a likelihood. It cannot be changed, and neither can the data or model behind it.
+
+    Wherever a method takes `at`, that is a table of new rows, or {column: value} for one.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        vars(self).update(_fitted=fitted)
+
+    @property
+    def params(self) -> Named:
+        """The estimates, by name."""
+        return named(self._fitted.names, self._fitted.values)
+
+    @property
+    def se(self) -> Named:
+        """The standard errors, by name. One that has no meaning, as on a boundary, is NaN."""
+        return named(self._fitted.names, self._fitted.errors)
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance of the estimates, in the order of `params`."""
+        copy = self._fitted.covariance.copy()
+        copy.flags.writeable = False
+        return copy
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, with all its constants and without any penalty."""
+        return self._fitted.loglik
+
+    @property
+    def aic(self) -> float:
+        return self._fitted.aic
+
+    @property
+    def aicc(self) -> float:
+        """AIC with its correction for small samples."""
+        return self._fitted.aicc
+
+    @property
+    def bic(self) -> float:
+        return self._fitted.bic
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used, counting repeats."""
+        return self._fitted.nobs
+
+    @property
+    def status(self) -> str:
+        """ "converged" for an interior maximum, or "boundary"."""
+        return self._fitted.status
+
+    @property
+    def at_boundary(self) -> tuple[str, ...]:
+        """The parameters whose estimates are on an edge or at a limit."""
+        return tuple(name for name in self._fitted.names if name in self._fitted.maximum.ends)
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty that was added, in words, or None."""
+        return self._fitted.penalty
+
+    @property
+    def penalised_loglik(self) -> float:
+        """What was maximised: the log-likelihood plus any penalty."""
+        return float(self._fitted.maximum.value)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood._of(self._fitted.bindings)
+
+    def summary(self, level: float = 0.95, method: str = "auto") -> str:
+        """Estimates, standard errors and intervals, as text that shows as a table in a notebook."""
+        return summary.summary(self._fitted, level, method)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return summary.summary(self._fitted).to_html()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stored format: strict JSON types, with NaN as None and infinities as "inf" and "-inf"."""
+        return summary.stored(self._fitted)
+
+    def conf_int(self, level: float = 0.95, method: str = "auto", side: str = "both") -> pd.DataFrame:
+        """Each parameter's interval: a table with `lower`, `upper` and `method`.
+
+        `method` is "wald", "profile", "rstar", "bootstrap", "exact", or "auto" for the most accurate that applies.
+        `side="lower"` or `"upper"` gives a one-sided bound. An end that does not exist is the end of the domain.
+        """
+        return interval_table(
+            self._fitted.names,
+            *intervals(self._fitted, target_of.parameters(self._fitted.objective), level, method, side),
+        )
+
+    def derive(self, function: Callable[[Mapping[str, Any]], Any]) -> Estimate:
+        """The estimate of a function of the parameters, such as `lambda t: t["p"] / (1 - t["p"])`."""
+        graph = traced_quantity(function, self._fitted.names)
+        return Estimate(self._fitted, target_of.functions(["a function of the parameters"], [graph]))
+
+    def quantile(self, q: float, at: Any = None) -> Estimate:
+        """The estimate of the value that a share `q` of the distribution lies below."""
+        place = prediction.place_of(self._fitted, at, single=True)
+        if not place.complete.all():
+            raise DataError("A quantile needs a value in every column that the model uses.")
+        return Estimate(self._fitted, *prediction.targets_at(self._fitted, place, "mean", q).values())
+
+    def distribution(self, at: Any = None) -> Family:
+        """The fitted family, with every parameter given. With covariates and no `at`, it has one value per row."""
+        return prediction.distribution(self._fitted, at)
+
+    def predict(
+        self,
+        at: Any = None,
+        what: str = "mean",
+        *,
+        quantile: float | None = None,
+        level: float | None = None,
+        method: str = "auto",
+    ) -> pd.Series | pd.DataFrame:
+        """The mean at each row, or the "variance", a parameter by name, or a `quantile`.
+
+        With `level`, a table of `estimate`, `se`, `lower`, `upper` and `method`. Categories give a column each.
+        """
+        import pandas as pd
+
+        fitted = self._fitted
+        place = prediction.place_of(fitted, at)
+        index = self._index() if at is None else at.index if hasattr(at, "iloc") and hasattr(at, "columns") else None
+        if level is None:
+            table = frame(
+                {
+                    label: place.spread(values)
+                    for label, values in prediction.predicted(fitted, place, what, quantile).items()
+                },
+                index,
+            )
+            return table if table.shape[1] > 1 else table.iloc[:, 0]
+        tables = {}
+        for label, targets in prediction.targets_at(fitted, place, what, quantile).items():
+            lower, upper, methods = intervals(fitted, targets, level, method)
+            numbers = zip(("estimate", "se", "lower", "upper"), (*estimates(fitted, targets), lower, upper))
+            tables[label] = frame({name: place.spread(values) for name, values in numbers}, index).assign(method="")
+            tables[label].loc[place.complete, "method"] = methods
+        return pd.concat(tables, axis=1) if len(tables) > 1 else next(iter(tables.values()))
+
+    def _index(self) -> Any:
+        """The labels, or positions, of the rows that the fit used."""
+        if len(self._fitted.bindings) > 1:
+            return None
+        binding = self._fitted.bindings[0]
+        labels = binding.table.index
+        labels = labels if labels is not None and len(labels) == binding.length else np.arange(binding.length)
+        return labels if binding.kept is None else labels[binding.kept]
+
+    def simulate(self, at: Any = None, *, reps: int | None = None, seed: int | None = 0) -> Any:
+        """A new response for each row, before any censoring. With `reps`, that many data sets, one to a line."""
+        drawn = prediction.simulate(self._fitted, at, 1 if reps is None else checked_count(reps, least=1), seed)
+        return drawn[0] if reps is None else drawn
+
+    def residuals(self, *, seed: int | None = 0) -> Floats:
+        """Randomised quantile residuals, one for each row used. They are standard normal if the model is right."""
+        return residuals.quantile_residuals(self._fitted, seed)
+
+    def marginal_effects(
+        self, what: str = "mean", *, quantile: float | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Each covariate's average effect: a slope, or for a factor the change from its first level."""
+        from statistics import NormalDist
+
+        columns, outcomes, values, errors = zip(*prediction.marginal_effects(self._fitted, what, quantile))
+        value, error, z = np.array(values), np.array(errors), NormalDist().inv_cdf(1 - tail_area(level))
+        with np.errstate(all="ignore"):
+            table = {"estimate": value, "se": error, "lower": value - z * error, "upper": value + z * error}
+            return frame(
+                table | {"pvalue": normal_tail(value / error)},
+                list(columns) if len(set(outcomes)) == 1 else [list(columns), list(outcomes)],
+            )
+
+    def profile(
+        self, name: str, other: str | None = None, *, values: Any = None, points: int | None = None
+    ) -> pd.DataFrame:
+        """The log-likelihood along one parameter, or on a grid over two, with the rest at their best.
+
+        The table has the parameters, `loglik` and `relative`. `values` gives the grid: a list, or one for each.
+        """
+        names: Sequence[str] = [name] if other is None else [name, other]
+        grid, heights = curves.profile(
+            self._fitted, names, [values] if other is None and values is not None else values, points
+        )
+        return frame(
+            {**dict(zip(names, grid.T)), "loglik": heights, "relative": np.exp(heights - self._fitted.maximum.value)}
+        )
+
+    def bootstrap(
+        self, reps: int = bootstrap.DEFAULT_REPS, method: str = "auto", *, cluster: Any = None, seed: int | None = 0
+    ) -> Bootstrap:
+        """Refits data simulated from the fit ("parametric") or resampled ("rows", or by `cluster`)."""
+        targets = target_of.parameters(self._fitted.objective)
+        return Bootstrap(self._fitted, targets, bootstrap.replicate(self._fitted, targets, reps, method, cluster, seed))
+
+    def bias_corrected(self, *, seed: int | None = 0) -> Fit:
+        """A fit with each estimate less its bias. Its intervals are the same."""
+        return Fit(bias.without_bias(self._fitted, seed))
+
+    def robust(self, cluster: Any = None, lags: int | None = None) -> Fit:
+        """A fit with the sandwich covariance; or clustered by a column; or robust to autocorrelation up to `lags`."""
+        return Fit(robust.with_robust_covariance(self._fitted, cluster, lags))
+
+    def test(
+        self, hypothesis: str, method: str = "auto", *, reps: int = hypotheses.DEFAULT_REPS, seed: int | None = 0
+    ) -> hypotheses.Test:
+        """Tests restrictions such as "a = 0, b = c", by "lr", "score" or "wald". "auto" is "lr", or "wald" if robust."""
+        return hypotheses.test(self._fitted, hypothesis, method, reps, seed)
+
+    def check(self, reps: int = checking.DEFAULT_REPS, *, seed: int | None = 0) -> Check:
+        """Tests whether the model fits, with p-values that allow for the parameters having been estimated."""
+        return Check(checking.check(self._fitted, reps, seed))
+
+    def sufficient_statistics(self) -> pd.DataFrame:
+        """For an exponential family, each sufficient statistic's mean in the data and under the fit."""
+        found = information.sufficient_statistics(self._fitted)
+        return frame(dict(zip(("data", "fit"), zip(*found.values()))), list(found))
+
+
+def fitted_of(fit: Any) -> Fitted:
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of th.fit, not {type(fit).__name__}.")
+    return fit._fitted

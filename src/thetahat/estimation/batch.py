@@ -1,0 +1,143 @@
+"""The maxima of many problems at once: groups, or simulated data sets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.engine.solver import INVALID, LEVEL, PEAK
+from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy
+from thetahat.estimation.corners import holds
+from thetahat.estimation.search import maximise
+from thetahat.models.objective import Objective
+from thetahat.spec.errors import DataError, EstimationError, ModelError
+from thetahat.spec.types import Flags, Floats, Ints
+
+_BLUR = 0.03  # how much corners are rounded where an approximate maximum will do
+
+
+@dataclass
+class Peaks:
+    """One entry per problem. Where there is no estimate the point is NaN, and `failures` holds the reason."""
+
+    objective: Objective
+    points: Floats
+    values: Floats
+    covariances: Floats
+    pinned: Flags
+    special: dict[int, Maximum]  # the problems that needed the full search, and what it found
+    failures: dict[int, Exception]
+
+    @staticmethod
+    def of(objective: Objective, maximum: Maximum) -> Peaks:
+        parts = (np.asarray(part)[None] for part in (maximum.point, maximum.value, maximum.covariance, maximum.pinned))
+        return Peaks(objective, *parts, {0: maximum}, {})  # type: ignore[call-arg]
+
+    @property
+    def found(self) -> Ints:
+        return np.flatnonzero(~np.isnan(self.values))
+
+    def estimates(self) -> tuple[Floats, Floats]:
+        """The parameters and their standard errors: problems x parameters."""
+        values, jacobian = self.objective.parameters(self.points, np.arange(len(self.points)))
+        jacobian = np.where(self.pinned[:, None, :], 0, jacobian)
+        with np.errstate(all="ignore"):
+            errors = np.sqrt(((jacobian @ self.covariances) * jacobian).sum(2))
+            errors[~jacobian.any(axis=2)] = np.nan
+            values = np.where(self.pinned.any(1)[:, None] & (abs(values) > 1e40), values * np.inf, values)
+        for problem, maximum in self.special.items():
+            for name, end in maximum.ends.items():
+                values[problem, self.objective.names.index(name)] = end
+                errors[problem, self.objective.names.index(name)] = np.nan
+        return values, errors
+
+
+@np.errstate(all="ignore")
+def maximise_each(
+    objective: Objective, near: Floats | None = None, *, errors: bool = False, rough: bool = False
+) -> Peaks:
+    """All problems climb together, and those that do not end on a plain peak then get the full search.
+
+    `near` is a point close to every maximum. Without `errors`, the covariance at a kink is not worked out, and with
+    `rough` a maximum on one is only approximate.
+    """
+    count, size = objective.count, objective.size
+    peaks = Peaks(
+        objective,
+        np.full((count, size), np.nan),
+        np.full(count, np.nan),
+        np.full((count, size, size), np.nan),
+        np.zeros((count, size), bool),
+        {},
+        {},
+    )
+    if not size:
+        peaks.values = objective.derivatives(peaks.points, np.arange(count))[0]
+        return peaks
+    pending, cornered = np.arange(count), objective.has_kinks or objective.has_corners
+    if near is not None and not (objective.several_peaks or objective.edge_parameters or cornered):
+        pending = _climb_together(
+            peaks, pending, np.broadcast_to(near, (1, count, size)), np.zeros((1, count, size), bool)
+        )
+    for rest in (False, True)[objective.several_peaks or near is not None :]:
+        if len(pending) and not objective.has_corners:
+            points, held = objective.starts({}, rest)
+            if near is not None and objective.several_peaks:
+                points = np.concatenate([points, np.broadcast_to(near, (1, count, size))])
+                held = np.concatenate([held, np.zeros((1, count, size), bool)])
+            if not (errors and objective.has_kinks):
+                pending = _climb_together(
+                    peaks, pending, points if near is None else np.where(np.isnan(points), near, points), held
+                )
+    if len(pending) and rough and cornered and near is not None:
+        pending = _climb_blurred(peaks, pending, near)
+    for problem in pending.tolist():
+        try:
+            maximum = peaks.special[problem] = maximise(objective.problem(problem))
+        except (EstimationError, DataError, ModelError) as error:
+            peaks.failures[problem] = error
+            continue
+        peaks.points[problem], peaks.values[problem] = maximum.point, maximum.value
+        peaks.covariances[problem], peaks.pinned[problem] = maximum.covariance, maximum.pinned
+    return peaks
+
+
+def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -> Ints:
+    """Records the problems whose best climb ends on a plain peak, and returns the others."""
+    objective, starts = peaks.objective, len(points)
+    held = held[:, problems].reshape(-1, objective.size)
+    climbs = ascend(objective, points[:, problems].reshape(held.shape), held, np.tile(problems, starts), iterations=40)
+    states, values = climbs.states.reshape(starts, -1), climbs.values.reshape(starts, -1)
+    best = np.where(states == PEAK, values, -np.inf).argmax(0) * len(problems) + np.arange(len(problems))
+    top, held = climbs[best], held[best]
+    rivals = (states == LEVEL) | ((states != INVALID) & (not objective.unbounded))
+    covariances = inverse(-top.hessians, held)
+    plain = (top.states == PEAK) & (np.where(rivals, values, -np.inf).max(0) < top.values + 1e-6)
+    plain &= is_healthy(covariances, top.hessians, top.points, top.units, objective.linked)
+    with np.errstate(invalid="ignore"):
+        # A peak as narrow as rounding may be a spike on tied values.
+        resolution = 1e-13 * np.where(objective.linked, 1, abs(top.points))
+        plain &= ((covariances.diagonal(0, 1, 2) > resolution**2) | held).all(1)
+    if (to_verify := plain & held.any(1)).any():
+        at_end = (top.points <= objective.far[0]) | (top.points >= objective.far[1])
+        doubtful = held & ~(at_end & (starts > 1))  # an end that beat the starts inside needs no more proof
+        plain[to_verify] = holds(objective, top.points[to_verify], doubtful[to_verify], problems[to_verify])
+    done = problems[plain]
+    peaks.points[done], peaks.values[done] = top.points[plain], top.values[plain]
+    peaks.covariances[done], peaks.pinned[done] = covariances[plain], held[plain]
+    return problems[~plain]
+
+
+def _climb_blurred(peaks: Peaks, problems: Ints, near: Floats) -> Ints:
+    smooth = peaks.objective.smoothed(near, _BLUR)
+    if smooth is None:
+        return problems
+    start = np.where(peaks.objective.linked & (abs(near) > 100), np.nan, near)
+    starts = np.where(np.isnan(start), peaks.objective.starts({}, True).points[-1, problems], start)
+    climbs = ascend(smooth, starts, None, problems, iterations=60, tolerance=1e-7)
+    ended = (climbs.states != INVALID) & (climbs.decrements < 1e-2)
+    done = problems[ended]
+    peaks.points[done], peaks.values[done] = climbs.points[ended], climbs.values[ended]
+    peaks.covariances[done] = inverse(-climbs.hessians[ended], peaks.pinned[done])
+    return problems[~ended]

@@ -1,0 +1,94 @@
+"""One model fitted to each of many groups of rows."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.estimation.batch import maximise_each
+from thetahat.estimation.search import maximise
+from thetahat.models.assembly import single
+from thetahat.models.binding import bind, impossible_rows
+from thetahat.models.columns import Column
+from thetahat.models.objective import Objective
+from thetahat.models.response import same_length
+from thetahat.models.table import as_table
+from thetahat.spec.errors import EstimationError, ModelError, ThetahatError
+from thetahat.spec.types import Floats, Ints
+
+
+class GroupFits(NamedTuple):
+    """One row for each group. A group with no estimate has NaN, and its reason in `messages`."""
+
+    keys: dict[str, list[Any]]  # each grouping column's value in each group
+    names: tuple[str, ...]
+    estimates: Floats
+    errors: Floats
+    loglik: Floats
+    nobs: Ints
+    statuses: list[str]
+    messages: list[str]
+
+
+def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
+    """Each row's group. Rows with no label make a group of their own, so that none is lost."""
+    labelled, codes = [column.labelled() for column in columns], np.zeros(same_length(columns), np.int64)
+    own = [np.nan_to_num(column.values, nan=len(column.levels or ())).astype(np.int64) for column in labelled]
+    for column, values in zip(labelled, own):
+        codes = Column("group", codes * (len(column.levels or ()) + 1.0) + values).labelled().values.astype(np.int64)
+    member = np.zeros(codes.max(initial=-1) + 1, np.int64)
+    member[codes] = np.arange(len(codes))
+    return codes, {
+        column.name: np.array([*(column.levels or ()), None], object)[values[member]].tolist()
+        for column, values in zip(labelled, own)
+    }
+
+
+def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> GroupFits:
+    table = as_table(data)
+    named = isinstance(by, (list, tuple)) and len(by) and all(isinstance(name, str) and name in table for name in by)
+    if by is None:
+        raise ModelError("Say which column holds the groups, with by=.")
+    codes, keys = _group_codes([table.values(source, "group") for source in (by if named else [by])])
+    binding = bind(model, y, table, weights, groups=Column("by", codes.astype(float)))
+    count, rows = int(codes.max()) + 1, binding.rows
+    used = codes if binding.kept is None else codes[binding.kept]
+    nobs = np.bincount(used, rows.columns.get("weight"), count).astype(np.int64)
+    messages = ["" if size else "Every row has a missing value or no weight." for size in nobs]
+    for group in np.unique(codes[binding.infinite]) if binding.infinite is not None else ():
+        messages[group] = "A value is infinite."
+    for bad, wanted in impossible_rows(binding, rows):
+        for group in np.unique(used[bad]):
+            messages[group] = f"{binding.response.name} must be {wanted} for {binding.family.name}."
+    valid = np.array([not message for message in messages])
+    statuses = np.where(valid, "converged", "bad_data").astype(object)
+    names = single(binding).names
+    estimates, errors = np.full((2, count, len(names)), np.nan)
+    loglik, fitted = np.full(count, np.nan), np.flatnonzero(valid)
+    if len(fitted):
+        order = np.argsort(used, kind="stable")
+        order = order[valid[used[order]]]
+        grouped = rows.take(order, np.append(0, np.cumsum(np.bincount(used, minlength=count)[valid])))
+        objective = single(binding, grouped)
+        peaks = maximise_each(objective, _pooled_start(single(binding, grouped.as_one())), errors=True)
+        (estimates[fitted], errors[fitted]), loglik[fitted] = peaks.estimates(), peaks.values
+        statuses[fitted[peaks.pinned.any(1)]] = "boundary"
+        for problem, maximum in peaks.special.items():
+            statuses[fitted[problem]] = "boundary" if maximum.ends else "converged"
+        for problem, error in peaks.failures.items():
+            statuses[fitted[problem]] = error.status if isinstance(error, EstimationError) else "bad_data"
+            messages[fitted[problem]] = str(error).replace("\n", " ")
+    return GroupFits(keys, names, estimates, errors, loglik, nobs, statuses.tolist(), messages)
+
+
+def _pooled_start(pooled: Objective) -> Floats | None:
+    """The fit to all groups together, for a model that has no starts of its own."""
+    if not np.isnan(pooled.starts({}, False).points).any():
+        return None
+    try:
+        return maximise(pooled.thinned(2000) or pooled).point
+    except ModelError:
+        raise
+    except ThetahatError:
+        return None

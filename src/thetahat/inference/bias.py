@@ -1,0 +1,49 @@
+"""The bias of an estimate: Cox and Snell's first-order formula, or the bootstrap where that does not apply."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.estimation.fitted import Corrected, Fitted
+from thetahat.inference import targets as target_of
+from thetahat.inference.bootstrap import DEFAULT_REPS, replicate
+from thetahat.inference.intervals import estimates, is_regular
+from thetahat.inference.targets import Targets
+from thetahat.models.independent import Independent
+from thetahat.models.information import first_order_bias
+from thetahat.spec.errors import ModelError
+
+
+@np.errstate(all="ignore")
+def corrected_values(fitted: Fitted, targets: Targets, seed: int | None = 0) -> Corrected:
+    fitted, objective, which = replace(fitted, corrected=None), fitted.objective, np.arange(len(targets))
+    if fitted.penalty:
+        raise ModelError("A penalty biases the estimate on purpose, so there is no bias to correct.")
+    values, point = estimates(fitted, targets)[0], fitted.point
+    applies = is_regular(fitted) and not fitted.robust
+    if applies and isinstance(objective, Independent) and (found := first_order_bias(objective, point)):
+        _, gradients, hessians = targets.function(objective, np.tile(point, (len(which), 1)), which, None)
+        label, bias = "Cox-Snell", gradients @ found[0] + 0.5 * (hessians * found[1]).sum((1, 2))
+    else:
+        replicates = replicate(fitted, targets, DEFAULT_REPS, seed=seed)
+        left_out = f", {replicates.failed.total()} failed" * bool(replicates.failed)
+        with np.errstate(invalid="ignore"):
+            label, bias = f"{replicates.scheme} bootstrap{left_out}", replicates.values.mean(axis=0) - values
+        # An estimate that can be infinite has no mean, and so no bias.
+        bias = np.where(np.isfinite(bias), bias, 0)
+    shifted = values - bias
+    if fitted.maximum.ends:
+        return Corrected(label, np.where((shifted >= targets.low) & (shifted <= targets.high), shifted, values))
+    # A correction that would leave the range is made on the link's scale instead.
+    with np.errstate(all="ignore"):
+        stretch = 1 / (values - targets.low) + 1 / (targets.high - values)
+        on_line = targets.from_line(targets.to_line(values, which) - bias * stretch, which)
+    return Corrected(label, np.where((shifted > targets.low) & (shifted < targets.high), shifted, on_line))
+
+
+def without_bias(fitted: Fitted, seed: int | None = 0) -> Fitted:
+    if np.isinf(fitted.values).any():
+        raise ModelError("An infinite estimate has no bias to correct. Fit the limiting family instead.")
+    return replace(fitted, corrected=corrected_values(fitted, target_of.parameters(fitted.objective), seed))

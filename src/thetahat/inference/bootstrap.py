@@ -1,0 +1,117 @@
+"""The bootstrap: refits of data simulated from the fit, or resampled by rows or clusters."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.replicates import reasons, refits
+from thetahat.inference.robust import cluster_codes
+from thetahat.inference.targets import Targets
+from thetahat.models.objective import CannotSimulateError, Objective
+from thetahat.spec.errors import ModelError, NoMLEError, unknown
+from thetahat.spec.types import Floats
+
+SCHEMES = ("auto", "parametric", "rows")
+DEFAULT_REPS = 2000
+
+
+class Replicates(NamedTuple):
+    values: Floats  # replicates x targets, for those that have an estimate
+    scheme: str
+    failed: Counter[str]
+
+
+def scheme_for(fitted: Fitted, scheme: str, cluster: Any) -> str:
+    """Parametric, unless the model cannot be simulated or the fit does not trust it."""
+    if scheme not in SCHEMES:
+        raise ModelError(unknown("bootstrap method", scheme, SCHEMES))
+    if cluster is not None:
+        if scheme == "parametric":
+            raise ModelError("A parametric bootstrap draws independent rows, so it takes no cluster=.")
+        return "clusters"
+    if scheme != "auto":
+        return scheme
+    if fitted.robust:
+        if fitted.robust.label != "sandwich":
+            raise ModelError(
+                f"Resampling single rows would ignore what the {fitted.robust.label} covariance allows for. Give cluster=."
+            )
+        return "rows"
+    try:
+        fitted.objective.simulated(fitted.point, np.random.default_rng(0), 1)
+    except CannotSimulateError:
+        return "rows"
+    return "parametric"
+
+
+@np.errstate(all="ignore")
+def replicate(
+    fitted: Fitted, targets: Targets, reps: int, scheme: str = "auto", cluster: Any = None, seed: int | None = 0
+) -> Replicates:
+    objective, point, scheme = fitted.objective, fitted.maximum.point, scheme_for(fitted, scheme, cluster)
+    clusters = None if cluster is None else cluster_codes(fitted, cluster)
+
+    def make(rng: np.random.Generator, times: int) -> Objective:
+        return (
+            objective.simulated(point, rng, times)
+            if scheme == "parametric"
+            else objective.resampled(rng, times, clusters)
+        )
+
+    values, failed = [], Counter[str]()
+    for peaks in refits(objective, make, None if fitted.maximum.ends else point, reps, seed, "bootstrap"):
+        failed, found = failed + reasons(peaks), peaks.found
+        if targets.are_parameters:
+            values.append(peaks.estimates()[0][found][:, [objective.names.index(label) for label in targets.labels]])
+        elif len(found):
+            each = [
+                targets.function(peaks.objective, peaks.points[found], np.full(len(found), k), found)[0]
+                for k in range(len(targets))
+            ]
+            values.append(np.array(each).T)
+    if failed.total() > reps - 2:
+        raise NoMLEError(f"{failed.total():,} of the {reps:,} bootstrap data sets have no estimate: {dict(failed)}.")
+    return Replicates(np.concatenate(values), scheme, failed)
+
+
+@np.errstate(all="ignore")
+def percentiles(fitted: Fitted, targets: Targets, replicates: Replicates, tail: float) -> tuple[Floats, Floats]:
+    """Efron's bias-corrected and accelerated ends. The acceleration is the skewness of the rows' influence."""
+    if fitted.maximum.ends:
+        raise ModelError("Bootstrap intervals are not valid when the maximum is on a boundary. Use method='auto'.")
+    normal, (centres, gradients) = NormalDist(), targets.at(fitted.objective, fitted.maximum.point)
+    skews = np.zeros(len(targets))
+    if replicates.scheme != "clusters" and not fitted.objective.dependence:
+        source = fitted.plain
+        if replicates.scheme == "parametric" and source.weight[0] < 2000 and not source.edge_parameters:
+            source = source.simulated(fitted.maximum.point, np.random.default_rng(0), int(20_000 // source.weight[0]))
+        scores = source.scores(np.tile(fitted.maximum.point, (source.count, 1)), np.arange(source.count))[1]
+        influence = scores.reshape(-1, source.size) @ (fitted.maximum.covariance @ gradients.T)
+        weights = (
+            source.row_weights() / source.count if source is fitted.plain else np.full(len(influence), 1 / source.count)
+        )
+        skews = np.nan_to_num((weights @ influence**3) / (weights @ influence**2) ** 1.5 / 6)
+    ends = np.empty((2, len(targets)))
+    for index, (values, centre, skew) in enumerate(zip(replicates.values.T, centres, skews)):
+        below = (np.sum(values < centre) + 0.5 * np.sum(values == centre) + 0.5) / (len(values) + 1)
+        bias = normal.inv_cdf(below)
+        shifted = bias + np.array([-1, 1]) * normal.inv_cdf(1 - tail)
+        shares = [normal.cdf(bias + z / max(1 - skew * z, 1e-9)) for z in shifted]
+        ends[:, index] = np.quantile(values, shares, method="closest_observation")
+    return ends[0], ends[1]
+
+
+def bootstrap_intervals(fitted: Fitted, targets: Targets, tail: float) -> tuple[Floats, Floats]:
+    replicates = replicate(fitted, targets, DEFAULT_REPS, seed=fitted.seed)
+    if replicates.failed:
+        warnings.warn(
+            f"{replicates.failed.total()} of {DEFAULT_REPS} bootstrap data sets have no estimate and are left out.",
+            stacklevel=4,
+        )
+    return percentiles(fitted, targets, replicates, tail)

@@ -1,0 +1,162 @@
+"""Does the model fit? Each statistic is set against its values in data simulated from the fit and refitted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from math import erfc, sqrt
+
+import numpy as np
+
+from thetahat.engine.graph import symbol
+from thetahat.estimation.batch import Peaks
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.replicates import reasons, refits
+from thetahat.inference.residuals import normal_scores
+from thetahat.models.independent import Independent
+from thetahat.models.objective import Objective
+from thetahat.models.simulation import copies
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Ints
+
+DEFAULT_REPS = 999
+LEVEL = 0.05
+ANDERSON_DARLING, KOLMOGOROV_SMIRNOV, CHI_SQUARE, WHITE = (
+    "Anderson-Darling",
+    "Kolmogorov-Smirnov",
+    "chi-square",
+    "information matrix",
+)
+
+# Each statistic's distribution settles as the rows grow, so that larger data are set against this many simulated rows.
+_SIMULATED_ROWS = 1000
+_MAX_WHITE_SIZE = 30
+
+
+@dataclass(frozen=True)
+class Checked:
+    statistics: dict[str, float]
+    pvalues: dict[str, float]
+    pvalue: float  # of the smallest of those, allowing for there being several
+    reps: int
+    failed: Counter[str]
+    autocorrelation: float | None  # of neighbouring residuals, where it is too large to be chance
+
+
+def distances(tails: Floats, weights: Floats | None = None) -> dict[str, Floats]:
+    """The Anderson-Darling statistic, and the Kolmogorov-Smirnov distance, for each line of rows."""
+    with np.errstate(all="ignore"):
+        # An edge of the support sits on an observation, whose tail is then exactly zero.
+        count = tails.shape[2] if weights is None else weights.sum()
+        lower, upper = np.where(tails > -np.inf, tails, -np.log(2 * count))
+        if weights is None:
+            lower, upper, weights = np.sort(lower), -np.sort(-upper), np.ones(tails.shape[2])
+        else:
+            order = np.argsort(lower[0])
+            lower, upper, weights = lower[:, order], upper[:, order], weights[order]
+        after = np.cumsum(weights)
+        middle, shares = 2 * after - weights, np.exp(lower)
+        darling = -count - (lower @ (weights * middle) + upper @ (weights * (2 * count - middle))) / count
+        smirnov = np.maximum((after / count - shares).max(1), (shares - (after - weights) / count).max(1))
+    return {ANDERSON_DARLING: darling, KOLMOGOROV_SMIRNOV: smirnov}
+
+
+def _statistics(peaks: Peaks, problems: Ints, edges: Floats | None, rng: np.random.Generator) -> dict[str, Floats]:
+    """Scaled so that their distributions do not depend on the number of rows."""
+    objective, points = peaks.objective, peaks.points[problems]
+    weights = objective.row_weights() if objective.count == 1 else None
+    weights = weights if weights is not None and np.any(weights != 1) else None
+    tails, found = objective.tails(points, problems, rng), {}
+    if tails is not None:
+        found = distances(tails, weights)
+        found[KOLMOGOROV_SMIRNOV] *= np.sqrt(objective.weight[problems])
+    if edges is not None and isinstance(objective, Independent):
+        found.pop(KOLMOGOROV_SMIRNOV)
+        found[CHI_SQUARE] = _chi_square(objective, points, problems, edges)
+    smooth = not (objective.has_kinks or objective.has_corners or objective.edge_parameters)
+    if smooth and 0 < objective.size <= _MAX_WHITE_SIZE:
+        scores = np.where(peaks.pinned[problems, None], 0, objective.scores(points, problems)[1])
+        outer = (scores.mT if weights is None else scores.mT * weights) @ scores
+        # White's identity says that this is the identity matrix.
+        gap = peaks.covariances[problems] @ outer - np.eye(objective.size) * ~peaks.pinned[problems, None]
+        found[WHITE] = objective.weight[problems] * (gap * gap.mT).sum((1, 2))
+    return found
+
+
+def _count_edges(objective: Objective) -> Floats | None:
+    """For uncensored counts, the upper ends of a few bins that each hold a fair share of the rows."""
+    if (
+        not isinstance(objective, Independent)
+        or not objective.binding.family.discrete
+        or "kind" in objective.rows.columns
+    ):
+        return None
+    shares = (0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98)
+    return np.unique(
+        np.quantile(objective.rows.columns["y"], shares, method="inverted_cdf", weights=objective.row_weights())
+    )
+
+
+def _chi_square(objective: Independent, points: Floats, problems: Ints, edges: Floats) -> Floats:
+    family, p, rows = objective.binding.family, objective.binding.params(), objective.rows
+    y, weights = (
+        values.reshape(objective.count, -1)[problems] for values in (rows.columns["y"], objective.row_weights())
+    )
+    alike = not rows.designs and rows.columns.keys() <= {"y", "weight"}
+    source = rows.take(rows.bounds[:-1], np.arange(objective.count + 1)) if alike else rows
+    below = np.exp(family.log_tails_anywhere(symbol("edge"), p)[0])
+    expected = [
+        (objective.of(below, source.with_scalars({"edge": edge})).values(points, problems) * weights).sum(1)
+        for edge in edges
+    ]
+    seen = [((y <= edge) * weights).sum(1) for edge in edges]
+    seen_in, expected_in = (np.diff(each, axis=0, prepend=0, append=weights.sum(1)[None]) for each in (seen, expected))
+    return ((seen_in - expected_in) ** 2 / np.maximum(expected_in, 1e-6)).sum(0)  # type: ignore[no-any-return]
+
+
+@np.errstate(all="ignore")
+def check(fitted: Fitted, reps: int = DEFAULT_REPS, seed: int | None = 0) -> Checked:
+    objective, point, rng = fitted.objective, fitted.maximum.point, np.random.default_rng(seed)
+    if fitted.penalty or any(binding.sampling for binding in fitted.bindings):
+        raise ModelError("check() is for a fit with no penalty and no sampling weights.")
+    real, edges = Peaks.of(objective, fitted.maximum), _count_edges(objective)
+    if isinstance(objective, Independent) and "weight" in objective.rows.columns:
+        # Each repeat of a row needs a random share of its own.
+        real.objective = objective = objective.on(copies(objective.rows, False, 1))
+    observed = {name: float(values[0]) for name, values in _statistics(real, np.zeros(1, int), edges, rng).items()}
+    if not observed:
+        raise ModelError("No check applies to this model.")
+    model, failed, batches = objective.thinned(_SIMULATED_ROWS) or objective, Counter[str](), []
+    near = None if fitted.maximum.ends and not fitted.maximum.kinked else point
+    for peaks in refits(
+        model, lambda rng, times: model.simulated(point, rng, times), near, reps, rng, "checking", rough=True
+    ):
+        failed += reasons(peaks)
+        if len(peaks.found):
+            found = _statistics(peaks, peaks.found, edges, rng)
+            batches.append(np.array([found[name] for name in observed]).T)
+    table = np.nan_to_num(np.vstack([list(observed.values()), *batches]), nan=0.0)
+    # Each data set's p-value on each statistic, the real one first. Values equal up to rounding count as ties.
+    ordered = np.sort(table, axis=0)
+    pvalues = np.array(
+        [len(table) - np.searchsorted(line, own - 1e-7 * (1 + abs(own))) for line, own in zip(ordered.T, table.T)]
+    ) / len(table)
+    smallest = pvalues.min(axis=0)
+    if KOLMOGOROV_SMIRNOV in observed:
+        observed[KOLMOGOROV_SMIRNOV] /= sqrt(fitted.nobs)
+    each = dict(zip(observed, pvalues[:, 0].tolist()))
+    return Checked(observed, each, float(np.mean(smallest <= smallest[0])), reps, failed, _autocorrelation(fitted, rng))
+
+
+def _autocorrelation(fitted: Fitted, rng: np.random.Generator) -> float | None:
+    objective = fitted.plain
+    tails = objective.tails(fitted.point[None], None, rng)
+    if tails is None or tails.shape[2] < 20 or np.any(objective.row_weights() != 1):
+        return None
+    steps = np.diff(fitted.bindings[0].rows.columns["y"])
+    if np.all(steps >= 0) or np.all(steps <= 0):
+        return None  # sorted data say nothing about time
+    residuals = np.clip(normal_scores(tails[:, 0, :200_000]), -5, 5)
+    residuals -= residuals.mean()
+    correlation = float(residuals[1:] @ residuals[:-1] / (residuals @ residuals + 1e-300))
+    return correlation if erfc(abs(correlation) * sqrt(len(residuals) / 2)) < 0.002 else None

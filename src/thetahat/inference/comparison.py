@@ -1,0 +1,115 @@
+"""Fits several families to the same data, to rank them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted, estimate
+from thetahat.families.continuous.normal import Normal
+from thetahat.families.family import REGISTRY, Family, as_family
+from thetahat.families.wrappers import ZeroInflated
+from thetahat.inference.checking import ANDERSON_DARLING, KOLMOGOROV_SMIRNOV, check, distances
+from thetahat.models.binding import bind, check_response
+from thetahat.models.response import EXACT
+from thetahat.models.table import as_table
+from thetahat.spec.errors import DataError, EstimationError, ModelError, ThetahatError, listing, unknown
+
+_REAL = ("Normal", "StudentT", "SkewNormal", "Logistic", "Laplace", "Cauchy", "Gumbel", "GEV", "Uniform", "Triangular")
+_FROM_ZERO = ("Exponential", "GenPareto")
+_POSITIVE = ("LogNormal", "Gamma", "Weibull", "LogLogistic", "InverseGaussian", "Pareto")
+_CHECK_REPS = 199
+
+
+class Entry(NamedTuple):
+    label: str
+    fitted: Fitted | None
+    status: str
+    message: str = ""
+    anderson_darling: float = np.nan
+    kolmogorov_smirnov: float = np.nan
+    check_pvalue: float = np.nan
+
+
+def family_named(name: str) -> Family:
+    by_name = {key.casefold(): family for key, family in REGISTRY.items()}
+    if name.casefold() not in by_name:
+        raise ModelError(unknown("family", name, REGISTRY))
+    return by_name[name.casefold()]()
+
+
+def _suitable(y: Any, table: Any, weights: Any, discrete: bool | None) -> list[Family]:
+    rows = bind(Normal(), y, table, weights).rows
+    values, exact = rows.columns["y"], rows.columns.get("kind", np.array(EXACT)) == EXACT
+    if discrete is None:
+        discrete = bool(np.all(exact) and values.min() >= 0 and np.all(values == np.floor(values)))
+    if discrete:
+        if values.min() >= 0 and values.max() <= 1 and np.all(exact):
+            return [family_named("Bernoulli"), family_named("Poisson")]
+        counts = [family_named("Poisson"), family_named("NegativeBinomial")]
+        return [*counts, *map(ZeroInflated, counts)] if values.min() <= 0 else [*counts, family_named("Geometric")]
+    lowest = np.where(exact, values, np.nextafter(values, np.inf)).min()
+    names = _REAL + _FROM_ZERO * bool(values.min() >= 0) + _POSITIVE * bool(lowest > 0)
+    return list(map(family_named, names + ("Beta",) * bool(lowest > 0 and rows.columns.get("upper", values).max() < 1)))
+
+
+def _label(family: Family) -> str:
+    return repr(family).replace("()", "")
+
+
+def rank(
+    y: Any, families: Iterable[Any] | None, data: Any, weights: Any, discrete: bool | None, seed: int
+) -> list[Entry]:
+    """One entry per family, best first by AICc. Only the best is checked by simulation."""
+    table = as_table(data)
+    if families is None:
+        models = _suitable(y, table, weights, discrete)
+    else:
+        listed = [families] if isinstance(families, (str, Family, type)) else families
+        models = [family_named(each) if isinstance(each, str) else as_family(each) for each in listed]
+    kinds = {(model.discrete, model.mass_at_zero) for model in models}
+    if len(kinds) != 1:
+        counts = listing(_label(model) for model in models if model.discrete or model.mass_at_zero)
+        raise ModelError(
+            f"Probabilities ({counts}) and densities cannot be ranked together."
+            if kinds
+            else "There are no families to compare."
+        )
+    entries = [_entry(model, y, table, weights, seed) for model in models]
+    fits = [entry.fitted for entry in entries if entry.fitted]
+    if len({fitted.nobs for fitted in fits}) > 1:
+        raise DataError("The models use different rows, because of missing values. Drop those rows first.")
+    if not fits and len({entry.message for entry in entries}) == 1 and entries[0].status == "bad_data":
+        raise DataError(entries[0].message)
+    entries.sort(
+        key=lambda entry: (
+            entry.fitted is None,
+            entry.fitted.aicc if entry.fitted else 0,
+            entry.fitted.aic if entry.fitted else 0,
+        )
+    )
+    if entries[0].fitted:
+        try:
+            entries[0] = entries[0]._replace(check_pvalue=check(entries[0].fitted, _CHECK_REPS, seed).pvalue)
+        except ModelError as error:
+            entries[0] = entries[0]._replace(message=f"Not checked: {error}")
+    return entries
+
+
+def _entry(model: Family, y: Any, table: Any, weights: Any, seed: int) -> Entry:
+    try:
+        binding = bind(model, y, table, weights)
+        check_response(binding)
+        fitted = estimate([binding], seed=seed)
+    except (EstimationError, DataError) as error:
+        return Entry(_label(model), None, getattr(error, "status", "bad_data"), str(error).replace("\n", " "))
+    try:
+        tails = fitted.plain.tails(fitted.point[None], None, np.random.default_rng(seed))
+    except ThetahatError:  # a user's family with no support= has no CDF
+        tails = None
+    if tails is None:
+        return Entry(_label(model), fitted, fitted.status)
+    found = distances(tails, binding.rows.columns.get("weight"))
+    return Entry(_label(model), fitted, fitted.status, "", found[ANDERSON_DARLING][0], found[KOLMOGOROV_SMIRNOV][0])

@@ -1,0 +1,209 @@
+"""Likelihood ratio, score and Wald tests of restrictions on one fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.engine.graph import Expr
+from thetahat.estimation.batch import Peaks
+from thetahat.estimation.candidate import ascend, inverse
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference import targets as target_of
+from thetahat.inference.constrained import Constraints, choose_leads
+from thetahat.inference.intervals import inside_point, peaks_of
+from thetahat.inference.replicates import refits
+from thetahat.inference.restrictions import equations
+from thetahat.models.objective import Objective
+from thetahat.spec.errors import ConvergenceError, ModelError, unknown
+from thetahat.spec.types import Flags, Floats, Ints
+
+METHODS = ("auto", "lr", "score", "wald")
+DEFAULT_REPS = 499
+
+
+@dataclass(frozen=True)
+class Test:
+    """The result of a test. `reference` names the distribution that the p-value comes from."""
+
+    __test__ = False  # not for pytest to collect
+
+    statistic: float
+    df: int
+    pvalue: float
+    method: str
+    reference: str
+
+    def __repr__(self) -> str:
+        name = {"lr": "Likelihood ratio", "score": "Score", "wald": "Wald"}[self.method]
+        return (
+            f"{name} test: statistic = {self.statistic:.4g}, df = {self.df}, p = {self.pvalue:.3g} ({self.reference})"
+        )
+
+
+def by_chi_square(statistic: float, df: int, method: str, on_boundary: bool = False) -> Test:
+    """With one parameter on a boundary, the statistic has one degree of freedom fewer half of the time."""
+    from scipy.special import chdtrc
+
+    statistic = max(float(statistic), 0.0)
+    pvalue = float(chdtrc(df, statistic))
+    if not on_boundary:
+        return Test(statistic, df, pvalue, method, "chi-square")
+    fewer = float(chdtrc(df - 1, statistic)) if df > 1 else float(statistic < 1e-7)
+    pvalue = 1.0 if statistic < 1e-7 else 0.5 * (pvalue + fewer)
+    return Test(statistic, df, pvalue, method, f"an even mixture of chi-squares with {df - 1} and {df} df")
+
+
+def by_simulation(statistic: float, df: int, simulated: Floats) -> Test:
+    """`simulated` is NaN where a data set has no estimate. Those count as extreme, which errs on the safe side."""
+    failed = int(np.isnan(simulated).sum())
+    pvalue = (1 + np.sum(~(simulated < statistic - 1e-7))) / (len(simulated) + 1)
+    reference = f"{len(simulated)} simulations" + f", of which {failed} failed and count as extreme" * bool(failed)
+    return Test(max(float(statistic), 0.0), df, float(pvalue), "lr", reference)
+
+
+class _Null:
+    """A hypothesis, as coordinates held at the ends of their domains and as constraints on the rest."""
+
+    def __init__(self, fitted: Fitted, text: str) -> None:
+        objective, sides = fitted.objective, equations(text, fitted.names)
+        self.df, self.ends = len(sides), np.full(objective.size, np.nan)
+        (low, high), self.impossible, self.at_edge = objective.domains(), False, False
+        jacobian = objective.parameters(np.zeros((1, objective.size)))[1][0]
+        graphs: list[Expr] = []
+        for left, right in sides:
+            if left.op == "input" and right.op == "const":
+                place = fitted.names.index(left.data)
+                self.at_edge |= left.data in objective.edge_parameters and left.data in fitted.maximum.ends
+                if not low[place] <= right.data <= high[place]:
+                    if left.data not in objective.edge_parameters:
+                        raise ModelError(
+                            f"{left.data} lies between {low[place]:g} and {high[place]:g}, so it cannot be {right.data:g}."
+                        )
+                    self.impossible = True
+                if right.data in (low[place], high[place]):
+                    own = np.flatnonzero(jacobian[place])[-1]
+                    self.ends[own] = objective.far[int(right.data == high[place]), own]
+                    continue
+            graphs.append(left - right)  # type: ignore[operator]
+        self.held = ~np.isnan(self.ends)
+        self.targets = target_of.functions([text] * len(graphs), graphs)
+
+    def maximise(
+        self, peaks: Peaks, origins: Floats, held: Flags, problems: Ints | None = None
+    ) -> tuple[Floats, Floats]:
+        """The points and values of the restricted maxima."""
+        objective, count = peaks.objective, len(self.targets)
+        origins, held = np.where(self.held, self.ends, origins), np.broadcast_to(held | self.held, origins.shape)
+        if not count:
+            climbs = ascend(objective, origins, held, problems)
+            return climbs.points, np.where(climbs.decrements < 1e-4, climbs.values, np.nan)
+        which = np.tile(np.arange(count), (len(origins), 1))
+        found = self.targets.function(
+            objective,
+            np.repeat(origins, count, 0),
+            which.ravel(),
+            None if problems is None else np.repeat(problems, count),
+        )
+        values, gradients, hessians = (part.reshape(len(origins), count, *part.shape[1:]) for part in found)
+        spreads = np.sqrt(peaks.covariances[0 if problems is None else problems].diagonal(0, -2, -1))
+        leads = choose_leads(gradients, hessians, np.where(held, 0, np.where(spreads > 0, spreads, 1)))
+        best, heights = origins.copy(), np.full(len(origins), np.nan)
+        for stages in (1, 6, 30):  # a distant hypothesis is approached in stages
+            points = origins
+            for share in np.linspace(1, 0, stages + 1)[1:] ** 2:
+                slices = Constraints(objective, self.targets, which, share * values, leads, problems).maximise(
+                    points, held, 1e-12
+                )
+                points = np.where(np.isnan(slices.values)[:, None], points, slices.points)
+            better = ~np.isnan(slices.values) & ~(slices.values <= heights)
+            best[better], heights[better] = slices.points[better], slices.values[better]
+            if not np.isnan(heights).any() and (stages > 1 or not objective.several_peaks):
+                break
+        return best, heights
+
+
+@np.errstate(all="ignore")
+def test(fitted: Fitted, text: str, method: str = "auto", reps: int = DEFAULT_REPS, seed: int | None = 0) -> Test:
+    if method not in METHODS:
+        raise ModelError(unknown("test method", method, METHODS))
+    if fitted.robust and method in ("lr", "score"):
+        raise ModelError(f"The {method} test would not use this fit's {fitted.robust.label} covariance. Use 'wald'.")
+    null, objective = _Null(fitted, text), fitted.objective
+    method = method if method != "auto" else "wald" if fitted.robust else "lr"
+    if method != "lr" and (null.held.any() or null.at_edge):
+        raise ModelError(f"The {method} test is not valid on a boundary. Use method='lr' on the plain fit.")
+    if method == "wald":
+        return _wald(fitted, null)
+    if null.impossible:
+        return Test(np.inf, null.df, 0.0, method, "the data rule it out")
+    if len(null.targets) > 1 and not fitted.maximum.ends:
+        _wald(fitted, null)  # refuses restrictions that repeat each other
+    peaks = peaks_of(fitted)
+    tries = [null.maximise(peaks, peaks.points, peaks.pinned[0])]
+    if peaks.pinned.any():
+        tries.append(null.maximise(peaks, inside_point(peaks)[None], np.zeros(objective.size, bool)))
+    (point,), (height,) = max(tries, key=lambda found: np.nan_to_num(found[1][0], nan=-np.inf))
+    if np.isnan(height):
+        raise ConvergenceError(f"No maximum was found under {text!r}. Check that the data are possible under it.")
+    statistic, lost = 2 * (peaks.values[0] - height), unidentified(objective, point, null.held | peaks.pinned[0])
+    if method == "score" and not lost:
+        information = fitted.plain.expected_information(point) if not fitted.penalty else None
+        _, (score,), (hessian,) = objective.derivatives(point[None])
+        covariance = inverse(-hessian if information is None else information, peaks.pinned[0])
+        if np.isnan(covariance).any():
+            covariance = inverse(objective.outer_product(point), peaks.pinned[0])
+        return by_chi_square(np.nan_to_num(score) @ covariance @ np.nan_to_num(score), null.df, "score")
+    if method == "score":
+        raise ModelError("Under this hypothesis a parameter has no effect, so the score test is not valid. Use 'lr'.")
+    if not (lost or null.at_edge or null.held.sum() > 1):
+        return by_chi_square(statistic, null.df, "lr", bool(null.held.any()))
+    return by_simulation(statistic, null.df, _simulated(objective, null, point, reps, seed))
+
+
+def _wald(fitted: Fitted, null: _Null) -> Test:
+    values, gradients = null.targets.at(fitted.objective, fitted.point)
+    gradients = np.where(fitted.maximum.pinned, 0, gradients)
+    variance = gradients @ fitted.coordinate_covariance @ gradients.T
+    precision = inverse(variance, np.zeros(1, bool))
+    if not np.all(precision.diagonal() * variance.diagonal() < 1e13):
+        raise ModelError("These restrictions repeat or contradict each other, or concern a parameter on a boundary.")
+    return by_chi_square(values @ precision @ values, null.df, "wald")
+
+
+def unidentified(objective: Objective, point: Floats, held: Flags) -> bool:
+    """Whether some free coordinate has no effect of its own at this point."""
+    spread = objective.outer_product(point)[np.ix_(~held, ~held)]
+    curvature = abs(objective.derivatives(point[None])[2][0][np.ix_(~held, ~held)]) if objective.dependence else 0
+    sizes = np.sqrt((spread + curvature).diagonal())
+    if (
+        np.any(sizes <= np.where(objective.linked[~held], 1e-7, 0))
+        and not abs(point[~held & objective.linked]).max(initial=0) > 12
+    ):
+        return True
+    if len(objective.row_weights()) <= 2 * len(sizes) or not sizes.all():
+        return False
+    return bool(
+        len(sizes)
+        and np.linalg.eigvalsh(spread / np.outer(sizes, sizes))[0] < 1e-13
+        and np.isnan(inverse(-objective.derivatives(point[None])[2][0], held)).any()
+    )
+
+
+def _simulated(objective: Objective, null: _Null, point: Floats, reps: int, seed: int | None) -> Floats:
+    values = objective.parameters(point[None])[0][0]
+    make: Callable[[np.random.Generator, int], Objective] = lambda rng, times: objective.simulated(point, rng, times)
+    statistics = []
+    for peaks in refits(objective, make, None, reps, seed, "simulating the test"):
+        drawn, problems = peaks.objective, np.arange(peaks.objective.count)
+        origins = (
+            np.array([drawn.problem(k).point(values) for k in problems])
+            if objective.edge_parameters
+            else np.tile(point, (len(problems), 1))
+        )
+        statistics.append(
+            2 * (peaks.values - null.maximise(peaks, origins, np.zeros(objective.size, bool), problems)[1])
+        )
+    return np.concatenate(statistics)

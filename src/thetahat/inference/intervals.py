@@ -1,0 +1,225 @@
+"""Confidence intervals for any targets, and the choice of method."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import erfc
+from numbers import Real
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine.solver import INVALID
+from thetahat.estimation.batch import Peaks
+from thetahat.estimation.candidate import ascend, inverse
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.bootstrap import bootstrap_intervals
+from thetahat.inference.profile import Profiles
+from thetahat.inference.rstar import modifier_for
+from thetahat.inference.targets import Targets
+from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.types import Flags, Floats, Ints
+
+METHODS = ("auto", "wald", "profile", "rstar", "bootstrap", "exact")
+SIDES = ("both", "lower", "upper")
+
+# Work is counted as rows x coordinates squared x targets.
+_WORK_WITHOUT_CHECK, _MOST_WORK, _MOST_CHECK_WORK = 4e6, 1e10, 4e9
+_AGREEMENT = 0.01  # of the width
+_SOFTNESS = 0.003
+
+
+class Intervals(NamedTuple):
+    lower: Floats
+    upper: Floats
+    methods: list[str]
+
+
+def tail_area(level: float, side: str = "both") -> float:
+    """The probability beyond each end that the interval has."""
+    if not (isinstance(level, Real) and 0.5 * (side != "both") < level < 1):
+        raise ModelError(f"level must be between {0.5 * (side != 'both'):g} and 1, such as 0.95, not {level!r}.")
+    if side not in SIDES:
+        raise ModelError(unknown("side", side, SIDES))
+    return (1 - level) / (2 if side == "both" else 1)
+
+
+def normal_tail(root: Floats) -> Floats:
+    """The two-sided p-value of a standard normal statistic."""
+    return np.array([erfc(abs(value) / 2**0.5) for value in root])
+
+
+def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
+    """Each target's value and standard error."""
+    if targets.are_parameters:
+        places = [fitted.names.index(label) for label in targets.labels]
+        return fitted.values[places], fitted.errors[places]
+    values, gradients = targets.at(fitted.objective, fitted.point)
+    gradients = np.where(fitted.maximum.pinned, 0, gradients)
+    with np.errstate(all="ignore"):
+        errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
+        if fitted.maximum.ends:
+            return np.where(abs(values) > 1e40, values * np.inf, values), np.where(errors > 0, errors, np.nan)
+    return values, errors
+
+
+@np.errstate(all="ignore")
+def intervals(
+    fitted: Fitted, targets: Targets, level: float = 0.95, method: str = "auto", side: str = "both"
+) -> Intervals:
+    """With `side="lower"` there is only a lower bound, and the upper end is that of the target's range."""
+    if method not in METHODS:
+        raise ModelError(unknown("interval method", method, METHODS))
+    tail = tail_area(level, side)
+    if fitted.robust and method not in ("auto", "wald"):
+        raise ModelError(f"A {method} interval would not use this fit's {fitted.robust.label} covariance. Use 'wald'.")
+    if method == "bootstrap":
+        found = Intervals(*bootstrap_intervals(fitted, targets, tail), ["bootstrap"] * len(targets))
+    else:
+        values, errors = estimates(fitted, targets)
+        z = NormalDist().inv_cdf(1 - tail)
+        with np.errstate(invalid="ignore"):
+            found = Intervals(values - z * errors, values + z * errors, ["wald"] * len(targets))
+        if method != "wald" and not fitted.robust and fitted.objective.size:
+            _refine(replace(fitted, corrected=None), targets, found, tail, 1 - level, method)
+    if side == "both":
+        return found
+    return found._replace(upper=targets.high.copy()) if side == "lower" else found._replace(lower=targets.low.copy())
+
+
+def peaks_of(fitted: Fitted) -> Peaks:
+    """The maximum to profile around. Corners are rounded very slightly, so that the other parameters can move."""
+    objective, maximum = fitted.objective, fitted.maximum
+    at_end = maximum.pinned & ((maximum.point <= objective.far[0]) | (maximum.point >= objective.far[1]))
+    rough = (objective.has_kinks or objective.has_corners) and maximum.kinked
+    if (rough or (objective.has_walls and maximum.ends and not at_end.any())) and (
+        smooth := objective.smoothed(maximum.point, _SOFTNESS)
+    ):
+        found = ascend(smooth, maximum.point[None], at_end[None])
+        if found.states[0] != INVALID:
+            covariance = inverse(-found.hessians[0], at_end) if (maximum.pinned & ~at_end).any() else maximum.covariance
+            return Peaks.of(
+                smooth,
+                replace(maximum, point=found.points[0], value=found.values[0], covariance=covariance, pinned=at_end),
+            )
+    return Peaks.of(objective, maximum)
+
+
+def is_regular(fitted: Fitted) -> bool:
+    return not (fitted.maximum.pinned.any() or fitted.maximum.kinked or fitted.penalty)
+
+
+def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alpha: float, method: str) -> None:
+    """Replaces Wald intervals by likelihood ones, in place."""
+    peaks, z, chosen = peaks_of(fitted), NormalDist().inv_cdf(1 - tail), np.arange(len(targets))
+    rows, size = len(fitted.objective.row_weights()), fitted.objective.size
+    work = (rows + 30 * size) * size**2
+    if method == "auto" and work * len(targets) > _WORK_WITHOUT_CHECK:
+        if is_regular(fitted) and (rows + size**2) * size * len(targets) < _MOST_CHECK_WORK:
+            chosen = np.flatnonzero(~_wald_will_do(fitted, peaks, targets, found, z))
+        if work * len(chosen) > _MOST_WORK * (0.02 if fitted.maximum.kinked else 1):
+            # Too many to profile: keep to the few that need it most.
+            needy = np.isnan(found.lower[chosen]) | (targets.has_ends[chosen] & targets.are_parameters)
+            chosen = chosen[needy][: int(_MOST_WORK // work)]
+    if not len(chosen):
+        return
+    modifier = modifier_for(peaks) if method in ("auto", "rstar") and is_regular(fitted) else None
+    if method == "rstar" and modifier is None:
+        raise ModelError("r* needs a smooth interior maximum, no penalty, and a family with support=. Use 'profile'.")
+    goals, exact = np.full(len(chosen), z), np.zeros(len(chosen), bool)
+    if fitted.maximum.ends:
+        goals, exact = _boundary_roots(fitted, targets, chosen, z, tail, alpha)
+    if method == "exact" and not exact.all():
+        raise ModelError(
+            "An exact interval exists only for a lone parameter on an edge, such as Uniform's. Use 'auto'."
+        )
+    for first in range(0, len(chosen), at_once := max(2**21 // size**2, 1)):
+        part = chosen[first : first + at_once]
+        which, signed = np.tile(part, 2), np.outer([-1, 1], goals[first : first + at_once]).ravel()
+        places, modified = Profiles(peaks, targets, which).reach(signed, modifier)
+        ends = targets.from_line(places, which).reshape(2, -1)
+        if peaks.pinned.any():
+            ends = _widened(fitted, peaks, targets, which, signed, ends)
+        for index, target in enumerate(part):
+            if not np.isnan(ends[:, index]).any():
+                found.lower[target], found.upper[target] = ends[:, index]
+                both = modified.reshape(2, -1)[:, index].all()
+                found.methods[target] = "exact" if exact[first + index] else "rstar" if both else "profile"
+
+
+def _wald_will_do(fitted: Fitted, peaks: Peaks, targets: Targets, wald: Intervals, z: float) -> Flags:
+    """Whether the likelihood root at both Wald ends is near enough to z. It takes one light pass over the data each."""
+    which, agrees = np.arange(len(targets)), np.ones(len(targets), bool)
+    profiles, size = Profiles(peaks, targets, which), fitted.objective.size
+    for ends in (wald.lower, wald.upper):
+        places = targets.to_line(ends, which)
+        points = profiles.constraints(which, places).meet(profiles.guess(which, places), which)[0]
+        with np.errstate(invalid="ignore"):
+            agrees &= abs(np.sqrt(2 * (peaks.values[0] - fitted.objective.values(points))) - z) < 1.4 * _AGREEMENT * z
+    # What r* adds to r: for a spread, of the order of the parameter count over the root of the row count.
+    shift = np.where(targets.has_ends, size / np.sqrt(2 * fitted.nobs), z * size / (2 * fitted.nobs))
+    return agrees & (shift < 0.6 * _AGREEMENT * z)  # type: ignore[no-any-return]
+
+
+def _boundary_roots(
+    fitted: Fitted, targets: Targets, chosen: Ints, z: float, tail: float, alpha: float
+) -> tuple[Floats, Flags]:
+    """The likelihood root at an interval's end, which is not z where the likelihood falls away linearly."""
+    objective, maximum = fitted.objective, fitted.maximum
+    rests_on_it = np.isnan(estimates(fitted, targets)[1][chosen])
+    alone = rests_on_it & (objective.size == 1)
+    if maximum.value > -1e-9 and not objective.edge_parameters:
+        # The data are certain at the estimate, so the likelihood is the probability of seeing them.
+        return np.where(rests_on_it, np.sqrt(-2 * np.log(tail)), z), alone
+    if objective.edge_parameters & maximum.ends.keys() or objective.has_walls:
+        # At an edge the drop is exponential, one end cannot miss, and each other parameter uses up a row.
+        drop = -np.log(alpha) * fitted.nobs / max(fitted.nobs - objective.size + 1, 0.5)
+        return np.where(rests_on_it, np.sqrt(2 * drop), z), alone
+    return np.full(len(chosen), z), np.zeros(len(chosen), bool)
+
+
+def inside_point(peaks: Peaks) -> Floats:
+    """The peak with each pinned coordinate moved in from its end, to where the log-likelihood has dropped a little."""
+    objective, point = peaks.objective, peaks.points[0].copy()
+    for coordinate in np.flatnonzero(peaks.pinned[0]):
+        end, trials = point[coordinate], np.tile(point, (120, 1))
+        if objective.linked[coordinate]:
+            trials[:, coordinate] = np.sign(end) * np.linspace(min(abs(end), 60), -60, len(trials))
+        elif np.isinf(end):
+            trials[:, coordinate] = np.sign(end) * np.geomspace(1e3, 1, len(trials))
+        else:
+            continue
+        fallen = ~(objective.values(trials) > objective.values(point[None])[0] - 0.75)
+        point = trials[max(int(fallen.argmax()) - 1, 0) if fallen.any() else len(trials) // 2]
+    return point  # type: ignore[no-any-return]
+
+
+def _widened(fitted: Fitted, peaks: Peaks, targets: Targets, which: Ints, goals: Floats, ends: Floats) -> Floats:
+    """Ends found with the pinned coordinates held, widened by a second walk that lets them go."""
+    values = estimates(fitted, targets)[0][which]
+    walks = np.where(goals < 0, values > targets.low[which], values < targets.high[which])
+    released = values.copy()
+    if walks.any():
+        profiles = Profiles(peaks, targets, which[walks], inside=inside_point(peaks))
+        released[walks] = targets.from_line(profiles.reach(goals[walks])[0], which[walks])
+    released, values = released.reshape(2, -1), values.reshape(2, -1)
+    return np.array(
+        [np.fmin(np.fmin(ends[0], released[0]), values[0]), np.fmax(np.fmax(ends[1], released[1]), values[1])]
+    )
+
+
+@np.errstate(all="ignore")
+def pvalues_at_zero(fitted: Fitted, targets: Targets, methods: list[str]) -> Floats:
+    """For each target, the p-value of zero by the method of its interval, so that the two never disagree."""
+    values, errors = estimates(fitted, targets)
+    with np.errstate(all="ignore"):
+        roots = values / errors
+    for method in {"profile", "rstar"} & set(methods):
+        which, peaks = np.flatnonzero(np.array(methods) == method), peaks_of(fitted)
+        found = Profiles(peaks, targets, which).roots_at(
+            np.zeros(len(which)), modifier_for(peaks) if method == "rstar" else None
+        )[0]
+        # A zero too far out for the profile to reach is beyond any doubt, and the Wald figure stands for it.
+        roots[which] = np.where(np.isnan(found) & (abs(roots[which]) > 6), roots[which], found)
+    return normal_tail(roots)

@@ -1,0 +1,120 @@
+"""The likelihood ratio test between two fits, with the reference distribution that their nesting calls for."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.engine.solver import climb
+from thetahat.estimation.batch import maximise_each
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.hypotheses import DEFAULT_REPS, Test, by_chi_square, by_simulation
+from thetahat.inference.intervals import inside_point, peaks_of
+from thetahat.inference.replicates import refits
+from thetahat.models.objective import Objective
+from thetahat.models.rowsum import Derivatives
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.types import Floats, Ints
+
+_RESPONSE = ("y", "upper", "kind", "weight")
+
+
+def require_same_rows(first: Fitted, second: Fitted) -> None:
+    if first.nobs != second.nobs or len(first.bindings) != len(second.bindings):
+        raise DataError(
+            f"The fits use different rows: {first.nobs:,} and {second.nobs:,}. Rows with a missing value are left out "
+            "of a fit, so drop those from the table first and fit both to what remains."
+        )
+    for one, other in zip(first.bindings, second.bindings):
+        keys = {key for each in (one, other) for key in each.rows.columns if key.rstrip("0123456789") in _RESPONSE}
+        defaults = {"kind": np.zeros(len(one.rows)), "weight": np.ones(len(one.rows))}
+        if not all(
+            np.array_equal(*({**defaults, **each.rows.columns}.get(key, ()) for each in (one, other)), equal_nan=True)
+            for key in keys
+        ):  # type: ignore[call-overload]
+            raise DataError("The fits are to different data: their responses, censoring or weights are not the same.")
+        if one.family.discrete != other.family.discrete:
+            raise ModelError("One fit has probabilities and the other densities, so their likelihoods do not compare.")
+
+
+@np.errstate(all="ignore")
+def lr_test(small: Fitted, large: Fitted, reps: int = DEFAULT_REPS, seed: int | None = 0) -> Test:
+    require_same_rows(small, large)
+    if any(each.penalty or each.robust or each.corrected for each in (small, large)):
+        raise ModelError("The likelihood ratio test is for plain fits. On a robust or penalised one, use fit.test().")
+    df, statistic = large.objective.size - small.objective.size, 2 * (large.loglik - small.loglik)
+    if df <= 0:
+        raise ModelError(
+            f"The second fit must have more parameters than the first, but they have {small.objective.size} and "
+            f"{large.objective.size}. Models that are not nested can be compared by their aicc."
+        )
+    if statistic < -1e-5 * (1 + abs(small.loglik) * 1e-4):
+        raise ModelError("The larger model fits worse, so it does not contain the smaller one. Compare their aicc.")
+    on_boundary = _boundary_count(small, large)
+    if on_boundary in (0, 1):
+        return by_chi_square(statistic, df, "lr", on_boundary == 1)
+    simulated = []
+    for peaks in refits(
+        large.objective,
+        lambda rng, times: small.objective.simulated(small.point, rng, times),
+        None,
+        reps,
+        seed,
+        "simulating the test",
+    ):
+        simulated.append(2 * (maximise_each(large.objective.with_response_of(peaks.objective)).values - peaks.values))
+    return by_simulation(statistic, df, np.concatenate(simulated))
+
+
+def _boundary_count(small: Fitted, large: Fitted) -> int | None:
+    """How many of the large model's coordinates are at an end where it equals the small fit.
+
+    None if no such place is found, or if something there is not identified.
+    """
+    objective: Objective = large.objective
+    if (
+        objective.edge_parameters & large.maximum.ends.keys()
+        != small.objective.edge_parameters & small.maximum.ends.keys()
+    ):
+        return None
+    if set(small.names) < set(large.names) and _only_coefficients_added(small, large):
+        return 0
+    wanted = small.objective.contributions(small.point[None])[0]
+
+    def closeness(points: Floats, _: Ints) -> Derivatives:
+        values, scores = objective.scores(points)
+        gaps = wanted - values
+        return -0.5 * (gaps * gaps).sum(1), (gaps[:, None, :] @ scores)[:, 0], -(scores.mT @ scores)
+
+    origin = inside_point(peaks_of(large))
+    known = {
+        name: value for name, value in zip(small.names, small.values) if name in large.names and np.isfinite(value)
+    }
+    starts = np.vstack(
+        [origin, np.where(np.isfinite(named := objective.starts(known, False).points[:1, 0]), named, origin)]
+    )
+    climbs = climb(closeness, starts, np.full(2, float(len(wanted))), objective.linked, tolerance=1e-18)
+    best = int(climbs.values.argmax())
+    if not climbs.values[best] > -1e-9 * len(wanted):
+        return None
+    curvature = -climbs.hessians[best]
+    scale = np.sqrt(
+        np.maximum(curvature.diagonal(), len(wanted) / climbs.units[best] ** 2 * np.where(objective.linked, 1, 1e-3))
+    )
+    values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
+    flat = vectors[:, values < 1e-9]
+    # With few distinct rows, directions are flat here that the model does tell apart.
+    limits = int(
+        np.sum(objective.linked & (abs(climbs.points[best] - starts[best]) > 5) & (np.linalg.norm(flat, axis=1) > 0.5))
+    )
+    limits -= max(int(small.maximum.pinned.sum()), 0)
+    unexplained = flat.shape[1] - limits - int(small.maximum.pinned.sum())
+    if len(np.unique(wanted)) < objective.size:
+        unexplained -= objective.size - len(np.unique(wanted))
+    return max(limits, 0) if unexplained <= 0 else None
+
+
+def _only_coefficients_added(small: Fitted, large: Fitted) -> bool:
+    """Whether the models differ just by further columns in their formulas."""
+    added = [size > 0 for name, size in zip(large.names, large.objective.coefficients) if name not in small.names]
+    same = all(one.family.structure == other.family.structure for one, other in zip(small.bindings, large.bindings))
+    return same and all(added) and not large.objective.curve_parameters

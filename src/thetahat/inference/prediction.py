@@ -1,0 +1,192 @@
+"""What a fit says about new rows: means, quantiles, parameters, whole distributions, and marginal effects."""
+
+from __future__ import annotations
+
+from math import inf
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.engine.elementary import exp
+from thetahat.engine.graph import lift, symbol
+from thetahat.estimation.fitted import Fitted
+from thetahat.families.description import Params
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.family import Family
+from thetahat.families.vector import VectorFamily
+from thetahat.inference import targets as target_of
+from thetahat.inference.targets import Targets
+from thetahat.models.columns import Column
+from thetahat.models.gaussian import Gaussian
+from thetahat.models.independent import Independent
+from thetahat.models.rows import Rows
+from thetahat.models.simulation import copies, draw, parameter_values
+from thetahat.spec.errors import DataError, ModelError, listing, unknown
+from thetahat.spec.types import Flags, Floats, Value
+
+
+class Place(NamedTuple):
+    """The rows to predict for: those of the fit, or the complete ones among new rows."""
+
+    rows: Rows
+    complete: Flags
+
+    def spread(self, values: Floats) -> Floats:
+        """Values for the complete rows, with NaN for the others."""
+        if self.complete.all():
+            return values
+        everything = np.full((len(self.complete), *values.shape[1:]), np.nan)
+        everything[self.complete] = values
+        return everything
+
+
+def model_of(fitted: Fitted, purpose: str) -> Independent:
+    fitted.only_binding(purpose)
+    if not isinstance(fitted.plain, Independent):
+        raise ModelError(f"{purpose} is not available for {fitted.bindings[0].family.name}.")
+    return fitted.plain
+
+
+def place_of(fitted: Fitted, at: Any, *, single: bool = False) -> Place:
+    """With `single` and no `at`, the model must be the same in every row."""
+    binding = fitted.only_binding("A prediction")
+    if at is not None:
+        return Place(*binding.rows_at(at))
+    if not single:
+        return Place(binding.rows, np.ones(len(binding.rows), bool))
+    if binding.columns:
+        raise ModelError(
+            f"The distribution depends on {listing(column.name for column in binding.columns.values())}. Say where, with at={{...}}."
+        )
+    return Place(binding.rows.take(np.zeros(1, np.int64)), np.ones(1, bool))
+
+
+def quantities(model: Independent, what: str, quantile: float | None) -> dict[str, tuple[Value, tuple[float, float]]]:
+    """The graph and range of each column of a prediction."""
+    family, p = model.binding.family, model.binding.params()
+    if what in p and quantile is None:
+        domain = family.domains.get(what)
+        return {what: (p[what], (domain.low, domain.high) if domain else (-inf, inf))}
+    if what not in ("mean", "variance", family.main):
+        raise ModelError(unknown("quantity", what, ["mean", "variance", *p]))
+    if isinstance(family, Labelled) and quantile is None:
+        return {
+            level: (exp(family.log_density(lift(code), p)), (0, 1)) for code, level in enumerate(family.levels or ())
+        }
+    if isinstance(family, VectorFamily):
+        return {label: (share / sum(p.values()), (0, 1)) for label, share in zip(family.labels, p.values())}
+    low, high = (
+        end.data if end.op == "const" else side * inf for end, side in zip(map(lift, family.support(p)), (-1, 1))
+    )
+    if quantile is not None:
+        if not (isinstance(quantile, Real) and 0 < quantile < 1):
+            raise ModelError(f"A quantile must be a number between 0 and 1, not {quantile!r:.40}.")
+        return {f"quantile {quantile:g}": (family.quantile_of(lift(float(quantile)), p), (low, high))}
+    return {what: (family.moments(p)[1], (0, inf)) if what == "variance" else (family.moments(p)[0], (low, high))}
+
+
+def targets_at(fitted: Fitted, place: Place, what: str, quantile: float | None) -> dict[str, Targets]:
+    found = quantities(model_of(fitted, "An interval for a prediction"), what, quantile)
+    return {
+        label: target_of.at_rows(str(label), lift(graph), place.rows, ends) for label, (graph, ends) in found.items()
+    }
+
+
+@np.errstate(all="ignore")
+def predicted(fitted: Fitted, place: Place, what: str, quantile: float | None) -> dict[str, Floats]:
+    if isinstance(fitted.plain, Gaussian) and what in ("mean", "mu") and quantile is None:
+        means = np.broadcast_to(
+            fitted.plain.moments(fitted.point, place.rows)[0], (len(place.rows), fitted.plain.dimension)
+        )
+        return dict(zip(fitted.plain.labels, means.T))
+    model = model_of(fitted, "That prediction")
+    graphs = quantities(model, what, quantile)
+    values = {label: model.of(graph, place.rows).values(fitted.point[None])[0] for label, (graph, _) in graphs.items()}
+    return {
+        label: np.where(abs(own) > 1e40, np.sign(own + 0.5) * inf, own) if fitted.maximum.ends else own
+        for label, own in values.items()
+    }
+
+
+def distribution(fitted: Fitted, at: Any) -> Family:
+    """The family with every parameter given: as numbers for one row, and as arrays for several."""
+    binding = fitted.only_binding("A distribution")
+    place = place_of(fitted, at, single=at is None and not binding.columns)
+    if not place.complete.all():
+        raise DataError("A distribution needs a value in every column that the model uses.")
+    if isinstance(fitted.plain, Gaussian):
+        mean, covariance = fitted.plain.moments(fitted.point, place.rows)
+        return binding.family.with_given({"mu": mean[0] if len(mean) == 1 else mean, "cov": covariance})
+    values: Params = parameter_values(model_of(fitted, "A distribution"), fitted.point, place.rows)
+    return binding.family.with_given(
+        {name: value.item() if value.size == 1 else value for name, value in values.items()}
+    )
+
+
+def simulate(fitted: Fitted, at: Any, times: int, seed: int | None) -> Any:
+    """New true values of the response, before any censoring: data sets x rows."""
+    binding, place, rng = fitted.only_binding("Simulation"), place_of(fitted, at), np.random.default_rng(seed)
+    if not place.complete.all():
+        raise DataError("Simulation needs a value in every column that the model uses.")
+    rows = copies(place.rows, binding.sampling, times)
+    if isinstance(fitted.plain, Gaussian):
+        values = fitted.plain.drawn(fitted.point, rows, rng)
+    else:
+        values = draw(model_of(fitted, "Simulation"), fitted.point, rows, rng)
+    values = values.reshape(times, -1, *values.shape[1:])
+    return np.asarray(binding.levels)[values.astype(int)] if binding.levels else binding.family.decode(values)
+
+
+class Effect(NamedTuple):
+    column: str
+    outcome: Any
+    value: float
+    error: float
+
+
+@np.errstate(all="ignore")
+def marginal_effects(fitted: Fitted, what: str, quantile: float | None) -> list[Effect]:
+    """For each column, the mean over the rows of the slope; for a factor, of the change from its first level."""
+    model = model_of(fitted, "A marginal effect")
+    binding, graphs, shares = model.binding, quantities(model, what, quantile), model.row_weights() / model.weight[0]
+    terms = [predictor.terms for predictor in binding.arguments.predictors.values()]
+    factors, found = {name for each in terms for name in each.factors}, []
+    modelled = {name for each in terms for name in each.variables if not each.only_in_offset(name)}
+    modelled |= {name for parameter in binding.arguments.functions for name in binding.family.given[parameter].columns}
+    if not modelled:
+        raise ModelError("This model has no covariates, so it has no marginal effects.")
+
+    def total(key: str, values: Value, weights: Floats) -> Floats:
+        """Each quantity's weighted sum and its gradient, with one column replaced."""
+        column: Column = binding.columns[key]._replace(values=np.broadcast_to(values, len(weights)).astype(float))
+        rows = binding.arguments.rows(binding.columns | {key: column}, len(weights)).with_columns({"share": weights})
+        sums = [model.of(graph * symbol("share"), rows) for graph, _ in graphs.values()]
+        slopes = [each.by_row("slopes", fitted.point[None])[:, 0] for each in sums]
+        return np.array([[own[0].sum(), *each.cross(own[1:])] for each, own in zip(sums, slopes)])
+
+    for key, column in binding.columns.items():
+        if column.name not in modelled:
+            continue
+        if column.name in factors or column.boolean:
+            codes, levels = np.unique(column.values), column.labelled().levels or ()
+            first = total(key, codes[0], shares)
+            changes = {
+                f"{column.name}[{level}]": total(key, code, shares) - first
+                for code, level in zip(codes[1:], levels[1:])
+            }
+        else:
+            # Within the range of the data, which a spline cannot leave.
+            x, step = (
+                column.values,
+                1e-5 * np.minimum(column.values.std(), np.where(column.values.min() > 0, column.values, inf)),
+            )
+            above, below = np.minimum(x + step, x.max()), np.maximum(x - step, x.min())
+            changes = {
+                column.name: total(key, above, shares / (above - below)) - total(key, below, shares / (above - below))
+            }
+        for label, change in changes.items():
+            gradients = np.where(fitted.maximum.pinned, 0, change[:, 1:])
+            errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
+            found += [Effect(label, *each) for each in zip(graphs, change[:, 0].tolist(), errors.tolist())]
+    return found

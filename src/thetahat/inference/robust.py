@@ -1,0 +1,68 @@
+"""Covariances that hold when the model is wrong: sandwich, clustered, and robust to autocorrelation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted, Robust
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.types import Floats, Ints
+
+
+def cluster_codes(fitted: Fitted, cluster: Any) -> Ints:
+    column = fitted.only_binding("Clustering").align(cluster, "cluster").labelled()
+    column.refuse(np.isnan(column.values), "must name a cluster for every row of the fit")
+    if len(column.levels or ()) < 2:
+        raise DataError(f"{column.name} has only one cluster, and at least two are needed.")
+    return column.values.astype(np.int64)
+
+
+@np.errstate(all="ignore")
+def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None = None) -> Fitted:
+    objective, point = fitted.plain, fitted.maximum.point
+    if cluster is not None and lags is not None:
+        raise ModelError("Give cluster= or lags=, not both.")
+    if objective.dependence and (cluster is not None or not objective.scores_are_uncorrelated):
+        raise ModelError(f"A covariance from single rows would ignore {objective.dependence}. Use fit.bootstrap().")
+    if cluster is not None:
+        label, filling = "clustered", _clustered(fitted, cluster_codes(fitted, cluster))
+    elif lags is not None:
+        label, filling = f"HAC ({lags} lags)", _autocorrelated(fitted, lags)
+    else:
+        label, filling = "sandwich", objective.outer_product(point, 1 + any(each.sampling for each in fitted.bindings))
+    bread, free = fitted.maximum.covariance, ~fitted.maximum.pinned
+    return replace(fitted, robust=Robust(label, bread @ np.where(np.outer(free, free), filling, 0) @ bread))
+
+
+def _clustered(fitted: Fitted, codes: Ints) -> Floats:
+    from scipy import sparse
+
+    count, first = int(codes.max()) + 1, 0
+    membership = sparse.csc_array((fitted.plain.row_weights(), codes, np.arange(len(codes) + 1)), (count, len(codes)))
+    totals = np.zeros((count, fitted.plain.size))
+    for scores in fitted.plain.score_blocks(fitted.maximum.point):
+        totals += membership[:, first : first + len(scores)] @ np.nan_to_num(scores)
+        first += len(scores)
+    return count / (count - 1) * totals.T @ totals
+
+
+def _autocorrelated(fitted: Fitted, lags: int) -> Floats:
+    """Newey and West's estimate. Rows that were left out stay as gaps."""
+    binding, weights = fitted.only_binding("A HAC covariance"), fitted.plain.row_weights()
+    if not isinstance(lags, Integral) or not 0 <= lags < binding.length:
+        raise ModelError(f"lags must be a whole number from 0 to {binding.length - 1:,}, not {lags!r}.")
+    if not binding.sampling and np.any(weights != 1):
+        raise ModelError("A row that stands for several has no one place in time, so lags= takes no weights=.")
+    scores = np.nan_to_num(np.concatenate(list(fitted.plain.score_blocks(fitted.maximum.point)))) * weights[:, None]
+    padded = np.zeros((binding.length + 2 * lags + 1, scores.shape[1]))
+    padded[
+        lags + 1 + (np.arange(len(scores)) if binding.kept is None or len(scores) == binding.length else binding.kept)
+    ] = scores
+    # Bartlett's weights are what moving sums of lags + 1 rows give.
+    running = np.cumsum(padded, axis=0)
+    windows = running[lags + 1 :] - running[: -lags - 1]
+    return windows.T @ windows / (lags + 1)  # type: ignore[no-any-return]

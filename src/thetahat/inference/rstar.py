@@ -1,0 +1,89 @@
+"""The modified likelihood root r*, which is standard normal to a higher order than the likelihood root r.
+
+Both of its forms compare the two fits through a local canonical parameter: Fraser, Reid and Wu's from how continuous
+data move with the parameters, and Skovgaard's from how the score covaries with the log-likelihood.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.estimation.batch import Peaks
+from thetahat.inference.constrained import Slices
+from thetahat.models.objective import CannotSimulateError, Objective, Tangents
+from thetahat.spec.types import Floats, Ints
+
+_SIMULATED_ROWS = 3000
+_CELLS_AT_ONCE = 2**22
+MAX_CELLS = 5e7  # rows x coordinates
+
+
+class Modifier:
+    def __init__(self, peaks: Peaks, tangents: Tangents) -> None:
+        self._tangents, self._batched = tangents, len(peaks.points) > 1
+        self._at_peak, slopes = self._canonical(peaks.points, np.arange(len(peaks.points)))
+        with np.errstate(all="ignore"):
+            self._log_scale = -_log_size(slopes) - 0.5 * _log_size(peaks.covariances)
+
+    def _canonical(self, points: Floats, problems: Ints) -> tuple[Floats, Floats]:
+        values, slopes = np.zeros(points.shape), np.zeros((*points.shape, points.shape[1]))
+        for directions, by_row in self._tangents:
+            at_once = max(_CELLS_AT_ONCE // directions[0].size, 1)
+            for first in range(0, len(points), at_once):
+                part = slice(first, first + at_once)
+                own = (directions[problems[part]] if self._batched else directions).mT
+                rows, gradients = by_row(points[part], problems[part] if self._batched else None)
+                with np.errstate(all="ignore"):
+                    values[part] += (own @ rows[:, :, None])[:, :, 0]
+                    slopes[part] += own @ gradients
+        return values, slopes
+
+    def adjustment(self, roots: Floats, slices: Slices, leads: Ints, problems: Ints) -> Floats:
+        """r* - r, or NaN where it cannot be trusted."""
+        values, slopes = self._canonical(slices.points, problems)
+        with np.errstate(all="ignore"):
+            departure = slopes @ slices.bases
+            departure[np.arange(len(leads)), :, leads] = self._at_peak[problems] - values
+            log_q = _log_size(departure) + self._log_scale[problems] - 0.5 * _log_size(slices.information)
+            adjustment = (log_q - np.log(abs(roots))) / roots
+        return np.where(slices.plain & (abs(roots) > 2e-3), adjustment, np.nan)
+
+
+def _log_size(matrices: Floats) -> Floats:
+    usable = np.isfinite(matrices).all((1, 2))
+    return np.where(usable, np.linalg.slogdet(np.where(usable[:, None, None], matrices, 0))[1], np.nan)
+
+
+def modifier_for(peaks: Peaks) -> Modifier | None:
+    """None where r* does not apply. A batch of problems gets it for continuous data only."""
+    objective = peaks.objective
+    if objective.dependence or not objective.is_complete or len(objective.row_weights()) * objective.size > MAX_CELLS:
+        return None
+    tangents = objective.tangents(peaks.points)
+    if tangents is None and objective.count == 1:
+        tangents = _by_covariance(objective, peaks.points[0])
+    return None if tangents is None else Modifier(peaks, tangents)
+
+
+def _by_covariance(objective: Objective, point: Floats) -> Tangents:
+    """Skovgaard's covariances, over simulated rows if the real ones are few and can be simulated."""
+    sample = objective
+    if objective.weight[0] < _SIMULATED_ROWS and not objective.edge_parameters:
+        try:
+            sample = objective.simulated(
+                point, np.random.default_rng(0), int(_SIMULATED_ROWS // objective.weight[0]) + 1
+            )
+        except CannotSimulateError:
+            sample = objective
+    copies = np.arange(sample.count)
+
+    def by_row(points: Floats, _: Ints | None) -> tuple[Floats, Floats]:
+        values, scores = sample.scores(np.repeat(points, len(copies), axis=0), np.tile(copies, len(points)))
+        return values.reshape(len(points), -1), scores.reshape(len(points), -1, objective.size)
+
+    scores = by_row(point[None], None)[1].reshape(len(copies), -1, objective.size)
+    if sample is objective:
+        return [(scores * objective.row_weights()[:, None], by_row)]
+    # Each row's score has mean zero, and making that exact removes most of the simulation's noise.
+    centred = scores - scores.mean(axis=0)
+    return [(centred.reshape(1, -1, objective.size), by_row)]

@@ -1,0 +1,26 @@
+"""Numbers as people read them."""
+
+import math
+
+
+def number(value: float, digits: int = 5) -> str:
+    if value != value:
+        return "-"
+    if 1e4 <= abs(value) < 1e15 and digits >= 4:
+        return f"{value:.{max(digits - 1 - int(math.log10(abs(value))), 0)}f}"
+    return f"{value:.{min(digits, 17)}g}"
+
+
+def digits_for(value: float, spread: float) -> int:
+    """Enough significant digits to show a value to about a hundredth of its uncertainty."""
+    if not (0 < spread < math.inf and 0 < abs(value) < math.inf):
+        return 6
+    return min(max(math.floor(math.log10(abs(value))) - math.floor(math.log10(spread)) + 3, 4), 17)
+
+
+def pvalue(value: float) -> str:
+    return "" if value != value else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.6g}%"
