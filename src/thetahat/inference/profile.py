@@ -123,7 +123,7 @@ class Profiles:
         adjustments, modified, retried = np.zeros(count), np.full(count, modifier is not None), np.zeros(count, bool)
         ends, active = np.full(count, np.nan), np.flatnonzero(np.isfinite(places) & (units > 0))
         with np.errstate(all="ignore"):
-            for _ in range(100):
+            for _ in range(200):
                 if not len(active):
                     break
                 here, moved = places[active], places[active] - good[active]
@@ -141,7 +141,7 @@ class Profiles:
                 miss = np.where(valid, roots + adjustments[active] - goals[active], np.sign(moved) * np.inf)
                 # A failure may only mean a start too far from the last good point, so it counts once that is near.
                 counts = valid | (
-                    retried[active] & (abs(moved) < 0.02 * (units[active] + abs(good[active] - self.anchors[active])))
+                    retried[active] & (abs(moved) < 2e-4 * (units[active] + abs(good[active] - self.anchors[active])))
                 )
                 low[active], high[active] = (
                     np.where(counts & (miss < 0), here, low[active]),

@@ -108,7 +108,7 @@ class _Sampler:
 
 
 @np.errstate(all="ignore")
-def run(design: Design, rows: int, reps: int, seed: int | None) -> Outcome:
+def run(design: Design, rows: int, reps: int, seed: int | None, coverage: bool = True) -> Outcome:
     sampler, z = _Sampler(design, checked_count(rows, "n", 1)), NormalDist().inv_cdf(1 - tail_area(design.level))
     natural = sampler.natural
     truth, gradients = map(np.concatenate, zip(*(each.at(natural, sampler.point) for each in sampler.targets(natural))))
@@ -116,10 +116,10 @@ def run(design: Design, rows: int, reps: int, seed: int | None) -> Outcome:
     hits: dict[str, list[Floats]] = {}
     example = sampler(np.random.default_rng(0), 1)
     near = None if example.edge_parameters else example.point(sampler.values)
-    for peaks in refits(natural, sampler, near, reps, seed, f"n = {rows}", errors=True):
+    for peaks in refits(natural, sampler, near, reps, seed, f"n = {rows}", errors=coverage):
         failed += reasons(peaks)
         if len(peaks.found):
-            values, covered = _cover(sampler, peaks, truth, z)
+            values, covered = _cover(sampler, peaks, truth, z if coverage else None)
             estimates.append(values)
             moments.append(_by_moments(sampler, peaks))
             for method, own in covered.items():
@@ -137,18 +137,18 @@ def run(design: Design, rows: int, reps: int, seed: int | None) -> Outcome:
             total = -many.derivatives(np.tile(sampler.point, (many.count, 1)), np.arange(many.count))[2].mean(0)
         bound = ((gradients @ inverse(total, np.zeros(1, bool))) * gradients).sum(1)
     labels = [label for each in sampler.targets(natural) for label in each.labels]
-    coverage = {method: np.concatenate(own).mean(axis=0) for method, own in hits.items()}
-    return Outcome(labels, truth, np.concatenate(estimates), np.concatenate(moments), bound, coverage, failed)
+    shares = {method: np.concatenate(own).mean(axis=0) for method, own in hits.items()}
+    return Outcome(labels, truth, np.concatenate(estimates), np.concatenate(moments), bound, shares, failed)
 
 
-def _cover(sampler: _Sampler, peaks: Peaks, truth: Floats, z: float) -> tuple[Floats, dict[str, Floats]]:
-    """The estimates, and whether each kind of interval holds the truth."""
+def _cover(sampler: _Sampler, peaks: Peaks, truth: Floats, z: float | None) -> tuple[Floats, dict[str, Floats]]:
+    """The estimates, and whether each kind of interval holds the truth. With no `z`, just the estimates."""
     objective, found = peaks.objective, peaks.found
     assert isinstance(objective, Independent)
     plain = ~peaks.pinned[found].any(1) & (
         not (objective.has_kinks or objective.has_corners or objective.edge_parameters)
     )
-    modifier = modifier_for(peaks) if plain.any() else None
+    modifier = modifier_for(peaks) if z and plain.any() else None
     batched = plain & (modifier is not None or not objective.is_complete)
     covariances, first, parts = {"wald": peaks.covariances[found]}, 0, list[dict[str, Floats]]()
     if sampler.design.source is not None:
@@ -160,6 +160,9 @@ def _cover(sampler: _Sampler, peaks: Peaks, truth: Floats, z: float) -> tuple[Fl
         which, problems = np.tile(np.arange(len(targets)), len(found)), np.repeat(found, len(targets))
         values, gradients, _ = targets.function(objective, peaks.points[problems], which, problems)
         values = peaks.estimates()[0][found] if targets.are_parameters else values.reshape(shape)
+        if z is None:
+            parts.append({"estimate": values})
+            continue
         gradients = np.where(peaks.pinned[problems], 0, gradients).reshape(*shape, -1)
         part = {"estimate": values, "default": np.zeros(shape), "profile": np.zeros(shape)}
         for method, covariance in covariances.items():
