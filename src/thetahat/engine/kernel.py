@@ -1,8 +1,9 @@
 """Runs compiled kernels. Every array is checked here, before its address reaches machine code."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from thetahat.engine import jit
 from thetahat.engine.graph import Expr, lift, rewrite, symbol, topological
 from thetahat.engine.loops import Signature, compile_loop
 from thetahat.engine.segments import Segments, repeated
-from thetahat.engine.threads import share
+from thetahat.engine.threads import share, thread_count
 from thetahat.spec.types import Floats, Value
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _ENTRY = ctypes.CFUNCTYPE(None, _POINTER, _INTEGER, _INTEGER, *[_POINTER] * 5, _INTEGER)
 _FLOAT64 = np.dtype(np.float64)
+_WIDEN_AFTER_ROWS, _WIDEN_BELOW_NODES = 3_500_000, 1000
 _OPERATIONS_PER_THREAD = 10_000_000  # less work than this is done before another thread wakes
 
 
@@ -41,18 +43,38 @@ class Columns:
 NO_COLUMNS = Columns(())
 
 
+class _Loop(NamedTuple):
+    code: jit.Code
+    entry: Callable[..., None]
+    constants: Any
+
+
 class Kernel:
     """Evaluates a signature on segments of rows."""
 
     def __init__(self, signature: Signature, lanes: int | None = None) -> None:
         self.signature = signature
-        self._code, constants = compile_loop(signature, lanes or jit.host_lanes())
-        self._constants = (ctypes.c_double * len(constants))(*constants)
-        self._entry = _ENTRY(self._code.address)
+        self._lanes, self._rows_seen = lanes or jit.host_lanes(), 0
+        self._narrow = self._compile(1)
         self._table = _POINTER * (len(signature.columns) + len(signature.packed))
         by_row = frozenset(signature.columns + signature.packed)
         nodes = topological(signature.sums + signature.rows, lambda node: not node.inputs.isdisjoint(by_row))
-        self._cost = 1 + sum(_cost(node) for node in nodes)
+        self._cost, self._may_widen = 1 + sum(_cost(node) for node in nodes), len(nodes) < _WIDEN_BELOW_NODES
+
+    def _compile(self, abreast: int) -> _Loop:
+        code, constants = compile_loop(self.signature, self._lanes, abreast)
+        return _Loop(code, _ENTRY(code.address), (ctypes.c_double * len(constants))(*constants))
+
+    @cached_property
+    def _wide(self) -> _Loop:
+        return self._compile(4)
+
+    def _loop_for(self, segments: Segments) -> _Loop:
+        """The wide loop is up to twice as fast on long runs and gives the same bits, but costs a second compilation."""
+        if not self._may_widen or segments.total < 128 * segments.count:
+            return self._narrow
+        self._rows_seen += segments.total
+        return self._wide if self._rows_seen > _WIDEN_AFTER_ROWS else self._narrow
 
     def __call__(
         self, scalars: Floats, columns: Columns, segments: Segments, packed: Columns = NO_COLUMNS, threads: bool = True
@@ -66,14 +88,16 @@ class Kernel:
         ):
             raise ValueError("the arrays do not match the kernel or do not cover the segments")
         sums, rows = np.empty((count, len(signature.sums))), np.empty((len(signature.rows), segments.total))
-        inputs = _address(scalars), self._constants, self._table(*columns.addresses, *packed.addresses)
+        _, entry, constants = self._loop_for(segments)
+        inputs = _address(scalars), constants, self._table(*columns.addresses, *packed.addresses)
         outputs = sums.ctypes.data if sums.size else None, rows.ctypes.data if rows.size else None, segments.total
         pieces = min(count, segments.total * self._cost // _OPERATIONS_PER_THREAD) if threads else 1
         if pieces < 2:
-            self._entry(segments.address, 0, count, *inputs, *outputs)
+            entry(segments.address, 0, count, *inputs, *outputs)
         else:
+            pieces = min(count, 4 * thread_count() * -(-pieces // 32))
             cuts = [count * piece // pieces for piece in range(pieces + 1)]
-            share(lambda span: self._entry(segments.address, *span, *inputs, *outputs), list(zip(cuts, cuts[1:])))
+            share(lambda span: entry(segments.address, *span, *inputs, *outputs), list(zip(cuts, cuts[1:])))
         return segments.add_up(sums), rows
 
 

@@ -24,12 +24,17 @@ _HEADER = (
 )
 
 
-def compile_loop(signature: Signature, lanes: int) -> tuple[jit.Code, list[float]]:
-    """The code, and the constants to pass it. They are kept out of the code so that it depends on structure alone."""
+def compile_loop(signature: Signature, register: int, abreast: int = 1) -> tuple[jit.Code, list[float]]:
+    """The code, and the constants to pass it. They are kept out of the code so that it depends on structure alone.
+
+    Each step takes `abreast` registers of `register` lanes, which hides the latency of long chains of arithmetic.
+    They are added to the totals one after another, so that the result is the same to the bit.
+    """
+    lanes, narrow = register * abreast, f"<{register} x double>"
     roots = lower([*signature.sums, *signature.rows])
     sums, rows = roots[: len(signature.sums)], roots[len(signature.sums) :]
     out, order = Emitter(lanes, roots), topological(roots)
-    vector, bits = out.vector, out.bits
+    vector = out.vector
 
     def at(pointer: str, index: object, kind: str = "double") -> str:
         return out.assign(f"getelementptr {kind}, ptr {pointer}, i64 {index}")
@@ -59,7 +64,7 @@ def compile_loop(signature: Signature, lanes: int) -> tuple[jit.Code, list[float
 
     out.line("br label %head\nhead:\n%i = phi i64 [0, %block], [%i.next, %latch]")
     for index in totals.values():
-        out.line(f"%total{index} = phi {vector} [zeroinitializer, %block], [%total{index}.next, %latch]")
+        out.line(f"%total{index} = phi {narrow} [zeroinitializer, %block], [%total{index}.next, %latch]")
     out.line(f"%left = sub i64 {length}, %i\n%more = icmp sgt i64 %left, 0\nbr i1 %more, label %fetch, label %finish")
     out.line(f"fetch:\n%full = icmp sge i64 %left, {lanes}")
     lane = f"<{', '.join(f'i64 {index}' for index in range(lanes))}>"
@@ -75,13 +80,16 @@ def compile_loop(signature: Signature, lanes: int) -> tuple[jit.Code, list[float
         out.names[node] = out.assign(f"phi {vector} [{fast}, %whole], [{slow}, %partial]")
     for root, index in totals.items():
         out.emit([root])
-        added = out.assign(f"fadd {vector} %total{index}, {out.number(root)}")
-        out.line(f"%total{index}.next = select {bits} {live}, {vector} {added}, {vector} %total{index}")
+        terms, total = out.select(live, out.number(root), "zeroinitializer"), f"%total{index}"
+        for first in range(0, lanes, register):
+            part = _shuffle(out, vector, terms, range(first, first + register))
+            total = out.assign(f"fadd {narrow} {total}, {part}")
+        out.line(f"%total{index}.next = bitcast {narrow} {total} to {narrow}")
     out.emit(rows)
     _store_rows(out, [(out.number(root), at(target, "%i")) for root, target in zip(rows, targets)], live)
     out.line(f"latch:\n%i.next = add i64 %i, {lanes}\nbr label %head\nfinish:")
 
-    reduced = {root: _across_lanes(out, f"%total{index}") for root, index in totals.items()}
+    reduced = {root: _across_lanes(out, f"%total{index}", register) for root, index in totals.items()}
     written = at("%sums", out.assign(f"mul i64 %b, {len(sums)}"))
     for index, root in enumerate(sums):
         out.line(f"store double {reduced.get(root, '0.0')}, ptr {at(written, index)}")
@@ -106,11 +114,15 @@ def _store_rows(out: Emitter, stores: Sequence[tuple[str, str]], live: str) -> N
     out.line("br label %latch")
 
 
-def _across_lanes(out: Emitter, total: str) -> str:
-    width = out.lanes
+def _shuffle(out: Emitter, kind: str, vector: str, lanes: Sequence[int]) -> str:
+    picks = ", ".join(f"i32 {lane}" for lane in lanes)
+    return out.assign(f"shufflevector {kind} {vector}, {kind} poison, <{len(lanes)} x i32> <{picks}>")
+
+
+def _across_lanes(out: Emitter, total: str, lanes: int) -> str:
+    kind, width = f"<{lanes} x double>", lanes
     while width > 1:
         width //= 2
-        swap = f"<{out.lanes} x i32> <{', '.join(f'i32 {lane ^ width}' for lane in range(out.lanes))}>"
-        other = out.assign(f"shufflevector {out.vector} {total}, {out.vector} poison, {swap}")
-        total = out.assign(f"fadd {out.vector} {total}, {other}")
-    return out.assign(f"extractelement {out.vector} {total}, i32 0")
+        other = _shuffle(out, kind, total, [lane ^ width for lane in range(lanes)])
+        total = out.assign(f"fadd {kind} {total}, {other}")
+    return out.assign(f"extractelement {kind} {total}, i32 0")

@@ -60,8 +60,10 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     if heading is not None:
         return _limit(objective, view, heading)
     if level and view.weak.size and not against_a_wall:
+        if abs(candidate.value) < 1e-7:  # the data are all but certain, which only a limit can make them
+            raise messages.escaping(objective, view.movers(view.travel * objective.linked))
         raise messages.ridge(objective, view.on_ridge())
-    if view.far.any() or view.sharpened.any():
+    if view.far.any() or view.sharpened.any() or objective.cause():
         moved = view.far & objective.linked if (view.far & objective.linked).any() else view.far
         raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
     raise messages.lost(objective, candidate.point)
@@ -102,7 +104,7 @@ class _View:
             return False
         if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
             return False
-        if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, linked, 1e8):
+        if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, linked, 1e5):
             return True
         # So thin that the curvature may be rounding: see whether the profile really falls on both sides.
         errors = np.sqrt(covariance.diagonal())
@@ -187,7 +189,8 @@ class _View:
                 & (abs(np.sign(jacobians[1])) @ (~linked & self.far & (direction != 0)) > 0)
             )
             significant = (abs(direction) / self.units * ~linked).max() > 1e-3 * (abs(direction) / self.units).max()
-            moving = np.where(objective.coefficients > 0, significant & (shares > 1e-3 * shares.max()), moving | real)
+            significant &= shares > 1e-3 * abs(direction * ~linked).max()
+            moving = np.where(objective.coefficients > 0, significant, moving | real)
         return {
             name: float(high[k] if change[k] > 0 else low[k]) for k, name in enumerate(objective.names) if moving[k]
         }

@@ -37,7 +37,7 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
         rng.random(parents.shape) < 1.5 / unknown, trials[rng.integers(count, size=len(parents))], parents
     )
     shortlist = 48 if objective.curve_parameters else 12
-    trials = np.vstack([_best(trials, values, shortlist), _best(children, _values(few, children), shortlist // 3)])
+    trials = np.vstack([_best(trials, values, shortlist, 6), _best(children, _values(few, children), shortlist // 3)])
     if objective.curve_parameters:
         # A curve's first steps, which set its height, say more than its starting value does.
         climbs = ascend(few.far_from_peak() or few, trials, iterations=15, tolerance=1e-8)
@@ -48,11 +48,17 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
 
 def _values(objective: Objective, points: Floats) -> Floats:
     values, gradients, _ = objective.derivatives(points)
-    return np.where(np.isfinite(values) & np.isfinite(gradients).all(axis=1), values, -np.inf)
+    # No density is above the largest double, so a higher value is a formula that has cancelled to noise.
+    usable = np.isfinite(values) & np.isfinite(gradients).all(axis=1) & (values < 710 * objective.weight[0])
+    return np.where(usable, values, -np.inf)
 
 
-def _best(points: Floats, values: Floats, count: int) -> Floats:
-    order = np.argsort(-values, kind="stable")[:count]
+def _best(points: Floats, values: Floats, count: int, spread: int = 1) -> Floats:
+    """The very best, and a few from further down in case those all lie in one basin."""
+    ranks = (
+        np.unique(np.geomspace(1, count * spread, count).round().astype(int) - 1) if spread > 1 else np.arange(count)
+    )
+    order = np.argsort(-values, kind="stable")[ranks[ranks < len(values)]]
     return points[order[np.isfinite(values[order])]]
 
 

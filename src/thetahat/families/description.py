@@ -52,6 +52,7 @@ class Description:
     natural_exponential = False  # whether the log-density is linear in y, so that its information is known
     is_complete = True  # whether its tails, quantiles and random values can be had
     sufficient: Mapping[str, Callable[[Value], Value]] = {}  # statistics whose means a fit of every parameter matches
+    carrier: Callable[[Value], Value] | None = None  # the term in y alone, unless the statistics make it up
     intercepts: tuple[str, ...] = ()  # parameters that take the place of the main predictor's intercept
     several_peaks = False
     unbounded = ""  # where the likelihood has no upper bound, in words

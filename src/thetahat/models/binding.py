@@ -207,7 +207,7 @@ def _missing_rows(
     """Which rows lack a value, or None if none does. Refuses infinities, and notes each column's range."""
     missing = None
     for key, column in columns.items():
-        low, high = extremes[key] = column.values.min(), column.values.max()
+        low, high = extremes[key] = column.extremes()
         if -inf < low and high < inf:
             continue
         if not arguments.may_be_infinite(key):
@@ -244,7 +244,11 @@ def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
         found.append(((y != np.floor(y)) & (True if kind is None else kind == EXACT), "a whole number"))
     for side, graph, closed in binding.graphs(rows).fixed_limits:
         end = numeric(graph, rows)
-        if np.ndim(end) == 0 and extremes and side * (end - extremes[side > 0]) > 0:
+        if (
+            np.ndim(end) == 0
+            and extremes
+            and side * (end - extremes[side > 0]) >= (0 if closed and kind is None else 1e-300)
+        ):
             continue
         with np.errstate(invalid="ignore"):
             room = side * (end - y)

@@ -16,13 +16,13 @@ from thetahat.models.design import spread_rows
 from thetahat.models.response import EXACT, KINDS, LEFT, RIGHT
 from thetahat.models.rows import Rows
 from thetahat.models.starting import representative
-from thetahat.spec.errors import ModelError, NotIdentifiedError, listing
+from thetahat.spec.errors import DataError, ModelError, NotIdentifiedError, listing
 from thetahat.spec.types import Floats
 
 if TYPE_CHECKING:
     from thetahat.models.independent import Independent
 
-_EPSILON = 2.0**-52
+_EPSILON, _LARGEST = 2.0**-52, 1e100
 
 
 def refuse_collinear(binding: Binding) -> None:
@@ -40,6 +40,18 @@ def refuse_collinear(binding: Binding) -> None:
                 f"The coefficients of {predictor.parameter} cannot be told apart, because {fault}.\n"
                 "Remove a redundant column from the formula, or add penalty=th.Ridge(...).",
                 [f"{predictor.parameter}.{column}" for column in columns],
+            )
+
+
+def refuse_extreme_units(objective: Independent) -> None:
+    """A location's curvature goes as one over the square of the units, and must itself be a double."""
+    if "y" in objective.rows.columns and not objective.linked.all():
+        y = objective.rows.columns["y"]
+        size = max(map(abs, objective.binding.extremes.get("y") or (y.min(), y.max())))
+        if size > _LARGEST or 0 < size < 1 / _LARGEST:
+            raise DataError(
+                f"{objective.binding.response.name} reaches {size:.3g}, and this model takes sizes from "
+                f"{1 / _LARGEST:g} to {_LARGEST:g}. Change its units."
             )
 
 

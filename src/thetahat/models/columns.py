@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thetahat.engine.threads import share
 from thetahat.spec.errors import DataError, listing
 from thetahat.spec.types import Flags, Floats, Ints
+
+_COPY_BLOCK = 100_000
 
 
 class Column(NamedTuple):
@@ -23,9 +26,18 @@ class Column(NamedTuple):
     boolean: bool = False
     row_numbers: Ints | None = None  # what messages call each row, if not its position
 
+    # An array with its least and greatest value, where those came free with copying it.
+    extent: tuple[Floats, float, float] | None = None
+
+    def extremes(self) -> tuple[float, float]:
+        """NaN if any value is missing."""
+        return (
+            self.extent[1:] if self.extent and self.extent[0] is self.values else (self.values.min(), self.values.max())
+        )
+
     def take(self, rows: Ints) -> Column:
         numbers = rows if self.row_numbers is None else self.row_numbers[rows]
-        return self._replace(values=self.values[rows], row_numbers=numbers)
+        return self._replace(values=self.values[rows], row_numbers=numbers, extent=None)
 
     def numbers(self) -> Floats:
         if self.levels is not None:
@@ -94,10 +106,11 @@ def read_column(source: Any, name: str) -> Column:
         source = list(source)
     array = _one_dimensional(source, name)
     if array.dtype.kind in "biuf" and order is None:
-        values = np.array(array, np.float64, order="C")
+        boolean = array.dtype.kind == "b"
         if isinstance(source, np.ndarray) and hasattr(source, "mask"):
-            values[np.broadcast_to(source.mask, source.shape).reshape(-1)] = np.nan
-        return Column(name, values, boolean=array.dtype.kind == "b")
+            array = np.where(np.broadcast_to(source.mask, source.shape).reshape(-1), np.nan, array)
+        values, extent = _copy(array)
+        return Column(name, values, boolean=boolean, extent=extent)
     if array.dtype.kind in "Mm":
         raise DataError(f"{name} holds dates or durations. Convert it to a number, such as days since a start.")
     if array.dtype.kind in "cV":
@@ -105,6 +118,20 @@ def read_column(source: Any, name: str) -> Column:
     return _from_objects(
         source if isinstance(source, list) and np.ndim(source[0]) == 0 else array.tolist(), name, order, ordered
     )
+
+
+def _copy(array: Any) -> tuple[Floats, tuple[Floats, float, float] | None]:
+    if len(array) < 4 * _COPY_BLOCK:
+        return np.array(array, np.float64, order="C"), None
+    values, ends = np.empty(len(array)), []
+
+    def copy_block(first: int) -> None:
+        block = values[first : first + _COPY_BLOCK]
+        block[:] = array[first : first + _COPY_BLOCK]
+        ends.extend([block.min(), block.max()])  # while it is still in the cache
+
+    share(copy_block, range(0, len(array), _COPY_BLOCK))
+    return values, (values, np.min(ends), np.max(ends))
 
 
 def _one_dimensional(source: Any, name: str) -> Any:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
+from thetahat.engine.threads import share
 from thetahat.models.formula import Matrix
 from thetahat.spec.types import Floats, Ints
 
-_BLOCK = 4096
+_BLOCK, STRETCH = 4096, 256
+_FILLED_AT_ONCE = 16_384
 # A column counts as a combination of the others when they leave less than this share of it.
 _RANK_TOLERANCE = 2e-13
 
@@ -69,12 +71,26 @@ class Pieces:
 
     def cross(self, values: Floats) -> Floats:
         """X'v for each of several v: pieces x columns x values."""
-        return self.dense @ values.swapaxes(1, 2)
+        return _sum_of_products(self.dense, values)
 
     def gram(self, weights: Floats, other: Pieces) -> Floats:
         if isinstance(other, _SparsePiece):
             return other.gram(weights, self).swapaxes(1, 2)
-        return (self.dense * weights[:, None, :]) @ other.dense.swapaxes(1, 2)
+        return _sum_of_products(self.dense * weights[:, None, :], other.dense)
+
+
+def _sum_of_products(left: Floats, right: Floats) -> Floats:
+    """left @ right', for long rows in short stretches.
+
+    BLAS has a quicker routine for small products and starts no threads of its own for them, and NumPy frees the
+    interpreter's lock only when a result is large enough, which a stack of them is.
+    """
+    whole = left.shape[2] // STRETCH * STRETCH
+    if whole < 2 * STRETCH or left.shape[1] * right.shape[1] > 2000:
+        return left @ right.mT
+    stacks = [part[:, :, :whole].reshape(*part.shape[:2], -1, STRETCH).swapaxes(1, 2) for part in (left, right)]
+    total: Floats = (stacks[0] @ stacks[1].mT).sum(axis=1)
+    return total if whole == left.shape[2] else total + left[:, :, whole:] @ right[:, :, whole:].mT
 
 
 class _SparsePiece(Pieces):
@@ -115,10 +131,10 @@ class Basis:
         self._centre = np.zeros(width)
         if absorbed or "Intercept" in self.names:
             self._centre = np.where([name == "Intercept" for name in self._dense_names], 0, sample.mean(axis=1))
-        factor = np.linalg.qr((sample - self._centre[:, None]).T, mode="r") / np.sqrt(len(sampled))
+        factor = _triangular_factor(sample - self._centre[:, None]) / np.sqrt(len(sampled))
         if len(sampled) < matrix.rows and _weakest(factor, self._centre)[0] < 1e-5:
-            blocks = [np.linalg.qr(self._centred(matrix, start).T, mode="r") for start in range(0, matrix.rows, _BLOCK)]
-            factor = np.linalg.qr(np.vstack(blocks), mode="r") / np.sqrt(matrix.rows)
+            blocks = [_triangular_factor(self._centred(matrix, start)) for start in range(0, matrix.rows, _BLOCK)]
+            factor = _triangular_factor(np.vstack(blocks).T) / np.sqrt(matrix.rows)
         smallest, culprits = _weakest(factor, self._centre)
         if smallest < _RANK_TOLERANCE:
             self._transform = np.diag(1 / _sizes(factor, self._centre))
@@ -149,16 +165,23 @@ class Basis:
         self.sizes = np.ones(len(self.names))
         self.sizes[dense] = np.linalg.norm(np.linalg.inv(self._transform), axis=0) if dense else ()
 
-    def _centred(self, matrix: Matrix, start: int) -> Floats:
-        block = np.empty((len(self._centre), min(_BLOCK, matrix.rows - start)))
+    def _centred(self, matrix: Matrix, start: int, rows: int = _BLOCK) -> Floats:
+        block = np.empty((len(self._centre), min(rows, matrix.rows - start)))
         for row, name, centre in zip(block, self._dense_names, self._centre):
-            np.subtract(matrix.dense[name][start : start + _BLOCK], centre, out=row)
+            np.subtract(matrix.dense[name][start : start + rows], centre, out=row)
         return block
 
     def design(self, matrix: Matrix) -> Design:
         dense = np.empty((len(self._centre), matrix.rows))
-        for start in range(0, matrix.rows, _BLOCK):
-            np.matmul(self._transform.T, self._centred(matrix, start), out=dense[:, start : start + _BLOCK])
+
+        def fill(start: int) -> None:
+            block = self._centred(matrix, start, _FILLED_AT_ONCE)
+            target = dense[:, start : start + _FILLED_AT_ONCE]
+            if block.shape[1] == _FILLED_AT_ONCE and len(block):
+                block, target = (part.reshape(len(part), -1, STRETCH).swapaxes(0, 1) for part in (block, target))
+            np.matmul(self._transform.T, block, out=target)
+
+        share(fill, range(0, matrix.rows, _FILLED_AT_ONCE))
         return Design(dense, None if matrix.sparse is None else matrix.sparse.multiply(self._sparse_scale).tocsr())
 
     def check_sparse_rank(self, design: Design) -> None:
@@ -171,6 +194,16 @@ class Basis:
             values, vectors = np.linalg.eigh(gram)
             shares = np.linalg.norm(self.to_coefficients @ vectors[:, values < 2e-11], axis=1) * self.sizes
             self.collinear = [name for name, share in zip(self.names, shares) if share > 1e-6 * shares.max()]
+
+
+def _triangular_factor(columns: Floats) -> Floats:
+    """R of the QR factorisation, from those of short stretches, so that BLAS leaves no threads spinning after it."""
+    width, rows = columns.shape
+    if rows < 2 * STRETCH or not 0 < 4 * width <= STRETCH:
+        return np.linalg.qr(columns.T, mode="r")
+    whole = rows // STRETCH * STRETCH
+    factors = np.linalg.qr(columns[:, :whole].T.reshape(-1, STRETCH, width), mode="r").reshape(-1, width)
+    return _triangular_factor(np.hstack([factors.T, columns[:, whole:]]))
 
 
 def _sizes(factor: Floats, centre: Floats) -> Floats:
@@ -188,9 +221,14 @@ def _weakest(factor: Floats, centre: Floats) -> tuple[float, Floats]:
     return float(values[-1]), np.linalg.norm(vectors[values < _RANK_TOLERANCE], axis=0)
 
 
+@lru_cache(maxsize=8)
+def _offsets(wanted: int) -> Floats:
+    stretch = np.arange(wanted)
+    return stretch + (stretch * stretch * 0.6180339887498949) % 1
+
+
 def spread_rows(rows: int, wanted: int) -> Ints:
     """About `wanted` rows, one from each equal stretch, at offsets that do not line up with a period in the data."""
     if rows <= 2 * wanted:
         return np.arange(rows)
-    stretch = np.arange(wanted)
-    return ((stretch + (stretch * stretch * 0.6180339887498949) % 1) * (rows / wanted)).astype(np.int64)
+    return (_offsets(wanted) * (rows / wanted)).astype(np.int64)

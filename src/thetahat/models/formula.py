@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -45,14 +46,30 @@ def _parse(text: str, available: tuple[str, ...]) -> tuple[Any, tuple[str, ...],
         parsed = Formula(text, _context={"__formulaic_variables_available__": list(available)})
         if not isinstance(parsed, SimpleFormula):
             raise ModelError(f"The formula '~ {text}' must have one part, with no | or second ~.")
-        variables = {str(variable) for variable in parsed.required_variables}
+        factors = [factor for term in parsed for factor in term.factors]
+        rest = [
+            name
+            for factor in factors
+            if factor.eval_method.value == "python"
+            for name in _names_in(factor.expr, available)
+        ]
     except (FormulaicError, SyntaxError) as error:
         raise ModelError(f"The formula '~ {text}' cannot be read: {str(error).splitlines()[0]}") from None
-    lookups = [factor.expr for term in parsed for factor in term.factors if factor.eval_method.value == "lookup"]
-    rest = sorted(variables - set(lookups) - {"offset"}) + [found[2] for found in _QUOTED.finditer(text)]
+    lookups = [factor.expr for factor in factors if factor.eval_method.value == "lookup"]
     plain = tuple(str(term.factors[0].expr) for term in parsed)
     is_plain = all(len(term.factors) == 1 for term in parsed) and set(plain) <= {"1", *lookups}
     return parsed, tuple(dict.fromkeys(lookups + rest)), plain if is_plain else None
+
+
+def _names_in(expression: str, available: Sequence[str]) -> list[str]:
+    """The columns in a term such as `bs(x, df=4)`. formulaic's own list leaves out those inside such transforms."""
+    from formulaic.transforms import TRANSFORMS
+
+    quoted = re.findall("`([^`]*)`", expression) + [found[2] for found in _QUOTED.finditer(expression)]
+    nodes = list(ast.walk(ast.parse(re.sub("`[^`]*`", "(0)", expression).strip(), mode="eval")))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in called]
+    return quoted + [name for name in names if name in available or name not in TRANSFORMS]
 
 
 class Terms:
@@ -60,7 +77,7 @@ class Terms:
 
     def __init__(self, text: str, available: Sequence[str] = ()) -> None:
         self.text = text
-        self._parsed, self.variables, self._plain = _parse(text, tuple(available) if "." in text else ())
+        self._parsed, self.variables, self._plain = _parse(text, tuple(available))
         self._spec: Any = None
         self.levels: dict[str, tuple[Any, ...]] = {}
         self._factor_values: list[set[Any]] = []  # what each C(...) saw, in the order of the calls

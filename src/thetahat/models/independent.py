@@ -16,6 +16,7 @@ from thetahat.engine.graph import ZERO, hold, lift, rewrite, symbol, where
 from thetahat.models import checks, simulation
 from thetahat.models.binding import Binding, kinds_in, numeric
 from thetahat.models.chart import Axis, Chart
+from thetahat.models.condensing import condense
 from thetahat.models.design import spread_rows
 from thetahat.models.graphs import randomised_tails
 from thetahat.models.information import expected_information
@@ -31,7 +32,6 @@ from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _START_ROWS = 4096
 _CELLS_AT_ONCE = 2**22
-_MAX_DISTINCT = 2**16
 
 
 class Independent(Objective):
@@ -236,25 +236,8 @@ class Independent(Objective):
         return found
 
     def condensed(self) -> Independent | None:
-        """Counts repeat, so each distinct one is evaluated once."""
-        columns = self.rows.columns
-        if not self.binding.family.discrete or len(self.rows) < 1000 or self.count > 1 or self.rows.designs:
-            return None
-        if (
-            not columns.keys() <= {"y", "kind", "weight"}
-            or columns["y"].min() < 0
-            or columns["y"].max() > _MAX_DISTINCT
-        ):
-            return None
-        keys = columns["y"].astype(np.intp)
-        if "kind" in columns:
-            keys = 4 * keys + columns["kind"].astype(np.intp)
-        totals = np.bincount(keys, columns.get("weight"))
-        seen = np.flatnonzero(totals)
-        distinct = {"y": seen // 4, "kind": seen % 4} if "kind" in columns else {"y": seen}
-        made = {name: values.astype(float) for name, values in (distinct | {"weight": totals[seen]}).items()}
-        rows = Rows(made, self.rows.scalars, {}, np.array([0, len(seen)]))
-        return self._variant(rows, self.binding.graphs(rows).row)
+        rows = condense(self.binding.family, self.rows)
+        return None if rows is None else self._variant(rows, self.binding.graphs(rows).row)
 
     def thinned(self, rows: int) -> Independent | None:
         wanted = max(rows, 100 * self.size)
@@ -286,13 +269,14 @@ class Independent(Objective):
         for index, gap in enumerate(gaps):
             sizes = abs(self.problem(0).of(gap).values(point[None])[0])
             sizes = sizes[(sizes > 0) & (sizes < inf)]
-            scalars[f"radius {index}"] = softness * (np.median(sizes) if len(sizes) else 1.0)
+            scalars[f"radius {index}"] = softness * (np.median(sizes) if len(sizes) else 1e-140)
         return self._variant(
             self.rows.with_scalars(scalars), symbol("weight") * row if "weight" in self.rows.columns else row
         )
 
     def refuse_early(self) -> None:
         checks.refuse_collinear(self.binding)
+        checks.refuse_extreme_units(self)
         for axis in self.chart.declared if self.graphs.edges else ():
             line = axis.line(self.rows.scalars)
             if np.any(line.low >= line.high):

@@ -17,13 +17,13 @@ from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import Segments, repeated
 from thetahat.engine.threads import share
-from thetahat.models.design import Pieces
+from thetahat.models.design import STRETCH, Pieces
 from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats, Ints
 
 Derivatives = tuple[Floats, Floats, Floats]  # values, gradients and Hessians, one of each per point
 
-_CELLS_PER_PIECE = 2**17  # of a design, so that a piece stays in the cache while it is used
+_CELLS_PER_PIECE = 2**19  # of a design, so that a piece stays in the cache while it is used
 
 
 class Layout(NamedTuple):
@@ -138,7 +138,8 @@ class RowSum:
     def _pieces(self, segments: Segments) -> Iterator[tuple[Ints, Ints, int]]:
         """Cuts the work into runs of equal length: long segments in parts, and short ones side by side."""
         sparse = any(design.sparse is not None for design in self.rows.designs.values())
-        longest = 2**62 if sparse else max(_CELLS_PER_PIECE // self.layout.size, 8 * self.layout.size)
+        widest = max(self.layout.widths) + 4
+        longest = 2**62 if sparse else (max(_CELLS_PER_PIECE // widest, 8 * self.layout.size) // STRETCH + 1) * STRETCH
         for length in dict.fromkeys(segments.lengths.tolist()):
             equal = np.flatnonzero(segments.lengths == length)
             together = 1 if sparse else max(longest // max(length, 1), 1)

@@ -190,7 +190,7 @@ def _suggestions(values: Floats) -> tuple[list[float], list[float]]:
     size = abs(ordered).mean() or 1.0
     spread = 0.5 * (places[3] - places[1]) or ordered.std() or size
     places[0], places[4] = places[0] - 0.1 * spread, places[4] + 0.1 * spread
-    return places, [spread, abs(places[2]) or size, places[4] - places[0]]
+    return places, list(np.array([spread, abs(places[2]) or size, places[4] - places[0]]))
 
 
 def _draw(line: Value, places: list[float], sizes: list[float], rng: np.random.Generator, count: int) -> Floats:

@@ -18,6 +18,7 @@ class InverseGaussian(Family):
 
     domains = {"mu": POSITIVE, "lam": POSITIVE}
     sufficient = {"y": lambda y: y, "1 / y": np.reciprocal}
+    carrier = np.log
     limits = {"mu": (inf,)}
 
     def support(self, p: Params) -> Pair:

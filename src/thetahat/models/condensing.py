@@ -1,0 +1,50 @@
+"""A few weighted rows that have exactly the same log-likelihood as many."""
+
+import numpy as np
+
+from thetahat.engine.graph import lift, symbol
+from thetahat.engine.kernel import Columns, compile_kernel
+from thetahat.engine.loops import Signature
+from thetahat.families.family import Family
+from thetahat.models.rows import Rows
+from thetahat.spec.types import Floats
+
+_MAX_COUNT = 2**16
+_WORST_CONDITION = 1e3  # how much the weights may magnify the rounding of the statistics
+
+
+def condense(family: Family, rows: Rows) -> Rows | None:
+    if len(rows) < (1000 if family.discrete else 30_000) or rows.count > 1 or rows.designs:
+        return None
+    if not rows.columns.keys() <= {"y", "kind", "weight"}:
+        return None
+    columns = _distinct_counts(rows) if family.discrete else _matching_statistics(family, rows)
+    return columns and Rows(columns, rows.scalars, {}, np.array([0, len(columns["y"])]))  # type: ignore[return-value]
+
+
+def _distinct_counts(rows: Rows) -> dict[str, Floats] | None:
+    y, kind = rows.columns["y"], rows.columns.get("kind")
+    if y.min() < 0 or y.max() > _MAX_COUNT:
+        return None
+    totals = np.bincount((y if kind is None else 4 * np.floor(y) + kind).astype(np.intp), rows.columns.get("weight"))
+    seen = np.flatnonzero(totals)
+    distinct = {"y": seen} if kind is None else {"y": seen // 4, "kind": seen % 4}
+    return {name: values.astype(float) for name, values in (distinct | {"weight": totals[seen]}).items()}
+
+
+def _matching_statistics(family: Family, rows: Rows) -> dict[str, Floats] | None:
+    """An exponential family sees only the sums of its statistics, and one row more than there are can match them."""
+    if not family.sufficient or rows.columns.keys() != {"y"}:
+        return None
+    y, functions = rows.columns["y"], [*family.sufficient.values(), *filter(None, [family.carrier])]
+    few = np.sort(y[:: len(y) // 500])
+    places = {1: (0.0, 0.99), 2: (0.0, 0.5, 0.99), 3: (0.0, 0.3, 0.7, 0.99)}[len(functions)]
+    nodes = few[(np.array(places) * len(few)).astype(int)]
+    at_nodes = np.array([function(nodes) for function in functions])
+    system = np.vstack([np.ones(len(nodes)), at_nodes / abs(at_nodes).max(axis=1, keepdims=True)])
+    if not np.isfinite(system).all() or np.linalg.cond(system) > _WORST_CONDITION:
+        return None
+    kernel = compile_kernel(Signature(tuple(lift(function(symbol("y"))) for function in functions), columns=("y",)))
+    sums = kernel(np.zeros((1, 0)), Columns([y]), rows.segments(None, 1))[0][0]
+    weights = np.linalg.solve(system, np.append(len(y), sums / abs(at_nodes).max(axis=1)))
+    return {"y": nodes, "weight": weights} if np.all(weights > 0) else None
