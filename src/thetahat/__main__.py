@@ -1,0 +1,5 @@
+"""`python -m thetahat` is the same as `thetahat`."""
+
+from thetahat.cli.main import main
+
+raise SystemExit(main())

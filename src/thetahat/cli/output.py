@@ -1,0 +1,51 @@
+"""What every subcommand shares in saying things."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from thetahat.spec.errors import ModelError
+
+
+def note(message: str) -> None:
+    """Standard output is kept for results. A file's own text must not drive the terminal."""
+    shown = "".join(sign if sign.isprintable() or sign == "\n" else repr(sign)[1:-1] for sign in message)
+    print(f"thetahat: {shown}", file=sys.stderr)
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _strict(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_strict, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(_strict(document), indent=2, allow_nan=False))
+
+
+def check_targets(source: str | None, *targets: str | None) -> None:
+    """Refuses, before any work, a file that cannot or must not be written."""
+    paths = [Path(target).expanduser() for target in targets if target is not None]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ModelError("--out and --report name the same file.")
+    for path in paths:
+        if path.is_dir() or not path.parent.is_dir():
+            raise ModelError(f"{path} cannot be written: {'it is a folder' if path.is_dir() else 'no such folder'}.")
+        if source and path.exists() and _is_input(path, source):
+            raise ModelError(f"{path} is the input. Write the result to another file.")
+
+
+def _is_input(path: Path, source: str) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source))
+    except OSError:  # reading it will say what is wrong
+        return False

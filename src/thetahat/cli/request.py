@@ -1,0 +1,127 @@
+"""Turns the flags and the file into the arguments of `th.fit`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import dataclass, fields
+from typing import Any
+
+from thetahat.cli.output import note
+from thetahat.cli.sheet import Sheet, open_sheet
+from thetahat.cli.sources import Dialect
+from thetahat.families.discrete.bernoulli import Bernoulli
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.family import REGISTRY, Family
+from thetahat.families.vector import VectorFamily
+from thetahat.families.wrappers import Truncated, ZeroInflated
+from thetahat.models.columns import Column
+from thetahat.models.formula import Terms, split
+from thetahat.spec.censoring import censored
+from thetahat.spec.errors import ModelError, unknown
+
+
+@dataclass(frozen=True)
+class Request:
+    """`data` holds only the columns in use, under the names that the flags gave them."""
+
+    options: Namespace
+    y: Any
+    data: dict[str, Column]
+    family: Family | None  # as named, before the flags shape it
+    predictor: str | None  # the right side of --formula
+
+    @property
+    def is_shaped(self) -> bool:
+        options = self.options
+        return bool(self.predictor or options.entry or options.zero_inflated)
+
+    def model(self, family: Family) -> Family:
+        """A family with everything that the flags say about it."""
+        options = self.options
+        if self.predictor:
+            family = family(**{family.main: f"~ {self.predictor}"})
+        if options.zero_inflated:
+            family = ZeroInflated(family)
+        names = {name.casefold(): name for name in (*family.domains, *family.required)}
+        fixed = {names.get(name.casefold(), name): value for name, value in options.fix}
+        if self.predictor and family.innermost.main in fixed:
+            raise ModelError(f"{family.innermost.main} is given by both --formula and --fix. Keep one of them.")
+        family = family(**fixed)
+        if absent := [name for name in family.required if name not in family.given]:
+            raise ModelError(f"{family.name} needs --fix {absent[0]}=NUMBER or --fix {absent[0]}=COLUMN.")
+        return Truncated(family, low=options.entry) if options.entry else family
+
+
+def find_family(name: str) -> Family:
+    def plain(text: str) -> str:
+        return "".join(filter(str.isalnum, text.casefold()))
+
+    for known, family in REGISTRY.items():
+        if plain(known) == plain(name):
+            return family()
+    raise ModelError(unknown("family", name, sorted(REGISTRY)))
+
+
+def read_request(options: Namespace) -> Request:
+    family = find_family(options.family) if options.family else None
+    response, predictor = _sides(options)
+    _refuse_conflicts(options, response)
+    formulas = [predictor] if predictor else []
+    roles = [options.event, options.lower, options.upper, options.entry, options.weights, options.by]
+    for _, value in options.fix:
+        if isinstance(value, str):
+            formulas += [split(value)[1]] if "~" in value else []
+            roles += [] if "~" in value else [value]
+    others = [name for name in roles if name]
+    dialect = Dialect(**{field.name: getattr(options, field.name) for field in fields(Dialect)})
+    wanted = [*others, *filter(None, [response])]
+    with open_sheet(options.file, dialect, wanted, note) as sheet:
+        if options.lower or options.upper:
+            y, responses = censored(lower=options.lower, upper=options.upper), []
+        elif response and not (options.column or options.event or sheet.has(response) or response.isidentifier()):
+            y, responses, predictor = options.formula, _variables([response], []), None  # as in log(y) ~ x
+        else:
+            y, responses = _response(sheet, response, family, others + _variables(formulas, []))
+            y = censored(y, event=options.event) if options.event else y
+        taken = {sheet.place(name) for name in responses + others}
+        rest = [name for place, name in enumerate(sheet.names) if place not in taken]
+        labels = {name for formula in formulas for name in Terms(formula, rest).factors}
+        if isinstance(family, (Labelled, Bernoulli)):
+            labels.update(responses)
+        data = sheet.read([*responses, *others, *_variables(formulas, rest)], labels, options.by)
+    return Request(options, y, data, family, predictor)
+
+
+def _sides(options: Namespace) -> tuple[str | None, str | None]:
+    if options.formula is None:
+        return options.column, None
+    left, right = split(options.formula)
+    if left and options.column:
+        raise ModelError("The response is named by both --column and the left side of --formula. Keep one of them.")
+    if not right:
+        raise ModelError("--formula needs a right side, as in 'y ~ x'.")
+    return left.strip("`") if left.count("`") == 2 and left[0] == left[-1] == "`" else left or options.column, right
+
+
+def _refuse_conflicts(options: Namespace, response: str | None) -> None:
+    if (options.lower or options.upper) and (response or options.event):
+        raise ModelError("--lower and --upper are the response, so leave out --column, --event and a formula's left.")
+    if options.zero_inflated and not options.family:
+        raise ModelError("--zero-inflated needs --family. A ranking of counts tries it unasked.")
+    if not options.family and (options.fix or options.by):
+        raise ModelError(f"{'--fix' if options.fix else '--by'} needs --family.")
+
+
+def _variables(formulas: list[str], available: list[str]) -> list[str]:
+    return [name for formula in formulas for name in Terms(formula, available).variables]
+
+
+def _response(sheet: Sheet, named: str | None, family: Family | None, others: list[str]) -> tuple[Any, list[str]]:
+    """What to fit, and the columns that it comes from."""
+    if isinstance(family, VectorFamily):
+        if named is None:
+            raise ModelError(f"{family.name} takes several columns: give them as --column a,b,c.")
+        names = [name.strip() for name in named.replace("+", ",").split(",")]
+        return names, names
+    name = named or sheet.only_column(others)
+    return name, [name]

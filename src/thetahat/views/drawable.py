@@ -1,0 +1,114 @@
+"""A model's rows and curves, in the form that plots and the explorer draw."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.engine.graph import substitute, symbol
+from thetahat.estimation.fitted import Fitted
+from thetahat.families.custom import Custom
+from thetahat.families.family import Family, formula
+from thetahat.families.vector import VectorFamily
+from thetahat.models.design import spread_rows
+from thetahat.models.independent import Independent
+from thetahat.models.objective import Objective
+from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
+from thetahat.models.rowsum import RowSum
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Ints
+
+_AVERAGED_ROWS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Drawable:
+    """Independent rows with one response each, and the point at which to draw their model."""
+
+    objective: Independent
+    point: Floats
+
+    @staticmethod
+    def suits(objective: Objective) -> bool:
+        return isinstance(objective, Independent) and not isinstance(objective.binding.family, VectorFamily)
+
+    @classmethod
+    def of(cls, fitted: Fitted, purpose: str) -> Drawable:
+        if not (isinstance(fitted.plain, Independent) and cls.suits(fitted.plain)):
+            raise ModelError(f"{purpose} needs independent rows of one family, with one response in each.")
+        return cls(fitted.plain, fitted.point)
+
+    @property
+    def family(self) -> Family:
+        return self.objective.binding.family
+
+    @property
+    def name(self) -> str:
+        return self.objective.binding.response.name
+
+    @property
+    def levels(self) -> list[str] | None:
+        levels = self.objective.binding.levels
+        return None if levels is None else [str(level) for level in levels]
+
+    @property
+    def y(self) -> Floats:
+        return self.objective.rows.columns["y"]
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.objective.row_weights()
+
+    @cached_property
+    def kinds(self) -> Floats:
+        return self.objective.rows.columns.get("kind", np.full(len(self.y), float(EXACT)))
+
+    @cached_property
+    def censored(self) -> bool:
+        return bool(np.any(self.kinds != EXACT))
+
+    @property
+    def ends(self) -> tuple[Floats, Floats]:
+        """What each value is known to lie between. The ends of an exact one are equal."""
+        upper = np.where(self.kinds == INTERVAL, self.objective.rows.columns.get("upper", self.y), self.y)
+        return np.where(self.kinds == LEFT, -np.inf, self.y), np.where(self.kinds == RIGHT, np.inf, upper)
+
+    @property
+    def alike(self) -> bool:
+        """Whether every row has the same distribution."""
+        rows = self.objective.rows
+        return not rows.designs and rows.columns.keys() <= {"y", "kind", "upper", "weight"}
+
+    @property
+    def has_tails(self) -> bool:
+        inner = self.family.innermost
+        return not isinstance(inner, Custom) or inner.has_support
+
+    def sum_over(self, what: str, x: Floats, rows: Ints) -> RowSum:
+        """A family's "logpdf", "logcdf", "logsf" or "ppf", with a term for each x in each of these rows."""
+        inputs = {f"={name}": graph for name, graph in self.objective.binding.params().items()}
+        graph = substitute([formula(self.family, what)], {"y": symbol("drawn at"), **inputs})[0]
+        grid = self.objective.rows.take(np.repeat(rows, len(x))).with_columns({"drawn at": np.tile(x, len(rows))})
+        return self.objective.of(graph, grid)
+
+    def curves(self, what: str, x: Floats, rows: Ints, points: Floats) -> Floats:
+        """Those terms, as points x rows x values."""
+        return self.sum_over(what, x, rows).values(points).reshape(len(points), len(rows), len(x))
+
+    def quantiles(self, q: Floats) -> Floats:
+        """Of rows that are alike."""
+        return self.curves("ppf", np.asarray(q, float), np.zeros(1, np.int64), self.point[None])[0, 0]  # type: ignore[no-any-return]
+
+    def average(self, what: str, x: Floats) -> Floats:
+        """The "pdf", "cdf" or "sf" at x, averaged over the rows where they differ."""
+        rows = np.zeros(1, np.int64) if self.alike else some_rows(len(self.y), _AVERAGED_ROWS)
+        with np.errstate(over="ignore"):
+            values = np.exp(self.curves(f"log{what}", np.asarray(x, float), rows, self.point[None])[0])
+        return np.average(values, axis=0, weights=self.weights[rows])  # type: ignore[no-any-return]
+
+
+def some_rows(count: int, most: int) -> Ints:
+    """Every row, or `most` of them from all through the data."""
+    return np.arange(count) if count <= most else spread_rows(count, most)

@@ -1,0 +1,111 @@
+"""How the estimate would vary in new samples of growing size, if the fit were the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.study import Design, Outcome, run
+from thetahat.spec.errors import ThetahatError
+from thetahat.spec.types import Floats
+from thetahat.views.drawable import Drawable
+
+_SIZES = (5, 10, 20, 50, 100, 200)
+_REPEATS = (1, 2, 4, 8)  # of the rows, where they have covariates
+_MOST_ROWS = 4000
+_REPS, _REPS_IF_SLOW = 1000, 200
+_BINS = 36
+
+
+def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
+    drawable = Drawable.of(fitted, "The explorer")
+    try:
+        outcomes = _outcomes(fitted, drawable)
+    except ThetahatError as error:
+        return {"absent": f"New samples cannot be studied here. {error}"}
+    if not outcomes:
+        return {"absent": "The data are too large for the fit to be repeated many times."}
+    failed = sum(outcome.failed.total() for outcome in outcomes.values())
+    parameters = [_parameter(list(outcomes.values()), place) for place in places]
+    notes = [
+        "Estimates from new samples of n rows, drawn from the fitted model"
+        + " with no censoring" * drawable.censored
+        + " at the same covariates" * (not drawable.alike)
+        + ".",
+        f"{failed:,} samples with no estimate are left out." * bool(failed),
+    ]
+    return {
+        "sizes": list(outcomes),
+        "parameters": parameters,
+        "note": " ".join(notes).strip(),
+        "variance_note": "No unbiased estimator goes below the Cramér\N{EN DASH}Rao bound. A biased one can."
+        if parameters[0]["bound"]
+        else "The Cramér\N{EN DASH}Rao bound does not hold at an edge, and the variance can fall faster than 1/n.",
+    }
+
+
+def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
+    objective, binding = drawable.objective, drawable.objective.binding
+    truth = dict(zip(fitted.names, fitted.values.tolist()))
+    slow = objective.several_peaks or objective.has_corners or objective.has_kinks or not drawable.alike
+    tables: dict[int, Any] = dict.fromkeys(size for size in _SIZES if size > 2 * objective.size)
+    if not drawable.alike:
+        rows = np.arange(len(drawable.y))
+        tables = {
+            times * len(rows): {column.name: column.take(np.tile(rows, times)) for column in binding.columns.values()}
+            for times in _REPEATS
+            if times * len(rows) <= _MOST_ROWS
+        }
+    designs = {size: Design(binding.family, truth, None, data, None, None, 0.95) for size, data in tables.items()}
+    reps = _REPS_IF_SLOW if slow else _REPS
+    return {size: run(design, size, reps, fitted.seed, coverage=False) for size, design in designs.items()}
+
+
+def _parameter(outcomes: list[Outcome], place: int) -> dict[str, Any]:
+    """Every size shares one axis, so that the narrowing shows."""
+    truth, typical = outcomes[0].truth[place], outcomes[min(1, len(outcomes) - 1)].estimates[:, place]
+    seen = np.concatenate([typical, outcomes[0].moments[:, place], outcomes[-1].estimates[:, place]])
+    low, high = np.quantile(np.append(seen[abs(seen) < 1e40], truth), [0.004, 0.996])
+    low, high = (low, high) if low < high else (truth - 0.5, truth + 0.5)
+    bounds = [float(outcome.bound[place]) for outcome in outcomes]
+    has_bound = all(0 < bound < np.inf for bound in bounds)
+    has_moments = all(np.isfinite(outcome.moments[:, place]).mean() > 0.5 for outcome in outcomes)
+    fine, samples = np.linspace(low, high, 150), []
+    for outcome, bound in zip(outcomes, bounds):
+        edges = _edges(outcome.estimates[:, place], low, high)
+        sample = {"x": ((edges[1:] + edges[:-1]) / 2).tolist()}
+        for name, values in (("likelihood", outcome.estimates), ("moments", outcome.moments)):
+            sample[name] = (np.histogram(values[:, place], edges)[0] / len(values) / np.diff(edges)).tolist()
+        if has_bound:
+            sample["bound"] = list(map(NormalDist(truth, bound**0.5).pdf, fine))
+        samples.append(sample)
+    return {
+        "range": [low, high],
+        "fine": fine.tolist(),
+        "samples": samples,
+        "likelihood": [_variance(outcome.estimates[:, place]) for outcome in outcomes],
+        "moments": [_variance(outcome.moments[:, place]) for outcome in outcomes] if has_moments else None,
+        "bound": bounds if has_bound else None,
+    }
+
+
+def _edges(estimates: Floats, low: float, high: float) -> Floats:
+    """Estimates from counts lie on a lattice, and bins out of step with it would look like a comb."""
+    width, finite = (high - low) / _BINS, np.sort(estimates[abs(estimates) < 1e40])
+    gaps = np.diff(finite)
+    gaps = gaps[gaps > 1e-4 * width]
+    if not 0 < len(gaps) < len(estimates) / 8 or gaps.min() < width / 8:
+        return np.linspace(low, high, _BINS + 1)
+    step = gaps.min() * np.ceil(width / gaps.min())
+    first = finite[0] - gaps.min() / 2
+    return first + step * np.arange(np.floor((low - first) / step), np.ceil((high - first) / step) + 1)  # type: ignore[no-any-return]
+
+
+def _variance(values: Floats) -> float | None:
+    """None where it is infinite or unknown."""
+    values = values[~np.isnan(values)]
+    return float(values.var(ddof=1)) if len(values) > 1 and np.all(abs(values) < 1e40) else None

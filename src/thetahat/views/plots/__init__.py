@@ -1,0 +1,1 @@
+"""Matplotlib plots. Each takes the axes to draw on."""

@@ -1,0 +1,132 @@
+"""The data against the fitted distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats
+from thetahat.views.drawable import Drawable, some_rows
+from thetahat.views.plots.empirical import Empirical, of_censored, of_exact
+from thetahat.views.plots.style import BLUE, GREY, ORANGE, PALE, finish, literal
+
+_MOST_BARS = 60
+_MOST_RIVALS = 4
+_RIVAL_STYLES = ((ORANGE, "-"), ("#2e8555", "--"), ("#7a4fa3", "-."), (GREY, ":"))
+
+
+def empirical(drawable: Drawable) -> Empirical:
+    if drawable.censored:
+        return of_censored(*drawable.ends, drawable.weights)
+    return of_exact(drawable.y, drawable.weights)
+
+
+def plot_fit(fitted: Fitted, ax: Axes) -> None:
+    """A histogram, bars or a survival curve, whichever suits the data."""
+    drawable = Drawable.of(fitted, "A plot of the data against the fit")
+    _overlay({drawable.family.name: drawable}, ax, "Data and fit")
+
+
+def plot_survival(fitted: Fitted, ax: Axes) -> None:
+    drawable = Drawable.of(fitted, "A survival plot")
+    _overlay({drawable.family.name: drawable}, ax, "Survival", survival=True)
+
+
+def plot_comparison(fits: Mapping[str, Fitted], ax: Axes) -> None:
+    if not fits:
+        raise ModelError("No family could be fitted, so there is nothing to plot.")
+    best = sorted(fits, key=lambda name: fits[name].aicc)[:_MOST_RIVALS]
+    lowest = fits[best[0]].aicc
+    labels = [name if name == best[0] else f"{name} (AICc +{fits[name].aicc - lowest:.1f})" for name in best]
+    rivals = {label: Drawable.of(fits[name], "A plot of rival fits") for label, name in zip(labels, best)}
+    _overlay(rivals, ax, "The best families")
+
+
+def _overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: bool = False) -> None:
+    data = next(iter(models.values()))
+    if survival or data.censored:
+        x, what, label = _survival_steps(data, ax), "sf", "share above"
+    elif data.family.discrete and (data.levels or np.ptp(_bulk(data)) < _MOST_BARS):
+        x, what, label = _bars(data, ax), "pdf", "probability"
+    else:
+        x, what, label = _histogram(data, ax), "pdf", "probability" if data.family.discrete else "density"
+    top, marked = ax.get_ylim()[1], data.family.discrete and what == "pdf" and len(x) <= _MOST_BARS
+    for (name, model), (colour, dashes) in zip(models.items(), _RIVAL_STYLES):
+        ax.plot(
+            x,
+            model.average(what, x),
+            color=colour,
+            linestyle="" if data.levels else dashes,
+            linewidth=1 if marked else 2,
+            marker="o" if marked else "",
+            markersize=5,
+            drawstyle="steps-post" if data.family.discrete and what == "sf" else "default",
+            label=literal(name if model.alike or len(models) > 1 else f"{name}, averaged over rows"),
+        )
+    ax.set_ylim(0, 1.02 if what == "sf" else min(max(ax.get_ylim()[1], 1.1 * top), 1.6 * top))
+    finish(ax, title, data.name, label)
+    ax.set_xlabel(ax.get_xlabel() + (_far_values(data, x) if what == "pdf" else ""))
+
+
+def _bulk(data: Drawable) -> Floats:
+    """The range of the data, less any far values that would squeeze the rest into one bar."""
+    low, first, third, high = np.quantile(data.y[some_rows(len(data.y), 20_000)], [0.005, 0.25, 0.75, 0.995])
+    reach = 6 * (third - first) or max(high - low, _MOST_BARS)
+    y = data.y[(data.y >= first - reach) & (data.y <= third + reach)]
+    return np.array([y.min(), y.max()])
+
+
+def _far_values(data: Drawable, x: Floats) -> str:
+    hidden = data.weights[(data.y < x[0]) | (data.y > x[-1])].sum()
+    return f" ({hidden:,.0f} far {'value' if hidden == 1 else 'values'} not shown)" if hidden else ""
+
+
+def _bars(data: Drawable, ax: Axes) -> Floats:
+    low, high = (0, len(data.levels) - 1) if data.levels else _bulk(data)
+    x = np.arange(low, high + 1, dtype=float)
+    counts = np.histogram(data.y, len(x), (low - 0.5, high + 0.5), weights=data.weights)[0]
+    ax.bar(x, counts / data.weights.sum(), color=PALE, label="data")
+    if data.levels:
+        crowded = sum(map(len, data.levels)) > 45
+        ax.set_xticks(x, [literal(level, 16) for level in data.levels], rotation=60 if crowded else 0)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return x
+
+
+def _histogram(data: Drawable, ax: Axes) -> Floats:
+    low, high = _bulk(data)
+    total, zeros = data.weights.sum(), data.family.mass_at_zero & (data.y == 0)
+    count = int(np.clip(2.5 * total ** (1 / 3), 4, _MOST_BARS))
+    if data.family.discrete:  # every bar takes the same number of whole values
+        width = np.ceil((high - low + 1) / count)
+        edges = np.arange(low - 0.5, high + width, width)
+    else:
+        edges = np.histogram_bin_edges([low, high], count)
+    counts = np.histogram(data.y, len(edges) - 1, (edges[0], edges[-1]), weights=data.weights * ~zeros)[0]
+    label = "data, less the zeros" if zeros.any() else "data"
+    widths = np.diff(edges)
+    ax.bar(edges[:-1], counts / total / widths, widths, align="edge", color=PALE, ec="white", lw=0.5, label=label)
+    x = np.linspace(edges[0] - widths[0] / 2, edges[-1] + widths[0] / 2, 300)
+    return np.unique(np.round(x)) if data.family.discrete else x
+
+
+def _survival_steps(data: Drawable, ax: Axes) -> Floats:
+    if not data.has_tails:
+        raise ModelError(f"{data.family.name} needs support= before its survival curve can be drawn.")
+    steps = empirical(data)
+    low, high = data.y.min(), max(data.y.max(), steps.x.max(initial=-np.inf))
+    low = 0 if 0 < low < high / 4 else low - 0.03 * (high - low)
+    # Each step has two corners: where it begins, at the height before it, and where it ends.
+    x = np.concatenate([[low], np.column_stack([steps.begins.clip(low), steps.x]).ravel(), [high]])
+    heights = np.vstack([steps.cdf, (steps.band + steps.cdf - steps.middle).clip(0, 1)])
+    curve, *band = 1 - np.repeat(np.hstack([np.zeros((3, 1)), heights]), 2, axis=1)
+    ax.fill_between(x, *band, color=PALE, linewidth=0)
+    ax.plot(x, curve, color=BLUE, linewidth=1.3, label=steps.method)
+    grid = np.linspace(low, high, 300)
+    return np.unique(np.round(grid)) if data.family.discrete else grid

@@ -1,0 +1,120 @@
+"""The distribution that the data show with no model, and how far chance alone moves it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from thetahat.spec.types import Floats, Ints
+from thetahat.views.drawable import some_rows
+from thetahat.views.plots.style import LEVEL
+
+_MOST_POINTS = 600
+_KAPLAN_MEIER_ROWS = 200_000
+_TURNBULL_ROWS = 2000
+_RESAMPLES = 100
+_TAILS = np.array([[(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
+
+
+class Empirical(NamedTuple):
+    """The steps of an estimated distribution function, with a pointwise band for their middles."""
+
+    method: str
+    x: Floats
+    begins: Floats  # before x, where the data say only that the step lies in between
+    cdf: Floats  # just after each step
+    middle: Floats  # half way up it, which is where a probability plot puts the value
+    band: Floats  # 2 x steps
+
+
+def thinned(count: int) -> Ints:
+    """Few enough ranks to draw: evenly spread, and all of those in the tails."""
+    if count <= _MOST_POINTS:
+        return np.arange(count)
+    tail = np.geomspace(1, count / 2, _MOST_POINTS // 3).astype(np.int64) - 1
+    return np.unique(np.concatenate([tail, count - 1 - tail, np.linspace(0, count - 1, _MOST_POINTS // 3).astype(int)]))
+
+
+def of_exact(y: Floats, weights: Floats) -> Empirical:
+    total = round(weights.sum())
+    ranks = thinned(total)
+    if np.all(weights == 1):
+        x = np.sort(y)[ranks]
+    else:
+        order = np.argsort(y)
+        x = y[order[np.searchsorted(np.cumsum(weights[order]), ranks + 0.5).clip(max=len(y) - 1)]]
+    band = special.betaincinv(ranks + 1, total - ranks, _TAILS)  # the law of a uniform order statistic
+    return Empirical("data", x, x, (ranks + 1) / total, (ranks + 0.5) / total, band)
+
+
+def of_censored(low: Floats, high: Floats, weights: Floats) -> Empirical:
+    whole = np.all(weights % 1 == 0) and weights.sum() <= max(_KAPLAN_MEIER_ROWS, len(weights))
+    if whole and np.all((low == high) | (high == np.inf)):
+        method, most, estimate = "Kaplan\N{EN DASH}Meier", _KAPLAN_MEIER_ROWS, _kaplan_meier
+    else:
+        method, most, estimate = "Turnbull", _TURNBULL_ROWS, _turnbull
+    if estimate is _turnbull:  # rows that repeat, as inspections at set times do, lose nothing when merged
+        lower, upper = (np.unique(end, return_inverse=True)[1] for end in (low, high))
+        pairs, first, inverse = np.unique(lower * len(low) + upper, return_index=True, return_inverse=True)
+        if len(pairs) <= most:
+            low, high, weights = low[first], high[first], np.bincount(inverse, weights)
+    rows = some_rows(len(low), most)
+    if len(rows) < len(low):
+        method += f" of {len(rows):,} rows"
+    x, cdf, error = estimate(low[rows], high[rows], weights[rows])
+    rise = np.diff(cdf, prepend=0)
+    steps = np.flatnonzero((rise > 1e-3 / weights[rows].sum()) & np.isfinite(x))
+    steps = steps[thinned(len(steps))]
+    x, cdf, rise, error = x[steps], cdf[steps].clip(0, 1), rise[steps], error[steps]
+    exact, lows = np.isin(x, low[rows][low[rows] == high[rows]]), np.append(-np.inf, np.sort(low[rows]))
+    middle = cdf - np.where(exact, rise / 2, 0)  # inside an interval nothing is known, so its upper end stands for it
+    with np.errstate(all="ignore"):
+        size = cdf * (1 - cdf) / error**2  # how many exact values would be as precise
+        size = np.where(size > 0.5, size, 1 / rise).clip(max=weights[rows].sum())
+    band = special.betaincinv(size * middle + 0.5, size * (1 - middle) + 0.5, _TAILS)
+    return Empirical(method, x, np.where(exact, x, lows[np.searchsorted(lows, x) - 1]), cdf, middle, band)
+
+
+def _kaplan_meier(low: Floats, high: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """The times, the distribution function and Greenwood's standard error."""
+    from scipy import stats
+
+    counts = weights.astype(np.int64)
+    times, censored = np.repeat(low, counts), np.repeat(high == np.inf, counts)
+    curve = stats.ecdf(stats.CensoredData.right_censored(times, censored)).cdf
+    x, cdf = curve.quantiles, curve.probabilities
+    # SciPy's own band is clipped at 0 and 1, which a probability scale cannot draw.
+    at_risk, after = len(times) - np.searchsorted(np.sort(times), x), 1 - cdf
+    with np.errstate(all="ignore"):
+        return x, cdf, after * np.sqrt(np.cumsum((np.append(1, after[:-1]) / after - 1) / at_risk))
+
+
+def _turnbull(low: Floats, high: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """The self-consistent estimate, with a standard error from resampling the rows."""
+    low = np.where(low == high, np.nextafter(low, -np.inf), low)
+    ends = np.unique(high)
+    # Only the first upper end after some lower end can hold probability.
+    x = ends[np.unique(np.searchsorted(ends, low, "right"))]
+    first, last = np.searchsorted(x, low, "right"), np.searchsorted(x, high, "right")
+    total = weights.sum()
+    mass = _self_consistent(first, last, weights[None], np.full((1, len(x)), 1 / len(x)), 1000)
+    resampled = np.random.default_rng(0).multinomial(round(total), weights / total, _RESAMPLES).astype(float)
+    others = _self_consistent(first, last, resampled, np.tile(0.7 * mass + 0.3 / len(x), (_RESAMPLES, 1)), 100)
+    return x, np.cumsum(mass[0]), np.cumsum(others, axis=1).std(axis=0)
+
+
+def _self_consistent(first: Ints, last: Ints, weights: Floats, mass: Floats, iterations: int) -> Floats:
+    """Each row shares its weight among the places first <= place < last. One line of `mass` is one data set."""
+    sets, places = mass.shape
+    offsets = np.arange(sets)[:, None] * (places + 1)
+    enters, leaves, size = (first + offsets).ravel(), (last + offsets).ravel(), sets * (places + 1)
+    shares, cumulative = (weights / weights.sum(axis=1, keepdims=True)).ravel(), np.zeros((sets, places + 1))
+    for _ in range(iterations):
+        np.cumsum(mass, axis=1, out=cumulative[:, 1:])
+        held = cumulative.take(leaves) - cumulative.take(enters)
+        ratios = np.divide(shares, held, out=np.zeros(len(held)), where=held > 0)
+        change = np.bincount(enters, ratios, size) - np.bincount(leaves, ratios, size)
+        mass = mass * np.cumsum(change.reshape(sets, -1), axis=1)[:, :-1].clip(0)
+    return mass

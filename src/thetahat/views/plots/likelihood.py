@@ -1,0 +1,92 @@
+"""Profile curves and the two-parameter surface."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import special
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.curves import profile
+from thetahat.spec.errors import ModelError, listing
+from thetahat.views.plots.style import BLUE, GREY, INK, LEVEL, ORANGE, PALE, finish
+
+_CONTOURS = {0.99: "#eaf2f9", 0.95: PALE, 0.8: "#9fc3e3", 0.5: "#6ea5d4"}
+_SURFACE_POINTS = 41
+# Past this many rows times coordinates, each point of a profile is slow and the peak all but a parabola.
+_MUCH_WORK = 100_000
+_FEW_POINTS = {1: 9, 2: 5}
+
+
+def leading(fitted: Fitted) -> list[str]:
+    """The parameters with a finite estimate, intercepts last."""
+    finite = [name for name, value in zip(fitted.names, fitted.values) if np.isfinite(value)]
+    return sorted(finite, key=lambda name: name.endswith(".Intercept"))
+
+
+def _named(fitted: Fitted, names: Sequence[str], count: int) -> list[str]:
+    chosen = [*names, *(name for name in (*leading(fitted), *fitted.names) if name not in names)]
+    chosen = list(dict.fromkeys(chosen)) if len(names) < count else chosen
+    if len(chosen) < count:
+        raise ModelError(f"That plot needs {('a parameter', 'two parameters')[count - 1]} to be estimated.")
+    return chosen[:count]
+
+
+def _drops(fitted: Fitted, names: list[str], points: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """The values of each parameter, and how far below its maximum the profile log-likelihood is there."""
+    work = len(fitted.objective.row_weights()) * fitted.objective.size
+    if work > _MUCH_WORK and fitted.status == "converged":
+        grid, heights = profile(fitted, names, None, _FEW_POINTS[len(names)])
+        if np.isfinite(heights).all() and np.ptp(grid, axis=0).all():
+            from scipy.interpolate import make_interp_spline
+
+            drops = (fitted.maximum.value - heights).reshape([_FEW_POINTS[len(names)]] * len(names))
+            coarse = [np.unique(column) for column in grid.T]
+            axes = [np.linspace(axis[0], axis[-1], points) for axis in coarse]
+            for place, (known, wanted) in enumerate(zip(coarse, axes)):
+                drops = make_interp_spline(known, drops, axis=place)(wanted)
+            return axes, drops
+    grid, heights = profile(fitted, names, None, points)
+    axes = [np.unique(column) for column in grid.T]
+    if any(len(axis) < points for axis in axes):
+        raise ModelError(f"The plausible range of {listing(names)} is too narrow or too wide to draw.")
+    return axes, (fitted.maximum.value - heights).reshape([points] * len(names))
+
+
+def _estimate(fitted: Fitted, name: str) -> float:
+    return float(fitted.values[fitted.names.index(name)])
+
+
+def plot_profile(fitted: Fitted, ax: Axes, *names: str) -> None:
+    (name,) = _named(fitted, names, 1)
+    (x,), drops = _drops(fitted, [name], 61)
+    estimate, error = _estimate(fitted, name), fitted.errors[fitted.names.index(name)]
+    ax.plot(x, np.exp(-drops), color=BLUE, linewidth=2, label="profile")
+    ax.fill_between(x, np.exp(-drops), color=PALE, alpha=0.5, linewidth=0)
+    if error > 0:
+        ax.plot(x, np.exp(-0.5 * ((x - estimate) / error) ** 2), ":", color=INK, linewidth=1.2, label="Wald")
+    if fitted.status == "converged":  # on a boundary the chi-squared cut-off does not hold
+        cut = np.exp(-0.5 * special.chdtri(1, 1 - LEVEL))
+        ax.axhline(cut, color=GREY, linewidth=1, linestyle="--", label=f"{LEVEL:.0%} cut-off")
+    if np.isfinite(estimate):
+        ax.plot([estimate], [1], "o", color=ORANGE, clip_on=False)
+    ax.set_ylim(0, 1.06)
+    ax.locator_params("x", nbins=7)
+    finish(ax, "Profile likelihood", name, "relative likelihood")
+
+
+def plot_surface(fitted: Fitted, ax: Axes, *names: str) -> None:
+    pair = _named(fitted, names, 2)
+    (x, y), drops = _drops(fitted, pair, _SURFACE_POINTS)
+    levels = sorted(_CONTOURS)
+    cuts, drops = [0.5 * special.chdtri(2, 1 - level) for level in levels], np.minimum(drops, 1e3).T
+    ax.contourf(x, y, drops, [-1, *cuts], colors=[_CONTOURS[level] for level in levels])
+    lines = ax.contour(x, y, drops, cuts, colors=BLUE, linewidths=0.7)
+    regular = fitted.status == "converged"
+    labels = [f"{level:.0%}" if regular else f"{np.exp(-cut):.2g}" for level, cut in zip(levels, cuts)]
+    ax.clabel(lines, fmt=dict(zip(cuts, labels)), fontsize=8, colors=INK)
+    ax.plot(*([_estimate(fitted, name)] for name in pair), "o", color=ORANGE, clip_on=False)
+    ax.locator_params(nbins=7)
+    finish(ax, "Likelihood surface" if regular else "Relative likelihood", *pair)
