@@ -37,7 +37,7 @@ def main():
     parser.add_argument("words", nargs="*", type=str.lower)
     words = parser.parse_args().words
     print(
-        f"thetahat {th.__version__}, Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores.\n"
+        f"thetahat {th.__version__}, Python {platform.python_version()}, {os.cpu_count()} cores.\n"
         f'"More than" marks a peer that was stopped, after at least {PATIENCE:g} times what the target asks or at '
         f"{LONGEST:g} s.\nThe last column sets our log-likelihood against the highest of the peers that finished."
     )
