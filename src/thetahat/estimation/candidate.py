@@ -98,5 +98,7 @@ def is_healthy(
     variances = covariance.diagonal(0, -2, -1)
     reach = np.where(linked, 1, np.maximum(units, abs(points)))
     with np.errstate(all="ignore"):
-        sound = (variances * -hessian.diagonal(0, -2, -1) < inflation) & (variances < 100 * inflation * reach * reach)
+        sound = (variances * -hessian.diagonal(0, -2, -1) < inflation) & (
+            variances < np.where(linked, 1e4, 1e6 * reach * reach)
+        )
     return sound.all(-1)  # type: ignore[no-any-return]

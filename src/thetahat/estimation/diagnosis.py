@@ -100,7 +100,7 @@ class _View:
         # Rounding can stop a climb a small part of a standard error from the top.
         near = candidate.state != RUNNING or candidate.decrement < 1e-6
         near &= candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
-        if not (candidate.state == PEAK or near) or np.isnan(covariance).any():
+        if not (candidate.state == PEAK or near) or np.isnan(covariance).any() or abs(candidate.value) < 1e-7:
             return False
         if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
             return False

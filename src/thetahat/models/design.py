@@ -86,7 +86,7 @@ def _sum_of_products(left: Floats, right: Floats) -> Floats:
     interpreter's lock only when a result is large enough, which a stack of them is.
     """
     whole = left.shape[2] // STRETCH * STRETCH
-    if whole < 2 * STRETCH or left.shape[1] * right.shape[1] > 2000:
+    if whole < 2 * STRETCH or not 0 < left.shape[1] * right.shape[1] <= 2000:
         return left @ right.mT
     stacks = [part[:, :, :whole].reshape(*part.shape[:2], -1, STRETCH).swapaxes(1, 2) for part in (left, right)]
     total: Floats = (stacks[0] @ stacks[1].mT).sum(axis=1)
