@@ -1,7 +1,7 @@
 """How often 95% intervals hold the truth, and how often `check()` rejects a true model. Prints Markdown tables.
 
-python benchmarks/coverage.py                     everything, with 10,000 replicates
-python benchmarks/coverage.py weibull --reps 500  the models whose name holds these words
+python benchmarks/coverage_study.py                     everything, with 10,000 replicates
+python benchmarks/coverage_study.py weibull --reps 500  the models whose name holds these words
 """
 
 import argparse
