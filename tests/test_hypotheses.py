@@ -1,0 +1,121 @@
+"""Tests of restrictions, robust covariances, and tables of fits."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import thetahat as th
+
+RNG = np.random.default_rng(0)
+X, Z, FIRM = RNG.normal(size=80), RNG.normal(size=80), np.repeat(np.arange(16), 5)
+Y = 1 + 0.4 * X + 0.2 * Z + RNG.normal(size=80) * (1 + abs(X)) + RNG.normal(size=16)[FIRM]
+DATA, DESIGN = dict(x=X, z=Z, y=Y, firm=FIRM, g=list("abcd") * 20), np.column_stack([np.ones(80), X, Z])
+
+
+def regression(terms="x + z"):
+    return th.fit(th.Normal(), f"y ~ {terms}", data=DATA)
+
+
+@pytest.mark.parametrize(
+    "hypothesis, terms, df",
+    [("mu.x = 0, mu.z = 0", "1", 2), ("mu.x = mu.z", "I(x + z)", 1), ("mu.x / mu.z = 3", "I(3 * x + z)", 1)],
+)
+def test_the_three_tests_in_a_linear_model(hypothesis, terms, df):
+    large, small = regression(), regression(terms)
+    ratio = (small.params["sigma"] / large.params["sigma"]) ** 2
+    wanted = {"lr": 80 * np.log(ratio), "score": 80 * (1 - 1 / ratio)}
+    wanted |= {} if "/" in hypothesis else {"wald": 80 * (ratio - 1)}
+    for method, statistic in wanted.items():
+        found = large.test(hypothesis, method=method)
+        assert (found.statistic, found.df, found.pvalue) == pytest.approx((statistic, df, stats.chi2.sf(statistic, df)))
+    found = th.lr_test(small, large)
+    assert (found.statistic, found.df, found.pvalue) == pytest.approx(
+        (wanted["lr"], df, stats.chi2.sf(wanted["lr"], df))
+    )
+
+
+def test_names_with_brackets():
+    found = regression("x + g").test("mu.g[T.b] = 0, mu.g[T.c] = 0, mu.g[T.d] = 0")
+    assert found.statistic == pytest.approx(2 * (regression("x + g").loglik - regression("x").loglik))
+
+
+@pytest.mark.parametrize(
+    "hypothesis", ["", "mu.x", "mu.w = 0", "mu.x = 0, mu.x = 1", "sigma = -1", "mu.x > 0", "1 = 1"]
+)
+def test_bad_hypotheses(hypothesis):
+    with pytest.raises(th.ModelError):
+        regression().test(hypothesis)
+
+
+@pytest.mark.parametrize(
+    "small, large, hypothesis",
+    [
+        (th.Poisson(), th.NegativeBinomial(), "size = inf"),
+        (th.Poisson(), th.ZeroInflated(th.Poisson()), "zero = 0"),
+        (th.Normal(), th.StudentT(), "df = inf"),
+    ],
+    ids=["overdispersion", "extra zeros", "heavy tails"],
+)
+def test_a_null_on_the_boundary_halves_the_p_value(small, large, hypothesis):
+    y = np.repeat([0, 1, 2, 3, 4, 5, 8], [14, 15, 18, 12, 6, 3, 2])
+    small, large = th.fit(small, y), th.fit(large, y)
+    wanted = stats.chi2.sf(2 * (large.loglik - small.loglik), 1) / 2
+    assert (th.lr_test(small, large).pvalue, large.test(hypothesis).pvalue) == pytest.approx((wanted, wanted), rel=1e-4)
+
+
+def test_an_interior_null_across_families_is_chi_square():
+    y = np.exp(Y / 3)
+    small, large = th.fit(th.Exponential(), y), th.fit(th.Weibull(), y)
+    assert th.lr_test(small, large).pvalue == pytest.approx(large.test("shape = 1").pvalue, rel=1e-5)
+
+
+def test_a_null_that_leaves_a_parameter_unidentified_is_simulated():
+    model = th.Normal(mu=lambda x, *, height, at: height * np.exp(-((x - at) ** 2)), sigma=1)
+    fit = th.fit(model, "y", data={"x": np.linspace(0, 12, 80), "y": Z})
+    found = fit.test("height = 0", reps=99)
+    assert "simulation" in found.reference
+    assert found.pvalue > 1.5 * stats.chi2.sf(found.statistic, 1)
+
+
+def test_fits_that_cannot_be_compared():
+    other_rows = th.fit(th.Normal(), "y ~ x + z", data=DATA | {"y": Y + Z**2})
+    for small, large in [
+        (regression("x"), other_rows),
+        (regression("x + z"), regression("x")),
+        (regression("g"), regression("x + z + x:z + I(x**2)")),
+    ]:
+        with pytest.raises((th.ModelError, th.DataError)):
+            th.lr_test(small, large)
+
+
+def test_robust_covariances_in_closed_form():
+    fit, bread = regression(), np.linalg.inv(DESIGN.T @ DESIGN)
+    scores = DESIGN * (Y - DESIGN @ bread @ DESIGN.T @ Y)[:, None]
+    totals, distance = scores.reshape(16, 5, 3).sum(1), abs(np.subtract.outer(np.arange(80), np.arange(80)))
+    for robust, filling in [
+        (fit.robust(), scores.T @ scores),
+        (fit.robust(cluster="firm"), 16 / 15 * totals.T @ totals),
+        (fit.robust(lags=3), scores.T @ np.maximum(1 - distance / 4, 0) @ scores),
+    ]:
+        wanted = bread @ filling @ bread
+        assert_allclose(robust.cov[:3, :3], wanted, rtol=1e-6)
+        slope, error = fit.params["mu.x"], wanted[1, 1] ** 0.5
+        assert robust.conf_int().loc["mu.x", "upper"] == pytest.approx(slope + stats.norm.ppf(0.975) * error)
+        assert robust.test("mu.x = 0").statistic == pytest.approx((slope / error) ** 2)
+        assert robust.derive(lambda t: 2 * t["mu.x"]).se == pytest.approx(2 * error)
+
+
+def test_clusters_line_up_after_missing_rows_are_dropped():
+    holed = th.fit(th.Normal(), "y ~ x", data=DATA | {"x": np.where(np.arange(80) < 7, np.nan, X)})
+    short = th.fit(th.Normal(), "y ~ x", data={name: column[7:] for name, column in DATA.items()})
+    for cluster in ("firm", FIRM):
+        assert_allclose(holed.robust(cluster=cluster).cov, short.robust(cluster="firm").cov)
+
+
+def test_tables_escape_their_text():
+    fit = th.fit(th.Normal(), "y ~ g", data=DATA | {"g": ["a", "b<i>_50%&"] * 40})
+    table = th.table([regression("x"), fit])
+    assert "b<i>_50%&" in str(table) and "mu.x" in str(table)
+    assert "b&lt;i&gt;_50%&amp;" in table.to_html()
+    assert r"\_50\%\&" in table.to_latex()
