@@ -103,7 +103,7 @@ class Likelihood:
 
     def score(self, at: At) -> Floats:
         """The slope of the log-likelihood."""
-        return self._objective.derivatives(self._point(at))[1][0] @ self._to_parameters  # type: ignore[no-any-return]
+        return self._objective.derivatives(self._point(at))[1][0] @ self._to_parameters
 
     def _in_parameters(self, matrix: Floats) -> Floats:
         return self._to_parameters.T @ matrix @ self._to_parameters

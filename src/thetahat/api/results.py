@@ -35,7 +35,7 @@ class Named(dict[str, float]):
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError("The results of a fit cannot be changed. dict(...) makes a copy that can.")
 
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __missing__(self, name: str) -> NoReturn:
         raise KeyError(unknown("parameter", name, self))

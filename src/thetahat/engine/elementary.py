@@ -157,7 +157,11 @@ def _from_libm(name: str) -> Routine:
 _FAR_TRIGONOMETRY = {name: _from_libm(name) for name in ("sin", "cos")}
 
 
-@routine(partials=lambda result, x: [cos(x)])
+def _sine_slope(result: Value, x: Value) -> list[Value]:
+    return [cos(x)]
+
+
+@routine(partials=_sine_slope)
 def sin(x: Value) -> Value:
     return _sine(x, 0, "sin")
 
@@ -167,7 +171,11 @@ def cos(x: Value) -> Value:
     return _sine(x, 1, "cos")
 
 
-@routine(partials=lambda result, x: [result * expit(-x)], inline=True)
+def _expit_slope(result: Value, x: Value) -> list[Value]:
+    return [result * expit(-x)]
+
+
+@routine(partials=_expit_slope, inline=True)
 def expit(x: Value) -> Value:
     small = exp(-abs(x))
     return where(x > 0, 1, small) * (1 / (1 + small))

@@ -61,7 +61,7 @@ class Expr:
     __xor__ = __rxor__ = _operator("logical_xor")
     __lt__, __gt__ = _operator("less"), _operator("less", True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __hash__ = object.__hash__
 
     __bool__ = _refusal(
@@ -232,7 +232,7 @@ def _simplify(op: str, a: Expr, b: Expr) -> Value:
         return -build(op, a, b.args[0])
     if op == "div" and b.op == "call" and (inverse := b.data[0].identity("reciprocal", b)) is not None:
         return a * inverse
-    if op == "div" and b.op == "const" and abs(math.frexp(b.data)[0]) == 0.5 and 1e-300 < abs(b.data):
+    if op == "div" and b.op == "const" and abs(math.frexp(b.data)[0]) == 0.5 and abs(b.data) > 1e-300:
         return a * (1 / b.data)
     return None
 
@@ -277,7 +277,7 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
         return old
     if old.op == "call":
         return old.data[0].partial(old.data[1], args)  # type: ignore[no-any-return]
-    return build(old.op, *args) if old.data is None else node(old.op, tuple(args), old.data)  # type: ignore[no-any-return]
+    return build(old.op, *args) if old.data is None else node(old.op, tuple(args), old.data)
 
 
 def rewrite(roots: Sequence[Expr], change: Callable[[Expr, Expr], Expr]) -> list[Expr]:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +98,7 @@ class Kernel:
         else:
             pieces = min(count, 4 * thread_count() * -(-pieces // 32))
             cuts = [count * piece // pieces for piece in range(pieces + 1)]
-            share(lambda span: entry(segments.address, *span, *inputs, *outputs), list(zip(cuts, cuts[1:])))
+            share(lambda span: entry(segments.address, *span, *inputs, *outputs), list(pairwise(cuts)))
         return segments.add_up(sums), rows
 
 
@@ -156,6 +157,8 @@ def evaluate(expressions: Sequence[Value], values: Mapping[str, Value]) -> Float
     scalars = {name: array.item() for name, array in arrays.items() if name in used and array.size == 1}
     columns = {name: array for name, array in arrays.items() if name in used and array.size != 1}
     kernel = compile_kernel(Signature(rows=roots, scalars=tuple(scalars), columns=tuple(columns)))
-    flat = [np.require(np.broadcast_to(array, shape).reshape(-1), requirements="CA") for array in columns.values()]
+    flat = [
+        np.require(np.broadcast_to(array, shape).reshape(-1), requirements=["C", "A"]) for array in columns.values()
+    ]
     rows = kernel(np.array([list(scalars.values())]), Columns(flat), repeated(0, int(np.prod(shape))))[1]
     return rows.reshape(len(roots), *shape)

@@ -31,8 +31,8 @@ class Peaks:
 
     @staticmethod
     def of(objective: Objective, maximum: Maximum) -> Peaks:
-        parts = (np.asarray(part)[None] for part in (maximum.point, maximum.value, maximum.covariance, maximum.pinned))
-        return Peaks(objective, *parts, {0: maximum}, {})  # type: ignore[call-arg]
+        point, covariance, pinned = maximum.point[None], maximum.covariance[None], maximum.pinned[None]
+        return Peaks(objective, point, np.array([maximum.value]), covariance, pinned, {0: maximum}, {})
 
     @property
     def found(self) -> Ints:
@@ -45,7 +45,7 @@ class Peaks:
         with np.errstate(all="ignore"):
             errors = np.sqrt(((jacobian @ self.covariances) * jacobian).sum(2))
             errors[~jacobian.any(axis=2)] = np.nan
-            values = np.where(self.pinned.any(1)[:, None] & (abs(values) > 1e40), values * np.inf, values)
+            values = np.where(self.pinned.any(1, keepdims=True) & (abs(values) > 1e40), values * np.inf, values)
         for problem, maximum in self.special.items():
             for name, end in maximum.ends.items():
                 values[problem, self.objective.names.index(name)] = end

@@ -72,6 +72,7 @@ class Maximum:
     ends: Mapping[str, float] = field(default_factory=dict)  # the parameters on a boundary, with their values
     kinked: bool = False
     notes: tuple[str, ...] = ()
+    heading: Floats | None = None  # the way on to the limit, where the point could not be taken all the way there
 
 
 def inverse(information: Floats, pinned: Flags) -> Floats:
@@ -85,10 +86,10 @@ def inverse(information: Floats, pinned: Flags) -> Floats:
         scaled = information / scale
         try:
             np.linalg.cholesky(scaled)
-            return np.linalg.inv(scaled) / scale  # type: ignore[no-any-return]
+            return np.linalg.inv(scaled) / scale
         except np.linalg.LinAlgError:
             values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
-            return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale  # type: ignore[no-any-return]
+            return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale
 
 
 def is_healthy(
@@ -101,4 +102,4 @@ def is_healthy(
         sound = (variances * -hessian.diagonal(0, -2, -1) < inflation) & (
             variances < np.where(linked, 1e4, 1e6 * reach * reach)
         )
-    return sound.all(-1)  # type: ignore[no-any-return]
+    return sound.all(-1)

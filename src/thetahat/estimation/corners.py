@@ -31,7 +31,7 @@ def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | No
         inside = np.where(at_end & objective.linked, np.sign(points) * np.where(abs(points) > 500, 60, 12), points)
         outwards = objective.derivatives(inside, problems)[1] * np.sign(points)
         verified &= ((outwards >= 0) | ~(at_end & objective.linked)).all(axis=1)
-    for coordinate in np.flatnonzero((held & ~at_end).any(axis=0)):
+    for coordinate in np.flatnonzero((held & ~at_end).any(axis=0)).tolist():
         rises = side_slopes(objective, points, coordinate, problems)
         verified &= (rises.max(axis=0) <= _rounding(objective, points, coordinate)) | ~(held & ~at_end)[:, coordinate]
     return verified
@@ -115,7 +115,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink) -> Candidate |
 def through_smoothing(objective: Objective, candidate: Candidate) -> Candidate:
     """Follows the maximum of ever less rounded versions of the objective."""
     current = replace(candidate, point=candidate.origin)
-    curvature, held = None, candidate.held
+    curvature, held = np.zeros(0), candidate.held
     for softness in np.logspace(-0.5, -9.5, 10):
         smooth = objective.smoothed(current.point, softness)
         if (
@@ -124,7 +124,7 @@ def through_smoothing(objective: Objective, candidate: Candidate) -> Candidate:
         ):
             return candidate
         current = following
-        if curvature is None:
+        if not curvature.size:
             curvature = abs(current.hessian.diagonal())
             if current.state != PEAK:  # the trouble is not the corners
                 return candidate if candidate.value > current.value else current.resumed(objective, iterations=0)

@@ -99,7 +99,9 @@ class _View:
         covariance = inverse(-candidate.hessian, candidate.held)
         # Rounding can stop a climb a small part of a standard error from the top.
         near = candidate.state != RUNNING or candidate.decrement < 1e-6
-        near &= candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
+        near &= bool(
+            candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
+        )
         if not (candidate.state == PEAK or near) or np.isnan(covariance).any() or abs(candidate.value) < 1e-7:
             return False
         if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
@@ -145,7 +147,7 @@ class _View:
         along = self.weak @ (self.weak.T @ (self.travel * self.scale)) / self.scale
         inwards, outwards = objective.derivatives(np.array([candidate.point - along, candidate.point + along]))[0]
         if not inwards > candidate.value - 1e-4 and outwards > candidate.value - 1e-6:
-            return along  # type: ignore[no-any-return]
+            return along
         # The way out may curve, or the formula may lose its digits there.
         for lead in self.leads:
             inside = self.one_step_back(lead)
@@ -153,12 +155,15 @@ class _View:
             if inside and loose and self._falls(self.profile(lead, candidate.origin[lead], candidate.origin), 1e-5):
                 return self.place - np.where(candidate.held, 0, inside.point)
         # The start itself may have been far out.
-        for lead in np.flatnonzero(
-            objective.linked & (np.linalg.norm(self.weak, axis=1) > 0.99) & (abs(candidate.point) > 10)
-        ):
+        alone = np.linalg.norm(self.weak, axis=1) > 0.99
+        for lead in np.flatnonzero(objective.linked & alone & (abs(candidate.point) > 10)).tolist():
             if self._falls(self.profile(lead, 0, candidate.point), 1e-5):
                 return self.place * (np.arange(objective.size) == lead)
         return None
+
+    def leading(self, direction: Floats) -> Flags:
+        """The coordinates that have a real share in a direction."""
+        return abs(direction) / self.units > 0.1 * (abs(direction) / self.units).max()
 
     def movers(self, direction: Floats) -> dict[str, float]:
         """The parameters that this direction moves, each with the end of its domain that it moves towards."""
@@ -186,7 +191,7 @@ class _View:
                 own
                 & ~driven
                 & (objective.coefficients == 0)
-                & (abs(np.sign(jacobians[1])) @ (~linked & self.far & (direction != 0)) > 0)
+                & (abs(np.sign(jacobians[1])) @ (~linked & self.leading(direction)) > 0)
             )
             significant = (abs(direction) / self.units * ~linked).max() > 1e-3 * (abs(direction) / self.units).max()
             significant &= shares > 1e-3 * abs(direction * ~linked).max()
@@ -208,13 +213,15 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     diverging = [name for name in ends if objective.coefficients[objective.names.index(name)] > 0]
     if diverging:
         raise messages.separated(objective, diverging)
-    running = abs(heading) / view.units > 0.1 * (abs(heading) / view.units).max()
+    running = view.leading(heading)
     if any(np.isinf(ends[name]) for name in ends.keys() & objective.curve_parameters) or not ends:
         raise messages.escaping(objective, ends)
     lead = int(np.argmax(abs(heading) / view.units))
     inside = view.one_step_back(lead) if view.travel[lead] else None
     if not objective.settles(inside.point if inside else candidate.point - 0.1 * heading, candidate.point):
         raise messages.escaping(objective, ends)
+    if candidate.value > -1e-7 and (certain := _certain_at_one_end(objective, candidate)):
+        return certain
     # Go all the way, where the formula allows it, and otherwise stay as far out as the climb came.
     end = np.where(heading > 0, objective.far[1], objective.far[0])
     there = candidate.resumed(
@@ -225,7 +232,19 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     if there.state != PEAK and not there.held.all() and there.value < -1e-6:
         found = examine(objective, replace(there, origin=np.where(running, there.point, there.origin)))
         return replace(found, ends={**found.ends, **ends})
-    return _maximum(objective, there, ends, running)
+    found = _maximum(objective, there, ends, running)
+    return found if abs(there.point[lead]) >= 100 else replace(found, heading=heading / abs(heading[lead]))
+
+
+def _certain_at_one_end(objective: Objective, candidate: Candidate) -> Maximum | None:
+    """Counts that are all zero have many limits that explain them. The plainest moves one parameter to an end."""
+    for coordinate, side in np.argwhere(abs(objective.far.T) > 500):
+        point, alone = candidate.origin.copy(), np.arange(objective.size) == coordinate
+        point[coordinate] = objective.far[side, coordinate]
+        if objective.linked[coordinate] and abs(objective.values(point[None])[0]) < 1e-12:
+            found = _maximum(objective, replace(candidate, point=point, value=0.0, held=alone))
+            return replace(found, covariance=np.zeros_like(found.covariance), pinned=np.ones_like(alone))
+    return None
 
 
 def _maximum(
@@ -236,7 +255,7 @@ def _maximum(
     pinned = at_end if running is None else at_end | running
     on_kink = candidate.held & ~pinned
     walled = np.zeros(len(point), bool) if candidate.walled is None else candidate.walled.copy()
-    for coordinate in np.flatnonzero(on_kink):
+    for coordinate in np.flatnonzero(on_kink).tolist():
         walled[coordinate] = not objective.has_kinks or np.isinf(side_slopes(objective, point[None], coordinate)).any()
     values = objective.parameters(point[None])[0][0]
     if (at_end | walled).any():

@@ -95,7 +95,7 @@ class Fitted:
         with np.errstate(all="ignore"):
             covariance: Floats = jacobian @ self.coordinate_covariance @ jacobian.T
         if self.maximum.pinned.any():
-            meaningless = ~jacobian.any(axis=1) | [name in self.maximum.ends for name in self.names]
+            meaningless = ~jacobian.any(axis=1) | np.isin(self.names, list(self.maximum.ends))
             covariance[meaningless], covariance[:, meaningless] = np.nan, np.nan
         return covariance
 
@@ -152,7 +152,7 @@ def checked_values(objective: Objective, values: Any, role: str) -> dict[str, fl
         place = objective.names.index(name)
         if not (isinstance(value, Real) or (isinstance(value, np.ndarray) and value.ndim == 0)) or value != value:
             raise ModelError(f"The {role} of {name} must be a number, not {value!r:.40}.")
-        if role == "start" and not (low[place] <= value <= high[place] and abs(value) < math.inf):
+        if role == "start" and not (low[place] <= value <= high[place] and math.isfinite(value)):
             raise ModelError(
                 f"The start of {name} must lie between {low[place]:g} and {high[place]:g}, not at {value:g}."
             )

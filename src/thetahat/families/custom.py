@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pickle
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any, NamedTuple, Self, overload
 
@@ -74,7 +74,7 @@ class Custom(Family, register=False):
         return next(iter(self.domains))
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         return self._graphs, tuple(self.domains.items()), self.required, self.normalize, self.discrete, self.has_support
 
     def __repr__(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache, wraps
 from math import inf
 from typing import Any, NamedTuple, TypeVar
@@ -79,7 +79,7 @@ class Description:
         return []
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         """Equal for two families exactly when their formulas are."""
         return type(self)
 

@@ -169,7 +169,7 @@ class Family(Description):
     def compute(self, what: str, y: Value, p: Mapping[str, Value]) -> Floats:
         """One of the family's formulas, at numbers."""
         values = {f"={name}": value for name, value in p.items()}
-        return evaluate([formula(self, what)], {"y": y, **values})[0]  # type: ignore[no-any-return]
+        return evaluate([formula(self, what)], {"y": y, **values})[0]
 
     # A family with every parameter given is a distribution.
 

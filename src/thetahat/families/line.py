@@ -12,6 +12,9 @@ from thetahat.spec.types import Value
 class Line:
     """The identity, a logarithm or a logit, by which ends are finite. Say so in `finite` if the ends are inputs."""
 
+    has_low: Value
+    has_high: Value
+
     def __init__(self, low: Value, high: Value, finite: tuple[bool, bool] | None = None) -> None:
         self.low, self.high = low, high
         self.has_low, self.has_high = finite or (low > -inf, high < inf)

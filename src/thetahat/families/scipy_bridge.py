@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from math import inf
 from typing import Any
@@ -49,7 +49,7 @@ class _Standard:
         self._fixed_ends = [float(ends[0]) if len(ends) == 1 else None for ends in seen]
 
     def _end(self, side: int, *shapes: Floats) -> Floats:
-        return self.distribution.support(*shapes)[side]  # type: ignore[no-any-return]
+        return self.distribution.support(*shapes)[side]
 
     def support(self, shapes: Sequence[Value]) -> Pair:
         low, high = (end(*shapes) if fixed is None else fixed for end, fixed in zip(self._ends, self._fixed_ends))
@@ -97,7 +97,7 @@ class FromScipy(Family, register=False):
         return next((name for name in ("loc", "scale") if name in self.domains.keys() - self.given), super().main)
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         return self.standard
 
     def _shapes(self, p: Params) -> list[Value]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from thetahat.families.family import Family
 from thetahat.spec.errors import DataError, ModelError
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Floats
 
 
 class VectorFamily(Family, register=False):
@@ -38,7 +38,7 @@ class VectorFamily(Family, register=False):
             raise DataError(f"{self.name} needs vectors of {len(self.labels)} values, not shape {vectors.shape}.")
         return vectors
 
-    def _unordered(self, *_: Value) -> NoReturn:
+    def _unordered(self, *_: Any, **__: Any) -> NoReturn:
         raise ModelError(f"{self.name} is a family of vectors, so it has no CDF, quantiles or censoring.")
 
     logcdf = logsf = ppf = log_tails = inverse = _unordered

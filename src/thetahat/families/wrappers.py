@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from math import inf
 from typing import Any, Self
 
@@ -65,7 +64,7 @@ class Wrapper(Family, register=False):
         return self.base.main
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         return type(self), self.base.structure, tuple(self.own)
 
     def __repr__(self) -> str:

@@ -111,7 +111,7 @@ def _chi_square(objective: Independent, points: Floats, problems: Ints, edges: F
     ]
     seen = [((y <= edge) * weights).sum(1) for edge in edges]
     seen_in, expected_in = (np.diff(each, axis=0, prepend=0, append=weights.sum(1)[None]) for each in (seen, expected))
-    return ((seen_in - expected_in) ** 2 / np.maximum(expected_in, 1e-6)).sum(0)  # type: ignore[no-any-return]
+    return ((seen_in - expected_in) ** 2 / np.maximum(expected_in, 1e-6)).sum(0)
 
 
 @np.errstate(all="ignore")

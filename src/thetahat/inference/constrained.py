@@ -58,12 +58,9 @@ class Constraints:
                 change = abs(response @ ((hessians * step[:, None, None, :]).sum(3) @ picks.mT)).max((1, 2))
                 reach = np.maximum(np.maximum(abs(step * self.objective.linked).max(1) / 30, change / 2), 1)
                 points = points + step / np.where(change > 1e-7, np.minimum(reach, 1e3), 1)[:, None]
-                if not (change > 1e-7).any() and (
-                    not (abs(hessians) > 1e-12 * abs(gradients[..., None] * gradients[..., None, :])).any()
-                    or not (
-                        abs(goals - values) > 1e-7 * (abs(goals) + abs(gradients * points[:, None, :]).sum(2))
-                    ).any()
-                ):
+                straight = not (abs(hessians) > 1e-12 * abs(gradients[..., None] * gradients[..., None, :])).any()
+                sizes = abs(goals) + abs(gradients * points[:, None, :]).sum(2)
+                if not (change > 1e-7).any() and (straight or not (abs(goals - values) > 1e-7 * sizes).any()):
                     break
             points[change > 1e-7] = np.nan
         return points, response, gradients, hessians
@@ -71,7 +68,7 @@ class Constraints:
     def maximise(self, starts: Floats, held: Flags, tolerance: float = 1e-9) -> Slices:
         objective, size, everyone = self.objective, self.objective.size, np.arange(len(starts))
         slopes, latest = np.zeros(self.goals.shape), starts.copy()
-        led = self._picks.any(axis=1)
+        led: Flags = self._picks.any(axis=1)
 
         def basis(response: Floats, gradients: Floats, members: Ints) -> Floats:
             return np.eye(size) - self._picks[members].mT @ response @ np.where(held[members, None], 0, gradients)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -87,7 +87,7 @@ class _Null:
                     own = np.flatnonzero(jacobian[place])[-1]
                     self.ends[own] = objective.far[int(right.data == high[place]), own]
                     continue
-            graphs.append(left - right)  # type: ignore[operator]
+            graphs.append(left - right)
         self.held = ~np.isnan(self.ends)
         self.targets = target_of.functions([text] * len(graphs), graphs)
 
@@ -155,7 +155,7 @@ def test(fitted: Fitted, text: str, method: str = "auto", reps: int = DEFAULT_RE
         covariance = inverse(-hessian if information is None else information, peaks.pinned[0])
         if np.isnan(covariance).any():
             covariance = inverse(objective.outer_product(point), peaks.pinned[0])
-        return by_chi_square(np.nan_to_num(score) @ covariance @ np.nan_to_num(score), null.df, "score")
+        return by_chi_square(float(np.nan_to_num(score) @ covariance @ np.nan_to_num(score)), null.df, "score")
     if method == "score":
         raise ModelError("Under this hypothesis a parameter has no effect, so the score test is not valid. Use 'lr'.")
     if not (lost or null.at_edge or null.held.sum() > 1):
@@ -194,12 +194,11 @@ def unidentified(objective: Objective, point: Floats, held: Flags) -> bool:
 
 def _simulated(objective: Objective, null: _Null, point: Floats, reps: int, seed: int | None) -> Floats:
     values = objective.parameters(point[None])[0][0]
-    make: Callable[[np.random.Generator, int], Objective] = lambda rng, times: objective.simulated(point, rng, times)
     statistics = []
-    for peaks in refits(objective, make, None, reps, seed, "simulating the test"):
+    for peaks in refits(objective, partial(objective.simulated, point), None, reps, seed, "simulating the test"):
         drawn, problems = peaks.objective, np.arange(peaks.objective.count)
         origins = (
-            np.array([drawn.problem(k).point(values) for k in problems])
+            np.array([drawn.problem(k).point(values) for k in range(drawn.count)])
             if objective.edge_parameters
             else np.tile(point, (len(problems), 1))
         )

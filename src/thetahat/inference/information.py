@@ -19,7 +19,7 @@ def expected(objective: Objective, point: Floats, seed: int) -> Floats:
         return exact
     times = max(int(_SIMULATED_ROWS // objective.weight[0]), 1)
     drawn = objective.simulated(point, np.random.default_rng(seed), times)
-    return -drawn.derivatives(np.tile(point, (times, 1)), np.arange(times))[2].mean(axis=0)  # type: ignore[no-any-return]
+    return -drawn.derivatives(np.tile(point, (times, 1)), np.arange(times))[2].mean(axis=0)
 
 
 def sufficient_statistics(fitted: Fitted) -> dict[str, tuple[float, float]]:

@@ -159,7 +159,7 @@ def _wald_will_do(fitted: Fitted, peaks: Peaks, targets: Targets, wald: Interval
             agrees &= abs(np.sqrt(2 * (peaks.values[0] - fitted.objective.values(points))) - z) < 1.4 * _AGREEMENT * z
     # What r* adds to r: for a spread, of the order of the parameter count over the root of the row count.
     shift = np.where(targets.has_ends, size / np.sqrt(2 * fitted.nobs), z * size / (2 * fitted.nobs))
-    return agrees & (shift < 0.6 * _AGREEMENT * z)  # type: ignore[no-any-return]
+    return agrees & (shift < 0.6 * _AGREEMENT * z)
 
 
 def _boundary_roots(
@@ -182,6 +182,16 @@ def _boundary_roots(
 def inside_point(peaks: Peaks) -> Floats:
     """The peak with each pinned coordinate moved in from its end, to where the log-likelihood has dropped a little."""
     objective, point = peaks.objective, peaks.points[0].copy()
+    heading = peaks.special[0].heading
+    if heading is not None:
+        # Several coordinates ran off together, along a valley that can only be followed by climbing.
+        held = (np.arange(objective.size) == abs(heading * objective.linked).argmax())[None]
+        for _ in range(30):
+            found = ascend(objective, (point - 0.7 * heading)[None], held, tolerance=1e-8)
+            if not found.values[0] > peaks.values[0] - 0.75:
+                break
+            point, heading = found.points[0], (point - found.points[0]) / 0.7
+        return point
     for coordinate in np.flatnonzero(peaks.pinned[0]):
         end, trials = point[coordinate], np.tile(point, (120, 1))
         if objective.linked[coordinate]:
@@ -192,7 +202,7 @@ def inside_point(peaks: Peaks) -> Floats:
             continue
         fallen = ~(objective.values(trials) > objective.values(point[None])[0] - 0.75)
         point = trials[max(int(fallen.argmax()) - 1, 0) if fallen.any() else len(trials) // 2]
-    return point  # type: ignore[no-any-return]
+    return point
 
 
 def _widened(fitted: Fitted, peaks: Peaks, targets: Targets, which: Ints, goals: Floats, ends: Floats) -> Floats:

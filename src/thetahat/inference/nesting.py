@@ -27,10 +27,8 @@ def require_same_rows(first: Fitted, second: Fitted) -> None:
     for one, other in zip(first.bindings, second.bindings):
         keys = {key for each in (one, other) for key in each.rows.columns if key.rstrip("0123456789") in _RESPONSE}
         defaults = {"kind": np.zeros(len(one.rows)), "weight": np.ones(len(one.rows))}
-        if not all(
-            np.array_equal(*({**defaults, **each.rows.columns}.get(key, ()) for each in (one, other)), equal_nan=True)
-            for key in keys
-        ):  # type: ignore[call-overload]
+        mine, theirs = {**defaults, **one.rows.columns}, {**defaults, **other.rows.columns}
+        if not all(np.array_equal(mine.get(key, ()), theirs.get(key, ())) for key in keys):
             raise DataError("The fits are to different data: their responses, censoring or weights are not the same.")
         if one.family.discrete != other.family.discrete:
             raise ModelError("One fit has probabilities and the other densities, so their likelihoods do not compare.")

@@ -33,7 +33,13 @@ class Profiles:
         self.centres, gradients, hessians = targets.on_line(self.objective, self.origins, which, self._batch)
         self.anchors = self.centres
         if inside is not None:
-            covariances = covariances + self.held[:, :, None] * np.diag(np.where(self.objective.linked, 1, inside**2))
+            guessed = covariances + self.held[:, :, None] * np.diag(np.where(self.objective.linked, 1, inside**2))
+            local = inverse(-self.objective.derivatives(inside[None])[2], np.zeros(1, bool))
+            covariances = (
+                np.broadcast_to(local, guessed.shape)
+                if peaks.special[0].heading is not None and np.isfinite(local).all()
+                else guessed
+            )
             self.origins, self.held = np.tile(inside, (len(which), 1)), np.zeros(self.held.shape, bool)
             self.anchors, gradients, hessians = targets.on_line(self.objective, self.origins, which, None)
         with np.errstate(all="ignore"):
@@ -51,7 +57,7 @@ class Profiles:
 
     def guess(self, entries: Ints, places: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return self.origins[entries] + self.trace[entries] * (places - self.anchors[entries])[:, None]  # type: ignore[no-any-return]
+            return self.origins[entries] + self.trace[entries] * (places - self.anchors[entries])[:, None]
 
     def _roots(
         self, entries: Ints, places: Floats, starts: Floats, modifier: Modifier | None

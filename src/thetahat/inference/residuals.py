@@ -22,8 +22,8 @@ def log_tails(objective: Objective, points: Floats, problems: Ints | None, rng: 
 
 
 def normal_scores(tails: Floats) -> Floats:
-    return evaluate([normal_quantile(symbol("lower"), symbol("upper"))], {"lower": tails[0], "upper": tails[1]})[0]  # type: ignore[no-any-return]
+    return evaluate([normal_quantile(symbol("lower"), symbol("upper"))], {"lower": tails[0], "upper": tails[1]})[0]
 
 
 def quantile_residuals(fitted: Fitted, seed: int | None = 0) -> Floats:
-    return normal_scores(log_tails(fitted.plain, fitted.point[None], None, np.random.default_rng(seed)))[0]  # type: ignore[no-any-return]
+    return normal_scores(log_tails(fitted.plain, fitted.point[None], None, np.random.default_rng(seed)))[0]

@@ -20,7 +20,7 @@ _OPERATORS: dict[type, Callable[..., Value]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_FUNCTIONS = {"exp": exp, "log": log, "sqrt": sqrt}
+_FUNCTIONS: dict[str, Callable[[Value], Value]] = {"exp": exp, "log": log, "sqrt": sqrt}
 _MAX_LENGTH = 100_000
 
 

@@ -65,4 +65,4 @@ def _autocorrelated(fitted: Fitted, lags: int) -> Floats:
     # Bartlett's weights are what moving sums of lags + 1 rows give.
     running = np.cumsum(padded, axis=0)
     windows = running[lags + 1 :] - running[: -lags - 1]
-    return windows.T @ windows / (lags + 1)  # type: ignore[no-any-return]
+    return windows.T @ windows / (lags + 1)

@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.estimation.batch import Peaks
 from thetahat.inference.constrained import Slices
 from thetahat.models.objective import CannotSimulateError, Objective, Tangents
-from thetahat.spec.types import Floats, Ints
+from thetahat.spec.types import Flags, Floats, Ints
 
 _SIMULATED_ROWS = 3000
 _CELLS_AT_ONCE = 2**22
@@ -50,7 +50,7 @@ class Modifier:
 
 
 def _log_size(matrices: Floats) -> Floats:
-    usable = np.isfinite(matrices).all((1, 2))
+    usable: Flags = np.isfinite(matrices).all((1, 2))
     return np.where(usable, np.linalg.slogdet(np.where(usable[:, None, None], matrices, 0))[1], np.nan)
 
 

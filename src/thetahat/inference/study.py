@@ -89,7 +89,7 @@ class _Sampler:
         binding = bind(self.design.model, source.ppf(0.5 * (edges[1:] + edges[:-1])), sampling_weights=np.diff(edges))
         check_response(binding)
         objective = Independent(binding)
-        return objective.parameters(maximise(objective).point[None])[0][0]  # type: ignore[no-any-return]
+        return objective.parameters(maximise(objective).point[None])[0][0]
 
     def __call__(self, rng: np.random.Generator, times: int) -> Independent:
         rows, source, limit = copies(self.binding.rows, False, times), self.design.source, self.design.censor_at

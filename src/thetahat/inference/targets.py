@@ -92,7 +92,8 @@ class _Parameters:
 def parameters(objective: Objective, names: Sequence[str] | None = None) -> Targets:
     names = objective.names if names is None else names
     places = np.array([objective.names.index(name) for name in names], int)
-    return Targets(names, _Parameters(places), *objective.problem(0).domains()[:, places], are_parameters=True)
+    low, high = objective.problem(0).domains()[:, places]
+    return Targets(names, _Parameters(places), low, high, are_parameters=True)
 
 
 @dataclass(frozen=True)

@@ -267,11 +267,11 @@ def _outside(binding: Binding, rows: Rows, side: int, end: Value) -> Flags:
     """Censored rows whose interval misses the support on this side."""
     y, kind = rows.columns["y"], rows.columns["kind"]
     if side > 0:
-        return (kind != LEFT) & (y >= end)  # type: ignore[no-any-return]
+        return (kind != LEFT) & (y >= end)
     upper = np.where(kind == RIGHT, inf, np.where(kind == INTERVAL, rows.columns.get("upper", y), y))
     bad = (upper < end) if binding.family.discrete or binding.family.mass_at_zero else (upper <= end)
     # A censoring time before the start says nothing, and is more likely a code for "unknown".
-    return bad | (binding.response.by_event & (y < end - binding.family.discrete))  # type: ignore[no-any-return]
+    return bad | (binding.response.by_event & (y < end - binding.family.discrete))
 
 
 def _limit_name(binding: Binding, graph: Expr) -> str:

@@ -98,7 +98,7 @@ def is_spike(objective: Independent, value: float) -> bool:
     exact = rows.columns["kind"] == EXACT if "kind" in rows.columns else np.ones(len(y), bool)
     weights, sizes = objective.row_weights()[exact], abs(y[exact])
     if not sizes.any():
-        return value / weights.sum() > 60
+        return bool(value / weights.sum() > 60)
     logs = np.log(np.where(sizes > 0, sizes, sizes.max()))
     typical = np.average(logs, weights=weights) if y.min() > 0 else np.quantile(logs, 0.75)
     # Equal values can leave a false peak, where a parameter cannot quite be rounded to them.
@@ -110,6 +110,8 @@ def settles(objective: Independent, before: Floats, after: Floats) -> bool:
     family, rows = objective.binding.family, objective.rows
     if "kind" not in rows.columns or (family.discrete and kinds_in(rows)[0] == EXACT):
         return True
+    if not family.discrete and objective.values(after[None])[0] > -1e-6:
+        return False  # only a collapse, or an escape, makes every interval certain
     # Censored rows can stay likely while all the mass runs off, so look at the density between their ends.
     probe = rows.with_columns({"y": np.ceil(representative(rows) + 1e-9) if family.discrete else representative(rows)})
     density = family.log_density_anywhere(symbol("y"), objective.binding.params())

@@ -63,7 +63,7 @@ class Column(NamedTuple):
         if not len(rows):
             return
         numbers = rows if self.row_numbers is None else self.row_numbers[rows]
-        shown = [f"row {number} is {self._shown(row)}" for number, row in zip(numbers[:3], rows)]
+        shown = [f"row {number} is {self._shown(row)}" for number, row in zip(numbers[:3], rows[:3].tolist())]
         if len(rows) > 3:
             shown.append(f"there are {len(rows) - 3:,} more such rows")
         raise DataError(f"{self.name} {problem}, but {listing(shown)}.{remedy}")

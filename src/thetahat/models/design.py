@@ -101,7 +101,7 @@ class _SparsePiece(Pieces):
 
     def times(self, coordinates: Floats) -> Floats:
         split = self.dense.shape[1]
-        return super().times(coordinates[:, :split]) + self.sparse @ coordinates[0, split:]  # type: ignore[no-any-return]
+        return super().times(coordinates[:, :split]) + self.sparse @ coordinates[0, split:]
 
     def cross(self, values: Floats) -> Floats:
         return np.concatenate([super().cross(values), (self.sparse.T @ values[0].T)[None]], axis=1)
@@ -202,8 +202,8 @@ def _triangular_factor(columns: Floats) -> Floats:
     if rows < 2 * STRETCH or not 0 < 4 * width <= STRETCH:
         return np.linalg.qr(columns.T, mode="r")
     whole = rows // STRETCH * STRETCH
-    factors = np.linalg.qr(columns[:, :whole].T.reshape(-1, STRETCH, width), mode="r").reshape(-1, width)
-    return _triangular_factor(np.hstack([factors.T, columns[:, whole:]]))
+    factors = np.asarray(np.linalg.qr(columns[:, :whole].T.reshape(-1, STRETCH, width), mode="r"))
+    return _triangular_factor(np.hstack([factors.reshape(-1, width).T, columns[:, whole:]]))
 
 
 def _sizes(factor: Floats, centre: Floats) -> Floats:

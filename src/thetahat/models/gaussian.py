@@ -109,7 +109,7 @@ class Gaussian(Objective):
         spread = np.hstack([np.eye(width), coefficients[0].T])
         products = spread.T @ self._products[0, :width, :width] @ spread
         products[width:, width:] += self.weight[0] * covariance[0]
-        return -self._from_products(point[None], products[None], self.weight[:1, None, None])[2][0]  # type: ignore[no-any-return]
+        return -self._from_products(point[None], products[None], self.weight[:1, None, None])[2][0]
 
     def _from_products(self, points: Floats, products: Floats, n: Floats) -> Derivatives:
         width = self.x.shape[1]
@@ -180,7 +180,7 @@ class Gaussian(Objective):
 
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         mean, covariance = self.moments(point, rows)
-        return self.binding.family.draw(rng, Params(mu=mean, cov=covariance), (len(rows),))  # type: ignore[no-any-return]
+        return self.binding.family.draw(rng, Params(mu=mean, cov=covariance), (len(rows),))
 
     def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Gaussian:
         rows = copies(self.rows, self.binding.sampling, times)

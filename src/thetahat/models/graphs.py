@@ -100,9 +100,9 @@ def _censored(family: Family, y: Value, p: Params, kinds: tuple[int, ...], guard
         LEFT: lambda: family.log_tails_anywhere(y, p)[0],
         INTERVAL: lambda: family.log_between(y, symbol("upper"), p),
     }
-    row = forms[kinds[0]]()  # type: ignore[no-untyped-call]
+    row = forms[kinds[0]]()
     for kind in kinds[1:]:
-        row = where(symbol("kind") == kind, forms[kind](), row)  # type: ignore[no-untyped-call]
+        row = where(symbol("kind") == kind, forms[kind](), row)
     return lift(row)
 
 

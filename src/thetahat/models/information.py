@@ -66,7 +66,7 @@ def expected_information(objective: Independent, point: Floats) -> Floats | None
         row = family.log_density(
             response_symbol(family), Params({name: linearised(graph) for name, graph in p.items()})
         )
-        return -objective.of(row * (symbol("weight") if "weight" in rows.columns else 1)).derivatives(point[None])[2][0]  # type: ignore[no-any-return]
+        return -objective.of(row * (symbol("weight") if "weight" in rows.columns else 1)).derivatives(point[None])[2][0]
     nodes, total = _Nodes(objective, point), np.zeros(1)
     scores, masses = objective.of(family.log_density(nodes.y, p), nodes.rows), objective.of(nodes.mass, nodes.rows)
     for batch in nodes.batches():
@@ -97,7 +97,7 @@ def first_order_bias(objective: Independent, point: Floats) -> tuple[Floats, Flo
     row = chart.graph(objective.binding.family.log_density(symbol("y"), objective.binding.params()))
     score, hessian = gradient_and_hessian(row, layout.scalars + layout.predictors)
     pairs = [(a, b) for a in range(len(score)) for b in range(len(score))]
-    size = sum(symbol(f"spread {a} {b}") * (score[a] * score[b] + hessian[a][b]) for a, b in pairs)  # type: ignore[operator]
+    size = sum(symbol(f"spread {a} {b}") * (score[a] * score[b] + hessian[a][b]) for a, b in pairs)
     graph = substitute([hold(size * chart.graph(nodes.mass)) * row], {"y": chart.graph(nodes.y)})[0]
     spreads = objective.of(row, nodes.rows).spreads(covariance)
     terms = objective.of(graph, nodes.rows.with_columns({f"spread {a} {b}": spreads[a, b] for a, b in pairs}))

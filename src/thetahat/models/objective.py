@@ -100,7 +100,7 @@ class Objective(ABC):
     @cached_property
     def linked(self) -> Flags:
         """Coordinates on a log or logit scale, where a step of 1 means the same whatever the data's units."""
-        return self.far[0] > -np.inf  # type: ignore[no-any-return]
+        return self.far[0] > -np.inf
 
     @property
     def coefficients(self) -> Floats:
@@ -114,7 +114,7 @@ class Objective(ABC):
     def outer_product(self, point: Floats, power: int = 1) -> Floats:
         """The sum over the rows of each score's outer product with itself, times this power of the weights."""
         scores = np.nan_to_num(self.scores(point[None])[1][0], posinf=0, neginf=0)
-        return (scores.T * self.row_weights() ** power) @ scores  # type: ignore[no-any-return]
+        return (scores.T * self.row_weights() ** power) @ scores
 
     def information_at_a_kink(self, point: Floats) -> Floats:
         expected = self.expected_information(point)

@@ -203,7 +203,7 @@ class Penalised(Objective):
         return self.base.row_weights()
 
     def information_at_a_kink(self, point: Floats) -> Floats:
-        return self.base.information_at_a_kink(point) - self.penalty.derivatives(self.base, point[None], None)[2][0]  # type: ignore[no-any-return]
+        return self.base.information_at_a_kink(point) - self.penalty.derivatives(self.base, point[None], None)[2][0]
 
     def problem(self, index: int) -> Objective:
         return self.over(self.base.problem(index)) or self

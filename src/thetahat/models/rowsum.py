@@ -227,7 +227,7 @@ class RowSum:
         return result
 
     def values(self, points: Floats, problems: Ints | None = None) -> Floats:
-        return self.by_row("values", points, problems)[0]  # type: ignore[no-any-return]
+        return self.by_row("values", points, problems)[0]
 
     def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         """Every row's value (points x rows) and gradient (points x rows x coordinates)."""

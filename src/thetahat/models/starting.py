@@ -154,7 +154,7 @@ def constant_direction(chart: Chart, rows: Rows, key: str) -> Floats:
     basis = chart.predictors[key].basis
     if basis.names[:1] == ("Intercept",):
         return np.eye(1, len(basis.names))[0] / basis.to_coefficients[0, 0]
-    return rows.designs[key].least_squares(np.ones((1, len(rows))))[0]  # type: ignore[no-any-return]
+    return rows.designs[key].least_squares(np.ones((1, len(rows))))[0]
 
 
 def random_trials(binding: Binding, chart: Chart, rows: Rows, rng: np.random.Generator, count: int) -> Floats:

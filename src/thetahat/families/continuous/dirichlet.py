@@ -1,6 +1,6 @@
 """The Dirichlet family, for shares that add up to one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from math import inf
 from typing import Any, Self
 
@@ -48,7 +48,7 @@ class Dirichlet(VectorFamily):
         return "alpha"
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         return type(self), self.labels
 
     def __repr__(self) -> str:

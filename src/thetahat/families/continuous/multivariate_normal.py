@@ -18,7 +18,7 @@ def log_normal_density(residuals: Floats, factor: Floats) -> Floats:
     """The log-density of each residual vector, given the lower Cholesky factor of their covariance."""
     whitened = residuals @ np.linalg.inv(factor).T
     constant = np.log(np.diag(factor)).sum() + len(factor) * LOG_SQRT_2PI
-    return -0.5 * np.einsum("...i,...i->...", whitened, whitened) - constant  # type: ignore[no-any-return]
+    return -0.5 * np.einsum("...i,...i->...", whitened, whitened) - constant
 
 
 class MultivariateNormal(VectorFamily):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +40,7 @@ class Labelled(Family, register=False):
         return len(self.levels)
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         return type(self), tuple(self.domains), self.count
 
     def support(self, p: Params) -> Pair:

@@ -1,6 +1,7 @@
 """The ordinal family: cumulative logits, or another link."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from math import inf
 from typing import Any, Self
 
@@ -54,7 +55,7 @@ class Ordinal(Labelled):
         return [f"cut[{k}]" for k in range(1, self.count)]
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         return super().structure, self.link
 
     def __repr__(self) -> str:
@@ -78,18 +79,18 @@ class Ordinal(Labelled):
 
     def valid(self, p: Params) -> tuple[Value, str]:
         rising: Value = True
-        for below, above in zip(self._cuts, self._cuts[1:]):
+        for below, above in pairwise(self._cuts):
             rising = rising & (p[below] <= p[above])
         return rising, "cuts that increase"
 
     def log_tails(self, y: Value, p: Params) -> Pair:
-        return _TAILS[self.link](self.pick(y, [p[name] for name in self._cuts]) - p.eta)  # type: ignore[no-any-return,no-untyped-call]
+        return _TAILS[self.link](self.pick(y, [p[name] for name in self._cuts]) - p.eta)
 
     def log_density(self, y: Value, p: Params) -> Value:
         (cdf_below, sf_below), (cdf, sf) = self.log_tails(y - 1, p), self.log_tails(y, p)
         if self.link == "logit":
             cuts = [p[name] for name in self._cuts]
-            middle = cdf + sf_below + self.pick(y - 1, [log1mexp(low - high) for low, high in zip(cuts, cuts[1:])])
+            middle = cdf + sf_below + self.pick(y - 1, [log1mexp(low - high) for low, high in pairwise(cuts)])
         else:
             outer, inner = where(cdf < sf_below, cdf, sf_below), where(cdf < sf_below, cdf_below, sf)
             middle = where(outer == -inf, -inf, outer + log1mexp(inner - outer))
