@@ -80,13 +80,13 @@ def test_a_null_that_leaves_a_parameter_unidentified_is_simulated():
 
 def test_fits_that_cannot_be_compared():
     other_rows = th.fit(th.Normal(), "y ~ x + z", data=DATA | {"y": Y + Z**2})
-    for small, large in [
-        (regression("x"), other_rows),
-        (regression("x + z"), regression("x")),
-        (regression("g"), regression("x + z + x:z + I(x**2)")),
-    ]:
+    for small, large in [(regression("x"), other_rows), (regression("x + z"), regression("x"))]:
         with pytest.raises((th.ModelError, th.DataError)):
             th.lr_test(small, large)
+
+
+def test_models_that_are_not_nested_get_no_chi_square():
+    assert "simulation" in th.lr_test(regression("g"), regression("x + z + x:z + I(x**2)"), reps=49).reference
 
 
 def test_robust_covariances_in_closed_form():
