@@ -27,6 +27,13 @@ from thetahat.families.continuous.uniform import Uniform
 from thetahat.families.continuous.von_mises import VonMises
 from thetahat.families.continuous.weibull import Weibull
 from thetahat.families.custom import family
+from thetahat.families.dependent.arma import ARMA
+from thetahat.families.dependent.garch import GARCH
+from thetahat.families.dependent.gaussian_field import GaussianField
+from thetahat.families.dependent.hidden_markov import HiddenMarkov
+from thetahat.families.dependent.local_level import LocalLevel
+from thetahat.families.dependent.mixed import Mixed
+from thetahat.families.dependent.series import recursion
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.beta_binomial import BetaBinomial
 from thetahat.families.discrete.binomial import Binomial
@@ -36,6 +43,7 @@ from thetahat.families.discrete.negative_binomial import NegativeBinomial
 from thetahat.families.discrete.ordinal import Ordinal
 from thetahat.families.discrete.poisson import Poisson
 from thetahat.families.family import Family
+from thetahat.families.mixture import Mixture
 from thetahat.families.scipy_bridge import from_scipy
 from thetahat.families.wrappers import Shifted, Truncated, ZeroInflated
 from thetahat.spec.censoring import censored
@@ -54,6 +62,8 @@ from thetahat.spec.parameters import Linear, Param, Ridge
 __version__ = "0.1.0"
 
 __all__ = [
+    "ARMA",
+    "GARCH",
     "GEV",
     "Bernoulli",
     "Beta",
@@ -73,16 +83,21 @@ __all__ = [
     "Fit",
     "Gamma",
     "GammaMean",
+    "GaussianField",
     "GenPareto",
     "Geometric",
     "Gumbel",
+    "HiddenMarkov",
     "InverseGaussian",
     "Laplace",
     "Likelihood",
     "Linear",
+    "LocalLevel",
     "LogLogistic",
     "LogNormal",
     "Logistic",
+    "Mixed",
+    "Mixture",
     "ModelError",
     "MultivariateNormal",
     "NegativeBinomial",
@@ -114,6 +129,7 @@ __all__ = [
     "fit_groups",
     "from_scipy",
     "lr_test",
+    "recursion",
     "study",
     "table",
 ]

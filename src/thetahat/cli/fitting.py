@@ -36,7 +36,7 @@ def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
     options, y, data = request.options, request.y, request.data
     if request.family is not None:
         return fitted_of(fitting.fit(request.model(request.family), y, data, weights=options.weights)), []
-    families = comparison._suitable(y, as_table(data), options.weights, False if options.continuous else None)
+    families = comparison.suitable(y, as_table(data), options.weights, False if options.continuous else None)
     if families[0].discrete:
         note("The values are whole numbers, so they are taken for counts. If they are measurements, give --continuous.")
     if request.is_shaped:

@@ -76,12 +76,14 @@ def maximise_each(
         peaks.values = objective.derivatives(peaks.points, np.arange(count))[0]
         return peaks
     pending, cornered = np.arange(count), objective.has_kinks or objective.has_corners
-    if near is not None and not (objective.several_peaks or objective.edge_parameters or cornered):
+    # A simulated data set has its peak by the truth, and a mixture's or a series' many starts are costly.
+    trusted = objective.has_equivalents or objective.dependence or not objective.several_peaks
+    if near is not None and trusted and not (objective.edge_parameters or cornered):
         pending = _climb_together(
             peaks, pending, np.broadcast_to(near, (1, count, size)), np.zeros((1, count, size), bool)
         )
     for rest in (False, True)[objective.several_peaks or near is not None :]:
-        if len(pending) and not objective.has_corners:
+        if len(pending) and not (objective.has_corners or objective.has_equivalents or objective.dependence):
             points, held = objective.starts({}, rest)
             if near is not None and objective.several_peaks:
                 points = np.concatenate([points, np.broadcast_to(near, (1, count, size))])
@@ -100,7 +102,20 @@ def maximise_each(
             continue
         peaks.points[problem], peaks.values[problem] = maximum.point, maximum.value
         peaks.covariances[problem], peaks.pinned[problem] = maximum.covariance, maximum.pinned
+    _put_in_conventional_order(peaks)
     return peaks
+
+
+def _put_in_conventional_order(peaks: Peaks) -> None:
+    objective = peaks.objective
+    for problem in peaks.found.tolist() if objective.has_equivalents else ():
+        if problem not in peaks.special and (point := objective.equivalents(peaks.points[problem])) is not None:
+            peaks.points[problem], peaks.pinned[problem] = (
+                point,
+                (point <= objective.far[0]) | (point >= objective.far[1]),
+            )
+            hessian = objective.derivatives(point[None], np.array([problem]))[2][0]
+            peaks.covariances[problem] = inverse(-hessian, peaks.pinned[problem])
 
 
 def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -> Ints:

@@ -51,6 +51,10 @@ class Candidate:
     def each(climbs: Climbs, origins: Floats, held: Flags) -> list[Candidate]:
         return [Candidate(*parts) for parts in zip(*vars(climbs).values(), origins, held)]
 
+    def is_healthy(self, objective: Objective, inflation: float = 1e4) -> bool:
+        covariance = inverse(-self.hessian, self.held)
+        return bool(is_healthy(covariance, self.hessian, self.point, self.units, objective.linked, inflation))
+
     def resumed(
         self, objective: Objective, point: Floats | None = None, held: Flags | None = None, **limits: float
     ) -> Candidate:

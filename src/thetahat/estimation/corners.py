@@ -52,8 +52,10 @@ def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
         before = best.value
         for kink in kinks:
             found = _scan(objective, best, kink)
-            smooth = best.state == PEAK and not best.held[kink.coordinate]
-            if found and found.value > best.value - (-1e-9 if smooth else 1e-7 if best.state == LEVEL else np.inf):
+            smooth = best.state == PEAK and not best.held[kink.coordinate] and best.is_healthy(objective)
+            if found and found.value > best.value - (
+                -1e-9 if smooth else 1e-7 if best.state in (PEAK, LEVEL) else np.inf
+            ):
                 best = found
         if best.value < before + 1e-9:
             break

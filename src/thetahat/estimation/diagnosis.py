@@ -25,10 +25,8 @@ def plain_peak(objective: Objective, candidate: Candidate) -> Maximum | None:
     if candidate.state != PEAK or objective.is_spike(candidate.point, candidate.value):
         return None
     if candidate.held.any() or candidate.kinked or candidate.walled is not None:
-        covariance = inverse(-candidate.hessian, candidate.held)
-        healthy = is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, objective.linked)
         smoothed = not candidate.held.any()
-        return _maximum(objective, candidate) if healthy or smoothed else None
+        return _maximum(objective, candidate) if smoothed or candidate.is_healthy(objective) else None
     covariance = inverse(-candidate.hessian, candidate.held)
     if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, objective.linked):
         return Maximum(candidate.point, candidate.value, covariance, candidate.held)
@@ -37,6 +35,8 @@ def plain_peak(objective: Objective, candidate: Candidate) -> Maximum | None:
 
 def examine(objective: Objective, candidate: Candidate) -> Maximum:
     """The maximum that the candidate is or leads to. Raises if it shows that there is none."""
+    if objective.many_limits:
+        candidate = at_its_limits(objective, candidate)
     if found := plain_peak(objective, candidate):
         return found
     for _ in range(4):
@@ -69,6 +69,22 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     raise messages.lost(objective, candidate.point)
 
 
+def at_its_limits(objective: Objective, candidate: Candidate) -> Candidate:
+    """Takes every coordinate that has all but reached a finite end there, with any that then has no effect."""
+    for _ in range(4):
+        end = np.where(candidate.point > 0, objective.far[1], objective.far[0])
+        curvature, free = abs(candidate.hessian.diagonal()), objective.linked & ~candidate.held
+        spent = free & (abs(end) > 500) & (curvature < 1e-5) & (candidate.gradient * end >= 0)
+        spent &= (candidate.step * end > 0) | (curvature < 1e-12)
+        if not spent.any():
+            break
+        there = candidate.resumed(objective, np.where(spent, end, candidate.point), candidate.held | spent)
+        if not -1e-7 < there.value - candidate.value < 1e-3:
+            break
+        candidate = there
+    return candidate
+
+
 class _View:
     """A candidate set against where its climb began."""
 
@@ -86,7 +102,7 @@ class _View:
             self.scale = np.maximum(now, root / self.units)
             self.reach = np.where(linked, 1, np.maximum(self.units, abs(self.place)))
         self.curvatures, self.directions = np.linalg.eigh(-candidate.hessian / np.outer(self.scale, self.scale))
-        self.weak = self.directions[:, abs(self.curvatures) < np.clip(100 * candidate.decrement, 1e-7, 1e-4)]
+        self.weak = self.directions[:, abs(self.curvatures) < np.clip(10 * np.sqrt(candidate.decrement), 1e-7, 1e-4)]
 
     def profile(self, coordinate: int, place: float, start: Floats) -> Candidate:
         """The best point with one coordinate fixed."""
@@ -106,7 +122,7 @@ class _View:
             return False
         if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
             return False
-        if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, linked, 1e5):
+        if candidate.is_healthy(self.objective, 1e5):
             return True
         # So thin that the curvature may be rounding: see whether the profile really falls on both sides.
         errors = np.sqrt(covariance.diagonal())

@@ -16,6 +16,7 @@ from thetahat.estimation.trials import fill, scattered
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.penalties import Firth, Penalised
 from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, listing
+from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
@@ -33,7 +34,8 @@ def maximise(objective: Objective, given: Mapping[str, float] | None = None, see
         if isinstance(objective, Penalised) and isinstance(objective.penalty, Firth):
             found = _with_firth(objective, objective.penalty, given or {}, seed)
         else:
-            found = _search(objective.condensed() or objective, given or {}, seed)
+            quicker = objective.condensed() or objective
+            found = _in_conventional_order(quicker, _search(quicker, given or {}, seed))
     except EstimationError as error:
         # A density that is not normalised often has no maximum, and that is the more useful thing to say.
         objective.verify(fill(objective, objective.starts(given or {}, False), seed).points[0, 0])
@@ -42,6 +44,15 @@ def maximise(objective: Objective, given: Mapping[str, float] | None = None, see
         raise
     objective.verify(found.point)
     return found
+
+
+def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
+    point = objective.equivalents(found.point)
+    if point is None:
+        return found
+    held = objective.linked & ((point <= objective.far[0]) | (point >= objective.far[1]))
+    (candidate,) = Candidate.each(ascend(objective, point[None], held[None]), point[None], held[None])
+    return replace(examine(objective, candidate), notes=found.notes)
 
 
 def _with_firth(objective: Penalised, firth: Firth, given: Mapping[str, float], seed: int) -> Maximum:
@@ -87,7 +98,7 @@ def _search(objective: Objective, given: Mapping[str, float], seed: int) -> Maxi
     return _choose(objective, candidates)
 
 
-def _units_at_origin(objective: Objective, candidate: Candidate) -> np.ndarray:
+def _units_at_origin(objective: Objective, candidate: Candidate) -> Floats:
     return ascend(objective, candidate.origin[None], iterations=0).units[0]  # type: ignore[no-any-return]
 
 
@@ -108,15 +119,16 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
     cornered = objective.has_kinks or objective.has_corners
     for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
         if not held.all() and (few := objective.thinned(rows)) and not (len(origins) == 1 and held.any()):
-            found = _worth_following(_climb(few, points, origins, held, 25 if cornered else 60, 1e-8), few.weight[0])
+            found = _worth_following(few, _climb(few, points, origins, held, 25 if cornered else 60, 1e-8))
             if found:
-                # Only a peak of the sample is a safe start for the rest.
-                points = np.array([each.point if each.state == PEAK or cornered else each.origin for each in found])
+                points = np.array([_onward(objective, each, cornered) for each in found])
                 origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
     large = objective.weight[0] > 4 * _ROWS_FOR_ONE_START
     candidates = _climb(objective, points, origins, held, (12 if large else 40) if cornered else 200)
     if not candidates and points is not origins:
         candidates = _climb(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
+    if candidates and (others := objective.neighbours(max(candidates, key=_proper_height).point)):
+        candidates += _climb(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], 200)
     if not (cornered or objective.has_walls):
         return candidates
     candidates = _distinct(candidates)
@@ -133,17 +145,43 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
     return candidates[:3] if cornered else candidates
 
 
+def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
+    """Where to go on from with more rows. A limit that suited the sample is no safe start."""
+    if candidate.state == PEAK or cornered:
+        return candidate.point
+    if objective.many_limits:
+        ran_off = objective.linked & ~candidate.held & (abs(candidate.hessian.diagonal()) < 1e-2)
+        return np.where(ran_off, np.clip(candidate.point, candidate.origin - 5, candidate.origin + 5), candidate.point)
+    return candidate.origin
+
+
+def _proper_height(candidate: Candidate) -> tuple[bool, float]:
+    return candidate.state in (PEAK, LEVEL), candidate.value
+
+
 def _climb(
     objective: Objective,
-    points: np.ndarray,
-    origins: np.ndarray,
-    held: np.ndarray,
+    points: Floats,
+    origins: Floats,
+    held: Flags,
     iterations: int,
     tolerance: float = 1e-12,
 ) -> list[Candidate]:
     near = points is not origins
-    if not near and (gentle := objective.far_from_peak()):
-        points = ascend(gentle, points, held, iterations=60, tolerance=1e-7).points
+    if (not near or objective.dependence) and (gentle := objective.far_from_peak()):
+        climbs = ascend(gentle, points, held, iterations=25 if objective.dependence else 60, tolerance=1e-7)
+        points = climbs.points
+        if objective.dependence and len(points) > 1:  # exact curvature is costly, so only the leaders get it
+            ends = _distinct(Candidate.each(climbs, origins, held), 0.02)
+            sound = [each for each in ends if each.state != INVALID and not objective.is_spike(each.point, each.value)]
+            leaders = [
+                each
+                for each in sound
+                if each.value + each.decrement > sound[0].value - 4 - 0.2 * objective.weight[0] ** 0.5
+            ][:5] or ends[:1]
+            points, origins, held = (
+                np.array([getattr(each, field) for each in leaders]) for field in ("point", "origin", "held")
+            )
     if len(points) > 2 and iterations > 40:
         # Most starts finish early, and the stragglers matter only if they are in the lead.
         climbs = ascend(objective, points, held, iterations=40, tolerance=tolerance)
@@ -158,22 +196,24 @@ def _climb(
     return [each for each in Candidate.each(climbs, origins, held) if each.state != INVALID]
 
 
-def _distinct(candidates: list[Candidate]) -> list[Candidate]:
+def _distinct(candidates: list[Candidate], apart: float = 1e-7) -> list[Candidate]:
     """One candidate for each height, highest first. Of equals, a peak is preferred, and then the earlier start."""
     kept: list[Candidate] = []
     for each in sorted(candidates, key=lambda each: (each.state != PEAK, each.state != LEVEL)):
-        if all(abs(each.value - other.value) > 1e-7 + 1e-12 * abs(each.value) for other in kept):
+        if all(abs(each.value - other.value) > apart + 1e-12 * abs(each.value) for other in kept):
             kept.append(each)
     return sorted(kept, key=lambda each: -each.value)
 
 
-def _worth_following(candidates: list[Candidate], weight: float) -> list[Candidate]:
+def _worth_following(sample: Objective, candidates: list[Candidate]) -> list[Candidate]:
     """Those ends that could be the best on all the rows, allowing for the luck of the sample."""
-    ended = [each for each in candidates if each.state in (PEAK, LEVEL)] or candidates
+    ended = [
+        each for each in candidates if each.state in (PEAK, LEVEL) and not sample.is_spike(each.point, each.value)
+    ] or candidates
     best, kept = max((each.value for each in ended), default=0), list[Candidate]()
     for each in sorted(ended, key=lambda each: each.state != PEAK):
         apart = all(abs(each.value - other.value) > 1e-3 or (each.held != other.held).any() for other in kept)
-        if apart and each.value > best - 5 - 0.4 * np.sqrt(weight):
+        if apart and each.value > best - 5 - 0.4 * np.sqrt(sample.weight[0]):
             kept.append(each)
     return sorted(kept, key=lambda each: -each.value)[:6]
 
@@ -186,7 +226,7 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
     degenerate: EstimationError | None = None
     ranked = _distinct(candidates)
     for index, candidate in enumerate(ranked):
-        if index > 3 and degenerate and candidate.state not in (PEAK, LEVEL):
+        if index > 1 and degenerate and candidate.state not in (PEAK, LEVEL):
             continue
         if objective.several_peaks and index + 1 < len(ranked) and not _is_verified(objective, candidate, ends=False):
             continue
@@ -211,11 +251,12 @@ def _unbounded_note(objective: Objective, met: EstimationError | None) -> tuple[
 
 
 def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) -> tuple[str, ...]:
-    for other in others:
-        if not other.held.any() and plain_peak(objective, other):
-            values = objective.parameters(other.point[None])[0][0]
+    notes = []
+    for other in [each for each in others if each.state == PEAK and not each.held.any()][:3]:
+        if plain_peak(objective, other):
+            point = objective.equivalents(other.point)
+            values = objective.parameters((other.point if point is None else point)[None])[0][0]
             where = listing(f"{name} = {value:.4g}" for name, value in zip(objective.names, values))
-            return (
-                f"A second peak, at {where}, is nearly as high: its log-likelihood is {best.value - other.value:.2g} lower.",
-            )
-    return ()
+            which, gap = "Another" if notes else "A second", best.value - other.value
+            notes.append(f"{which} peak, at {where}, is nearly as high: its log-likelihood is {gap:.2g} lower.")
+    return tuple(notes)

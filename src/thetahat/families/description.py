@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, wraps
+from itertools import accumulate
 from math import inf
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from thetahat.engine.elementary import floor, log, log1mexp
 from thetahat.engine.graph import lift, symbol, where
 from thetahat.families.sample import Sample
-from thetahat.spec.domains import Between
+from thetahat.spec.domains import PROBABILITY, Between
 from thetahat.spec.types import Value
 
 Pair = tuple[Value, Value]
@@ -36,6 +39,28 @@ class Working(NamedTuple):
     from_parameters: Callable[[Params], Start]
 
 
+def shares_of_one(groups: Sequence[Sequence[str]]) -> Working:
+    """For groups of probabilities that each add up to 1: each one's share of what those before it left over."""
+
+    def to_parameters(w: Params) -> Start:
+        made = {}
+        for names in groups:
+            left = accumulate((np.log1p(-w[name]) for name in names[:-1]), initial=0)
+            taken = [*(np.log(w[name]) for name in names[:-1]), 0]
+            made |= {name: np.exp(before + own) for name, before, own in zip(names, left, taken)}
+        return made
+
+    def from_parameters(p: Params) -> Start:
+        made = {}
+        for names in groups:
+            left = list(accumulate(p[name] for name in reversed(names)))[::-1]
+            made |= {name: p[name] / rest for name, rest in zip(names[:-1], left)}
+        return made
+
+    domains = {name: PROBABILITY for names in groups for name in names[:-1]}
+    return Working(tuple(name for names in groups for name in names), domains, to_parameters, from_parameters)
+
+
 class Description:
     """The formulas of a family, written in plain NumPy on traced values.
 
@@ -53,6 +78,10 @@ class Description:
     is_complete = True  # whether its tails, quantiles and random values can be had
     sufficient: Mapping[str, Callable[[Value], Value]] = {}  # statistics whose means a fit of every parameter matches
     carrier: Callable[[Value], Value] | None = None  # the term in y alone, unless the statistics make it up
+    many_limits = False  # whether several parameters are often at the ends of their domains at once
+    has_equivalents = False  # whether other values of the parameters give the same model
+    other_columns: tuple[str, ...] = ()  # that the model needs besides those of its parameters, such as groups
+    dependence = ""  # what ties its rows together, if they are not independent
     intercepts: tuple[str, ...] = ()  # parameters that take the place of the main predictor's intercept
     several_peaks = False
     unbounded = ""  # where the likelihood has no upper bound, in words
@@ -70,6 +99,10 @@ class Description:
         """log P(Y <= y) and log P(Y > y)."""
         raise NotImplementedError
 
+    def log_count(self, p: Params) -> Value:
+        """What each row adds to the log-likelihood for the number of rows itself, the input "row count"."""
+        return 0
+
     def corners(self, y: Value, p: Params) -> list[Value]:
         """Expressions that are zero where the density has a kink."""
         return []
@@ -77,6 +110,20 @@ class Description:
     def starts(self, sample: Sample) -> list[Start]:
         """Starting values, the most promising first. With none, the search finds its own."""
         return []
+
+    def conventional(
+        self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
+    ) -> dict[str, float] | None:
+        """The equivalent of the estimates `values` that results report, or None if they are that already.
+
+        `typical` holds the family's own parameters at some rows, and `plain` names the estimate that each simply is.
+        """
+        return None
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it has starting values of its own."""
+        return type(self).starts is not Description.starts
 
     @property
     def structure(self) -> object:

@@ -61,6 +61,16 @@ class Family(Description):
         other.given = dict(given)
         return other
 
+    def with_formula(self, formula: Linear) -> Self:
+        """A copy with the formula on its main parameter."""
+        if self.main in self.given:
+            raise ModelError(f"{self.main} is given twice: in {self!r} and by the formula. Keep one of them.")
+        return self.with_given(self.given | {self.main: formula})
+
+    def for_censoring(self, open_ended: bool) -> Self:
+        """The family for a response in which some rows may be open at one end."""
+        return self
+
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
         other.__dict__.update(self.__dict__)

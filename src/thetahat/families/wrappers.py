@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import inf
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from thetahat.families.sample import Held, Sample, off_the_ends
 from thetahat.families.vector import VectorFamily
 from thetahat.spec.domains import PROBABILITY, REAL, Between
 from thetahat.spec.errors import ModelError
+from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Floats, Value
 
 
@@ -25,8 +27,8 @@ class Wrapper(Family, register=False):
 
     def __init__(self, base: Any, own: dict[str, Between | None], given: dict[str, Any]) -> None:
         self.base, self.own = as_family(base), own
-        if isinstance(self.base, (Labelled, VectorFamily)):
-            raise ModelError(f"{self.name} needs a family of single numbers, which {self.base.name} is not.")
+        if isinstance(self.base, (Labelled, VectorFamily)) or self.base.dependence:
+            raise ModelError(f"{self.name} needs a family of independent numbers, which {self.base.name} is not.")
         if repeated := own.keys() & {*self.base.domains, *self.base.required}:
             raise ModelError(f"{self.base.name} already has the parameter {repeated.pop()}, which {self.name} adds.")
         self._inherit()
@@ -38,7 +40,7 @@ class Wrapper(Family, register=False):
         self.domains = {**base.domains, **{name: domain for name, domain in self.own.items() if domain}}
         self.required = base.required + tuple(name for name, domain in self.own.items() if not domain)
         self.limits = {**base.limits, **{name: (0, 1) for name, domain in self.own.items() if domain is PROBABILITY}}
-        for trait in ("discrete", "closed", "mass_at_zero", "several_peaks", "unbounded"):
+        for trait in ("discrete", "closed", "mass_at_zero", "several_peaks", "unbounded", "has_equivalents"):
             setattr(self, trait, getattr(type(self), trait) or getattr(base, trait))
         self.is_complete = base.is_complete
 
@@ -54,6 +56,21 @@ class Wrapper(Family, register=False):
     @property
     def working(self) -> Working | None:  # type: ignore[override]
         return self.base.working
+
+    def with_formula(self, formula: Linear) -> Self:
+        return self.with_given(self.base.with_given(self.given).with_formula(formula).given)
+
+    @property
+    def is_described(self) -> bool:
+        return self.base.is_described
+
+    def log_count(self, p: Params) -> Value:
+        return self.base.log_count(p)
+
+    def conventional(
+        self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
+    ) -> dict[str, float] | None:
+        return self.base.conventional(values, typical, plain)
 
     @property
     def innermost(self) -> Family:

@@ -17,7 +17,8 @@ from thetahat.models.response import EXACT
 from thetahat.models.table import as_table
 from thetahat.spec.errors import DataError, EstimationError, ModelError, ThetahatError, listing, unknown
 
-_REAL = ("Normal", "StudentT", "SkewNormal", "Logistic", "Laplace", "Cauchy", "Gumbel", "GEV", "Uniform", "Triangular")
+# Triangular is left out: its fitted ends gain more than AICc charges for them, so it wins on data of other shapes.
+_REAL = ("Normal", "StudentT", "SkewNormal", "Logistic", "Laplace", "Cauchy", "Gumbel", "GEV", "Uniform")
 _FROM_ZERO = ("Exponential", "GenPareto")
 _POSITIVE = ("LogNormal", "Gamma", "Weibull", "LogLogistic", "InverseGaussian", "Pareto")
 _CHECK_REPS = 199
@@ -40,7 +41,7 @@ def family_named(name: str) -> Family:
     return by_name[name.casefold()]()
 
 
-def _suitable(y: Any, table: Any, weights: Any, discrete: bool | None) -> list[Family]:
+def suitable(y: Any, table: Any, weights: Any, discrete: bool | None) -> list[Family]:
     rows = bind(Normal(), y, table, weights).rows
     values, exact = rows.columns["y"], rows.columns.get("kind", np.array(EXACT)) == EXACT
     if discrete is None:
@@ -60,12 +61,18 @@ def _label(family: Family) -> str:
 
 
 def rank(
-    y: Any, families: Iterable[Any] | None, data: Any, weights: Any, discrete: bool | None, seed: int
+    y: Any,
+    families: Iterable[Any] | None,
+    data: Any,
+    weights: Any,
+    discrete: bool | None,
+    seed: int,
+    checked: bool = True,
 ) -> list[Entry]:
     """One entry per family, best first by AICc. Only the best is checked by simulation."""
     table = as_table(data)
     if families is None:
-        models = _suitable(y, table, weights, discrete)
+        models = suitable(y, table, weights, discrete)
     else:
         listed = [families] if isinstance(families, (str, Family, type)) else families
         models = [family_named(each) if isinstance(each, str) else as_family(each) for each in listed]
@@ -90,7 +97,7 @@ def rank(
             entry.fitted.aic if entry.fitted else 0,
         )
     )
-    if entries[0].fitted:
+    if checked and entries[0].fitted:
         try:
             entries[0] = entries[0]._replace(check_pvalue=check(entries[0].fitted, _CHECK_REPS, seed).pvalue)
         except ModelError as error:

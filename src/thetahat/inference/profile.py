@@ -183,4 +183,5 @@ class Profiles:
                 endless |= closed & ~met & (away > np.where(linked[active], 12, 1e4 * units[active]))
                 ends[active] = np.where(met, places[active], np.where(endless, sides[active] * np.inf, good[active]))
                 active = active[~(met | closed | endless)]
-        return ends, modified
+        # A walk that never got going says nothing, and must not pass for an interval of no width.
+        return np.where(ends == self.anchors, np.nan, ends), modified

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
@@ -96,6 +97,7 @@ class Arguments:
         self.known: dict[str, float] = {}
         self.arrays: dict[str, Column] = {}
         self.table_columns: dict[str, None] = {}
+        self.table_columns |= dict.fromkeys(family.other_columns)
         self._terms: dict[str, Terms] = {}
         for name in (*family.domains, *family.required):
             given = family.given.get(name)
@@ -162,6 +164,15 @@ class Arguments:
     def functions(self) -> list[str]:
         """The parameters that are nonlinear functions."""
         return [name for name, given in self.family.given.items() if isinstance(given, Traced) and given.parameters]
+
+    def widths(self) -> dict[str, int]:
+        """For each of the family's parameters, how many estimated numbers it alone depends on."""
+        users = Counter(key for graph in self.graphs.values() for key in graph.inputs)
+        sizes = {key: len(self.predictors[key].names) if key in self.predictors else 1 for key in self.order}
+        return {
+            name: sum(sizes.get(key, 0) for key in graph.inputs if users[key] == 1)
+            for name, graph in self.graphs.items()
+        }
 
     def read(self, table: Table) -> dict[str, Column]:
         """Every column that the arguments use, by input name."""

@@ -4,29 +4,42 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 
-from thetahat.families.continuous.multivariate_normal import MultivariateNormal
+from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
+from thetahat.families.dependent.gaussian_field import GaussianField
+from thetahat.families.dependent.mixed import Mixed
+from thetahat.families.dependent.series import Series
 from thetahat.models.binding import Binding
+from thetahat.models.charted import Charted
 from thetahat.models.gaussian import Gaussian
+from thetahat.models.gaussian_mixture import GaussianMixture
+from thetahat.models.grouped import Grouped
 from thetahat.models.independent import Independent
 from thetahat.models.joint import Joint
 from thetahat.models.objective import Objective
 from thetahat.models.rows import Rows
+from thetahat.models.sequential import Sequential
+from thetahat.models.spatial import Spatial
 from thetahat.spec.domains import Between
 from thetahat.spec.errors import ModelError
 
+_OBJECTIVES: dict[type, type[Charted]] = {Series: Sequential, Mixed: Grouped, GaussianField: Spatial}
 
-def single(binding: Binding, rows: Rows | None = None, natural: bool = False) -> Independent | Gaussian:
-    if isinstance(binding.family, MultivariateNormal):
-        return Gaussian(binding, rows)
-    return Independent(binding, rows, natural=natural)
+
+def single(binding: Binding, rows: Rows | None = None, natural: bool = False) -> Objective:
+    family = binding.family
+    if isinstance(family, MultivariateNormal):
+        return GaussianMixture(binding, rows) if isinstance(family, NormalMixture) else Gaussian(binding, rows)
+    kind = next((own for base, own in _OBJECTIVES.items() if isinstance(family, base)), Independent)
+    return kind(binding, rows, natural=natural)
 
 
 def assemble(bindings: Sequence[Binding], natural: bool = False) -> Objective:
     """With `natural`, the coordinates are linear in the parameters, so any values can be tried."""
     if len(bindings) == 1:
         return single(bindings[0], natural=natural)
-    if any(isinstance(binding.family, MultivariateNormal) for binding in bindings):
-        raise ModelError("A MultivariateNormal likelihood cannot be added to another.")
+    for binding in bindings:
+        if isinstance(binding.family, MultivariateNormal) or binding.family.dependence:
+            raise ModelError(f"A {binding.family.name} likelihood cannot be added to another.")
     uses = Counter(name for binding in bindings for name in binding.arguments.scalars)
     shared = {name: _common_domain(bindings, name) for name, count in uses.items() if count > 1}
     parts = [Independent(binding, None, shared, natural) for binding in bindings]

@@ -11,12 +11,14 @@ import numpy as np
 from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
+from thetahat.families.dependent.mixed import Mixed
 from thetahat.families.description import Params
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family, as_family
 from thetahat.families.vector import VectorFamily
 from thetahat.models.arguments import Arguments, require_rows
 from thetahat.models.columns import Column
+from thetahat.models.formula import Terms, split
 from thetahat.models.graphs import Graphs, build_graphs, response_symbol
 from thetahat.models.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response, same_length
 from thetahat.models.rows import Rows
@@ -76,10 +78,14 @@ class Binding:
     def params(self) -> Params:
         return Params(self.arguments.graphs)
 
-    def rows_at(self, at: Any) -> tuple[Rows, Flags]:
+    def rows_at(self, at: Any, optional: str | None = None) -> tuple[Rows, Flags]:
         """The inputs for new rows, and which of those rows are complete."""
-        table = as_table(at)
-        columns = {f"column:{name}": table.column(name) for name in self.arguments.table_columns}
+        table, read = (
+            as_table(at),
+            {name for each in self.arguments.predictors.values() for name in each.terms.variables},
+        )
+        wanted = [name for name in self.arguments.table_columns if name != optional or name in read]
+        columns = {f"column:{name}": table.column(name) for name in wanted}
         for key, array in self.arguments.arrays.items():
             if array.name not in table:
                 raise ModelError(f"{array.name} was given row by row, so the new rows need it too, as a column.")
@@ -130,9 +136,15 @@ def bind(
     family, table = as_family(model).traced(), as_table(data)
     response = read_response(y, table, family)
     if response.formula is not None:
-        if family.main in family.given:
-            raise ModelError(f"{family.main} is given twice: in {family!r} and by the formula. Keep one of them.")
-        family = family.with_given(family.given | {family.main: Linear(f"~ {response.formula}")})
+        family = family.with_formula(Linear(f"~ {response.formula}"))
+    open_ended = (
+        "kind" in response.columns and bool(np.isin(response.columns["kind"].values, (RIGHT, LEFT)).any())
+        if family.periodic
+        else False
+    )
+    family = with_effects(family, table) if isinstance(family, Mixed) else family.for_censoring(open_ended)
+    if family.dependence and not (weights is None and sampling_weights is None):
+        raise ModelError(f"{family.name} takes no weights, because of {family.dependence}.")
     if weights is not None and sampling_weights is not None:
         raise ModelError("Give weights= or sampling_weights=, not both.")
     available = [name for name in table.names if name not in response.used]
@@ -176,6 +188,18 @@ def bind(
     if table.given:
         table.detach()
     return binding
+
+
+def with_effects(family: Mixed, table: Table) -> Mixed:
+    """The mixed model with the columns of its random formula named."""
+    terms = Terms(split(family.random)[1], table.names)
+    columns = {name: table.column(name) for name in (family.group, *terms.variables)}
+    same_length(list(columns.values()))
+    complete = np.flatnonzero(np.all([np.isfinite(column.values) for column in columns.values()], axis=0))
+    require_rows(len(complete), len(columns[family.group].values))
+    matrix = terms.matrix({name: column.take(complete) for name, column in columns.items()}, len(complete))
+    sizes = {name: float(np.sqrt(np.mean(matrix.dense.get(name, 1.0) ** 2))) or 1.0 for name in matrix.names}
+    return family.with_effects(sizes, terms.variables)
 
 
 def _for_arguments(family: Family) -> Family:

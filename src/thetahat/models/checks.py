@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from math import log
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thetahat.engine.elementary import minimum
 from thetahat.engine.graph import symbol
 from thetahat.families.custom import Custom
+from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
 from thetahat.models.binding import Binding, kinds_in
 from thetahat.models.columns import Column
@@ -20,7 +24,7 @@ from thetahat.spec.errors import DataError, ModelError, NotIdentifiedError, list
 from thetahat.spec.types import Floats
 
 if TYPE_CHECKING:
-    from thetahat.models.independent import Independent
+    from thetahat.models.charted import Charted
 
 _EPSILON, _LARGEST = 2.0**-52, 1e100
 
@@ -43,7 +47,7 @@ def refuse_collinear(binding: Binding) -> None:
             )
 
 
-def refuse_extreme_units(objective: Independent) -> None:
+def refuse_extreme_units(objective: Charted) -> None:
     """A location's curvature goes as one over the square of the units, and must itself be a double."""
     if "y" in objective.rows.columns and not objective.linked.all():
         y = objective.rows.columns["y"]
@@ -55,11 +59,43 @@ def refuse_extreme_units(objective: Independent) -> None:
             )
 
 
-def _few_rows(objective: Independent, most: int) -> Rows:
+def refuse_empty_domains(objective: Charted) -> None:
+    for axis in objective.chart.declared if objective.graphs.edges else ():
+        line = axis.line(objective.rows.scalars)
+        if np.any(line.low >= line.high):
+            need = f"at most {np.min(line.high):g}" if isinstance(axis.high, str) else f"at least {np.max(line.low):g}"
+            raise DataError(
+                f"No {axis.name} fits {objective.binding.response.name}: the values need it to be {need}, which its "
+                "domain or the other end of the support does not allow."
+            )
+
+
+def has_collapsed_component(objective: Charted, point: Floats) -> bool:
+    """Whether a mixture has a peak only because one narrow component sits on a row or two."""
+    family = objective.binding.family
+    if not isinstance(family, Mixture) or family.discrete or "kind" in objective.rows.columns:
+        return False
+    p = objective.binding.params()
+    weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 1))
+    if weights.values(point[None]).max() * objective.weight[0] > 50:
+        return False
+    shares = [objective.of(share).values(point[None])[0] for share in family.memberships(symbol("y"), p)]
+    return collapsed(
+        np.array(shares) * objective.row_weights(), family.free_counts(objective.binding.arguments.widths())
+    )
+
+
+def collapsed(shares: Floats, sizes: Sequence[int]) -> bool:
+    """`shares` is how much of each row each component takes, and `sizes` how many parameters each has of its own."""
+    totals = shares.sum(axis=1)
+    return bool(np.any((totals > 0.5) & (totals < np.array(sizes) + 0.5) & (np.array(sizes) > 1)))
+
+
+def _few_rows(objective: Charted, most: int) -> Rows:
     return objective.rows.take(spread_rows(len(objective.rows), most))
 
 
-def refuse_unnormalised(objective: Independent, point: Floats) -> None:
+def refuse_unnormalised(objective: Charted, point: Floats) -> None:
     """A user's density must integrate to one over the support that they declared."""
     family = objective.binding.family.innermost
     if not isinstance(family, Custom) or not family.has_support or family.normalize:
@@ -77,7 +113,7 @@ def refuse_unnormalised(objective: Independent, point: Floats) -> None:
         )
 
 
-def refuse_impossible(objective: Independent, points: Floats) -> None:
+def refuse_impossible(objective: Charted, points: Floats) -> None:
     binding = objective.binding
     column = next(iter(binding.response.columns.values()))
     if objective.rows.columns.get("y") is not binding.rows.columns.get("y"):
@@ -87,7 +123,7 @@ def refuse_impossible(objective: Independent, points: Floats) -> None:
         column.refuse(never, f"must be possible under {binding.family.name}", " The log-density is not finite there.")
 
 
-def is_spike(objective: Independent, value: float) -> bool:
+def is_spike(objective: Charted, value: float) -> bool:
     family, rows = objective.binding.family, objective.rows
     per_row = value / objective.weight[0]
     if family.discrete or isinstance(family, VectorFamily):
@@ -106,7 +142,7 @@ def is_spike(objective: Independent, value: float) -> bool:
     return bool(value / weights.sum() + typical + log(_EPSILON * units) > -1.5)
 
 
-def settles(objective: Independent, before: Floats, after: Floats) -> bool:
+def settles(objective: Charted, before: Floats, after: Floats) -> bool:
     family, rows = objective.binding.family, objective.rows
     if "kind" not in rows.columns or (family.discrete and kinds_in(rows)[0] == EXACT):
         return True
@@ -124,7 +160,7 @@ def settles(objective: Independent, before: Floats, after: Floats) -> bool:
     )
 
 
-def evident_cause(objective: Independent) -> str:
+def evident_cause(objective: Charted) -> str:
     rows, name = objective.rows, objective.binding.response.name
     kinds, y = kinds_in(rows), representative(rows)
     if kinds in ((RIGHT,), (LEFT,)):

@@ -17,7 +17,7 @@ from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives
 from thetahat.models.simulation import copies, resampled_rows, vector_columns, with_response
 from thetahat.spec.errors import ModelError, NoMLEError, listing
-from thetahat.spec.types import Floats, Ints
+from thetahat.spec.types import Flags, Floats, Ints
 
 
 class Gaussian(Objective):
@@ -38,8 +38,8 @@ class Gaussian(Objective):
         y = y - self.known_mean(self.rows)
         weights = self.row_weights()
         self._centre, self._factor = whitening or self._whiten(y, weights)
-        self._y = (y - self.x @ self._centre) @ np.linalg.inv(self._factor).T
-        both = np.hstack([self.x, self._y])
+        self.whitened = (y - self.x @ self._centre) @ np.linalg.inv(self._factor).T
+        both = np.hstack([self.x, self.whitened])
         spans = map(slice, self.rows.bounds, self.rows.bounds[1:])
         self._products = np.array([(both[span].T * weights[span]) @ both[span] for span in spans])
         self._upper = np.triu_indices(0 if self._cov is not None else self.dimension)
@@ -104,6 +104,36 @@ class Gaussian(Objective):
         which = np.zeros(len(points), int) if problems is None else problems
         return self._from_products(points, self._products[which], self.weight[which][:, None, None])
 
+    def is_valid(self, points: Floats, least: float = 0.0) -> Flags:
+        return np.linalg.eigvalsh(np.nan_to_num(self._unpack(points)[1]))[:, 0] > least
+
+    def _weighted_products(self, weights: Floats, problem: int) -> Floats:
+        both = np.hstack([self.x, self.whitened])[self.rows.bounds[problem] : self.rows.bounds[problem + 1]]
+        return (both.T * weights[:, None, :]) @ both
+
+    def weighted(self, points: Floats, weights: Floats, problem: int) -> Derivatives:
+        """The derivatives at each point, with its own line of weights on the rows."""
+        return self._from_products(points, self._weighted_products(weights, problem), weights.sum(1)[:, None, None])
+
+    def closed_form(self, weights: Floats | None = None) -> Floats:
+        """The maximum of each problem, or of the only problem under each line of weights."""
+        products, width = self._products if weights is None else self._weighted_products(weights, 0), self.x.shape[1]
+        cross, totals = products[:, :width, width:], self.weight if weights is None else weights.sum(1)
+        coefficients = np.linalg.pinv(products[:, :width, :width]) @ cross
+        covariance = (products[:, width:, width:] - cross.mT @ coefficients) / totals[:, None, None]
+        return np.hstack([coefficients.mT.reshape(len(totals), -1), covariance[:, self._upper[0], self._upper[1]]])
+
+    def log_densities(self, points: Floats) -> Floats:
+        """Of every whitened row at each point."""
+        own = zip(*self._unpack(points))
+        return np.array(
+            [log_normal_density(self.whitened - self.x @ mean.T, np.linalg.cholesky(cov)) for mean, cov in own]
+        )
+
+    def standardised(self) -> Floats:
+        """The responses, each on the scale of its own spread."""
+        return self.whitened @ self._factor.T / np.linalg.norm(self._factor, axis=1)
+
     def expected_information(self, point: Floats) -> Floats:
         (coefficients, covariance), width = self._unpack(point[None]), self.x.shape[1]
         spread = np.hstack([np.eye(width), coefficients[0].T])
@@ -114,7 +144,7 @@ class Gaussian(Objective):
     def _from_products(self, points: Floats, products: Floats, n: Floats) -> Derivatives:
         width = self.x.shape[1]
         coefficients, covariance = self._unpack(points)
-        valid = np.linalg.eigvalsh(np.nan_to_num(covariance))[:, 0] > 0
+        valid = self.is_valid(points)
         covariance[~valid] = np.eye(self.dimension)
         precision, gram = np.linalg.inv(covariance), products[:, :width, :width]
         cross = products[:, width:, :width] - coefficients @ gram
@@ -141,7 +171,7 @@ class Gaussian(Objective):
         values, scores, (i, j) = [], [], self._upper
         for index, (coefficients, covariance) in enumerate(zip(*self._unpack(points))):
             span = slice(*self.rows.bounds[0 if problems is None else problems[index] :][:2])
-            residuals, precision = self._y[span] - self.x[span] @ coefficients.T, np.linalg.inv(covariance)
+            residuals, precision = self.whitened[span] - self.x[span] @ coefficients.T, np.linalg.inv(covariance)
             values.append(
                 log_normal_density(residuals, np.linalg.cholesky(covariance)) - np.log(np.diag(self._factor)).sum()
             )
@@ -162,11 +192,7 @@ class Gaussian(Objective):
         return ends
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        width = self.x.shape[1]
-        gram, cross = self._products[:, :width, :width], self._products[:, :width, width:]
-        coefficients = np.linalg.pinv(gram) @ cross
-        covariance = (self._products[:, width:, width:] - cross.mT @ coefficients) / self.weight[:, None, None]
-        points = np.hstack([coefficients.mT.reshape(self.count, -1), covariance[:, self._upper[0], self._upper[1]]])
+        points = self.closed_form()
         return Starts(points[None], np.zeros((1, *points.shape), bool))
 
     def row_weights(self) -> Floats:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from thetahat.engine.derivative import slope
 from thetahat.engine.elementary import log, log1p, logaddexp
 from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
@@ -14,7 +16,7 @@ from thetahat.families.family import Family
 from thetahat.families.function import corners_of
 from thetahat.families.vector import VectorFamily
 from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
-from thetahat.spec.types import Value
+from thetahat.spec.types import Floats, Value
 
 
 class Limit(NamedTuple):
@@ -60,7 +62,7 @@ def build_graphs(
     moving = [limit for limit in limits if is_estimated(limit.end)]
     edges = [(name, limit._replace(end=rest)) for limit in moving for name, rest in _as_scalar_plus_rest(limit.end)]
     free_limits = [limit for limit in moving if not _as_scalar_plus_rest(limit.end)]
-    row = _censored(family, y, p, kinds, where(family.inside(y, p), family.log_density(y, p), -inf) if moving else None)
+    row = row_likelihood(family, p, kinds, guarded=bool(moving)) + family.log_count(p)
 
     walls = []
     for name in unchecked:
@@ -93,9 +95,11 @@ def build_graphs(
     )
 
 
-def _censored(family: Family, y: Value, p: Params, kinds: tuple[int, ...], guarded: Value) -> Value:
+def row_likelihood(family: Family, p: Params, kinds: tuple[int, ...], guarded: bool) -> Value:
+    """One row's log-likelihood, for each kind of censoring present. Unless `guarded`, exact values are possible ones."""
+    y = response_symbol(family)
     forms = {
-        EXACT: lambda: family.log_density(y, p) if guarded is None else guarded,
+        EXACT: lambda: family.log_density_anywhere(y, p) if guarded else family.log_density(y, p),
         RIGHT: lambda: family.log_tails_anywhere(y, p)[1],
         LEFT: lambda: family.log_tails_anywhere(y, p)[0],
         INTERVAL: lambda: family.log_between(y, symbol("upper"), p),
@@ -122,6 +126,17 @@ def randomised_tails(family: Family, arguments: tuple[Expr, ...], kinds: tuple[i
     stops = where(kind == RIGHT, 0, upper[0]), where(kind == RIGHT, -inf, upper[1])
     cdf, sf = (logaddexp(log1p(-symbol("share")) + a, log(symbol("share")) + b) for a, b in zip(starts, stops))
     return cdf, sf
+
+
+def signed_tail(lower: Value, upper: Value) -> Value:
+    """The smaller log tail, made positive if it is the upper one, so that one kernel output holds both."""
+    return where(lower < upper, lower, -upper)
+
+
+def unsigned_tails(signed: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        near, far = -abs(signed), np.log1p(-np.exp(-abs(signed)))
+    return np.array([np.where(signed < 0, near, far), np.where(signed < 0, far, near)])
 
 
 def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:

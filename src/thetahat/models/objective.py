@@ -57,6 +57,8 @@ class Objective(ABC):
     dependence = ""  # what ties the rows together, if they are not independent
     scores_are_uncorrelated = True  # also so for dependent rows, if each is conditioned on those before it
     is_complete = True  # whether the model is a full distribution, and not just a function to maximise
+    many_limits = False  # whether several coordinates are often at their ends at once
+    has_equivalents = False  # whether other points give the same model, as when components swap
     has_own_starts = False  # whether the model carries starting values from its user
     unbounded = ""  # where the model is known to have no upper bound
 
@@ -183,6 +185,14 @@ class Objective(ABC):
 
     def smoothed(self, point: Floats, softness: float) -> Objective | None:
         """Corners rounded and walls made into slopes, by an amount that shrinks with `softness`."""
+        return None
+
+    def equivalents(self, point: Floats) -> Floats | None:
+        """The point in the model's conventional order, such as components by increasing mean, if this is not it."""
+        return None
+
+    def neighbours(self, point: Floats) -> Starts | None:
+        """Starts that differ from a maximum in a choice that no climb can make."""
         return None
 
     # What the data and the model can add to a diagnosis.

@@ -52,7 +52,12 @@ class _Program(NamedTuple):
 
 @lru_cache(maxsize=512)
 def _program(
-    root: Expr, what: str, scalars: tuple[str, ...], predictors: tuple[str, ...], columns: frozenset[str]
+    root: Expr,
+    what: str,
+    scalars: tuple[str, ...],
+    predictors: tuple[str, ...],
+    columns: frozenset[str],
+    packed: tuple[str, ...] = (),
 ) -> _Program:
     names, count = scalars + predictors, len(scalars)
     sums: list[Expr] = []
@@ -70,8 +75,8 @@ def _program(
     roots = tuple(rewrite(sums + rows, lambda old, new: symbol(stored[old]) if old in stored else new))
     used = frozenset().union(*(each.inputs for each in roots))
     by_row = tuple(sorted(used & {*columns, *stored.values()}))
-    known = tuple(sorted(used - {*by_row, *names}))
-    signature = Signature(roots[: len(sums)], roots[len(sums) :], scalars + known, by_row, predictors)
+    known = tuple(sorted(used - {*by_row, *names, *packed}))
+    signature = Signature(roots[: len(sums)], roots[len(sums) :], scalars + known, by_row, predictors + packed)
     return _Program(compile_kernel(signature), known, {name: term for term, name in stored.items()}, pairs)
 
 
@@ -194,6 +199,22 @@ class RowSum:
                 what, points[members], scalars[members], starts, size
             )[1]
         return result
+
+    def with_input(self, name: str, lines: Floats, point: Floats, what: str) -> Floats:
+        """As `by_row` at one point, for each line of values of one more input: outputs x lines x rows."""
+        count, layout = len(self.layout.scalars), self.layout
+        program = _program(self.root, what, layout.scalars, layout.predictors, frozenset(self.rows.columns), (name,))
+        predictors = [
+            self.rows.designs[key].whole.times(point[None, block])
+            for key, block in zip(layout.predictors, self._blocks)
+        ]
+        packed = [np.broadcast_to(values, lines.shape).reshape(-1) for values in (*predictors, lines)]
+        scalars = self.rows.scalar_table(np.tile(point[:count], (len(lines), 1)), program.known, None)
+        columns = Columns([self.rows.columns[key] for key in program.kernel.signature.columns])
+        found = program.kernel(
+            scalars, columns, repeated(0, len(self.rows), len(lines)), Columns(list(map(np.ascontiguousarray, packed)))
+        )[1]
+        return found.reshape(-1, *lines.shape)
 
     def _whole_designs(self) -> list[Pieces]:
         """One for each scalar, which is a column of ones, and one for each predictor."""

@@ -17,7 +17,7 @@ from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats, Ints
 
 if TYPE_CHECKING:
-    from thetahat.models.independent import Independent
+    from thetahat.models.charted import Charted
 
 MAX_SIMULATED_ROWS = 10**8
 
@@ -52,7 +52,7 @@ def vector_columns(values: Floats) -> dict[str, Floats]:
     return {f"y{index}": np.ascontiguousarray(column) for index, column in enumerate(values.T)}
 
 
-def parameter_values(objective: Independent, point: Floats, rows: Rows) -> Params:
+def parameter_values(objective: Charted, point: Floats, rows: Rows) -> Params:
     """Each of the family's parameters: a number, or one per row."""
     values = Params()
     for name, graph in objective.binding.params().items():
@@ -65,7 +65,7 @@ def parameter_values(objective: Independent, point: Floats, rows: Rows) -> Param
     return values
 
 
-def draw(objective: Independent, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+def draw(objective: Charted, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
     """One true value for each row."""
     family = objective.binding.family
     if not family.can_draw:
@@ -79,7 +79,7 @@ def draw(objective: Independent, point: Floats, rows: Rows, rng: np.random.Gener
     return values
 
 
-def observed_rows(objective: Independent, point: Floats, rng: np.random.Generator, times: int) -> Rows:
+def observed_rows(objective: Charted, point: Floats, rng: np.random.Generator, times: int) -> Rows:
     rows = copies(objective.rows, objective.binding.sampling, times)
     kinds, real = kinds_in(objective.rows), objective.rows
     if kinds != (EXACT,) and (INTERVAL in kinds or EXACT not in kinds):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -18,13 +19,20 @@ from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats, Value
 
 
-def find_starts(binding: Binding, chart: Chart, rows: Rows, given: Mapping[str, float] | None, rest: bool) -> Starts:
+def find_starts(
+    binding: Binding,
+    chart: Chart,
+    rows: Rows,
+    given: Mapping[str, float] | None,
+    rest: bool,
+    facts: Mapping[str, float],
+) -> Starts:
     arguments = binding.arguments
     chosen = {name: scalar.start for name, scalar in arguments.scalars.items() if scalar.start is not None}
     chosen = {} if given is None else chosen | dict(given)
     with np.errstate(all="ignore"):
         sample, slopes = _sample(binding, chart, rows, chosen)
-        found = binding.family.starts(sample) or [{}]
+        found = binding.family.starts(replace(sample, known={**facts, **sample.known})) or [{}]
         if len(found) > 1 and not rest:
             found = found[:1]
         points = np.empty((len(found), rows.count, chart.size))
@@ -32,7 +40,7 @@ def find_starts(binding: Binding, chart: Chart, rows: Rows, given: Mapping[str, 
         for index, start in enumerate(found):
             _place_scalars(binding, chart, rows, start, chosen, points[index], held[index])
             if arguments.predictors:
-                _place_predictors(chart, rows, start, slopes, chosen, points[index])
+                _place_predictors(chart, rows, start, slopes, chosen, points[index], np.random.default_rng(index))
     return Starts(points, held)
 
 
@@ -131,7 +139,13 @@ def _place_scalars(
 
 
 def _place_predictors(
-    chart: Chart, rows: Rows, start: Start, slopes: Mapping[str, Floats], chosen: Mapping[str, float], point: Floats
+    chart: Chart,
+    rows: Rows,
+    start: Start,
+    slopes: Mapping[str, Floats],
+    chosen: Mapping[str, float],
+    point: Floats,
+    rng: np.random.Generator,
 ) -> None:
     for (key, predictor), block in zip(chart.predictors.items(), chart.layout.blocks):
         value = start.get(predictor.parameter, np.nan)
@@ -142,6 +156,8 @@ def _place_predictors(
         if offset is not None and key not in slopes:
             level = level - offset.mean()
         point[:, block] = np.reshape(level, (-1, 1)) * constant_direction(chart, rows, key) + slopes.get(key, 0)
+        if (spread := start.get(f"spread of {predictor.parameter}")) is not None:
+            point[:, block][:, 1:] += np.reshape(spread, (-1, 1)) * rng.normal(size=len(predictor.names) - 1)
         if not chosen.keys().isdisjoint(predictor.names):
             coefficients = np.nan_to_num(point[:, block]) @ predictor.basis.to_coefficients.T
             for index, name in enumerate(predictor.names):

@@ -69,3 +69,25 @@ class MultivariateNormal(VectorFamily):
 
     def scipy_form(self, p: Params) -> tuple[str, dict[str, Value]] | None:
         return "multivariate_normal", {"mean": p.mu, "cov": p.cov}
+
+
+class NormalMixture(MultivariateNormal, register=False):
+    """What `Mixture` makes of MultivariateNormal: components with their own means and covariances."""
+
+    most_columns = 20
+
+    def __init__(self, count: int, component: Any, extended: bool) -> None:
+        if component.given or extended:
+            raise ModelError("A mixture of MultivariateNormal takes no given parameters, and no extended=.")
+        super().__init__()
+        self.count = count
+
+    def with_formula(self, formula: Linear) -> Self:
+        raise ModelError("A mixture of MultivariateNormal takes no formula.")
+
+    @property
+    def name(self) -> str:
+        return "Mixture"
+
+    def __repr__(self) -> str:
+        return f"Mixture(MultivariateNormal(), k={self.count})"

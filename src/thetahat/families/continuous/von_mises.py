@@ -1,6 +1,7 @@
 """The von Mises family, for angles."""
 
 from math import pi
+from typing import Self
 
 import numpy as np
 
@@ -30,6 +31,16 @@ class VonMises(Family):
     sufficient = {"cos(y)": np.cos, "sin(y)": np.sin}
     limits = {"kappa": (0,)}
     periodic = True
+
+    def for_censoring(self, open_ended: bool) -> Self:
+        """ "Above" and "below" mean something only on a line, so with them every angle must lie within pi of mu."""
+        other = self.with_given(self.given)
+        other.periodic, other.closed = not open_ended, open_ended
+        return other
+
+    @property
+    def structure(self) -> object:
+        return type(self), self.periodic
 
     def support(self, p: Params) -> Pair:
         return p.mu - pi, p.mu + pi

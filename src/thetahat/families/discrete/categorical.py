@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 
 from thetahat.engine.elementary import maximum
 from thetahat.engine.graph import hold, where
-from thetahat.families.description import Pair, Params, Start, Working
+from thetahat.families.description import Pair, Params, Start, Working, shares_of_one
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import PROBABILITY, REAL
@@ -69,21 +68,7 @@ class Categorical(Labelled):
 
     @property
     def working(self) -> Working | None:  # type: ignore[override]
-        """Each level's share of what the levels before it left over. The likelihood separates in these."""
-        names = tuple(self.domains)
-        if self.by_log_odds:
-            return None
-
-        def to_parameters(w: Params) -> Start:
-            left = list(accumulate((np.log1p(-w[name]) for name in names[:-1]), initial=0))
-            taken = [*(np.log(w[name]) for name in names[:-1]), 0]
-            return {name: np.exp(before + own) for name, before, own in zip(names, left, taken)}
-
-        def from_parameters(p: Params) -> Start:
-            left = list(accumulate(p[name] for name in reversed(names)))[::-1]
-            return {name: p[name] / rest for name, rest in zip(names[:-1], left)}
-
-        return Working(names, dict.fromkeys(names[:-1], PROBABILITY), to_parameters, from_parameters)
+        return None if self.by_log_odds else shares_of_one([tuple(self.domains)])
 
     def _log_shares(self, p: Params) -> tuple[list[Value], Value]:
         """Each level's log-probability, up to a term that they all share; and that term."""

@@ -1,0 +1,152 @@
+"""The recurrence primitive: state carried from row to row, with its derivatives carried alongside.
+
+Rows must be taken in order, so the lanes of a vector hold different points or data sets instead.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine import jit
+from thetahat.engine.emit import Emitter, lower
+from thetahat.engine.graph import Expr, substitute, symbol, topological
+from thetahat.engine.kernel import Columns
+from thetahat.engine.routine import Body, plan
+from thetahat.engine.threads import share
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Ints, Value
+
+_POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_ENTRY = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INTEGER, _POINTER, _POINTER)
+_ROWS_PER_THREAD = 1500
+
+
+def state(count: int) -> list[Value]:
+    """The inputs that stand for the state before a row."""
+    return [symbol(f"s{index}") for index in range(count)]
+
+
+class Steps(NamedTuple):
+    """The state before the first row, and the state after a row in terms of `state` and that row's inputs."""
+
+    start: tuple[Expr, ...]
+    step: tuple[Expr, ...]
+
+
+class Recurrence:
+    """Gives each of `outputs`, or the one output and its slope in each of `by`, for every row or summed over them.
+
+    With `products`, the sums go on with those of each pair of slopes.
+    """
+
+    def __init__(
+        self,
+        steps: Steps,
+        outputs: tuple[Expr, ...],
+        by: tuple[str, ...],
+        columns: frozenset[str],
+        summed: bool,
+        products: bool = False,
+    ) -> None:
+        everything = [*steps.start, *steps.step, *outputs]
+        if any(node.op == "foreign" for node in topological(everything)):
+            raise ModelError("A SciPy distribution cannot be used in a series. Write its density with @th.family.")
+        renamed = substitute(everything, {name: symbol(f"a{index}") for index, name in enumerate(by)})
+        count = len(steps.start)
+        start, step = tuple(renamed[:count]), tuple(renamed[count : 2 * count])
+        wanted = [(), *((index,) for index in range(len(by)))]
+        plans = [plan(Body(len(by), False, output, start, step), wanted) for output in renamed[2 * count :]]
+        states = {name: pair for made in plans for name, pair in made.states.items()}
+        results: list[Value] = [result for made in plans for result in made.results]
+        if products:
+            results += [results[1 + i] * results[1 + j] for i, j in zip(*np.triu_indices(len(by)))]
+        roots = lower([*(pair[k] for k in (0, 1) for pair in states.values()), *results])
+        used = frozenset().union(*(root.inputs for root in roots)) - states.keys()
+        self.columns = tuple(sorted(used & columns))
+        self.known = tuple(sorted(used - columns - {f"a{index}" for index in range(len(by))}))
+        self._scalars = (*(f"a{index}" for index in range(len(by))), *self.known)
+        self._lanes, self._width, self._summed = jit.host_lanes(), len(results), summed
+        self._code = self._compile(list(states), roots)
+        self._entry = _ENTRY(self._code.address)
+
+    def _compile(self, names: list[str], roots: list[Expr]) -> jit.Code:
+        count, out = len(names), Emitter(self._lanes, roots)
+        starts, steps, results, vector = roots[:count], roots[count : 2 * count], roots[2 * count :], out.vector
+
+        def at(pointer: str, index: object) -> str:
+            return out.assign(f"getelementptr {vector}, ptr {pointer}, i64 {index}")
+
+        out.line("entry:")
+        for index, name in enumerate(self._scalars):
+            out.names[symbol(name)] = out.assign(f"load {vector}, ptr {at('%scalars', index)}, align 8")
+        firsts = out.assign(f"load {out.integers}, ptr %firsts, align 8")
+        bases = [
+            out.assign(f"load ptr, ptr {out.assign(f'getelementptr ptr, ptr %columns, i64 {k}')}")
+            for k in range(len(self.columns))
+        ]
+        out.emit(node for node in topological(roots) if node.inputs.isdisjoint({*names, *self.columns}))
+        first = [out.number(start) for start in starts]
+        out.line("br label %row\nrow:\n%i = phi i64 [0, %entry], [%i.next, %row]")
+        for index, name in enumerate(names):
+            out.names[symbol(name)] = out.assign(f"phi {vector} [{first[index]}, %entry], [%next{index}, %row]")
+        for index in range(len(results) * self._summed):
+            out.line(f"%total{index} = phi {vector} [zeroinitializer, %entry], [%total{index}.next, %row]")
+        here, pointers = (
+            out.assign(f"add {out.integers} {firsts}, {out.broadcast('%i', 'i64')}"),
+            f"<{self._lanes} x ptr>",
+        )
+        for name, base in zip(self.columns, bases):
+            addresses = out.assign(f"getelementptr double, ptr {base}, {out.integers} {here}")
+            args = (pointers, addresses), ("i32", "8"), (out.bits, "splat (i1 true)"), (vector, "zeroinitializer")
+            out.names[symbol(name)] = out.intrinsic(
+                vector, f"llvm.masked.gather.v{self._lanes}f64.v{self._lanes}p0", *args
+            )
+        line = at("%rows", out.assign(f"mul i64 %i, {len(results)}"))
+        for index, result in enumerate(results):
+            out.emit([result])
+            if self._summed:
+                out.line(f"%total{index}.next = fadd {vector} %total{index}, {out.number(result)}")
+            else:
+                out.line(f"store {vector} {out.number(result)}, ptr {at(line, index)}, align 8")
+        out.emit(steps)
+        for index, step in enumerate(steps):
+            out.line(f"%next{index} = bitcast {vector} {out.number(step)} to {vector}")
+        out.line(
+            "%i.next = add i64 %i, 1\n%more = icmp slt i64 %i.next, %length\nbr i1 %more, label %row, label %done\ndone:"
+        )
+        for index in range(len(results) * self._summed):
+            out.line(f"store {vector} %total{index}.next, ptr {at('%sums', index)}, align 8")
+        out.line("ret void")
+        return out.compile(
+            "define void @main(ptr %scalars, ptr %firsts, ptr %columns, i64 %length, ptr %sums, ptr %rows)"
+        )
+
+    def __call__(self, scalars: Floats, arrays: Sequence[Floats], firsts: Ints, length: int) -> Floats:
+        """`scalars` is points x (`by`, then `known`), and each point reads `length` rows from its place in `firsts`.
+
+        The result is points x results, or results x points x rows.
+        """
+        columns, count, lanes = Columns(arrays), len(scalars), self._lanes
+        in_range = length > 0 and firsts.min() >= 0 and columns.cover(len(self.columns), int(firsts.max()) + length)
+        if scalars.shape != (len(firsts), len(self._scalars)) or not in_range:
+            raise ValueError("the arrays do not match the recurrence or do not cover its rows")
+        order = np.minimum(np.arange(-(-count // lanes) * lanes), count - 1).reshape(-1, lanes)
+        inputs = np.ascontiguousarray(scalars[order].swapaxes(1, 2), float)
+        places, table = np.ascontiguousarray(firsts[order], np.int64), (_POINTER * len(arrays))(*columns.addresses)
+        results = np.empty((len(order), 1 if self._summed else length, self._width, lanes))
+
+        def run(vectors: range) -> None:
+            for index in vectors:
+                target = results[index].ctypes.data
+                self._entry(inputs[index].ctypes.data, places[index].ctypes.data, table, length, target, target)
+
+        each = max(_ROWS_PER_THREAD // length, 1)
+        share(run, [range(first, min(first + each, len(order))) for first in range(0, len(order), each)])
+        laid_out = results.transpose(2, 0, 3, 1).reshape(self._width, len(order) * lanes, -1)[:, :count]
+        return laid_out[:, :, 0].T if self._summed else laid_out
+
+
+compile_recurrence = lru_cache(maxsize=128)(Recurrence)

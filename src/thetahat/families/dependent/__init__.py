@@ -1,0 +1,1 @@
+"""Models of rows that are not independent."""

@@ -1,0 +1,147 @@
+"""Hidden Markov models: a mixture whose component follows a Markov chain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.engine.graph import symbol, where
+from thetahat.families.dependent.series import Judge, Series
+from thetahat.families.description import Params, Start, Working, shares_of_one
+from thetahat.families.mixture import Mixture, components_of, renumbered
+from thetahat.families.sample import Sample
+from thetahat.spec.domains import PROBABILITY
+from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.parameters import Linear
+from thetahat.spec.types import Floats, Value
+
+MAX_STATES = 8
+
+
+class HiddenMarkov(Series, register=False):
+    """HiddenMarkov(family, k=): each row follows the family with the parameters of a hidden state.
+
+    `transition[i,j]` is the probability of state j after state i. `initial` is "free" or "stationary". `sequence`
+    names a column that says which of several separate series each row belongs to.
+    """
+
+    predictive: Mixture
+    several_peaks = has_equivalents = may_be_censored = True
+
+    def __init__(
+        self, families: Any, k: int | None = None, *, initial: str = "free", sequence: str | None = None
+    ) -> None:
+        if initial not in ("free", "stationary"):
+            raise ModelError(unknown("initial distribution", initial, ("free", "stationary")))
+        if sequence is not None and not isinstance(sequence, str):
+            raise ModelError("sequence must be the name of a column.")
+        states = range(1, len(components_of(families, k, MAX_STATES)) + 1)
+        self._transitions = [[f"transition[{i},{j}]" for j in states] for i in states]
+        self._initial = [f"initial[{i}]" for i in states] if initial == "free" else []
+        self.other_columns = () if sequence is None else (sequence,)
+        self._adopt(Mixture(components_of(families, k, MAX_STATES)))
+
+    def _adopt(self, emissions: Mixture) -> None:
+        self.predictive, self.given = emissions, dict(emissions.given)
+        chain = [*(name for line in self._transitions for name in line), *self._initial]
+        own = {name: domain for name, domain in emissions.domains.items() if name not in emissions.weight_names}
+        self.domains, self.required = own | dict.fromkeys(chain, PROBABILITY), emissions.required
+        self.limits = {**emissions.limits, **dict.fromkeys(chain, (0, 1))}
+        for trait in ("discrete", "closed", "mass_at_zero", "periodic", "unbounded", "is_complete"):
+            setattr(self, trait, getattr(emissions, trait))
+
+    def _changed(self, emissions: Mixture) -> Self:
+        other = self.with_given({})
+        other._adopt(emissions)
+        return other
+
+    def traced(self) -> Self:
+        return self._changed(self.predictive.with_given(self.given).traced())
+
+    def with_formula(self, formula: Linear) -> Self:
+        return self._changed(self.predictive.with_formula(formula))
+
+    @property
+    def structure(self) -> object:
+        return type(self), self.predictive.structure, bool(self._initial), self.other_columns
+
+    def __repr__(self) -> str:
+        options = [", initial='stationary'"] * (not self._initial) + [
+            f", sequence={name!r}" for name in self.other_columns
+        ]
+        return f"HiddenMarkov({self.predictive.arguments_shown()}{''.join(options)})"
+
+    @property
+    def working(self) -> Working | None:  # type: ignore[override]
+        return shares_of_one(self._transitions + [self._initial] * bool(self._initial))
+
+    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
+        return (
+            super().invalid(name, values)
+            if name.startswith(("transition", "initial"))
+            else self.predictive.invalid(name, values)
+        )
+
+    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
+        return self.predictive.constraints(p)
+
+    def transitions(self, p: Mapping[str, Value]) -> list[list[Value]]:
+        return [[p[name] for name in line] for line in self._transitions]
+
+    def initial(self, p: Params) -> Sequence[Value]:
+        if self._initial:
+            return [p[name] for name in self._initial]
+        # Grassmann, Taksar and Heyman's elimination, which never subtracts.
+        chain = self.transitions(p)
+        for last in range(len(chain) - 1, 0, -1):
+            for i in range(last):
+                chain[i][last] = chain[i][last] / sum(chain[last][:last])
+                chain[i][:last] = [own + chain[i][last] * onward for own, onward in zip(chain[i], chain[last][:last])]
+        shares: list[Value] = [1]
+        for j in range(1, len(chain)):
+            shares.append(sum(share * line[j] for share, line in zip(shares, chain)))
+        return [share / sum(shares) for share in shares]
+
+    def conditional(self, state: Sequence[Value], p: Params) -> Params:
+        if self.other_columns:
+            state = [where(symbol("first"), start, own) for start, own in zip(self.initial(p), state)]
+        weights = dict(zip(self.predictive.weight_names, state))
+        return Params({name: weights[name] if name in weights else p[name] for name in self.predictive.symbols()})
+
+    def emissions(self, p: Params, judge: Judge) -> list[Value]:
+        """The row's log-likelihood in each state."""
+        return [judge(each, own) for each, own in self.predictive.parts(p)]
+
+    def filtered(self, state: Sequence[Value], p: Params, judge: Judge) -> tuple[Value, list[Value]]:
+        """The row's log-likelihood, and the probability of each state given the rows up to it."""
+        before = self.conditional(state, p)
+        term, after = self.predictive.shares_given(before, self.emissions(p, judge))
+        return term, [
+            where(symbol("observed"), own, before[name]) for own, name in zip(after, self.predictive.weight_names)
+        ]
+
+    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
+        return self.filtered(state, p, judge)[0]
+
+    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
+        now = self.filtered(state, p, judge)[1]
+        return [sum(share * onward for share, onward in zip(now, into)) for into in zip(*self.transitions(p))]
+
+    def conventional(
+        self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
+    ) -> dict[str, float] | None:
+        return renumbered(values, self.predictive.order(typical))
+
+    def starts(self, sample: Sample) -> list[Start]:
+        count, found = len(self._transitions), []
+        for index, start in enumerate(self.predictive.starts(sample)[: 8 if len(sample.y) > 2000 else 24]):
+            stay = (0.85, 0.85, 0.6, 1 / count)[index % 4]
+            chain = np.where(np.eye(count, dtype=bool), stay, (1 - stay) / (count - 1))
+            found.append(
+                start
+                | {name: value for names, line in zip(self._transitions, chain) for name, value in zip(names, line)}
+                | dict.fromkeys(self._initial, 1 / count)
+            )
+        return found

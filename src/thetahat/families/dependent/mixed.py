@@ -1,0 +1,140 @@
+"""Random intercepts and slopes for groups of rows, on any family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from itertools import combinations
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.families.description import Pair, Params, Start, Working, same
+from thetahat.families.sample import Sample
+from thetahat.families.wrappers import Wrapper
+from thetahat.spec.domains import POSITIVE, Between
+from thetahat.spec.errors import ModelError
+from thetahat.spec.parameters import Linear
+from thetahat.spec.types import Value
+
+MAX_EFFECTS, MAX_NODES = 5, 20_000
+
+
+class Mixed(Wrapper, register=False):
+    """Mixed(family, random="~ 1 + x", group=): each group adds its own normal effects to the main parameter's predictor.
+
+    They are integrated out exactly for the normal family, and otherwise by adaptive Gauss-Hermite quadrature with
+    `nodes` in each dimension; `nodes=1` is Laplace's approximation.
+    """
+
+    dependence = "the groups of a mixed model"
+    many_limits = True
+    effects: tuple[str, ...] = ()
+    sizes: tuple[float, ...] = ()  # of each effect's column
+
+    def __init__(self, base: Any, /, *, random: str = "~ 1", group: str, nodes: int | None = None) -> None:
+        if not (isinstance(random, str) and isinstance(group, str)):
+            raise ModelError("random must be a formula such as '~ 1 + x', and group the name of a column.")
+        if nodes is not None and not (isinstance(nodes, Integral) and 1 <= nodes <= 200):
+            raise ModelError(f"nodes must be a whole number from 1 to 200, not {nodes!r}.")
+        self.random, self.group, self.nodes = random, group, nodes
+        super().__init__(base, {}, {})
+
+    def with_effects(self, effects: Mapping[str, float], columns: tuple[str, ...]) -> Self:
+        """The model once the columns of `random`, with their sizes, are known."""
+        if not 1 <= len(effects) <= MAX_EFFECTS or (self.nodes or 1) ** len(effects) > MAX_NODES:
+            raise ModelError(
+                f"random makes {len(effects)} effects for each group. The limits are {MAX_EFFECTS} effects, and "
+                f"{MAX_NODES:,} quadrature nodes in all."
+            )
+        other = self.with_given({self.main: Linear("~ 1")} | self.given)
+        if not isinstance(other.given[self.main], Linear):
+            raise ModelError(f"The random effects add to {self.main}, so that must be a formula or left out.")
+        other.effects, other.sizes, other.other_columns = (
+            tuple(effects),
+            tuple(effects.values()),
+            (self.group, *columns),
+        )
+        other.own = {f"sd.{name}": POSITIVE for name in effects} | dict.fromkeys(
+            other._correlations.values(), Between(-1, 1)
+        )
+        other._inherit()
+        return other
+
+    @property
+    def _correlations(self) -> dict[tuple[int, int], str]:
+        return {(j, i): f"corr.{a}.{b}" for (i, a), (j, b) in combinations(enumerate(self.effects), 2)}
+
+    @property
+    def position(self) -> tuple[str, Callable[[Value], Value], Callable[[Value], Value]] | None:  # type: ignore[override]
+        return self.base.position
+
+    def __repr__(self) -> str:
+        base = self.base.with_given({name: value for name, value in self.given.items() if name not in self.own})
+        return (
+            f"Mixed({base!r}, random={self.random!r}, group={self.group!r}{f', nodes={self.nodes}' * bool(self.nodes)})"
+        )
+
+    def _root(self, correlations: Mapping[str, Value], partial: bool) -> list[list[Value]]:
+        """The Cholesky factor of the correlation matrix, from its entries or from partial correlations."""
+        lines: list[list[Value]] = []
+        for i in range(len(self.effects)):
+            line: list[Value] = []
+            for j in range(i):
+                given, left = correlations[self._correlations[i, j]], 1 - sum(own * own for own in line)
+                explained = sum(a * b for a, b in zip(line, lines[j]))
+                line.append(given * np.sqrt(left) if partial else (given - explained) / (lines[j][j] + 1e-300))
+            lines.append([*line, np.sqrt(abs(1 - sum(own * own for own in line)))])
+        return lines
+
+    def factor(self, p: Params) -> list[list[Value]]:
+        """The lower Cholesky factor of the effects' covariance."""
+        return [[p[f"sd.{name}"] * entry for entry in line] for name, line in zip(self.effects, self._root(p, False))]
+
+    @property
+    def working(self) -> Working | None:  # type: ignore[override]
+        """Partial correlations, any values of which make a valid matrix."""
+        pairs = self._correlations
+        if len(self.effects) < 3:
+            return None
+
+        def to_parameters(w: Params) -> Start:
+            root = self._root(w, True)
+            return {name: sum(a * b for a, b in zip(root[i], root[j])) for (i, j), name in pairs.items()}
+
+        def from_parameters(p: Params) -> Start:
+            root = self._root(p, False)
+            return {
+                name: root[i][j] / np.sqrt(1 - sum(own * own for own in root[i][:j])) for (i, j), name in pairs.items()
+            }
+
+        return Working(
+            tuple(pairs.values()), dict.fromkeys(pairs.values(), Between(-1, 1)), to_parameters, from_parameters
+        )
+
+    # Given its group's effects, a row follows the base family.
+
+    def support(self, p: Params) -> Pair:
+        return self.base.support(p)
+
+    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
+        return self.base.constraints(p)
+
+    def exempt(self, y: Value, p: Params) -> Value:
+        return self.base.exempt(y, p)
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return self.base.log_density(y, p)
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        return self.base.log_tails(y, p)
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        return self.base.draw(rng, Params({name: value for name, value in p.items() if name not in self.own}), size)
+
+    def starts(self, sample: Sample) -> list[Start]:
+        spread = 0.6 * (sample.sd if self.position and self.position[1] is same else 1) / np.sqrt(len(self.effects))
+        own = {f"sd.{name}": spread / size for name, size in zip(self.effects, self.sizes)} | dict.fromkeys(
+            self._correlations.values(), 0.0
+        )
+        return [start | own for start in (self.base.starts(sample) or [{}])[:1]]

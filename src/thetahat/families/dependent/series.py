@@ -1,0 +1,142 @@
+"""What a model of a series says: given a state that sums up the past, the distribution of the next row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+from thetahat.engine.graph import Expr, lift, substitute, symbol
+from thetahat.engine.recurrence import state as state_symbols
+from thetahat.families.continuous.normal import Normal
+from thetahat.families.description import Pair, Params
+from thetahat.families.family import Family
+from thetahat.families.function import arguments_of, one_per_row, trace
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Value
+
+# Gives a row's log-likelihood, censored or not, under a family at some parameters.
+Judge = Callable[[Family, Params], Value]
+
+
+class Series(Family, register=False):
+    """The rows are in time order. A row with a missing value is a gap, at which the input "observed" is 0."""
+
+    dependence = "the order of the rows in a series"
+    predictive: Family = Normal()
+    may_be_censored = False
+    conditions_on_first = False  # whether the first row only starts the series off
+
+    def initial(self, p: Params) -> Sequence[Value]:
+        raise NotImplementedError
+
+    def average(self, y: Value, p: Params) -> Value:
+        """An expression whose mean over the whole series `initial` reads as the input "average", if it needs one."""
+        return None
+
+    def conditional(self, state: Sequence[Value], p: Params) -> Params:
+        """The parameters of `predictive` for the next row."""
+        raise NotImplementedError
+
+    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
+        """The state after a row."""
+        raise NotImplementedError
+
+    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
+        """An observed row's log-likelihood, given those before it."""
+        return judge(self.predictive, self.conditional(state, p))
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return 0  # a row has none of its own
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        if not self.may_be_censored:
+            raise ModelError(f"{self.name} does not take a censored response.")
+        return 0, 0
+
+    def values(self) -> Params:
+        raise ModelError(
+            f"{self.name} is a model of a whole series, not a distribution of one value. Use fit.simulate()."
+        )
+
+
+class _Graphs(NamedTuple):
+    start: tuple[Expr, ...]
+    step: tuple[Expr, ...]
+    term: Expr
+
+
+class Recursion(Series, register=False):
+    """A user's model of a series."""
+
+    is_complete = False
+    several_peaks = True
+
+    def __init__(self, step: Callable[..., Any], start: Any) -> None:
+        data, self.parameters = arguments_of(step)
+        self._name = getattr(step, "__name__", "Recursion").strip("<>")
+        if len(data) < 2 or not self.parameters:
+            raise ModelError(
+                f"Write {self._name}(state, y, *, a, b): the state, the response, any columns, then parameters."
+            )
+        self.domains = {name: parameter.domain for name, parameter in self.parameters.items()}
+        self.required = data[2:]
+        self.given = {column: column for column in self.required}
+        self._source: tuple[Callable[..., Any], Any] | None = step, start
+
+    _graphs: _Graphs
+
+    def traced(self) -> Self:
+        other = super().traced()
+        if self._source is None:
+            return other
+        (step, start), other, p = self._source, other.with_given(other.given), self.symbols()
+        parameters = {name: p[name] for name in self.domains}
+        first = trace(start, **parameters) if callable(start) else start
+        single = not isinstance(first, (list, tuple))
+        before = state_symbols(1 if single else len(first))
+        made = trace(
+            step, before[0] if single else before, symbol("y"), *(p[name] for name in self.required), **parameters
+        )
+        if not (isinstance(made, tuple) and len(made) == 2) or (not single and len(made[0]) != len(before)):
+            raise ModelError(f"{self._name} must return the next state, shaped like start=, and the row's log-density.")
+        starts, steps = ([each] if single else each for each in (first, made[0]))
+        other._graphs = _Graphs(tuple(map(one_per_row, starts)), tuple(map(one_per_row, steps)), one_per_row(made[1]))
+        other._source = None
+        return other
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def main(self) -> str:
+        return next(iter(self.domains))
+
+    @property
+    def structure(self) -> object:
+        return self._graphs, tuple(self.domains.items()), self.required
+
+    def _at(self, graphs: Sequence[Expr], state: Sequence[Value], y: Value, p: Params) -> list[Expr]:
+        inputs = {f"={name}": value for name, value in p.items()} | {f"s{k}": value for k, value in enumerate(state)}
+        return substitute(graphs, inputs | {"y": lift(y)})
+
+    def initial(self, p: Params) -> Sequence[Value]:
+        return self._at(self._graphs.start, (), 0, p)
+
+    def conditional(self, state: Sequence[Value], p: Params) -> Params:
+        raise ModelError(f"{self.name} gives only a log-density, so it has no forecasts, residuals or simulation.")
+
+    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
+        return self._at(self._graphs.step, state, y, p)
+
+    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
+        return self._at([self._graphs.term], state, y, p)[0]
+
+
+def recursion(*, start: Any) -> Callable[[Callable[..., Any]], Recursion]:
+    """Makes a model of a series from a function `(state, y, *columns, *, parameters) -> (next state, log-density)`.
+
+    The log-density is that of the row given the rows before it. `start` is the state before the first row: a number,
+    a tuple of numbers, or a function of the parameters that returns either.
+    """
+    return lambda step: Recursion(step, start)

@@ -1,0 +1,301 @@
+"""Finite mixtures of any families."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from math import inf
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.engine.elementary import exp, log, maximum, minimum
+from thetahat.engine.graph import hold, lift, symbol, where
+from thetahat.engine.incomplete import both_tails
+from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
+from thetahat.families.description import Pair, Params, Start, Working, same, shares_of_one
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.family import Family, as_family
+from thetahat.families.function import Traced
+from thetahat.families.sample import Held, Sample
+from thetahat.families.vector import VectorFamily
+from thetahat.spec.domains import POSITIVE, PROBABILITY
+from thetahat.spec.errors import ModelError
+from thetahat.spec.parameters import Linear
+from thetahat.spec.types import Floats, Value
+
+MAX_COMPONENTS = 20
+
+
+def components_of(families: Any, k: Any, most: int) -> list[Family]:
+    listed = isinstance(families, (list, tuple))
+    count = len(families) if listed and k is None else k
+    if not isinstance(count, Integral) or not 2 <= int(count) <= most or (listed and count != len(families)):
+        raise ModelError(f"Give one family with k=, or a list of families: from 2 to {most} in all, not {count!r}.")
+    return [as_family(each) for each in families] if listed else [as_family(families)] * int(count)
+
+
+def _weighted_log_sum(weights: Sequence[Value], logs: Sequence[Value]) -> tuple[Value, list[Value]]:
+    """The logarithm of the sum of weight * exp(log), and each term's share of it."""
+    top = hold(reduce(maximum, [where(weight > 0, own, -inf) for weight, own in zip(weights, logs)]))
+    terms = [weight * where(abs(own - top) < 700, exp(own - top), 0) for weight, own in zip(weights, logs)]
+    return where(top == -inf, -inf, top + log(sum(terms))), [term / sum(terms) for term in terms]
+
+
+class Mixture(Family, register=False):
+    """Mixture(family, k=) or Mixture([f, g]): each row comes from one component, with probability `weight[j]`.
+
+    Like components are numbered by increasing mean. With `extended=True` the number of rows is a Poisson count too,
+    and each component has a `yield[j]` in place of a weight.
+    """
+
+    several_peaks = has_equivalents = True
+
+    def __new__(cls, families: Any = None, *args: Any, **options: Any) -> Any:
+        if families is MultivariateNormal or isinstance(families, MultivariateNormal):
+            k = args[0] if args else options.get("k")
+            return NormalMixture(
+                len(components_of(families, k, MAX_COMPONENTS)), as_family(families), options.get("extended", False)
+            )
+        return super().__new__(cls)
+
+    def __init__(self, families: Any, k: int | None = None, *, extended: bool = False, weight: Any = None) -> None:
+        self.components, self.extended = components_of(families, k, MAX_COMPONENTS), extended
+        if any(isinstance(each, (Labelled, VectorFamily, Mixture)) or each.dependence for each in self.components):
+            raise ModelError("The components must be families of single numbers, or one MultivariateNormal with k=.")
+        if len({(each.discrete, each.mass_at_zero) for each in self.components}) > 1:
+            raise ModelError("Probabilities and densities cannot be mixed. For extra zeros use th.ZeroInflated.")
+        self.weight_names = [f"{'yield' if extended else 'weight'}[{j}]" for j in range(1, len(self.components) + 1)]
+        self._describe()
+        self.given = {f"{name}[{j}]": value for j, each in self._numbered() for name, value in each.given.items()}
+        if weight is not None:
+            if np.shape(weight) != (len(self.components),) or not (extended or np.isclose(np.sum(weight), 1)):
+                raise ModelError(f"weight must be {len(self.components)} probabilities that add up to 1.")
+            self._give((), dict(zip(self.weight_names, weight)))
+
+    def _numbered(self) -> Iterator[tuple[int, Family]]:
+        return enumerate(self.components, 1)
+
+    def _describe(self) -> None:
+        weights = dict.fromkeys(self.weight_names, POSITIVE if self.extended else PROBABILITY)
+        self.domains = weights | {
+            f"{name}[{j}]": domain for j, each in self._numbered() for name, domain in each.domains.items()
+        }
+        self.required = tuple(f"{name}[{j}]" for j, each in self._numbered() for name in each.required)
+        self.limits = {f"{name}[{j}]": ends for j, each in self._numbered() for name, ends in each.limits.items()}
+        self.limits |= dict.fromkeys(self.weight_names, (0,) if self.extended else (0, 1))
+        self.discrete, self.mass_at_zero = self.components[0].discrete, self.components[0].mass_at_zero
+        self.closed = any(each.closed for each in self.components)
+        self.periodic = all(each.periodic for each in self.components)
+        self.is_complete = all(each.is_complete for each in self.components)
+        self.unbounded = "" if self.discrete else "as a component shrinks onto a single value"
+
+    def _component(self, j: int) -> Family:
+        each = self.components[j - 1]
+        return each.with_given(
+            {
+                name: self.given[f"{name}[{j}]"]
+                for name in (*each.domains, *each.required)
+                if f"{name}[{j}]" in self.given
+            }
+        )
+
+    def traced(self) -> Self:
+        other = self.with_given(self.given)
+        other.components = [self._component(j).traced() for j, _ in self._numbered()]
+        other._describe()
+        for j, each in other._numbered():
+            for name, value in each.given.items():
+                fresh = isinstance(value, Traced) and not isinstance(self.given.get(f"{name}[{j}]"), Traced)
+                other.given[f"{name}[{j}]"] = _numbered_function(value, j) if fresh else value
+        return other
+
+    def with_formula(self, formula: Linear) -> Self:
+        changed = {
+            f"{name}[{j}]": value
+            for j, _ in self._numbered()
+            for name, value in self._component(j).with_formula(formula).given.items()
+        }
+        return self.with_given(self.given | changed)
+
+    @property
+    def structure(self) -> object:
+        return type(self), self.extended, tuple(each.structure for each in self.components)
+
+    def arguments_shown(self) -> str:
+        shown = [repr(self._component(j)) for j, _ in self._numbered()]
+        return f"{shown[0]}, k={len(shown)}" if len(set(shown)) == 1 else f"[{', '.join(shown)}]"
+
+    def __repr__(self) -> str:
+        return f"Mixture({self.arguments_shown()}{', extended=True' * self.extended})"
+
+    @property
+    def working(self) -> Working | None:  # type: ignore[override]
+        return None if self.extended else shares_of_one([self.weight_names])
+
+    @property
+    def can_draw(self) -> bool:
+        return all(each.can_draw for each in self.components)
+
+    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
+        own, _, number = name[:-1].rpartition("[")
+        return (
+            super().invalid(name, values)
+            if name in self.weight_names
+            else self.components[int(number) - 1].invalid(own, values)
+        )
+
+    def parts(self, p: Mapping[str, Value]) -> list[tuple[Family, Params]]:
+        return [
+            (each, Params({name: p[f"{name}[{j}]"] for name in (*each.domains, *each.required)}))
+            for j, each in self._numbered()
+        ]
+
+    def _shares(self, p: Params) -> list[Value]:
+        weights = [p[name] for name in self.weight_names]
+        return [weight / sum(weights) for weight in weights] if self.extended else weights
+
+    def support(self, p: Params) -> Pair:
+        lows, highs = zip(*(each.support(own) for each, own in self.parts(p)))
+        return reduce(minimum, dict.fromkeys(map(lift, lows))), reduce(maximum, dict.fromkeys(map(lift, highs)))
+
+    def _log_densities(self, y: Value, p: Params) -> list[Value]:
+        parts = self.parts(p)
+        alike = len({(*map(lift, each.support(own)), each.closed) for each, own in parts}) == 1
+        return [each.log_density(y, own) if alike else each.log_density_anywhere(y, own) for each, own in parts]
+
+    def log_density(self, y: Value, p: Params) -> Value:
+        return _weighted_log_sum(self._shares(p), self._log_densities(y, p))[0]
+
+    def log_count(self, p: Params) -> Value:
+        """Each row's part of the Poisson log-probability of the number of rows, without its factorial."""
+        total = sum(p[name] for name in self.weight_names)
+        return log(total) - total / symbol("row count") if self.extended else 0
+
+    def memberships(self, y: Value, p: Params) -> list[Value]:
+        """The probability that a row came from each component."""
+        return _weighted_log_sum(self._shares(p), self._log_densities(y, p))[1]
+
+    def shares_given(self, p: Params, logs: Sequence[Value]) -> tuple[Value, list[Value]]:
+        """A row's log-likelihood and its memberships, from its log-likelihood in each component."""
+        return _weighted_log_sum(self._shares(p), logs)
+
+    def log_tails(self, y: Value, p: Params) -> Pair:
+        lower, upper = (
+            _weighted_log_sum(self._shares(p), logs)[0]
+            for logs in zip(*(each.log_tails_anywhere(y, own) for each, own in self.parts(p)))
+        )
+        return both_tails(lower < upper, where(lower < upper, lower, upper))
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        return [corner for each, own in self.parts(p) for corner in each.corners(y, own)]
+
+    def moments(self, p: Params) -> Pair:
+        shares, moments = self._shares(p), [each.moments(own) for each, own in self.parts(p)]
+        mean = sum(share * own[0] for share, own in zip(shares, moments))
+        return mean, sum(share * (own[1] + (own[0] - mean) ** 2) for share, own in zip(shares, moments))
+
+    def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
+        level, values = rng.random(size), np.zeros(size)
+        for share, (each, own) in zip(self._shares(p), self.parts(p)):
+            values, level = np.where(level >= 0, each.draw(rng, own, size), values), level - share
+        return values
+
+    def free_counts(self, widths: Mapping[str, int]) -> list[int]:
+        return [sum(own.values()) for _, own in self.parts(widths)]
+
+    def order(self, typical: Params) -> list[int]:
+        """For each place, the component that belongs there: like ones go by increasing mean."""
+        centres = []
+        for each, own in self.parts(typical):
+            mean = np.mean(each.compute("mean", 0.0, own)) if each.is_complete else np.nan
+            centres.append(mean if np.isfinite(mean) else np.mean(own[each.main]))
+        order, kinds = (
+            list(range(len(centres))),
+            [(each.structure, repr(self._component(j))) for j, each in self._numbered()],
+        )
+        for kind in set(kinds):
+            places = [place for place in range(len(kinds)) if kinds[place] == kind]
+            if not any(name in self.given for name in self.weight_names):
+                for place, source in zip(places, sorted(places, key=centres.__getitem__)):
+                    order[place] = source
+        return order
+
+    def conventional(
+        self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
+    ) -> dict[str, float] | None:
+        return renumbered(values, self.order(typical))
+
+    def starts(self, sample: Sample) -> list[Start]:
+        if not all(each.is_described for each in self.components):
+            return [
+                dict.fromkeys(self.weight_names, (sample.known["rows"] if self.extended else 1) / len(self.components))
+            ]
+        return [
+            self._start(sample, shares, index) for index, shares in enumerate(_splits(sample, len(self.components)))
+        ]
+
+    def _start(self, sample: Sample, shares: Floats, index: int) -> Start:
+        start: Start = {}
+        shares = np.roll(shares, index, axis=0)  # unlike components must each get a turn at each part of the data
+        for (j, each), share in zip(self._numbered(), shares):
+            known = {
+                name.removesuffix(f"[{j}]"): value for name, value in sample.known.items() if name.endswith(f"[{j}]")
+            }
+            weights = share if sample.weights is None else share * sample.weights
+            own = each.starts(Sample(sample.y, sample.bounds, weights, known))[0]
+            start |= {f"{name}[{j}]": value.value if isinstance(value, Held) else value for name, value in own.items()}
+            start[self.weight_names[j - 1]] = sample.average(share) * (sample.known["rows"] if self.extended else 1)
+            if index:
+                start[f"spread of {each.main}[{j}]"] = 0.7 * (
+                    sample.sd if each.position and each.position[1] is same else 1
+                )
+        return start
+
+
+def renumbered(values: Mapping[str, float], order: Sequence[int]) -> dict[str, float] | None:
+    """The values with each component's, or state's, number changed to its place in `order`."""
+    if list(order) == sorted(order):
+        return None
+
+    def source(found: re.Match[str]) -> str:
+        return "[" + ",".join(str(order[int(number) - 1] + 1) for number in found[1].split(",")) + "]"
+
+    return {
+        name: values.get(re.sub(r"\[(\d+(?:,\d+)?)\](?=$|\.)", source, name, count=1), value)
+        for name, value in values.items()
+    }
+
+
+def _numbered_function(function: Traced, j: int) -> Traced:
+    """Gives each component parameters of its own."""
+    graph = function({name: symbol(f"{name}[{j}]") for name in function.parameters})
+    return replace(
+        function, graph=graph, parameters={f"{name}[{j}]": spec for name, spec in function.parameters.items()}
+    )
+
+
+def _splits(sample: Sample, count: int) -> Iterator[Floats]:
+    """Ways to share the rows among the components: equal bands, wide against narrow, and random clumps."""
+    rng, y = np.random.default_rng(0), sample.y
+    distance = sample.of(abs(y - sample.by_row(sample.median)))
+
+    def bands(values: Sample, cuts: Floats) -> Floats:
+        labels = sum(values.y > values.by_row(values.quantile(cut)) for cut in cuts)
+        return np.where(labels == np.arange(count)[:, None], 1.0, 1e-3 * (1 + np.arange(count)[:, None]) / count)
+
+    even = np.arange(1, count) / count
+    yield from (bands(sample, even), bands(distance, even), bands(distance, even**0.3))
+    for trial in range(4 + 5 * count):
+        if trial % 2:
+            yield bands(sample, np.sort(rng.beta(0.7, 0.7, count - 1)) * 0.96 + 0.02)
+        else:
+            # Centres spread by value, not by rank, reach small clumps far from the rest.
+            low, high = sample.quantile(0.01), sample.quantile(0.99)
+            shares = np.sort(rng.random(count))
+            centres = [sample.quantile(share) if rng.random() < 0.5 else low + share * (high - low) for share in shares]
+            gaps = np.array([abs(y - sample.by_row(centre)) for centre in centres])
+            yield np.where(gaps.argmin(axis=0) == np.arange(count)[:, None], 1.0, 1e-3)

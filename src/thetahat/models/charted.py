@@ -1,0 +1,165 @@
+"""What every objective built on a family's parameters shares: coordinates, starts and checks."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from math import inf
+from typing import Self
+
+import numpy as np
+
+from thetahat.engine.graph import ZERO, lift, symbol
+from thetahat.models import checks
+from thetahat.models.binding import Binding, numeric
+from thetahat.models.chart import Axis, Chart
+from thetahat.models.design import spread_rows
+from thetahat.models.objective import Objective, Starts
+from thetahat.models.rows import Rows
+from thetahat.models.rowsum import RowSum
+from thetahat.models.simulation import parameter_values
+from thetahat.models.starting import edge_values, find_starts, nearest_edge, random_trials
+from thetahat.spec.domains import Between
+from thetahat.spec.types import Floats, Ints, Value
+
+_START_ROWS = 4096
+
+
+class Charted(Objective):
+    """`shared` gives the domains of scalars that other likelihoods use too. `natural` makes coordinates linear."""
+
+    def __init__(
+        self,
+        binding: Binding,
+        rows: Rows | None = None,
+        shared: Mapping[str, Between] | None = None,
+        natural: bool = False,
+    ) -> None:
+        self.binding, self.shared, self.natural = binding, shared or {}, natural
+        rows = binding.rows if rows is None else replace(rows, scalars=binding.rows.scalars)
+        self.graphs = binding.graphs(rows)
+        axes, edges = self._axes(rows)
+        self.chart = Chart(binding.arguments, axes, frozenset(self.shared), natural)
+        self.names, self.far = self.chart.names, self.chart.far
+        self.several_peaks = binding.family.several_peaks or bool(binding.arguments.functions)
+        self.unbounded, self.has_kinks = binding.family.unbounded, bool(self.graphs.kinks)
+        self.has_corners, self.has_walls = self.graphs.rough, bool(self.graphs.walls)
+        self.curve_parameters = frozenset(binding.arguments.scalars.keys() - binding.arguments.plain.values())
+        self.has_own_starts = any(scalar.start is not None for scalar in binding.arguments.scalars.values())
+        self.edge_parameters = frozenset(name for name, _ in self.graphs.edges)
+        self.is_complete = binding.family.is_complete
+        self.has_equivalents = self.many_limits = binding.family.has_equivalents
+        if "row count" in self.graphs.row.inputs:
+            edges["row count"] = rows.weight[0] if rows.count == 1 else rows.weight
+        self._set_rows(rows.with_scalars(edges), self.graphs.row)
+
+    def _axes(self, rows: Rows) -> tuple[tuple[Axis, ...], dict[str, Value]]:
+        """Each scalar's domain. One that is an end of the support cannot pass the data, which so narrow its domain."""
+        axes = {}
+        for name, scalar in self.binding.arguments.scalars.items():
+            domain = self.shared.get(name, scalar.domain)
+            axes[name] = Axis(name, domain.low, domain.high)
+        edges: dict[str, Value] = {}
+        for name, (side, rest, _) in () if self.natural else self.graphs.edges:
+            exempt = numeric(lift(self.binding.family.exempt(symbol("y"), self.binding.params())), rows)
+            room = edge_values(rows, side) if rest is ZERO else edge_values(rows, side) - numeric(rest, rows)
+            edge = nearest_edge(rows, side, np.where(exempt, -side * inf, room) if np.any(exempt) else room)
+            if name in self.shared or not np.isfinite(edge).all():
+                continue
+            key, declared = ("high", axes[name].high) if side < 0 else ("low", axes[name].low)
+            edges[f"{key}:{name}"] = (np.minimum if side < 0 else np.maximum)(
+                edge, edges.get(f"{key}:{name}", declared)
+            )
+            axes[name] = axes[name]._replace(**{key: f"{key}:{name}"})
+        return tuple(axes.values()), edges
+
+    def _set_rows(self, rows: Rows, root: Value) -> None:
+        self.rows, self.weight, self.root = rows, rows.weight, root
+
+    def _variant(self, rows: Rows, root: Value = None) -> Self:
+        """The same coordinates, for other rows or another function of them."""
+        other = copy.copy(self)
+        other._set_rows(rows, self.root if root is None else root)
+        return other
+
+    def of(self, graph: Value, rows: Rows | None = None) -> RowSum:
+        """Any expression in the model's inputs, on these rows or others, in this objective's coordinates."""
+        if rows is not None:
+            rows = Rows(rows.columns, {**self.rows.scalars, **rows.scalars}, rows.designs, rows.bounds)
+        return RowSum(self.chart.graph(graph), self.rows if rows is None else rows, self.chart.layout)
+
+    def parameters(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        return self.chart.parameters(points, self.rows, problems)
+
+    def bend(self, points: Floats, weights: Floats, problems: Ints | None = None) -> Floats:
+        return self.chart.bend(points, weights, self.rows, problems)
+
+    def point(self, values: Floats) -> Floats:
+        return self.chart.point(values, self.rows)
+
+    def domains(self) -> Floats:
+        ends = np.tile([[-inf], [inf]], len(self.names))
+        for place, axis in zip(self.chart.scalar_places, self.chart.declared):
+            line = axis.line(self.rows.scalars)
+            ends[:, place] = line.low, line.high
+        return ends
+
+    @property
+    def coefficients(self) -> Floats:
+        sizes = {
+            name: size for each in self.chart.predictors.values() for name, size in zip(each.names, each.basis.sizes)
+        }
+        return np.array([sizes.get(name, 0.0) for name in self.names])
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        # Edges, corners and the reach of a support depend on every row.
+        if not (self.has_kinks or self.graphs.moving_support) and isinstance(few := self.thinned(_START_ROWS), Charted):
+            found = find_starts(self.binding, self.chart, few.rows, given, rest, self.known_for_starts())
+            if not (found.held & np.isinf(found.points)).any():
+                return found
+        return find_starts(self.binding, self.chart, self.rows, given, rest, self.known_for_starts())
+
+    def known_for_starts(self) -> Mapping[str, float]:
+        """What a family's starts need to know besides the response."""
+        return {"rows": float(self.weight.mean())}
+
+    def trials(self, rng: np.random.Generator, count: int) -> Floats:
+        return random_trials(self.binding, self.chart, self.rows, rng, count)
+
+    def row_weights(self) -> Floats:
+        return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))
+
+    def on(self, rows: Rows) -> Self:
+        """The same model for other data."""
+        return type(self)(self.binding, rows, self.shared, self.natural)
+
+    def problem(self, index: int) -> Self:
+        return self if self.count == 1 else self._variant(self.rows.problem(index))
+
+    def refuse_early(self) -> None:
+        checks.refuse_collinear(self.binding)
+        checks.refuse_extreme_units(self)
+        checks.refuse_empty_domains(self)
+
+    def verify(self, point: Floats) -> None:
+        checks.refuse_unnormalised(self, point)
+
+    def cause(self) -> str:
+        return checks.evident_cause(self)
+
+    def equivalents(self, point: Floats) -> Floats | None:
+        family, arguments = self.binding.family, self.binding.arguments
+        if not self.has_equivalents:
+            return None
+        one = self.problem(0)
+        values = dict(zip(self.names, one.parameters(point[None])[0][0]))
+        typical = parameter_values(one, point, one.rows.take(spread_rows(len(one.rows), 200)))
+        changed = family.conventional(values, typical, arguments.plain)
+        return (
+            None
+            if changed is None
+            else np.nan_to_num(
+                one.point(np.array([changed[name] for name in self.names])), nan=-800, posinf=np.inf, neginf=-np.inf
+            )
+        )

@@ -1,0 +1,108 @@
+"""What the log-likelihoods of dependent rows share. Each gives an exact gradient; its curvature is a difference of those."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.families.family import Family
+from thetahat.models.charted import Charted
+from thetahat.models.objective import Objective, Starts
+from thetahat.models.rows import Rows
+from thetahat.models.rowsum import Derivatives
+from thetahat.models.simulation import copies, with_response
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Flags, Floats, Ints, Value
+
+_STEP = 2e-5  # of a coordinate's natural unit; near the cube root of the precision
+
+
+class Dependent(Charted):
+    _approximate = False
+    _units: Floats | None = None
+
+    def _set_rows(self, rows: Rows, root: Value) -> None:
+        super()._set_rows(rows, root)
+        family = self.binding.family
+        self.dependence, self.many_limits = family.dependence, self.many_limits or family.many_limits
+        self.has_kinks = self.has_corners = self.has_walls = False
+
+    @abstractmethod
+    def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
+        """Values and gradients; and with `products`, a cheap estimate of the information that is never negative."""
+
+    @abstractmethod
+    def drawn(self, point: Floats, rng: np.random.Generator, times: int) -> Floats:
+        """New responses for the same rows: data sets x rows."""
+
+    @abstractmethod
+    def predicted(self, point: Floats, at: Any) -> tuple[Family, Flags]:
+        """The distribution of each row, of the fit or new, given what the fit has seen; and which new rows are complete."""
+
+    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
+        count, size = points.shape
+        problems = np.zeros(count, int) if problems is None else problems
+        if self._approximate:
+            values, gradients, information = self.slopes(points, problems, True)
+            return values, gradients, -information
+        steps = _STEP * self._units_near(points, problems)
+        shifts = np.concatenate(
+            [np.zeros((count, 1, size)), *(side * steps[:, None] * np.eye(size) for side in (1, -1))], axis=1
+        )
+        trials = points[:, None] + shifts
+        # A coordinate at the end of its domain is never moved, and needs no curvature.
+        needed = np.hstack([np.ones((count, 1), bool), *[(points > self.far[0]) & (points < self.far[1])] * 2])
+        values, gradients = np.zeros(needed.shape), np.zeros(trials.shape)
+        values[needed], gradients[needed], _ = self.slopes(trials[needed], np.repeat(problems, needed.sum(1)))
+        with np.errstate(all="ignore"):
+            spans = (trials[:, 1 : size + 1] - trials[:, size + 1 :]).diagonal(0, 1, 2)
+            change = (gradients[:, 1 : size + 1] - gradients[:, size + 1 :]) / spans[:, :, None]
+        return values[:, 0], gradients[:, 0], 0.5 * (change + change.mT)
+
+    def _units_near(self, points: Floats, problems: Ints) -> Floats:
+        """How far each coordinate moves for one row's worth of information. It is found once, at the first usable point."""
+        if self._units is None:
+            with np.errstate(all="ignore"):
+                units = np.sqrt(self.weight[problems[0]] / self.slopes(points[:1], problems[:1], True)[2][0].diagonal())
+            if not np.all(np.isfinite(units) | self.linked):
+                return np.where(self.linked, 1, 0.1 * abs(points) + 1e-3)
+            self._units = np.where(self.linked, 1, units)
+        return np.maximum(self._units, 1e-10 * abs(points))
+
+    def values(self, points: Floats) -> Floats:
+        return self.slopes(points, np.zeros(len(points), int))[0]
+
+    def far_from_peak(self) -> Self:
+        other = self._variant(self.rows)
+        other._approximate = True
+        return other
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        if self.count == 1:
+            return super().starts(given, rest)
+        return Starts(
+            *(
+                np.concatenate(parts, axis=1)
+                for parts in zip(*(self.problem(k).starts(given, rest) for k in range(self.count)))
+            )
+        )
+
+    def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Self:
+        if "kind" in self.rows.columns:
+            raise ModelError(f"How new data would be censored is not known for {self.binding.family.name}.")
+        return self.on(
+            copies(self.rows, False, times).with_columns(
+                {"y": np.ascontiguousarray(self.drawn(point, rng, times)).ravel()}
+            )
+        )
+
+    def with_response_of(self, other: Objective) -> Self:
+        return self.on(with_response(self.rows, other))
+
+    def on(self, rows: Rows) -> Self:
+        other = self._variant(rows)
+        other._approximate = False
+        return other
