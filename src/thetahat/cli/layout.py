@@ -92,7 +92,7 @@ def find_header(head: Sequence[Row], wanted: Collection[str]) -> int | None:
     numeric, names = numeric_places(used[len(used) // 2 :]), {key(name) for name in wanted}
     # Above such a table, a row like "Exported, 2024" cannot be mistaken for data.
     details_stand_out = 0 in numeric or max(map(len, filled)) > 2
-    ranks, gaps = {}, 0
+    ranks, gaps = dict[int, tuple[int, ...]](), 0
     for place, (row, cells) in enumerate(zip(head[:_MAX_TITLE_ROWS], filled)):
         if not cells:
             gaps += bool(numeric)

@@ -57,6 +57,8 @@ class Sheet:
         self._body = [[*row, *[""] * (self._width - len(row))] for row in head[self._top :]]
         self._given = [""] * self._width if header is None else [cells.clean(cell) for cell in head[header]]
         self.names = [name or f"column{place + 1}" for place, name in enumerate(self._given)]
+        if self._given == [""]:
+            self.names = ["value"]
         self._skipped = sum(map(bool, head[: self._top])) if source.rows_in_view else 0
         if any(cells.clean(cell) for row in head[: header or 0] for cell in row):
             note(f"The header is row {self._top}. The rows above it are not data.")

@@ -106,7 +106,7 @@ class Drawable:
         rows = np.zeros(1, np.int64) if self.alike else some_rows(len(self.y), _AVERAGED_ROWS)
         with np.errstate(over="ignore"):
             values = np.exp(self.curves(f"log{what}", np.asarray(x, float), rows, self.point[None])[0])
-        return np.average(values, axis=0, weights=self.weights[rows])  # type: ignore[no-any-return]
+        return np.average(values, axis=0, weights=self.weights[rows])
 
 
 def some_rows(count: int, most: int) -> Ints:

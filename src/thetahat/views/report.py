@@ -44,7 +44,9 @@ def report(
         **{name: _table(grid) for name, grid in (tables or {}).items()},
         "Plots": _plots(fitted),
         "Checks": _paragraphs([checked]) if isinstance(checked, str) else _table(check_summary(checked)),
-        "To repeat this fit": "".join(f"<pre>{escape(code)}</pre>" for code in (command, recipe(fitted)) if code),
+        "To repeat this fit": "".join(
+            f"<pre tabindex=0>{escape(code)}</pre>" for code in (command, recipe(fitted)) if code
+        ),
     }
     body = "".join(f"<h2>{escape(name)}</h2>\n{content}\n" for name, content in sections.items() if content)
     opening = _verdict(fitted, checked, estimates, level)

@@ -83,7 +83,7 @@ function describe() {
     "relative-note": `The likelihood of all the data, as a share of ${scene.estimate ? "its maximum" : "the highest value drawn"}.`,
     "loglik-note": sentences("The tangent's slope is the total score.",
       scene.parabola ? "The parabola has the curvature at the maximum." : "There is no smooth peak, so there is no parabola."),
-    "surface-note": scene.estimate ? "Contours of relative likelihood." : "It rises without end towards the bottom edge.",
+    "surface-note": scene.estimate ? "Contours of relative likelihood." : "Contours of log-likelihood. It rises without end towards the bottom edge.",
     "sampling-note": scene.sampling.absent || scene.sampling.note,
     "variance-note": scene.sampling.variance_note || "",
   };

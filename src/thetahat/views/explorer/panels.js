@@ -21,7 +21,7 @@ function draw(id, traces, [xTitle, xaxis], [yTitle, yaxis], extra = {}) {
   });
   const layout = {
     margin: { l: 54, r: 8, t: 8, b: 40 }, font: { family: "system-ui, sans-serif", size: 12, color: INK },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", font: { size: 11 } },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemwidth: 30, font: { size: 11 } },
     xaxis: axis(xTitle, xaxis), yaxis: axis(yTitle, yaxis), ...extra,
   };
   const data = traces.map((trace) => ({ showlegend: false, hoverinfo: "x+y", ...trace }));
@@ -103,10 +103,13 @@ function drawVotes({ scene, cell, along, slider, score }) {
 
 function drawSurface({ scene, position }) {
   const [first, second] = scene.sliders, at = ([i, j]) => [[first.values[i]], [second.values[j]]];
-  const z = second.values.map((_, j) => first.values.map((_, i) => scene.relative[i * second.values.length + j]));
+  // With no maximum, a share of the highest value would show only the last row of the grid.
+  const [heights, low, high] = scene.estimate ? [scene.relative, 0, 1] : [scene.loglik, scene.top - 5, scene.top];
+  const z = second.values.map((_, j) => first.values.map((_, i) => Math.max(heights[i * second.values.length + j], low - 1)));
+  const size = (high - low) / 8;
   const traces = [{
-    type: "contour", x: first.values, y: second.values, z, showscale: false, hoverinfo: "x+y+z", zmin: 0, zmax: 1,
-    colorscale: [[0, "#ffffff"], [0.15, "#dcebf7"], [1, BLUE]], contours: { start: 0.05, end: 0.95, size: 0.15 },
+    type: "contour", x: first.values, y: second.values, z, showscale: false, hoverinfo: "x+y+z", zmin: low, zmax: high,
+    colorscale: [[0, "#ffffff"], [0.15, "#dcebf7"], [1, BLUE]], contours: { start: low + size / 2, end: high, size },
     line: { color: "#8fb4d4", width: 0.6 },
   }];
   if (scene.estimate) traces.push(named("maximum", dots(...at(scene.estimate), INK, { symbol: "x" })));
@@ -116,15 +119,15 @@ function drawSurface({ scene, position }) {
 
 function drawSampling({ scene, along, slider }, size) {
   const { sizes } = scene.sampling, study = scene.sampling.parameters[along], sample = study.samples[size];
-  const shapes = [named("maximum likelihood", { type: "bar", x: sample.x, y: sample.likelihood, marker: { color: BLUE, opacity: 0.55 } })];
-  const curves = [named("maximum likelihood", { ...line(sizes, study.likelihood, BLUE), mode: "lines+markers" })];
+  const shapes = [named("MLE", { type: "bar", x: sample.x, y: sample.likelihood, marker: { color: BLUE, opacity: 0.55 } })];
+  const curves = [named("MLE", { ...line(sizes, study.likelihood, BLUE), mode: "lines+markers" })];
   if (study.moments) {
     shapes.push(named("moments", line(sample.x, sample.moments, GREEN, { shape: "hvh", width: 1.5 })));
     curves.push(named("moments", line(sizes, study.moments, GREEN, { width: 1.5 })));
   }
   if (study.bound) {
-    shapes.push(named("Cram\u00e9r\u2013Rao", line(study.fine, sample.bound, INK, { dash: "dot", width: 1.5 })));
-    curves.push(named("Cram\u00e9r\u2013Rao", line(sizes, study.bound, INK, { dash: "dot", width: 1.5 })));
+    shapes.push(named("bound", line(study.fine, sample.bound, INK, { dash: "dot", width: 1.5 })));
+    curves.push(named("bound", line(sizes, study.bound, INK, { dash: "dot", width: 1.5 })));
   }
   curves.push(dots([sizes[size]], [study.likelihood[size]], ORANGE, { size: 11 }));
   draw("sampling", shapes, [`estimate of ${slider.name}`, { range: study.range }], ["density", {}], { bargap: 0 });

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.study import Design, Outcome, run
-from thetahat.spec.errors import ThetahatError
+from thetahat.spec.errors import ModelError, ThetahatError
 from thetahat.spec.types import Floats
 from thetahat.views.drawable import Drawable
 
@@ -36,12 +36,13 @@ def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
         + " with no censoring" * drawable.censored
         + " at the same covariates" * (not drawable.alike)
         + ".",
+        "The dotted curve is a normal one at the bound." * bool(parameters[0]["bound"]),
         f"{failed:,} samples with no estimate are left out." * bool(failed),
     ]
     return {
         "sizes": list(outcomes),
         "parameters": parameters,
-        "note": " ".join(notes).strip(),
+        "note": " ".join(filter(None, notes)),
         "variance_note": "No unbiased estimator goes below the Cramér\N{EN DASH}Rao bound. A biased one can."
         if parameters[0]["bound"]
         else "The Cramér\N{EN DASH}Rao bound does not hold at an edge, and the variance can fall faster than 1/n.",
@@ -51,7 +52,8 @@ def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
 def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
     objective, binding = drawable.objective, drawable.objective.binding
     truth = dict(zip(fitted.names, fitted.values.tolist()))
-    slow = objective.several_peaks or objective.has_corners or objective.has_kinks or not drawable.alike
+    if drawable.family.discrete and fitted.status == "boundary":
+        raise ModelError("The estimate is at a limit of the family.")
     tables: dict[int, Any] = dict.fromkeys(size for size in _SIZES if size > 2 * objective.size)
     if not drawable.alike:
         rows = np.arange(len(drawable.y))
@@ -61,15 +63,25 @@ def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
             if times * len(rows) <= _MOST_ROWS
         }
     designs = {size: Design(binding.family, truth, None, data, None, None, 0.95) for size, data in tables.items()}
-    reps = _REPS_IF_SLOW if slow else _REPS
+    reps = _REPS if _refits_quickly(fitted, drawable) else _REPS_IF_SLOW
     return {size: run(design, size, reps, fitted.seed, coverage=False) for size, design in designs.items()}
+
+
+def _refits_quickly(fitted: Fitted, drawable: Drawable) -> bool:
+    """A sample whose maximum is not a plain peak leaves the batch for a search of its own."""
+    objective = drawable.objective
+    rough = objective.several_peaks or objective.has_corners or objective.has_kinks or drawable.family.limits
+    near_rounding = np.any(fitted.errors < 1e-11 * abs(fitted.values))
+    return drawable.alike and not (rough or near_rounding)
 
 
 def _parameter(outcomes: list[Outcome], place: int) -> dict[str, Any]:
     """Every size shares one axis, so that the narrowing shows."""
-    truth, typical = outcomes[0].truth[place], outcomes[min(1, len(outcomes) - 1)].estimates[:, place]
+    truth, typical = outcomes[0].truth[place], outcomes[0].estimates[:, place]
     seen = np.concatenate([typical, outcomes[0].moments[:, place], outcomes[-1].estimates[:, place]])
-    low, high = np.quantile(np.append(seen[abs(seen) < 1e40], truth), [0.004, 0.996])
+    low, first, third, high = np.quantile(np.append(seen[abs(seen) < 1e40], truth), [0.002, 0.1, 0.9, 0.998])
+    reach = 1.5 * (third - first) or np.inf  # the long tail of a small sample must not squeeze the rest
+    low, high = max(low, first - reach), min(high, third + reach)
     low, high = (low, high) if low < high else (truth - 0.5, truth + 0.5)
     bounds = [float(outcome.bound[place]) for outcome in outcomes]
     has_bound = all(0 < bound < np.inf for bound in bounds)
@@ -106,6 +118,6 @@ def _edges(estimates: Floats, low: float, high: float) -> Floats:
 
 
 def _variance(values: Floats) -> float | None:
-    """None where it is infinite or unknown."""
-    values = values[~np.isnan(values)]
-    return float(values.var(ddof=1)) if len(values) > 1 and np.all(abs(values) < 1e40) else None
+    """None where it is infinite, or where leaving out the samples with no estimate would flatter the method."""
+    known = values[~np.isnan(values)]
+    return float(known.var(ddof=1)) if len(known) > max(0.99 * len(values), 1) and abs(known).max() < 1e40 else None

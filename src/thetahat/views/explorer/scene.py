@@ -38,7 +38,7 @@ def scene_of(fitted: Fitted, names: Sequence[str] = (), spans: Sequence[tuple[fl
         for span, place in zip(spans, places)
     ]
     grid = _Grid(natural, centre, places, axes)
-    scene = grid.scene(fitted.loglik) | {"sampling": sampling(fitted, places)}
+    scene: Scene = grid.scene(fitted.loglik) | {"sampling": sampling(fitted, places)}
     scene["estimate"] = [int(np.searchsorted(axis, centre[place])) for axis, place in zip(axes, places)]
     scene["start"] = [max(index - len(axis) // 8, 0) for axis, index in zip(axes, scene["estimate"])]
     if fitted.status == "boundary":
@@ -53,7 +53,10 @@ def scene_without_maximum(binding: Binding, spans: Sequence[tuple[float, float]]
     natural = Independent(binding, natural=True)
     axes = [stops(span, _STOPS[len(spans)], domain, None) for span, domain in zip(spans, natural.domains().T)]
     scene = _Grid(natural, np.mean(spans, axis=1), list(range(len(spans))), axes).scene(None)
-    return scene | {"start": [len(axis) // 2 for axis in axes], "sampling": {"absent": "There is no estimator here."}}
+    return scene | {
+        "start": [len(axis) // 3 for axis in axes],
+        "sampling": {"absent": "There is no estimate to repeat."},
+    }
 
 
 def _places(fitted: Fitted, names: Sequence[str]) -> list[int]:
@@ -135,8 +138,9 @@ class _Grid:
     def _density(self, shown: Ints) -> Scene:
         drawable = self.drawable
         low, high = drawable.y.min(), drawable.y.max()
-        room = (high - low or abs(high) or 1.0) * max(2 / len(drawable.y) ** 0.5, 0.1)
+        room = (high - low or abs(high) / 4 or 1.0) * max(2 / len(drawable.y) ** 0.5, 0.1)
         x = np.linspace(low - room, high + room, _CURVE_POINTS)
+        x = np.union1d(x, drawable.y[shown]) if len(shown) < 10 else x  # so that a narrow curve meets its stems
         if drawable.levels:
             x = np.arange(len(drawable.levels), dtype=float)
         elif drawable.family.discrete:

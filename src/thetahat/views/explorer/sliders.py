@@ -36,7 +36,7 @@ def stops(span: tuple[float, float], count: int, domain: Floats, estimate: float
     wanted = (span[1] - span[0]) / count
     decade = int(np.floor(np.log10(wanted)))
     step = next(size * 10.0**decade for size in (1, 2, 2.5, 4, 5, 10) if size * 10.0**decade >= wanted * (1 - 1e-9))
-    values = np.round(np.arange(np.ceil(span[0] / step - 1e-9), span[1] / step + 1e-9) * step, 1 - decade)
+    values: Floats = np.round(np.arange(np.ceil(span[0] / step - 1e-9), span[1] / step + 1e-9) * step, 1 - decade)
     values = values[(values > domain[0]) & (values < domain[1])]
     if estimate is None:
         return values

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -15,6 +15,7 @@ _MOST_POINTS = 600
 _KAPLAN_MEIER_ROWS = 200_000
 _TURNBULL_ROWS = 2000
 _RESAMPLES = 100
+_MOMENTUM = 0.9
 _TAILS = np.array([[(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
 
 
@@ -45,7 +46,7 @@ def of_exact(y: Floats, weights: Floats) -> Empirical:
     else:
         order = np.argsort(y)
         x = y[order[np.searchsorted(np.cumsum(weights[order]), ranks + 0.5).clip(max=len(y) - 1)]]
-    band = special.betaincinv(ranks + 1, total - ranks, _TAILS)  # the law of a uniform order statistic
+    band: Any = special.betaincinv(ranks + 1, total - ranks, _TAILS)  # the law of a uniform order statistic
     return Empirical("data", x, x, (ranks + 1) / total, (ranks + 0.5) / total, band)
 
 
@@ -57,9 +58,9 @@ def of_censored(low: Floats, high: Floats, weights: Floats) -> Empirical:
         method, most, estimate = "Turnbull", _TURNBULL_ROWS, _turnbull
     if estimate is _turnbull:  # rows that repeat, as inspections at set times do, lose nothing when merged
         lower, upper = (np.unique(end, return_inverse=True)[1] for end in (low, high))
-        pairs, first, inverse = np.unique(lower * len(low) + upper, return_index=True, return_inverse=True)
-        if len(pairs) <= most:
-            low, high, weights = low[first], high[first], np.bincount(inverse, weights)
+        _, first, inverse = np.unique(lower * len(low) + upper, return_index=True, return_inverse=True)
+        if len(first) <= most:
+            low, high, weights = low[first], high[first], np.bincount(inverse, weights).astype(float)
     rows = some_rows(len(low), most)
     if len(rows) < len(low):
         method += f" of {len(rows):,} rows"
@@ -73,7 +74,7 @@ def of_censored(low: Floats, high: Floats, weights: Floats) -> Empirical:
     with np.errstate(all="ignore"):
         size = cdf * (1 - cdf) / error**2  # how many exact values would be as precise
         size = np.where(size > 0.5, size, 1 / rise).clip(max=weights[rows].sum())
-    band = special.betaincinv(size * middle + 0.5, size * (1 - middle) + 0.5, _TAILS)
+    band: Any = special.betaincinv(size * middle + 0.5, size * (1 - middle) + 0.5, _TAILS)
     return Empirical(method, x, np.where(exact, x, lows[np.searchsorted(lows, x) - 1]), cdf, middle, band)
 
 
@@ -101,7 +102,7 @@ def _turnbull(low: Floats, high: Floats, weights: Floats) -> tuple[Floats, Float
     total = weights.sum()
     mass = _self_consistent(first, last, weights[None], np.full((1, len(x)), 1 / len(x)), 1000)
     resampled = np.random.default_rng(0).multinomial(round(total), weights / total, _RESAMPLES).astype(float)
-    others = _self_consistent(first, last, resampled, np.tile(0.7 * mass + 0.3 / len(x), (_RESAMPLES, 1)), 100)
+    others = _self_consistent(first, last, resampled, np.tile(0.7 * mass + 0.3 / len(x), (_RESAMPLES, 1)), 80)
     return x, np.cumsum(mass[0]), np.cumsum(others, axis=1).std(axis=0)
 
 
@@ -111,10 +112,14 @@ def _self_consistent(first: Ints, last: Ints, weights: Floats, mass: Floats, ite
     offsets = np.arange(sets)[:, None] * (places + 1)
     enters, leaves, size = (first + offsets).ravel(), (last + offsets).ravel(), sets * (places + 1)
     shares, cumulative = (weights / weights.sum(axis=1, keepdims=True)).ravel(), np.zeros((sets, places + 1))
+    before = mass
     for _ in range(iterations):
         np.cumsum(mass, axis=1, out=cumulative[:, 1:])
         held = cumulative.take(leaves) - cumulative.take(enters)
         ratios = np.divide(shares, held, out=np.zeros(len(held)), where=held > 0)
         change = np.bincount(enters, ratios, size) - np.bincount(leaves, ratios, size)
-        mass = mass * np.cumsum(change.reshape(sets, -1), axis=1)[:, :-1].clip(0)
+        # The plain iteration crawls, so each step also carries on some of the last.
+        carried = (mass / before).clip(0.5, 2) ** _MOMENTUM
+        before, mass = mass, (mass * carried * np.cumsum(change.reshape(sets, -1), axis=1)[:, :-1]).clip(1e-30)
+        mass /= mass.sum(axis=1, keepdims=True)
     return mass

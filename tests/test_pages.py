@@ -1,0 +1,215 @@
+"""The report and the explorer, in headless Chromium with no network."""
+
+import html
+import json
+import re
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import stats
+
+import thetahat as th
+from thetahat.views.explorer.examples import worked_examples
+from thetahat.views.explorer.scene import scene_of
+
+MARKUP = """</script><img src=x onerror="document.title='ran'"><a href="#">a</a> & $\\x$"""
+RNG = np.random.default_rng(5)
+X = RNG.uniform(0, 2, 50)
+LIFE = RNG.weibull(1.5, 50) * np.exp(1 + 0.5 * X)
+DATA = {"x": X, "t": np.minimum(LIFE, 6), "died": LIFE < 6, "life": LIFE, "w": RNG.integers(1, 4, 50)}
+DATA |= {"label": RNG.choice(["a", "it's"], 50)}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        found = [*map(shutil.which, ("chromium", "chromium-browser", "google-chrome")), driver.chromium.executable_path]
+        program = next((path for path in found if path and Path(path).exists()), None)
+        if program is None:
+            pytest.skip("Chromium is not installed.")
+        with driver.chromium.launch(executable_path=program) as launched:
+            yield launched
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens HTML offline. Any console error, or any request for more, fails the test."""
+
+    @contextmanager
+    def opened(text, width=1300):
+        path, faults = tmp_path / "page.html", []
+        path.write_text(text, "utf-8")
+        with browser.new_context(offline=True, viewport={"width": width, "height": 800}) as context:
+            tab = context.new_page()
+            tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
+            tab.on("pageerror", lambda error: faults.append(str(error)))
+            tab.on("request", lambda sent: sent.url.startswith(("data:", path.as_uri())) or faults.append(sent.url))
+            tab.goto(path.as_uri())
+            yield tab
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        assert not faults
+
+    return opened
+
+
+@pytest.fixture(scope="module")
+def examples():
+    return worked_examples().html
+
+
+def readout(tab):
+    return [tab.inner_text(f"#{name}-value") for name in ("relative", "loglik", "score")]
+
+
+def values(tab):
+    return [float(text) for text in tab.locator("#sliders output").all_inner_texts()]
+
+
+def traces(tab, plot):
+    return tab.evaluate("id => document.getElementById(id).data", plot)
+
+
+def test_the_first_example_and_its_keyboard(opened, examples):
+    five = np.array([29, 31, 32, 34, 34])
+    with opened(examples) as tab:
+        assert (values(tab), readout(tab)) == ([30.4], ["0.2019", "-11.910", "2.000"])
+        tab.keyboard.press("Tab")
+        tab.keyboard.press("Tab")
+        for _ in range(6):
+            tab.keyboard.press("ArrowRight")
+        assert tab.get_by_role("slider", name="mu").get_attribute("aria-valuetext") == "31"
+        assert readout(tab) == [f"{np.exp(-5 / 8):.4f}", f"{stats.norm.logpdf(five, 31, 2).sum():.3f}", "1.250"]
+        curve, _, heights, _ = traces(tab, "density")
+        assert curve["y"] == approx(stats.norm.pdf(curve["x"], 31, 2), rel=1e-6)
+        assert heights["y"] == approx(stats.norm.pdf(five, 31, 2), rel=1e-6)
+        assert traces(tab, "votes")[0]["y"] == approx((five - 31) / 4)
+        loglik, parabola, tangent, _ = traces(tab, "loglik")
+        assert parabola["y"] == approx(loglik["y"])  # for a normal mean it is exact
+        assert np.diff(tangent["y"]) / np.diff(tangent["x"]) == approx(1.25)
+        likelihood, _, bound, _ = traces(tab, "variance")
+        assert bound["y"] == approx(4 / np.array(bound["x"])) and likelihood["y"] == approx(bound["y"], rel=0.15)
+        tab.get_by_role("button").click()
+        assert (values(tab), readout(tab)[::2]) == ([32], ["1.0000", "0.000"])
+
+
+def test_the_other_examples_on_a_phone(opened, examples):
+    with opened(examples, width=375) as tab:
+        for index, estimate in ((1, [32, 3.6**0.5]), (2, [1.3 / 3, np.std([0.1, 0.4, 0.8])]), (4, [5 / 7]), (5, [4.2])):
+            tab.select_option("#example", index=index)
+            tab.get_by_role("button").click()
+            assert values(tab) == approx(estimate, rel=1e-5) and readout(tab)[0] == "1.0000"
+        assert readout(tab)[2] == f"{-5 / 4.2:.3f}"
+        tab.get_by_role("slider", name="high").press("ArrowLeft")
+        assert readout(tab) == ["0.0000", "\N{MINUS SIGN}∞", "none"]
+
+        tab.select_option("#example", index=3)
+        assert not tab.get_by_role("button").is_visible()
+        surface = traces(tab, "surface")[0]
+        assert np.all(np.diff(np.array(surface["z"])[:, surface["x"].index(5)]) < 0)
+
+
+def test_a_users_regression_with_censoring_and_weights(opened):
+    fit = th.fit(th.Weibull(scale="~ x"), th.censored("t", event="died"), DATA, weights="w")
+    with opened(fit.explore("scale.x", "shape").html) as tab:
+        tab.get_by_role("slider", name="shape").press("PageUp")
+        at = dict(fit.params) | dict(zip(("scale.x", "shape"), values(tab)))
+        expected = fit.likelihood.loglik(at), fit.likelihood.score(at)[list(at).index("shape")]
+        assert [float(text) for text in readout(tab)[1:]] == approx(expected, abs=6e-4)
+        assert "scale.Intercept" in tab.inner_text("#model")
+        assert traces(tab, "variance")[0]["x"] == [50, 100, 200, 400]
+
+
+def test_markup_stays_text(opened):
+    fit = th.fit(th.Categorical(), MARKUP, {MARKUP: [MARKUP, "b", "b", "<b>c</b>", MARKUP, "b"]})
+    for page in (fit.explore(), fit.report()):
+        with opened(page.html) as tab:
+            assert MARKUP in tab.inner_text("main") and tab.title() != "ran"
+            assert tab.locator("main a, main b, img[src=x]").count() == 0
+            if page.title == "Likelihood explorer":
+                assert tab.text_content("#density .xtitle") == MARKUP
+                assert "<b>c</b>" in tab.locator("#density .xtick").all_text_contents()
+
+
+def test_the_explorer_runs_inside_a_notebook_cell(opened):
+    with opened(th.fit(th.Normal(sigma=2), [29, 31, 32, 34, 34]).explore()._repr_html_()) as tab:
+        cell = tab.frames[1]
+        cell.get_by_role("button").click()
+        assert readout(cell)[0] == "1.0000"
+
+
+@pytest.mark.parametrize("width", [375, 1300])
+def test_the_report(opened, tmp_path, width):
+    th.fit(th.Weibull(), LIFE).report(tmp_path / "report.html")
+    with opened((tmp_path / "report.html").read_text("utf-8"), width) as tab:
+        assert tab.inner_text("h1 + section").startswith("The model agrees with these data.")
+        assert tab.locator("h2").all_inner_texts() == ["Estimates", "Plots", "Checks", "To repeat this fit"]
+        assert tab.evaluate("[...document.images].filter(image => image.naturalWidth && image.alt).length") == 7
+
+
+@th.family
+def Rayleigh(y, *, s: th.Positive):
+    return np.log(y) - 2 * np.log(s) - y**2 / (2 * s**2)
+
+
+@pytest.mark.parametrize(
+    "make, words",
+    [
+        (lambda: th.fit(th.Normal(), LIFE**3), "does not describe these data"),
+        (lambda: th.fit(th.Normal(), np.convolve(X - 1, np.ones(4), "same")), "may not be independent"),
+        (lambda: th.fit(Rayleigh, LIFE), "unchecked"),
+        (lambda: th.fit(th.MultivariateNormal(), np.random.default_rng(0).normal(size=(40, 2))), "Estimates"),
+    ],
+)
+def test_the_verdict_does_not_flatter(make, words):
+    assert words in make().report().html
+
+
+@pytest.mark.parametrize(
+    "model, y, weights",
+    [
+        (th.Normal(sigma=1.23456789), "life ~ x + label", None),
+        (th.Truncated(th.Weibull(), low=0.001), th.censored("t", event="died"), "w"),
+        (th.Gamma(shape=th.Param("k", low=1)), th.censored(lower=np.where(X < 1, LIFE, np.nan), upper=2 * LIFE), None),
+    ],
+)
+def test_the_code_in_a_report_repeats_the_fit(model, y, weights):
+    fit, names = th.fit(model, y, DATA, weights=weights), {}
+    code = html.unescape(re.search(r"<pre[^>]*>(.*?)</pre>", fit.report().html, re.DOTALL)[1])
+    exec(code.removesuffix('fit.report("report.html")'), names)
+    assert dict(names["fit"].params) == approx(dict(fit.params), rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    "model, y",
+    [
+        (Rayleigh, LIFE),
+        (th.StudentT(), X),
+        (th.Pareto(), LIFE),
+        (th.Laplace(), LIFE),
+        (th.NegativeBinomial(), np.round(3 * LIFE)),
+        (th.Bernoulli(), np.ones(6)),
+        (th.Normal(), 1e9 + X),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_sliders_surround_the_estimate_of_any_family(model, y):
+    fit = th.fit(model, y)
+    scene = scene_of(fit._fitted)
+    for slider, index in zip(scene["sliders"], scene["estimate"]):
+        assert slider["values"][index] == fit.params[slider["name"]]
+        assert len(slider["values"]) > 15 and np.all(np.diff(slider["values"]) > 0)
+    json.dumps(scene, allow_nan=False)
+
+
+def test_the_explorer_refuses_what_it_cannot_show():
+    with pytest.raises(th.ModelError, match="df is infinite"):
+        th.fit(th.StudentT(), X).explore("df")
+    with pytest.raises(th.ModelError, match="one parameter, or two"):
+        th.fit(th.StudentT(), X).explore("loc", "scale", "df")
+    with pytest.raises(th.ModelError, match="one response"):
+        th.fit(th.MultivariateNormal(), ["x", "life"], DATA).explore()

@@ -1,0 +1,179 @@
+"""What the plots draw, against SciPy and hand formulas."""
+
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from pytest import approx
+from scipy import optimize, stats
+
+import thetahat as th
+from thetahat.views.plots import likelihood
+from thetahat.views.plots.empirical import of_censored, of_exact
+
+matplotlib.use("agg")
+RNG = np.random.default_rng(3)
+X = RNG.uniform(0, 2, 120)
+LIFE = RNG.weibull(1.5, 120) * np.exp(1 + 0.5 * X)
+DATA = {"x": X, "t": np.minimum(LIFE, 6), "died": LIFE < 6, "life": LIFE, "n": RNG.poisson(LIFE), "entry": LIFE / 4}
+DATA |= {"label": RNG.choice([r"$\oops$", "<b>", "c"], 120), "w": RNG.integers(1, 4, 120)}
+
+
+@th.family
+def Rayleigh(y, *, s: th.Positive):
+    return np.log(y) - 2 * np.log(s) - y**2 / (2 * s**2)
+
+
+FITS = {
+    "plain": lambda: th.fit(th.Gamma(), "life", DATA),
+    "weighted": lambda: th.fit(th.Weibull(), th.censored("t", event="died"), DATA, weights="w"),
+    "binned": lambda: th.fit(th.Weibull(), th.censored(lower=np.floor(LIFE), upper=np.floor(LIFE) + 1)),
+    "entry": lambda: th.fit(th.Truncated(th.Weibull(), low="entry"), "life", DATA),
+    "regression": lambda: th.fit(th.Weibull(scale="~ x + label"), th.censored("t", event="died"), DATA),
+    "counts": lambda: th.fit(th.ZeroInflated(th.Poisson()), "n", DATA),
+    "large counts": lambda: th.fit(th.NegativeBinomial(), np.round(300 * LIFE)),
+    "labels": lambda: th.fit(th.Categorical(), "label", DATA),
+    "edge": lambda: th.fit(th.Uniform(), X),
+    "limit": lambda: th.fit(th.StudentT(), X),
+    "no support": lambda: th.fit(Rayleigh, LIFE),
+    "vector": lambda: th.fit(th.MultivariateNormal(), ["x", "life"], DATA),
+    "joined": lambda: th.fit(th.Likelihood(th.Normal(), X) + th.Likelihood(th.Normal(), LIFE)),
+}
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+def line(ax, label):
+    return next(each.get_data() for each in ax.lines if each.get_label().startswith(label))
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_every_model_has_an_overview(name):
+    figure = FITS[name]().plot()
+    figure.savefig(io.BytesIO(), format="svg")
+    assert len(figure.axes) >= 2 and all(ax.has_data() and ax.get_xlabel() for ax in figure.axes)
+
+
+def test_the_density_and_histogram():
+    fit, (_, ax) = FITS["plain"](), pyplot.subplots()
+    settings = dict(matplotlib.rcParams)
+    assert fit.plot(ax=ax) is ax and dict(matplotlib.rcParams) == settings
+    x, density = line(ax, "Gamma")
+    assert density == approx(stats.gamma.pdf(x, fit.params["shape"], scale=fit.params["scale"]))
+    assert sum(bar.get_width() * bar.get_height() for bar in ax.patches) == approx(1)
+
+
+def test_far_values_are_counted_where_they_are_not_drawn():
+    assert "(2 far values not shown)" in th.fit(th.Cauchy(), [*X, 1e6, -1e5]).plot("fit").get_xlabel()
+
+
+def test_quantile_plots():
+    fit = FITS["plain"]()
+    frozen = stats.gamma(fit.params["shape"], scale=fit.params["scale"])
+    expected = frozen.ppf((np.arange(120) + 0.5) / 120)
+    np.testing.assert_allclose(line(fit.plot("qq"), "data"), [expected, np.sort(LIFE)])
+    paper = fit.plot("probability")
+    np.testing.assert_allclose(line(paper, "data"), [np.sort(LIFE), expected])
+    percents = [float(label.get_text()[:-1]) for label in paper.get_yticklabels()]
+    assert 100 * frozen.cdf(paper.get_yticks()) == approx(percents)
+
+
+def test_return_levels_and_their_band():
+    fit = th.fit(th.Gumbel(), LIFE)
+    ax = fit.plot("return")
+    periods, levels = line(ax, "Gumbel")
+    assert levels == approx(stats.gumbel_r.isf(1 / periods, *fit.params.values()))
+    top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert top == approx(fit.quantile(1 - 1 / periods[-1]).conf_int(method="wald")[1])
+
+
+def test_bands_hold_the_truth_as_often_as_they_say():
+    rng, exact, censored = np.random.default_rng(0), [], []
+    for _ in range(300):
+        u, limit = rng.uniform(size=60), rng.uniform(0, 2, 60)
+        seen = np.minimum(u, limit)
+        pair = of_exact(u, np.ones(60)), of_censored(seen, np.where(u < limit, seen, np.inf), np.ones(60))
+        for hits, steps in zip((exact, censored), pair):
+            hits.extend((steps.band[0] <= steps.x) & (steps.x <= steps.band[1]))
+    assert (np.mean(exact), np.mean(censored)) == approx((0.95, 0.95), abs=0.015)
+
+
+def test_weights_are_repeats():
+    repeated = np.repeat(LIFE, DATA["w"])
+    np.testing.assert_equal(of_exact(LIFE, 1.0 * DATA["w"]), of_exact(repeated, np.ones(len(repeated))))
+
+
+def test_kaplan_meier_by_hand():
+    steps = of_censored(np.array([1.0, 2, 3, 4]), np.array([1, np.inf, 3, np.inf]), np.ones(4))
+    assert steps.x.tolist() == [1, 3] and steps.cdf == approx([1 / 4, 1 - 3 / 4 * 1 / 2])
+
+
+def test_turnbull_for_current_status_data_is_isotonic_regression():
+    visit = np.sort(np.random.default_rng(1).uniform(0, 10, 120))
+    failed = visit > LIFE
+    steps = of_censored(np.where(failed, -np.inf, visit), np.where(failed, visit, np.inf), np.ones(120))
+    assert steps.method == "Turnbull"
+    assert steps.cdf == approx(optimize.isotonic_regression(1.0 * failed).x[np.searchsorted(visit, steps.x)], abs=2e-3)
+
+
+def test_residuals():
+    fit = th.fit(th.Normal(), "life ~ x", DATA)
+    intercept, slope, sigma = (fit.params[name] for name in ("mu.Intercept", "mu.x", "sigma"))
+    standard = (LIFE - intercept - slope * X) / sigma
+    np.testing.assert_allclose(fit.plot("residuals").lines[3].get_data(), [intercept + slope * X, standard])
+    np.testing.assert_allclose(fit.plot("residuals", "x").lines[3].get_data(), [X, standard])
+
+
+@pytest.mark.parametrize("work, tolerance", [(likelihood._MUCH_WORK, 1e-6), (0, 1e-3)])
+def test_the_profile_of_a_normal_mean(monkeypatch, work, tolerance):
+    monkeypatch.setattr(likelihood, "_MUCH_WORK", work)  # with 0 it is interpolated, as for large data
+    mu, relative = line(th.fit(th.Normal(), X).plot("profile", "mu"), "profile")
+    assert relative == approx((1 + (mu - X.mean()) ** 2 / X.var()) ** (-len(X) / 2), abs=tolerance)
+
+
+def test_the_surface_has_its_contours_at_the_stated_levels():
+    fit = th.fit(th.Normal(), X)
+    contours = fit.plot("surface", "sigma", "mu").collections[1]
+    for level, path in zip((0.5, 0.8, 0.95, 0.99), contours.get_paths()):
+        sigma, mu = path.vertices.T
+        drops = fit.loglik - stats.norm.logpdf(X[:, None], mu, sigma).sum(0)
+        assert stats.chi2.cdf(2 * drops, 2) == approx(level, abs=0.005)
+
+
+def test_large_data_are_drawn_with_few_points_and_their_extremes():
+    y = np.random.default_rng(0).normal(size=50_000)
+    _, drawn = line(th.fit(th.Normal(), y).plot("qq"), "data")
+    assert len(drawn) <= 600 and (drawn[0], drawn[-1]) == (y.min(), y.max())
+
+
+def test_comparison_and_study():
+    ranking = th.compare(LIFE, ["Normal", "Weibull"])
+    x, density = line(ranking.plot(), "Normal (AICc +")
+    assert density == approx(stats.norm.pdf(x, LIFE.mean(), LIFE.std()))
+    study = th.study(th.Exponential(), {"rate": 2}, n=[10, 40], reps=100)
+    np.testing.assert_allclose(line(study.plot(), "rate"), [[10, 40], study["variance"] / [0.4, 0.1]])
+
+
+@pytest.mark.parametrize(
+    "name, arguments, message",
+    [
+        ("plain", ["histogram"], "no kind of plot"),
+        ("plain", ["qq", "shape"], "takes no names"),
+        ("plain", ["profile", "rate"], "no parameter 'rate'"),
+        ("plain", ["residuals", "absent"], "no column 'absent'"),
+        ("counts", ["probability"], "one continuous distribution"),
+        ("no support", ["surface"], "two parameters"),
+        ("no support", ["survival"], "support="),
+        ("vector", ["fit"], "one response"),
+    ],
+)
+def test_a_plot_that_does_not_suit_says_why(name, arguments, message):
+    with pytest.raises(th.ModelError, match=message):
+        FITS[name]().plot(*arguments)
+    assert not pyplot.get_fignums()
