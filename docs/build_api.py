@@ -6,7 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 import thetahat as th
+from thetahat.api.results import Bootstrap, Check
+from thetahat.api.tables import Comparison, Study
 from thetahat.families.family import REGISTRY
+from thetahat.inference.hypotheses import Test
 from thetahat.views.page import Page
 
 TARGET = Path(__file__).with_name("api.md")
@@ -16,6 +19,7 @@ INTRODUCTION = """\
 Every name here is reached as `th.NAME` after `import thetahat as th`, or is the type of a result.
 `python docs/build_api.py` writes this page from the docstrings.
 """
+RESULTS = (Bootstrap, Check, Comparison, Study, Test, Page)
 # A family's other methods are for the engine.
 DISTRIBUTION_METHODS = ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf", "ppf", "mean", "var", "rvs", "to_scipy")
 
@@ -27,6 +31,10 @@ def signature(name, function):
         if each.name != "self" and not each.name.startswith("_")
     ]
     return f"{name}{inspect.Signature(parameters)}"
+
+
+def constructor(kind):
+    return "" if kind in (*RESULTS, th.Fit, th.Estimate) else f"`{signature(kind.__name__, kind)}`"
 
 
 def text(thing):
@@ -73,12 +81,12 @@ def reference():
         if inspect.isfunction(function):
             parts += [f"### {name}", f"`{signature(name, function)}`", text(function)]
     parts.append("## Classes")
-    for name, kind in (others | {"Page": Page}).items():
-        parts += [f"### {name}", text(kind), members(kind)]
+    for name, kind in (others | {kind.__name__: kind for kind in RESULTS}).items():
+        parts += [f"### {name}", constructor(kind), text(kind), members(kind)]
     parts += listed("Families", families)
     parts += ["### Family", text(th.Family), members(th.Family, DISTRIBUTION_METHODS), "## Models built from families"]
     for name, kind in models.items():
-        parts += [f"### {name}", text(kind)]
+        parts += [f"### {name}", constructor(kind), text(kind)]
     domains = {name: thing.__metadata__[0] for name, thing in public.items() if hasattr(thing, "__metadata__")}
     parts += ["## Domains", "\n".join(f"- `{name}`: {domain}" for name, domain in domains.items())]
     return "\n\n".join(filter(None, parts + listed("Errors", errors))) + "\n"

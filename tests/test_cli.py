@@ -124,6 +124,12 @@ CENSORED = th.censored("hours", event="failed")
         ("-c hours -f gamma --weights load", th.Gamma(), "hours", "load"),
         ("-c hours -f weibull --entry load", th.Truncated(th.Weibull(), low="load"), "hours", None),
         ("--lower load --upper hours -f exponential", th.Exponential(), th.censored(lower="load", upper="hours"), None),
+        (
+            "--formula 'site ~ load' -f ordinal --levels South North Zürich",
+            th.Ordinal(levels=["South", "North", "Zürich"]),
+            "site ~ load",
+            None,
+        ),
         ("-c site -f categorical", th.Categorical(), "site", None),
         ("-c failed -f binomial --fix n=load --zero-inflated", th.ZeroInflated(th.Binomial(n="load")), "failed", None),
         ("-c hours,load -f multivariatenormal", th.MultivariateNormal(), ["hours", "load"], None),

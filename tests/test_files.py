@@ -167,6 +167,11 @@ def test_a_fault_far_down_a_file_read_by_threads(read, monkeypatch):
         read((CLEAN + "5,1.5,x\n" * 9000).encode() + b"6,caf\xe9,x\n")
 
 
+def test_a_spoilt_first_value_is_not_taken_for_a_header(read):
+    with pytest.raises(DataError, match=r"row 1 is '<0\.5'"):
+        read("<0.5\n1.5\n2.5\n", None)
+
+
 def test_columns_named_by_years(read):
     assert read("site,2019,2020\na,1,2\nb,3,4\n", "2020").values.tolist() == [2, 4]
 

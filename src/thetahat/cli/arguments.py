@@ -63,6 +63,7 @@ def _model_flags(parser: ArgumentParser) -> None:
     add("--upper", metavar="COLUMN", help="each value is at most this; an empty cell is an open end")
     add("--entry", metavar="COLUMN", help="a row is in the data only because its value passed this")
     add("--weights", metavar="COLUMN", help="how many times each row occurs")
+    add("--levels", nargs="+", metavar="LABEL", help="of an Ordinal or Categorical response, from the lowest")
     add("--zero-inflated", action="store_true", help="give zero an extra probability of its own")
 
 

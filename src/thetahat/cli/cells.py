@@ -48,6 +48,11 @@ def is_text(cell: str) -> bool:
     return key(cell) not in _NO_NUMBER and not is_number(cell)
 
 
+def is_name(cell: str) -> bool:
+    """Text, but not a spoilt number such as <0.5 or #DIV/0!, which must not be lost as a header."""
+    return is_text(cell) and not re.fullmatch(r"\W*\d[\d\W]*|#[a-z/0]+[!?]", key(cell))
+
+
 def mostly_numbers(cells: Iterable[str]) -> bool:
     votes = [is_number(cell) for cell in cells if key(cell) not in _NO_NUMBER]
     return bool(votes) and 2 * sum(votes) >= len(votes)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from thetahat.cli.cells import clean, is_number, is_text, key, mostly_numbers
+from thetahat.cli.cells import clean, is_name, is_number, is_text, key, mostly_numbers
 from thetahat.spec.errors import DataError
 
 Row = Sequence[str]
@@ -105,6 +105,6 @@ def find_header(head: Sequence[Row], wanted: Collection[str]) -> int | None:
             if named and not any(rank[0] for rank in ranks.values()):  # columns named by years, say
                 return place
             break
-        if not numeric or any(map(is_text, above_numbers)):
+        if not numeric or any(map(is_name, above_numbers)):
             ranks[place] = (named, len(cells) if numeric else min(len(cells), 2), gaps, -place)
     return max(ranks, key=ranks.__getitem__, default=None)

@@ -6,6 +6,7 @@ from argparse import Namespace
 from dataclasses import dataclass, fields
 from typing import Any
 
+from thetahat.cli import cells
 from thetahat.cli.output import note
 from thetahat.cli.sheet import Sheet, open_sheet
 from thetahat.cli.sources import Dialect
@@ -89,7 +90,16 @@ def read_request(options: Namespace) -> Request:
         if isinstance(family, (Labelled, Bernoulli)):
             labels.update(responses)
         data = sheet.read([*responses, *others, *_variables(formulas, rest)], labels, options.by)
+    if options.levels:
+        family = _with_levels(family, options.levels, data[responses[0]] if responses else None)
     return Request(options, y, data, family, predictor)
+
+
+def _with_levels(family: Family | None, typed: list[str], response: Column | None) -> Family:
+    if not isinstance(family, Labelled) or response is None:
+        raise ModelError("--levels is for a column of labels, with --family ordinal or categorical.")
+    numbers = [cells.number(label, ".") for label in typed]
+    return type(family)(levels=list(map(cells.clean, typed)) if response.levels or None in numbers else numbers)
 
 
 def _sides(options: Namespace) -> tuple[str | None, str | None]:
