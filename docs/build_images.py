@@ -35,6 +35,6 @@ if __name__ == "__main__":
     strip("readme.png", (lives, "fit"), (lives, "surface"), (lives, "profile", "shape"))
 
     nile = pd.read_csv(NILE).assign(after=lambda table: table["year"] > 1898)
-    steady, step = (th.fit(th.Normal(), y, nile) for y in ("volume", "volume ~ after"))
+    steady, step = th.fit(th.Gamma(), "volume", nile), th.fit(th.Normal(), "volume ~ after", nile)
     strip("nile.png", (steady, "residuals", "year"), (step, "residuals", "year"), (step, "qq"))
     explorer()

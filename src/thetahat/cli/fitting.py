@@ -115,7 +115,8 @@ def _ranking_records(ranking: Sequence[Entry]) -> list[dict[str, Any]]:
         return []
     from thetahat.api.tables import comparison_table
 
-    return comparison_table(ranking).to_dict("records")  # type: ignore[return-value]
+    table: Any = comparison_table(ranking)
+    return list(table.to_dict("records"))
 
 
 def _estimate_records(fitted: Fitted, found: Sequence[Quantile], options: Namespace) -> list[dict[str, Any]]:

@@ -99,7 +99,7 @@ class Drawable:
 
     def quantiles(self, q: Floats) -> Floats:
         """Of rows that are alike."""
-        return self.curves("ppf", np.asarray(q, float), np.zeros(1, np.int64), self.point[None])[0, 0]  # type: ignore[no-any-return]
+        return self.curves("ppf", np.asarray(q, float), np.zeros(1, np.int64), self.point[None])[0, 0]
 
     def average(self, what: str, x: Floats) -> Floats:
         """The "pdf", "cdf" or "sf" at x, averaged over the rows where they differ."""

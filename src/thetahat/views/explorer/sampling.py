@@ -114,7 +114,7 @@ def _edges(estimates: Floats, low: float, high: float) -> Floats:
         return np.linspace(low, high, _BINS + 1)
     step = gaps.min() * np.ceil(width / gaps.min())
     first = finite[0] - gaps.min() / 2
-    return first + step * np.arange(np.floor((low - first) / step), np.ceil((high - first) / step) + 1)  # type: ignore[no-any-return]
+    return first + step * np.arange(np.floor((low - first) / step), np.ceil((high - first) / step) + 1)
 
 
 def _variance(values: Floats) -> float | None:

@@ -96,7 +96,7 @@ class _Grid:
     def parabola(self) -> Floats:
         curvature = self.slopes.T @ self.natural.derivatives(self.drawable.point[None])[2][0] @ self.slopes
         away = self.moves - self.centre[self.places]
-        return 0.5 * np.einsum("ka,ab,kb->k", away, curvature, away)  # type: ignore[no-any-return]
+        return 0.5 * np.einsum("ka,ab,kb->k", away, curvature, away)
 
     def scene(self, maximum: float | None) -> Scene:
         natural, drawable, names = self.natural, self.drawable, self.natural.names

@@ -11,6 +11,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.families.continuous.gen_pareto import GenPareto
 from thetahat.families.continuous.gev import GEV
 from thetahat.families.continuous.gumbel import Gumbel
+from thetahat.families.wrappers import Truncated
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.views.drawable import Drawable
 from thetahat.views.plots import distribution, likelihood, quantiles, residuals
@@ -40,7 +41,8 @@ def suitable(fitted: Fitted) -> list[tuple[str, ...]]:
     found: list[tuple[str, ...]] = []
     if Drawable.suits(fitted.plain):
         drawable = Drawable.of(fitted, "A plot")
-        found.append(("fit",))
+        if not (drawable.censored and isinstance(drawable.family, Truncated) and not drawable.alike):
+            found.append(("fit",))  # whose steps would make no allowance for delayed entry
         if drawable.has_tails and not (drawable.levels and drawable.alike):
             found += [("qq",), ("residuals",)]
         if quantiles.has_one_distribution(drawable):
