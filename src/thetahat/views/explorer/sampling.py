@@ -17,7 +17,7 @@ from thetahat.views.drawable import Drawable
 _SIZES = (5, 10, 20, 50, 100, 200)
 _REPEATS = (1, 2, 4, 8)  # of the rows, where they have covariates
 _MOST_ROWS = 4000
-_REPS, _REPS_IF_SLOW = 1000, 200
+_REPS, _REPS_IF_SLOW, _TRIAL_REPS = 1000, 200, 20
 _BINS = 36
 
 
@@ -27,8 +27,6 @@ def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
         outcomes = _outcomes(fitted, drawable)
     except ThetahatError as error:
         return {"absent": f"New samples cannot be studied here. {error}"}
-    if not outcomes:
-        return {"absent": "The data are too large for the fit to be repeated many times."}
     failed = sum(outcome.failed.total() for outcome in outcomes.values())
     parameters = [_parameter(list(outcomes.values()), place) for place in places]
     notes = [
@@ -63,14 +61,22 @@ def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
             if times * len(rows) <= _MOST_ROWS
         }
     designs = {size: Design(binding.family, truth, None, data, None, None, 0.95) for size, data in tables.items()}
-    reps = _REPS if _refits_quickly(fitted, drawable) else _REPS_IF_SLOW
-    return {size: run(design, size, reps, fitted.seed, coverage=False) for size, design in designs.items()}
+    quick, outcomes = _refits_quickly(fitted, drawable), {}
+    for size in sorted(designs, reverse=True):
+        # Finding that a sample has no estimate is slow, and smaller samples would fail more often still.
+        if not quick and run(designs[size], size, _TRIAL_REPS, fitted.seed, coverage=False).failed.total() > 2:
+            break
+        outcomes[size] = run(designs[size], size, _REPS if quick else _REPS_IF_SLOW, fitted.seed, coverage=False)
+    if not outcomes:
+        raise ModelError("Too many of them have no estimate." if designs else "The model or the data are too large.")
+    return dict(sorted(outcomes.items()))
 
 
 def _refits_quickly(fitted: Fitted, drawable: Drawable) -> bool:
     """A sample whose maximum is not a plain peak leaves the batch for a search of its own."""
     objective = drawable.objective
-    rough = objective.several_peaks or objective.has_corners or objective.has_kinks or drawable.family.limits
+    corners = objective.has_corners or objective.has_kinks
+    rough = corners or objective.several_peaks or objective.unbounded or drawable.family.limits
     near_rounding = np.any(fitted.errors < 1e-11 * abs(fitted.values))
     return drawable.alike and not (rough or near_rounding)
 
