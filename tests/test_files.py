@@ -80,6 +80,7 @@ def test_forms_of_one_table(read, form):
         "hours\n1250,5\n830,25\n2210,75\n95,5\n",
         "hours\n1,250.5\n830.25\n2,210.75\n95.5\n",
         "Bearing tests, 2024\n\nhours\n1250.5\n830.25\n\n2210.75\n95.5\n",
+        "# Bearing tests\n# hours\n1250.5\n830.25\n2210.75\n95.5\n",
         "site,hours\na,1250.5\nb,830.25\nc,2210.75\nd,95.5\n",
         ",hours\n0,1250.5\n1,830.25\n2,2210.75\n3,95.5\n",
     ],
@@ -108,6 +109,7 @@ def test_a_cell_that_is_no_number_is_named_with_its_row(read, cell):
         ('hours,n\n"1,250",1\n830,2\n', "row 2 is '1,250'.*--decimal", dict(decimal="."), [1250, 830]),
         ("1,5\n2,25\n", "one number or two columns", dict(decimal=","), [1.5, 2.25]),
         ("Weight, kg\n1,5\n2,25\n", "--separator", dict(decimal=","), [1.5, 2.25]),
+        ("hours site\n1.5 a\n2.5 b\n", "--separator space", dict(separator=" "), [1.5, 2.5]),
         ("1 250\n2 830\n", "--separator tab", dict(separator="\t"), [1250, 2830]),
         (CLEAN + "10,4387,Total\n", "Row 6 .* labelled 'Total'", dict(totals="drop"), HOURS),
         (CLEAN + "Average,1096.75,\nSum,4387,\n", "Row 6 .*--totals", dict(totals="drop"), HOURS),
@@ -174,6 +176,8 @@ def test_a_spoilt_first_value_is_not_taken_for_a_header(read):
 
 def test_columns_named_by_years(read):
     assert read("site,2019,2020\na,1,2\nb,3,4\n", "2020").values.tolist() == [2, 4]
+    with pytest.raises(DataError, match="no column '2'"):
+        read("a,b\n1,2\n3,4\n", "2")
 
 
 def test_a_name_is_not_a_pattern_or_a_query(read, tmp_path):

@@ -115,8 +115,7 @@ def _ranking_records(ranking: Sequence[Entry]) -> list[dict[str, Any]]:
         return []
     from thetahat.api.tables import comparison_table
 
-    table: Any = comparison_table(ranking)
-    return list(table.to_dict("records"))
+    return comparison_table(ranking).to_dict("records")  # type: ignore[no-any-return]
 
 
 def _estimate_records(fitted: Fitted, found: Sequence[Quantile], options: Namespace) -> list[dict[str, Any]]:

@@ -90,6 +90,7 @@ def find_header(head: Sequence[Row], wanted: Collection[str]) -> int | None:
     filled = [[clean(cell) for cell in row if clean(cell)] for row in head]
     used = [row for row, cells in zip(head, filled) if cells]
     numeric, names = numeric_places(used[len(used) // 2 :]), {key(name) for name in wanted}
+    names -= {name for name in names if name.isdigit() and len(name) < 4}  # meant as a position, and no header
     # Above such a table, a row like "Exported, 2024" cannot be mistaken for data.
     details_stand_out = 0 in numeric or max(map(len, filled)) > 2
     ranks, gaps = dict[int, tuple[int, ...]](), 0
@@ -106,5 +107,6 @@ def find_header(head: Sequence[Row], wanted: Collection[str]) -> int | None:
                 return place
             break
         if not numeric or any(map(is_name, above_numbers)):
-            ranks[place] = (named, len(cells) if numeric else min(len(cells), 2), gaps, -place)
+            order = place - _MAX_TITLE_ROWS * 2 if cells[0].startswith("#") else -place  # of comments, the last
+            ranks[place] = (named, len(cells) if numeric else min(len(cells), 2), gaps, order)
     return max(ranks, key=ranks.__getitem__, default=None)

@@ -90,6 +90,8 @@ class Sheet:
                 return places[0]
         where = f"The names come from row {self._top}" if self._top else "No header was found"
         advice = f" {where}; --header-row changes that." if self._source.header is None else ""
+        if self._width == 1 and cells.key(name) in cells.key(self.names[0]).split():
+            advice = " If spaces part the columns, give --separator space."
         raise DataError(unknown("column", name, self.names) + advice)
 
     def only_column(self, others: Collection[str]) -> str:
