@@ -21,7 +21,7 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 def read(tmp_path):
     """Reads one column of a file with this content. `read.notes` collects what was said on the way."""
 
-    def read(content, name="hours", file="data.csv", labels=(), groups=None, **dialect):
+    def read(content, name="hours", file="data.csv", labels=(), groups=(), **dialect):
         path = tmp_path / file
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -192,7 +192,7 @@ def test_labels(read):
     column = read(spaced, "site")
     assert column.levels == ("North", "South", "Zürich")
     np.testing.assert_array_equal(column.values, [0, 1, 2, 0, 2, np.nan])
-    assert read("g,y\n007,1\n7,1\nNA,1\n10,2\n", "g", groups="g").levels == ("007", "7", "10", "NA")
+    assert read("g,y\n007,1\n7,1\nNA,1\n10,2\n", "g", groups=["g"]).levels == ("007", "7", "10", "NA")
     assert read("g,y\n1,1\n3+,1\n2,1\n", "g", labels=["g"]).levels == ("1", "2", "3+")
     assert read("died,y\nTRUE,1\nno,1\nYes,1\n", "died").values.tolist() == [1, 0, 1]
     assert not read.notes

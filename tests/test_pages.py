@@ -173,6 +173,7 @@ def test_the_verdict_does_not_flatter(make, words):
     "model, y, weights",
     [
         (th.Normal(sigma=1.23456789), "life ~ x + label", None),
+        (th.ARMA(1, 0), "life ~ x", None),
         (th.Truncated(th.Weibull(), low=0.001), th.censored("t", event="died"), "w"),
         (th.Gamma(shape=th.Param("k", low=1)), th.censored(lower=np.where(X < 1, LIFE, np.nan), upper=2 * LIFE), None),
     ],

@@ -67,6 +67,21 @@ def _model_flags(parser: ArgumentParser) -> None:
     add("--zero-inflated", action="store_true", help="give zero an extra probability of its own")
 
 
+def _structure_flags(parser: ArgumentParser) -> None:
+    section = parser.add_argument_group("mixtures, and rows that depend on each other")
+    one = section.add_mutually_exclusive_group().add_argument
+    one("--components", type=int, metavar="K", help="a mixture of K of the family")
+    one("--states", type=int, metavar="K", help="a hidden Markov model with K states of the family")
+    one("--arma", type=int, nargs=2, metavar=("P", "Q"), help="a series with ARMA(P, Q) errors")
+    one("--garch", type=int, nargs=2, metavar=("P", "Q"), help="a series whose variance follows GARCH(P, Q)")
+    one("--local-level", action="store_true", help="a series whose level wanders, seen with noise")
+    one("--group", metavar="COLUMN", help="a mixed model, with random effects for each label in this column")
+    add = section.add_argument
+    add("--sequence", metavar="COLUMN", help="with --states: which separate series each row belongs to")
+    add("--random", metavar="FORMULA", help="with --group: the effects, such as '~ 1 + x' (default '~ 1')")
+    add("--nodes", type=int, metavar="N", help="with --group: quadrature nodes; 1 is Laplace's approximation")
+
+
 def _file_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("a file that can be read in more than one way").add_argument
     add("--sheet", help="the sheet of an Excel workbook")
@@ -119,6 +134,7 @@ def build_parser() -> ArgumentParser:
     fit.add_argument("file", metavar="FILE", help=formats)
     fit.add_argument("--by", metavar="COLUMN", help="fit each group of rows on its own")
     _model_flags(fit)
+    _structure_flags(fit)
     _result_flags(fit)
     _file_flags(fit)
 
@@ -128,6 +144,7 @@ def build_parser() -> ArgumentParser:
     explore.add_argument("--out", metavar="PAGE.html", help="write the page here and do not open it")
     explore.set_defaults(by=None)
     _model_flags(explore)
+    _structure_flags(explore)
     _file_flags(explore)
 
     demo = command("demo", "fit a century of Nile flows")

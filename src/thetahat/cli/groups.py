@@ -11,7 +11,9 @@ from thetahat.cli.output import note, print_json
 from thetahat.cli.request import Request
 from thetahat.cli.tables import write_table
 from thetahat.estimation.groups import GroupFits, fit_each_group
+from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import LIMIT, Family
+from thetahat.families.vector import VectorFamily
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Floats
 from thetahat.views.grid import Grid
@@ -47,7 +49,7 @@ def run_groups(request: Request) -> None:
 
 
 def _quantiles(model: Family, found: GroupFits, q: float) -> Floats:
-    if not set(found.names) <= set(model.domains) or hasattr(model, "levels"):
+    if not set(found.names) <= set(model.domains) or model.dependence or isinstance(model, (Labelled, VectorFamily)):
         raise ModelError(f"With --by, --quantile is not available for {model.name}.")
     values, fitted = np.full(len(found.nobs), np.nan), ~np.isnan(found.loglik)
     estimates = dict(zip(found.names, found.estimates[fitted].clip(-LIMIT, LIMIT).T))

@@ -10,6 +10,7 @@ from thetahat.cli import cells
 from thetahat.cli.output import note
 from thetahat.cli.sheet import Sheet, open_sheet
 from thetahat.cli.sources import Dialect
+from thetahat.cli.structure import base_family, is_series, structured
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import REGISTRY, Family
@@ -19,6 +20,7 @@ from thetahat.models.columns import Column
 from thetahat.models.formula import Terms, split
 from thetahat.spec.censoring import censored
 from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.parameters import Linear
 
 
 @dataclass(frozen=True)
@@ -40,17 +42,24 @@ class Request:
         """A family with everything that the flags say about it."""
         options = self.options
         if self.predictor:
-            family = family(**{family.main: f"~ {self.predictor}"})
+            family = family.with_formula(Linear(f"~ {self.predictor}"))
         if options.zero_inflated:
             family = ZeroInflated(family)
-        names = {name.casefold(): name for name in (*family.domains, *family.required)}
-        fixed = {names.get(name.casefold(), name): value for name, value in options.fix}
-        if self.predictor and family.innermost.main in fixed:
-            raise ModelError(f"{family.innermost.main} is given by both --formula and --fix. Keep one of them.")
-        family = family(**fixed)
+        family, rest = _fixed(family, dict(options.fix))
+        if self.predictor and family.main.casefold() in (name.casefold() for name, _ in options.fix):
+            raise ModelError(f"{family.main} is given by both --formula and --fix. Keep one of them.")
         if absent := [name for name in family.required if name not in family.given]:
             raise ModelError(f"{family.name} needs --fix {absent[0]}=NUMBER or --fix {absent[0]}=COLUMN.")
+        family, rest = _fixed(structured(family, options), rest)  # those of one component, such as mu[1]
+        family = family(**rest)  # which refuses any name that is left
         return Truncated(family, low=options.entry) if options.entry else family
+
+
+def _fixed(family: Family, values: dict[str, Any]) -> tuple[Family, dict[str, Any]]:
+    """The family with the values that it has names for, and the other values."""
+    names = {name.casefold(): name for name in (*family.domains, *family.required)}
+    own = {names[name.casefold()]: value for name, value in values.items() if name.casefold() in names}
+    return family(**own), {name: value for name, value in values.items() if name.casefold() not in names}
 
 
 def find_family(name: str) -> Family:
@@ -64,16 +73,17 @@ def find_family(name: str) -> Family:
 
 
 def read_request(options: Namespace) -> Request:
-    family = find_family(options.family) if options.family else None
+    family = base_family(find_family(options.family) if options.family else None, options)
     response, predictor = _sides(options)
-    _refuse_conflicts(options, response)
-    formulas = [predictor] if predictor else []
-    roles = [options.event, options.lower, options.upper, options.entry, options.weights, options.by]
+    _refuse_conflicts(options, family, response)
+    formulas = [split(text)[1] for text in (predictor, options.random) if text]
+    roles = [options.event, options.lower, options.upper, options.entry, options.weights]
+    groups = [name for name in (options.by, options.group, options.sequence) if name]
     for _, value in options.fix:
         if isinstance(value, str):
             formulas += [split(value)[1]] if "~" in value else []
             roles += [] if "~" in value else [value]
-    others = [name for name in roles if name]
+    others = [name for name in roles if name] + groups
     dialect = Dialect(**{field.name: getattr(options, field.name) for field in fields(Dialect)})
     wanted = [*others, *filter(None, [response])]
     with open_sheet(options.file, dialect, wanted, note) as sheet:
@@ -89,7 +99,10 @@ def read_request(options: Namespace) -> Request:
         labels = {name for formula in formulas for name in Terms(formula, rest).factors}
         if isinstance(family, (Labelled, Bernoulli)):
             labels.update(responses)
-        data = sheet.read([*responses, *others, *_variables(formulas, rest)], labels, options.by)
+        data = sheet.read([*responses, *others, *_variables(formulas, rest)], labels, groups)
+    numbers = next(iter(data.values())).row_numbers
+    if is_series(options) and numbers is not None and numbers[-1] - numbers[0] >= len(numbers):
+        note("Blank rows are passed over. To mark a gap in the series, write NA.")
     if options.levels:
         family = _with_levels(family, options.levels, data[responses[0]] if responses else None)
     return Request(options, y, data, family, predictor)
@@ -113,12 +126,12 @@ def _sides(options: Namespace) -> tuple[str | None, str | None]:
     return left.strip("`") if left.count("`") == 2 and left[0] == left[-1] == "`" else left or options.column, right
 
 
-def _refuse_conflicts(options: Namespace, response: str | None) -> None:
+def _refuse_conflicts(options: Namespace, family: Family | None, response: str | None) -> None:
     if (options.lower or options.upper) and (response or options.event):
         raise ModelError("--lower and --upper are the response, so leave out --column, --event and a formula's left.")
-    if options.zero_inflated and not options.family:
+    if options.zero_inflated and family is None:
         raise ModelError("--zero-inflated needs --family. A ranking of counts tries it unasked.")
-    if not options.family and (options.fix or options.by):
+    if family is None and (options.fix or options.by):
         raise ModelError(f"{'--fix' if options.fix else '--by'} needs --family.")
 
 

@@ -111,14 +111,14 @@ class Sheet:
         return self.names[choices[0]]
 
     def read(
-        self, names: Sequence[str], as_labels: Collection[str] = (), groups: str | None = None
+        self, names: Sequence[str], as_labels: Collection[str] = (), groups: Collection[str] = ()
     ) -> dict[str, Column]:
         """Each column as numbers if most of its cells are, and otherwise as labels."""
         places = {name: self.place(name) for name in names}
         numeric = [
             name
             for name, place in places.items()
-            if name != groups and self._holds_numbers(place, strictly=name in as_labels)
+            if name not in groups and self._holds_numbers(place, strictly=name in as_labels)
         ]
         extra = " OR ".join(f"trim(c{place}) <> ''" for place in range(self._width, self._source.width + 1))
         too_long, *quick = self._select([f"coalesce({extra}, false)", *(self._quick(places[n]) for n in numeric)])
@@ -132,7 +132,7 @@ class Sheet:
         for name, values in zip(numeric, quick):
             columns[name], unread[name] = self._numbers(name, places[name], values, numbers)
         for name in places.keys() - columns.keys():
-            columns[name] = self._labels(name, places[name], numbers, name == groups)
+            columns[name] = self._labels(name, places[name], numbers, name in groups)
         unused = self._blank(columns.values(), len(numbers))
         unused[self._totals([columns[name] for name in numeric], numbers)] = True
         for name, found in unread.items():

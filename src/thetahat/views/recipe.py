@@ -8,7 +8,7 @@ import textwrap
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.families.family import REGISTRY, Family
+from thetahat.families.family import Family
 from thetahat.models.binding import Binding
 from thetahat.models.columns import Column
 from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
@@ -43,15 +43,19 @@ def recipe(fitted: Fitted) -> str:
 def _model(family: Family) -> str:
     """A model's name is nearly its code, but its numbers are rounded and its calls lack `th.`."""
     exact = {f"{float(value):.6g}": float(value) for value in family.given.values() if isinstance(value, (int, float))}
-    own = set() if type(family.innermost) in REGISTRY.values() else {family.innermost.name}
+    ours = {"Linear", "Param", *_names_below(Family)}
 
     def as_code(found: re.Match[str]) -> str:
         part = found[0]
         if part in exact:
             return _number(exact[part])
-        return "..." if part[0] == "<" else f"th.{part}" if part.isidentifier() and part not in {*own, "inf"} else part
+        return "..." if part[0] == "<" else f"th.{part}" if part in ours else part
 
     return _PARTS.sub(as_code, repr(family))
+
+
+def _names_below(kind: type) -> set[str]:
+    return {kind.__name__}.union(*map(_names_below, kind.__subclasses__()))
 
 
 def _arguments(binding: Binding) -> tuple[list[Column], str]:

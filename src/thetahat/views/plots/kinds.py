@@ -48,6 +48,8 @@ def suitable(fitted: Fitted) -> list[tuple[str, ...]]:
         if quantiles.has_one_distribution(drawable):
             extreme = isinstance(drawable.family, (GEV, Gumbel, GenPareto))
             found.append(("return" if extreme else "probability",))
+    elif residuals.has_residuals(fitted):
+        found += [("qq",), ("residuals",)]
     names = likelihood.leading(fitted)
     profiles = [("profile", name) for name in names[:4]]
     surface = [("surface", *names[:2])] if len(names) > 1 and fitted.status == "converged" else []

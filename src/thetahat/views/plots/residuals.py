@@ -29,6 +29,14 @@ def _residuals(fitted: Fitted) -> tuple[Floats, Floats]:
     return np.nan_to_num(residuals, posinf=farthest, neginf=-farthest), weights
 
 
+def has_residuals(fitted: Fitted) -> bool:
+    try:
+        quantile_residuals(fitted)
+    except ModelError:
+        return False
+    return True
+
+
 def plot_residual_quantiles(fitted: Fitted, ax: Axes) -> None:
     steps = of_exact(*_residuals(fitted))
     expected = special.ndtri(steps.middle)
