@@ -41,7 +41,7 @@ def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
         note("The values are whole numbers, so they are taken for counts. If they are measurements, give --continuous.")
     if request.is_shaped:
         families = [request.model(family) for family in families if family.name not in _EDGED]
-    ranking = comparison.rank(y, families, data, options.weights, None, 0)
+    ranking = comparison.rank(y, families, data, options.weights, None, 0, checked=False)
     if ranking[0].fitted is None:
         raise NoMLEError(f"No family has one. {ranking[0].label}: {ranking[0].message}")
     return ranking[0].fitted, ranking
@@ -115,7 +115,8 @@ def _ranking_records(ranking: Sequence[Entry]) -> list[dict[str, Any]]:
         return []
     from thetahat.api.tables import comparison_table
 
-    return comparison_table(ranking).to_dict("records")  # type: ignore[no-any-return]
+    table: Any = comparison_table(ranking)
+    return list(table.to_dict("records"))
 
 
 def _estimate_records(fitted: Fitted, found: Sequence[Quantile], options: Namespace) -> list[dict[str, Any]]:

@@ -18,6 +18,7 @@ _SURFACE_POINTS = 41
 # Past this many rows times coordinates, each point of a profile is slow and the peak all but a parabola.
 _MUCH_WORK = 100_000
 _FEW_POINTS = {1: 9, 2: 5}
+_SOME_POINTS = {1: 21, 2: 11}  # for dependent rows, whose points are slow and whose peak may be any shape
 
 
 def leading(fitted: Fitted) -> list[str]:
@@ -37,12 +38,13 @@ def _named(fitted: Fitted, names: Sequence[str], count: int) -> list[str]:
 def _drops(fitted: Fitted, names: list[str], points: int) -> tuple[list[np.ndarray], np.ndarray]:
     """The values of each parameter, and how far below its maximum the profile log-likelihood is there."""
     work = len(fitted.objective.row_weights()) * fitted.objective.size
-    if work > _MUCH_WORK and fitted.status == "converged":
-        grid, heights = profile(fitted, names, None, _FEW_POINTS[len(names)])
+    few = _FEW_POINTS if work > _MUCH_WORK else _SOME_POINTS if fitted.bindings[0].family.dependence else None
+    if few and fitted.status == "converged":
+        grid, heights = profile(fitted, names, None, few[len(names)])
         if np.isfinite(heights).all() and np.ptp(grid, axis=0).all():
             from scipy.interpolate import make_interp_spline
 
-            drops = (fitted.maximum.value - heights).reshape([_FEW_POINTS[len(names)]] * len(names))
+            drops = (fitted.maximum.value - heights).reshape([few[len(names)]] * len(names))
             coarse = [np.unique(column) for column in grid.T]
             axes = [np.linspace(axis[0], axis[-1], points) for axis in coarse]
             for place, (known, wanted) in enumerate(zip(coarse, axes)):
