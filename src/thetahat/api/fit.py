@@ -12,10 +12,22 @@ from thetahat.api.presenting import Presenting
 from thetahat.api.results import Bootstrap, Check, Estimate, Immutable, Named, frame, interval_table, named
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import Family
-from thetahat.inference import bias, bootstrap, checking, curves, hypotheses, information, prediction, residuals, robust
+from thetahat.inference import (
+    bias,
+    bootstrap,
+    checking,
+    curves,
+    hypotheses,
+    information,
+    latent,
+    prediction,
+    residuals,
+    robust,
+)
 from thetahat.inference import targets as target_of
 from thetahat.inference.intervals import estimates, intervals, normal_tail, tail_area
 from thetahat.inference.replicates import checked_count
+from thetahat.models.dependent import Dependent
 from thetahat.models.quantity import traced_quantity
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats
@@ -155,8 +167,11 @@ class Fit(Immutable, Presenting):
         import pandas as pd
 
         fitted = self._fitted
+        index = self._index(at)
+        if isinstance(fitted.plain, Dependent):
+            table = frame(prediction.described(*fitted.plain.predicted(fitted.point, at), what, quantile, level), index)
+            return table if level else table.iloc[:, 0]
         place = prediction.place_of(fitted, at)
-        index = self._index() if at is None else at.index if hasattr(at, "iloc") and hasattr(at, "columns") else None
         if level is None:
             table = frame(
                 {
@@ -174,14 +189,32 @@ class Fit(Immutable, Presenting):
             tables[label].loc[place.complete, "method"] = methods
         return pd.concat(tables, axis=1) if len(tables) > 1 else next(iter(tables.values()))
 
-    def _index(self) -> Any:
-        """The labels, or positions, of the rows that the fit used."""
-        if len(self._fitted.bindings) > 1:
-            return None
+    def _index(self, at: Any = None) -> Any:
+        """The labels, or positions, of the new rows or of those that the fit used."""
+        if at is not None or len(self._fitted.bindings) > 1:
+            return at.index if hasattr(at, "iloc") and hasattr(at, "columns") else None
         binding = self._fitted.bindings[0]
         labels = binding.table.index
         labels = labels if labels is not None and len(labels) == binding.length else np.arange(binding.length)
         return labels if binding.kept is None else labels[binding.kept]
+
+    def forecast(self, steps: int | None = None, level: float = 0.95, *, at: Any = None) -> pd.DataFrame:
+        """For a series, the next rows: `estimate`, `sd`, `lower` and `upper`. `at` holds any future covariates."""
+        future = latent.forecast(self._fitted, steps, at)
+        count = len(next(iter(future.given.values())))
+        return frame(prediction.described(future, np.ones(count, bool), "mean", None, level), np.arange(1, count + 1))
+
+    def memberships(self) -> pd.DataFrame:
+        """The probability that each row came from each component of a mixture, or each hidden state."""
+        return frame(dict(enumerate(latent.memberships(self._fitted), 1)), self._index())
+
+    def states(self) -> pd.Series:
+        """Each row's likeliest component, or the likeliest path of hidden states, numbered from 1."""
+        return frame({"state": latent.states(self._fitted)}, self._index())["state"]
+
+    def group_effects(self) -> pd.DataFrame:
+        """For a mixed model, each group's likeliest effects, with `<name>_sd` for the doubt about each."""
+        return frame(*latent.group_effects(self._fitted))
 
     def simulate(self, at: Any = None, *, reps: int | None = None, seed: int | None = 0) -> Any:
         """A new response for each row, before any censoring. With `reps`, that many data sets, one to a line."""
@@ -240,10 +273,10 @@ class Fit(Immutable, Presenting):
     def test(
         self, hypothesis: str, method: str = "auto", *, reps: int = hypotheses.DEFAULT_REPS, seed: int | None = 0
     ) -> hypotheses.Test:
-        """Tests restrictions such as "a = 0, b = c", by "lr", "score" or "wald". "auto" is "lr", or "wald" if robust."""
+        """Tests restrictions such as "a = 0, b = c", by "lr", "score" or "wald". "auto" is "wald" only if robust."""
         return hypotheses.test(self._fitted, hypothesis, method, reps, seed)
 
-    def check(self, reps: int = checking.DEFAULT_REPS, *, seed: int | None = 0) -> Check:
+    def check(self, reps: int | None = None, *, seed: int | None = 0) -> Check:
         """Tests whether the model fits, with p-values that allow for the parameters having been estimated."""
         return Check(checking.check(self._fitted, reps, seed))
 

@@ -49,15 +49,17 @@ def climb(
     *,
     iterations: int = 200,
     tolerance: float = 1e-12,
+    patience: int = 3,
 ) -> Climbs:
     """Climbs from each start, leaving `held` coordinates alone.
 
     `weight` is the number of terms in each sum. A step of 1 is moderate in a `linked` coordinate; the others may have
-    any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short.
+    any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short,
+    or has stayed that low for more than `patience` steps.
     """
     with np.errstate(all="ignore"):
         return _Search(evaluate, starts, weight, linked, held if held is not None and held.any() else None).run(
-            iterations, tolerance
+            iterations, tolerance, patience
         )
 
 
@@ -83,7 +85,7 @@ class _Search:
             hessians = np.where(usable[:, None, None], hessians, -np.eye(len(self.linked)))
         return values, gradients, hessians
 
-    def run(self, iterations: int, tolerance: float) -> Climbs:
+    def run(self, iterations: int, tolerance: float, patience: int) -> Climbs:
         self.values, self.gradients, self.hessians = self._evaluate(self.points)
         count, root = len(self.points), np.sqrt(self.weight)[:, None]
         self.floor = np.where(self.linked, 0.3 * root, 1e-150)
@@ -104,7 +106,7 @@ class _Search:
             step, decrements = self._unscaled(model.newton), model.decrements
             small = decrements < tolerance * self.weight
             if iteration == iterations or small.any() or not (self.radius > 0).all():
-                states = self._states(model, step, small, tolerance)
+                states = self._states(model, step, small, tolerance, patience)
                 ended = (states != RUNNING) | (iteration == iterations)
                 if ended.any():
                     if self._retire(ended, states, decrements, step):
@@ -118,14 +120,14 @@ class _Search:
     def _unscaled(self, scaled: Floats) -> Floats:
         return scaled / self.scale if self.held is None else np.where(self.held, 0, scaled / self.scale)
 
-    def _states(self, model: _Model, step: Floats, small: Flags, tolerance: float) -> Ints:
+    def _states(self, model: _Model, step: Floats, small: Flags, tolerance: float, patience: int) -> Ints:
         units = np.where(self.linked, 1, np.maximum(np.sqrt(self.weight)[:, None] / self.largest, abs(self.points)))
         short = (abs(step) < 100 * tolerance**0.5 * units).all(1)
         # Near a peak the decrement collapses; on the way to infinity it only shrinks by a steady factor.
         short &= (model.decrements < 0.05 * self.previous) | (model.decrements < 1e-5 * tolerance * self.weight)
         # Only a falling decrement counts as idle: a rising one is the way back from a plateau.
         self.idle = np.where(small & (model.decrements < self.previous + 1e-300), self.idle + 1, 0)
-        states = np.where(self.radius == 0, STALLED, np.where(small & (self.idle > 3), LEVEL, RUNNING))
+        states = np.where(self.radius == 0, STALLED, np.where(small & (self.idle > patience), LEVEL, RUNNING))
         states[small & short & model.concave] = PEAK
         states[self.values == -np.inf] = INVALID
         return states

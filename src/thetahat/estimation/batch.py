@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK
-from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, Climbs
+from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.corners import holds
 from thetahat.estimation.search import maximise
 from thetahat.models.objective import Objective
@@ -79,8 +79,10 @@ def maximise_each(
     # A simulated data set has its peak by the truth, and a mixture's or a series' many starts are costly.
     trusted = objective.has_equivalents or objective.dependence or not objective.several_peaks
     if near is not None and trusted and not (objective.edge_parameters or cornered):
+        # What was at its limit in the fit need not be in new data, so it sets out from a little inside.
+        inside = np.where(objective.linked & (abs(near) >= 100), 4 * np.sign(near), near)
         pending = _climb_together(
-            peaks, pending, np.broadcast_to(near, (1, count, size)), np.zeros((1, count, size), bool)
+            peaks, pending, np.broadcast_to(inside, (1, count, size)), np.zeros((1, count, size), bool)
         )
     for rest in (False, True)[objective.several_peaks or near is not None :]:
         if len(pending) and not (objective.has_corners or objective.has_equivalents or objective.dependence):
@@ -134,7 +136,10 @@ def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -
         # A peak as narrow as rounding may be a spike on tied values.
         resolution = 1e-13 * np.where(objective.linked, 1, abs(top.points))
         plain &= ((covariances.diagonal(0, 1, 2) > resolution**2) | held).all(1)
-    if (to_verify := plain & held.any(1)).any():
+    if objective.many_limits:
+        # Such a model nearly always has some coordinate on its way to an end, and that climb has found the maximum.
+        top, held, plain, covariances = _with_limits(objective, top, held, plain, covariances)
+    elif (to_verify := plain & held.any(1)).any():
         at_end = (top.points <= objective.far[0]) | (top.points >= objective.far[1])
         doubtful = held & ~(at_end & (starts > 1))  # an end that beat the starts inside needs no more proof
         plain[to_verify] = holds(objective, top.points[to_verify], doubtful[to_verify], problems[to_verify])
@@ -142,6 +147,26 @@ def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -
     peaks.points[done], peaks.values[done] = top.points[plain], top.values[plain]
     peaks.covariances[done], peaks.pinned[done] = covariances[plain], held[plain]
     return problems[~plain]
+
+
+def _with_limits(
+    objective: Objective, top: Climbs, held: Flags, plain: Flags, covariances: Floats
+) -> tuple[Climbs, Flags, Flags, Floats]:
+    spent = (top.states == LEVEL)[:, None] & spent_coordinates(
+        objective, top.points, top.gradients, top.hessians, top.steps
+    )
+    top.points[spent], held = np.where(top.points > 0, objective.far[1], objective.far[0])[spent], held | spent
+    covariances = np.where(spent.any(1)[:, None, None], inverse(-top.hessians, held), covariances)
+    return (
+        top,
+        held,
+        plain
+        | (
+            spent.any(1)
+            & is_healthy(covariances, top.hessians, np.where(held, 0, top.points), top.units, objective.linked)
+        ),
+        covariances,
+    )
 
 
 def _climb_blurred(peaks: Peaks, problems: Ints, near: Floats) -> Ints:

@@ -96,6 +96,15 @@ def inverse(information: Floats, pinned: Flags) -> Floats:
             return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale
 
 
+def spent_coordinates(
+    objective: Objective, points: Floats, gradients: Floats, hessians: Floats, steps: Floats
+) -> Flags:
+    """Those that have all but reached a finite end of their domain, or that no longer have any effect."""
+    end, curvature = np.where(points > 0, objective.far[1], objective.far[0]), abs(hessians.diagonal(0, -2, -1))
+    heading_there = (curvature < 1e-5) & (gradients * np.sign(end) >= 0) & (steps * np.sign(end) > 0)
+    return objective.linked & (abs(end) > 500) & (heading_there | (curvature < 1e-12))
+
+
 def is_healthy(
     covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = 1e4
 ) -> Flags:

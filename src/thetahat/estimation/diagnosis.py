@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, PEAK, RUNNING
 from thetahat.estimation import messages
-from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy
+from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.corners import side_slopes
 from thetahat.models.objective import Objective
 from thetahat.spec.types import Flags, Floats
@@ -73,9 +73,9 @@ def at_its_limits(objective: Objective, candidate: Candidate) -> Candidate:
     """Takes every coordinate that has all but reached a finite end there, with any that then has no effect."""
     for _ in range(4):
         end = np.where(candidate.point > 0, objective.far[1], objective.far[0])
-        curvature, free = abs(candidate.hessian.diagonal()), objective.linked & ~candidate.held
-        spent = free & (abs(end) > 500) & (curvature < 1e-5) & (candidate.gradient * end >= 0)
-        spent &= (candidate.step * end > 0) | (curvature < 1e-12)
+        spent = ~candidate.held & spent_coordinates(
+            objective, candidate.point, candidate.gradient, candidate.hessian, candidate.step
+        )
         if not spent.any():
             break
         there = candidate.resumed(objective, np.where(spent, end, candidate.point), candidate.held | spent)

@@ -8,6 +8,7 @@ import numpy as np
 
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.search import maximise
+from thetahat.families.continuous.multivariate_normal import NormalMixture
 from thetahat.models.assembly import single
 from thetahat.models.binding import bind, impossible_rows
 from thetahat.models.columns import Column
@@ -52,6 +53,8 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> Grou
         raise ModelError("Say which column holds the groups, with by=.")
     codes, keys = _group_codes([table.values(source, "group") for source in (by if named else [by])])
     binding = bind(model, y, table, weights, groups=Column("by", codes.astype(float)))
+    if binding.family.dependence or isinstance(binding.family, NormalMixture):
+        raise ModelError(f"fit_groups does not take {binding.family!r}. Fit it to each group with th.fit.")
     count, rows = int(codes.max()) + 1, binding.rows
     used = codes if binding.kept is None else codes[binding.kept]
     nobs = np.bincount(used, rows.columns.get("weight"), count).astype(np.int64)

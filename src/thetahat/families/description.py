@@ -103,6 +103,10 @@ class Description:
         """What each row adds to the log-likelihood for the number of rows itself, the input "row count"."""
         return 0
 
+    def margins(self, p: Params) -> list[Value]:
+        """Differences between parameters that must not be negative, and can be zero at a maximum."""
+        return []
+
     def corners(self, y: Value, p: Params) -> list[Value]:
         """Expressions that are zero where the density has a kink."""
         return []

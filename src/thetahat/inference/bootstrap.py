@@ -31,12 +31,16 @@ def scheme_for(fitted: Fitted, scheme: str, cluster: Any) -> str:
     """Parametric, unless the model cannot be simulated or the fit does not trust it."""
     if scheme not in SCHEMES:
         raise ModelError(unknown("bootstrap method", scheme, SCHEMES))
+    if fitted.objective.counts_rows:
+        raise ModelError("A bootstrap would fix the number of rows, which an extended likelihood takes as random.")
     if cluster is not None:
         if scheme == "parametric":
             raise ModelError("A parametric bootstrap draws independent rows, so it takes no cluster=.")
         return "clusters"
     if scheme != "auto":
         return scheme
+    if fitted.objective.dependence:
+        return "parametric"
     if fitted.robust:
         if fitted.robust.label != "sandwich":
             raise ModelError(
@@ -65,7 +69,9 @@ def replicate(
         )
 
     values, failed = [], Counter[str]()
-    for peaks in refits(objective, make, None if fitted.maximum.ends else point, reps, seed, "bootstrap"):
+    for peaks in refits(
+        objective, make, None if fitted.maximum.ends and not objective.many_limits else point, reps, seed, "bootstrap"
+    ):
         failed, found = failed + reasons(peaks), peaks.found
         if targets.are_parameters:
             values.append(peaks.estimates()[0][found][:, [objective.names.index(label) for label in targets.labels]])

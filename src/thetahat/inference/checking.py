@@ -11,10 +11,11 @@ import numpy as np
 from thetahat.engine.graph import symbol
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.replicates import reasons, refits
+from thetahat.inference.replicates import affordable, reasons, refits
 from thetahat.inference.residuals import normal_scores
 from thetahat.models.independent import Independent
 from thetahat.models.objective import Objective
+from thetahat.models.sequential import Sequential
 from thetahat.models.simulation import copies
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
@@ -73,13 +74,28 @@ def _statistics(peaks: Peaks, problems: Ints, edges: Floats | None, rng: np.rand
     if edges is not None and isinstance(objective, Independent):
         found.pop(KOLMOGOROV_SMIRNOV)
         found[CHI_SQUARE] = _chi_square(objective, points, problems, edges)
-    smooth = not (objective.has_kinks or objective.has_corners or objective.edge_parameters)
+    if isinstance(objective, Sequential) and tails is not None:
+        found |= _ljung_box(np.clip(normal_scores(tails), -6, 6))
+    smooth = not (objective.dependence or objective.has_kinks or objective.has_corners or objective.edge_parameters)
     if smooth and 0 < objective.size <= _MAX_WHITE_SIZE:
         scores = np.where(peaks.pinned[problems, None], 0, objective.scores(points, problems)[1])
         outer = (scores.mT if weights is None else scores.mT * weights) @ scores
         # White's identity says that this is the identity matrix.
         gap = peaks.covariances[problems] @ outer - np.eye(objective.size) * ~peaks.pinned[problems, None]
         found[WHITE] = objective.weight[problems] * (gap * gap.mT).sum((1, 2))
+    return found
+
+
+def _ljung_box(residuals: Floats) -> dict[str, Floats]:
+    """For a series: what is left in its residuals, and in their squares, of correlation with the recent past."""
+    count, found = residuals.shape[1], {}
+    for name, values in (("autocorrelation", residuals), ("autocorrelation of squares", residuals**2)):
+        values = values - values.mean(axis=1, keepdims=True)
+        sums = [
+            (values[:, lag:] * values[:, :-lag]).sum(1) ** 2 / (count - lag)
+            for lag in range(1, min(10, count // 4) + 1)
+        ]
+        found[name] = count * (count + 2) * np.sum(sums, axis=0) / (values * values).sum(1) ** 2
     return found
 
 
@@ -115,7 +131,7 @@ def _chi_square(objective: Independent, points: Floats, problems: Ints, edges: F
 
 
 @np.errstate(all="ignore")
-def check(fitted: Fitted, reps: int = DEFAULT_REPS, seed: int | None = 0) -> Checked:
+def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0) -> Checked:
     objective, point, rng = fitted.objective, fitted.maximum.point, np.random.default_rng(seed)
     if fitted.penalty or any(binding.sampling for binding in fitted.bindings):
         raise ModelError("check() is for a fit with no penalty and no sampling weights.")
@@ -127,7 +143,8 @@ def check(fitted: Fitted, reps: int = DEFAULT_REPS, seed: int | None = 0) -> Che
     if not observed:
         raise ModelError("No check applies to this model.")
     model, failed, batches = objective.thinned(_SIMULATED_ROWS) or objective, Counter[str](), []
-    near = None if fitted.maximum.ends and not fitted.maximum.kinked else point
+    reps = affordable(model, DEFAULT_REPS) if reps is None else reps
+    near = None if fitted.maximum.ends and not (fitted.maximum.kinked or objective.many_limits) else point
     for peaks in refits(
         model, lambda rng, times: model.simulated(point, rng, times), near, reps, rng, "checking", rough=True
     ):
@@ -151,7 +168,7 @@ def check(fitted: Fitted, reps: int = DEFAULT_REPS, seed: int | None = 0) -> Che
 def _autocorrelation(fitted: Fitted, rng: np.random.Generator) -> float | None:
     objective = fitted.plain
     tails = objective.tails(fitted.point[None], None, rng)
-    if tails is None or tails.shape[2] < 20 or np.any(objective.row_weights() != 1):
+    if tails is None or objective.dependence or tails.shape[2] < 20 or np.any(objective.row_weights() != 1):
         return None
     steps = np.diff(fitted.bindings[0].rows.columns["y"])
     if np.all(steps >= 0) or np.all(steps <= 0):

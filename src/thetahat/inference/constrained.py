@@ -65,7 +65,9 @@ class Constraints:
             points[change > 1e-7] = np.nan
         return points, response, gradients, hessians
 
-    def maximise(self, starts: Floats, held: Flags, tolerance: float = 1e-9) -> Slices:
+    def maximise(self, starts: Floats, held: Flags, tolerance: float | None = None) -> Slices:
+        """By default the value is found to about 1e-5, which places an interval's end to 1e-5 of its width."""
+        tolerance = tolerance or float(np.clip(2e-5 / self.objective.weight.max(), 1e-9, 1e-6))
         objective, size, everyone = self.objective, self.objective.size, np.arange(len(starts))
         slopes, latest = np.zeros(self.goals.shape), starts.copy()
         led: Flags = self._picks.any(axis=1)
@@ -90,9 +92,11 @@ class Constraints:
             return values, (gradient[:, None, :] @ moves)[:, 0], moves.mT @ hessian @ moves
 
         weight = objective.weight[0 * everyone if self.problems is None else self.problems]
-        climbs = climb(evaluate, starts, weight, objective.linked, held | led, iterations=80, tolerance=tolerance)
+        climbs = climb(
+            evaluate, starts, weight, objective.linked, held | led, iterations=80, tolerance=tolerance, patience=1
+        )
         points, response, gradients, _ = self.meet(np.where(led, latest, climbs.points), everyone)
-        found = (climbs.states != INVALID) & ((climbs.decrements < 1e-4) | (climbs.states == PEAK))
+        found = (climbs.states != INVALID) & ((climbs.decrements < 1e-3) | (climbs.states == PEAK))
         still = (held | led)[:, :, None] | (held | led)[:, None, :]
         with np.errstate(all="ignore"):
             moves = basis(response, gradients, everyone)

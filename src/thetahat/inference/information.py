@@ -17,7 +17,9 @@ def expected(objective: Objective, point: Floats, seed: int) -> Floats:
     exact = objective.expected_information(point)
     if exact is not None:
         return exact
-    times = max(int(_SIMULATED_ROWS // objective.weight[0]), 1)
+    if objective.counts_rows:  # for a Poisson process, the scores' outer product estimates it directly
+        return objective.outer_product(point)
+    times = int(np.clip(_SIMULATED_ROWS // objective.weight[0], 1, max(2e9 // objective.work, 20)))
     drawn = objective.simulated(point, np.random.default_rng(seed), times)
     return -drawn.derivatives(np.tile(point, (times, 1)), np.arange(times))[2].mean(axis=0)
 

@@ -24,8 +24,8 @@ from thetahat.spec.types import Flags, Floats, Ints
 METHODS = ("auto", "wald", "profile", "rstar", "bootstrap", "exact")
 SIDES = ("both", "lower", "upper")
 
-# Work is counted as rows x coordinates squared x targets.
-_WORK_WITHOUT_CHECK, _MOST_WORK, _MOST_CHECK_WORK = 4e6, 1e10, 4e9
+# In units of `Objective.work`, times the number of targets. A profile takes about 16 evaluations.
+_WORK_WITHOUT_CHECK, _MOST_WORK, _MOST_CHECK_WORK = 4e6, 3e8, 1e9
 _AGREEMENT = 0.01  # of the width
 _SOFTNESS = 0.003
 
@@ -91,19 +91,19 @@ def intervals(
 def peaks_of(fitted: Fitted) -> Peaks:
     """The maximum to profile around. Corners are rounded very slightly, so that the other parameters can move."""
     objective, maximum = fitted.objective, fitted.maximum
+    peaks = Peaks.of(objective, maximum)
     at_end = maximum.pinned & ((maximum.point <= objective.far[0]) | (maximum.point >= objective.far[1]))
-    rough = (objective.has_kinks or objective.has_corners) and maximum.kinked
-    if (rough or (objective.has_walls and maximum.ends and not at_end.any())) and (
-        smooth := objective.smoothed(maximum.point, _SOFTNESS)
-    ):
-        found = ascend(smooth, maximum.point[None], at_end[None])
-        if found.states[0] != INVALID:
-            covariance = inverse(-found.hessians[0], at_end) if (maximum.pinned & ~at_end).any() else maximum.covariance
-            return Peaks.of(
-                smooth,
-                replace(maximum, point=found.points[0], value=found.values[0], covariance=covariance, pinned=at_end),
-            )
-    return Peaks.of(objective, maximum)
+    on_a_kink = (objective.has_kinks or objective.has_corners) and maximum.kinked
+    if not (on_a_kink or (objective.has_walls and maximum.ends and not at_end.any())):
+        return peaks
+    start = inside_point(peaks)
+    smooth = objective.smoothed(start, _SOFTNESS)
+    if smooth is None or (found := ascend(smooth, start[None])).states[0] == INVALID:
+        return peaks
+    # What ran to its end again stays there, and the rest take their scale from the rounded likelihood.
+    point, pinned = found.points[0], at_end & (abs(found.points[0] - start) > 10)
+    covariance = inverse(-found.hessians[0], pinned) if maximum.pinned.any() else maximum.covariance
+    return Peaks.of(smooth, replace(maximum, point=point, value=found.values[0], covariance=covariance, pinned=pinned))
 
 
 def is_regular(fitted: Fitted) -> bool:
@@ -113,12 +113,11 @@ def is_regular(fitted: Fitted) -> bool:
 def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alpha: float, method: str) -> None:
     """Replaces Wald intervals by likelihood ones, in place."""
     peaks, z, chosen = peaks_of(fitted), NormalDist().inv_cdf(1 - tail), np.arange(len(targets))
-    rows, size = len(fitted.objective.row_weights()), fitted.objective.size
-    work = (rows + 30 * size) * size**2
+    size, work = fitted.objective.size, fitted.objective.work
     if method == "auto" and work * len(targets) > _WORK_WITHOUT_CHECK:
-        if is_regular(fitted) and (rows + size**2) * size * len(targets) < _MOST_CHECK_WORK:
+        if is_regular(fitted) and (work / (1 + size) + size**3) * len(targets) < _MOST_CHECK_WORK:
             chosen = np.flatnonzero(~_wald_will_do(fitted, peaks, targets, found, z))
-        if work * len(chosen) > _MOST_WORK * (0.02 if fitted.maximum.kinked else 1):
+        if work * len(chosen) > _MOST_WORK * (0.2 if fitted.maximum.kinked else 1):
             # Too many to profile: keep to the few that need it most.
             needy = np.isnan(found.lower[chosen]) | (targets.has_ends[chosen] & targets.are_parameters)
             chosen = chosen[needy][: int(_MOST_WORK // work)]
@@ -141,6 +140,9 @@ def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alp
         ends = targets.from_line(places, which).reshape(2, -1)
         if peaks.pinned.any():
             ends = _widened(fitted, peaks, targets, which, signed, ends)
+        elif fitted.maximum.ends:  # rounding the corners moved the peak a little way in from the boundary
+            centres = estimates(fitted, targets)[0][part]
+            ends = np.array([np.fmin(ends[0], centres), np.fmax(ends[1], centres)]) + 0 * np.fmin(*ends).clip(-1, 1)
         for index, target in enumerate(part):
             if not np.isnan(ends[:, index]).any():
                 found.lower[target], found.upper[target] = ends[:, index]
@@ -213,13 +215,10 @@ def _widened(fitted: Fitted, peaks: Peaks, targets: Targets, which: Ints, goals:
     if walks.any():
         profiles = Profiles(peaks, targets, which[walks], inside=inside_point(peaks))
         released[walks] = targets.from_line(profiles.reach(goals[walks])[0], which[walks])
-    released, values = released.reshape(2, -1), values.reshape(2, -1)
-    return np.array(
-        [np.fmin(np.fmin(ends[0], released[0]), values[0]), np.fmax(np.fmax(ends[1], released[1]), values[1])]
-    )
+    both = np.where(goals < 0, np.fmin(ends.ravel(), released), np.fmax(ends.ravel(), released))
+    return np.where(goals < 0, np.minimum(both, values), np.maximum(both, values)).reshape(2, -1)
 
 
-@np.errstate(all="ignore")
 def pvalues_at_zero(fitted: Fitted, targets: Targets, methods: list[str]) -> Floats:
     """For each target, the p-value of zero by the method of its interval, so that the two never disagree."""
     values, errors = estimates(fitted, targets)

@@ -10,6 +10,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference.hypotheses import DEFAULT_REPS, Test, by_chi_square, by_simulation
 from thetahat.inference.intervals import inside_point, peaks_of
 from thetahat.inference.replicates import refits
+from thetahat.models.grouped import Grouped
 from thetahat.models.objective import Objective
 from thetahat.models.rowsum import Derivatives
 from thetahat.spec.errors import DataError, ModelError
@@ -76,7 +77,21 @@ def _boundary_count(small: Fitted, large: Fitted) -> int | None:
         return None
     if set(small.names) < set(large.names) and _only_coefficients_added(small, large):
         return 0
+    added = [name for name in large.names if name not in small.names]
+    if isinstance(objective, Grouped):
+        # One more random effect is one variance on its boundary, whatever correlations come with it.
+        spreads = sum(name.startswith("sd.") for name in added)
+        plain = all(
+            name.startswith(("sd.", "corr.")) or objective.coefficients[large.names.index(name)] for name in added
+        )
+        nested = (
+            len(added) >= objective.size - small.objective.size
+            and small.bindings[0].family.innermost.structure == objective.family.innermost.structure
+        )
+        return spreads if plain and nested and spreads < 2 else None
     wanted = small.objective.contributions(small.point[None])[0]
+    if len(wanted) != len(objective.row_weights()):
+        return None
 
     def closeness(points: Floats, _: Ints) -> Derivatives:
         values, scores = objective.scores(points)

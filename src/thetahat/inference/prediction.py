@@ -16,9 +16,12 @@ from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family
 from thetahat.families.vector import VectorFamily
 from thetahat.inference import targets as target_of
+from thetahat.inference.intervals import tail_area
 from thetahat.inference.targets import Targets
 from thetahat.models.columns import Column
+from thetahat.models.dependent import Dependent
 from thetahat.models.gaussian import Gaussian
+from thetahat.models.gaussian_mixture import GaussianMixture
 from thetahat.models.independent import Independent
 from thetahat.models.rows import Rows
 from thetahat.models.simulation import copies, draw, parameter_values
@@ -33,12 +36,14 @@ class Place(NamedTuple):
     complete: Flags
 
     def spread(self, values: Floats) -> Floats:
-        """Values for the complete rows, with NaN for the others."""
-        if self.complete.all():
-            return values
-        everything = np.full((len(self.complete), *values.shape[1:]), np.nan)
-        everything[self.complete] = values
-        return everything
+        return spread(values, self.complete)
+
+
+def spread(values: Floats, complete: Flags) -> Floats:
+    """Values for the complete rows, with NaN for the others."""
+    everything = np.full(len(complete), np.nan)
+    everything[complete] = values
+    return everything
 
 
 def model_of(fitted: Fitted, purpose: str) -> Independent:
@@ -109,9 +114,32 @@ def predicted(fitted: Fitted, place: Place, what: str, quantile: float | None) -
     }
 
 
+def described(
+    distribution: Family, complete: Flags, what: str, quantile: float | None, level: float | None
+) -> dict[str, Floats]:
+    """The columns of a prediction from a distribution for each row. With `level`, an interval for a new value."""
+    if quantile is not None:
+        columns = {f"quantile {quantile:g}": distribution.ppf(quantile)}
+    elif what in distribution.given:
+        columns = {what: distribution.given[what]}
+    elif what in ("mean", "variance"):
+        columns = {what: distribution.mean() if what == "mean" else distribution.var()}
+    else:
+        raise ModelError(unknown("quantity", what, ["mean", "variance", *distribution.given]))
+    if level is not None:
+        if "mean" not in columns:
+            raise ModelError("For dependent rows, level= gives the range of a new value, and goes with the mean.")
+        tail = tail_area(level)
+        columns = {"estimate": columns["mean"], "sd": np.sqrt(distribution.var())}
+        columns |= {"lower": distribution.ppf(tail), "upper": distribution.ppf(1 - tail)}
+    return {name: spread(values, complete) for name, values in columns.items()}
+
+
 def distribution(fitted: Fitted, at: Any) -> Family:
     """The family with every parameter given: as numbers for one row, and as arrays for several."""
     binding = fitted.only_binding("A distribution")
+    if isinstance(fitted.plain, Dependent):
+        return fitted.plain.predicted(fitted.point, at)[0]
     place = place_of(fitted, at, single=at is None and not binding.columns)
     if not place.complete.all():
         raise DataError("A distribution needs a value in every column that the model uses.")
@@ -126,11 +154,16 @@ def distribution(fitted: Fitted, at: Any) -> Family:
 
 def simulate(fitted: Fitted, at: Any, times: int, seed: int | None) -> Any:
     """New true values of the response, before any censoring: data sets x rows."""
-    binding, place, rng = fitted.only_binding("Simulation"), place_of(fitted, at), np.random.default_rng(seed)
+    binding, rng = fitted.only_binding("Simulation"), np.random.default_rng(seed)
+    if isinstance(fitted.plain, Dependent):
+        if at is not None:
+            raise ModelError(f"{binding.family.name} is simulated for the rows of the fit, so it takes no at=.")
+        return binding.family.decode(fitted.plain.drawn(fitted.point, rng, times))
+    place = place_of(fitted, at)
     if not place.complete.all():
         raise DataError("Simulation needs a value in every column that the model uses.")
     rows = copies(place.rows, binding.sampling, times)
-    if isinstance(fitted.plain, Gaussian):
+    if isinstance(fitted.plain, (Gaussian, GaussianMixture)):
         values = fitted.plain.drawn(fitted.point, rows, rng)
     else:
         values = draw(model_of(fitted, "Simulation"), fitted.point, rows, rng)

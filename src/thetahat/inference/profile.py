@@ -31,7 +31,7 @@ class Profiles:
         self.top, self.origins = peaks.values[self.problems], peaks.points[self.problems]
         self.held, covariances = peaks.pinned[self.problems], peaks.covariances[self.problems]
         self.centres, gradients, hessians = targets.on_line(self.objective, self.origins, which, self._batch)
-        self.anchors = self.centres
+        self.anchors, self._may_rest = self.centres, self.objective.linked & self.objective.many_limits
         if inside is not None:
             guessed = covariances + self.held[:, :, None] * np.diag(np.where(self.objective.linked, 1, inside**2))
             local = inverse(-self.objective.derivatives(inside[None])[2], np.zeros(1, bool))
@@ -128,12 +128,19 @@ class Profiles:
         good, points, trace = self.anchors.copy(), self.origins.copy(), self.trace.copy()
         adjustments, modified, retried = np.zeros(count), np.full(count, modifier is not None), np.zeros(count, bool)
         ends, active = np.full(count, np.nan), np.flatnonzero(np.isfinite(places) & (units > 0))
+        rest, previous = np.full(points.shape, np.inf), np.zeros(count)
         with np.errstate(all="ignore"):
             for _ in range(200):
                 if not len(active):
                     break
                 here, moved = places[active], places[active] - good[active]
                 starts = points[active] + np.where(retried[active, None], 0, trace[active] * moved[:, None])
+                # A nuisance parameter that ran to its limit at the last place may not want to be there now.
+                starts = np.where(
+                    self._may_rest,
+                    np.clip(starts, *(self.origins[active] + side * rest[active] for side in (-1, 1))),
+                    starts,
+                )
                 roots, fresh, slices = self._roots(active, here, starts, modifier)
                 valid = ~np.isnan(roots)
                 # Where the adjustment fails, as when a nuisance parameter meets its limit, the last good one stands.
@@ -166,6 +173,7 @@ class Profiles:
                 trace[kept] = np.nan_to_num(
                     (slices.points - points[active])[valid] / moved[valid, None], posinf=0, neginf=0
                 )
+                rest[kept] = np.where(abs(slices.information.diagonal(0, 1, 2)[valid]) < 1e-3, 5, np.inf)
                 good[kept], points[kept] = here[valid], slices.points[valid]
                 strides[active] = np.where(valid, np.maximum(3 * abs(moved), 0.1 * units[active]), abs(moved))
                 retried[active] = ~valid
@@ -181,6 +189,14 @@ class Profiles:
                 )
                 # A profile that is still level where it can no longer be followed has no end either.
                 endless |= closed & ~met & (away > np.where(linked[active], 12, 1e4 * units[active]))
+                endless |= (
+                    valid
+                    & linked[active]
+                    & (away > 10)
+                    & (miss * sides[active] < 0)
+                    & (abs(roots - previous[active]) < 1e-3)
+                )
+                previous[kept] = roots[valid]
                 ends[active] = np.where(met, places[active], np.where(endless, sides[active] * np.inf, good[active]))
                 active = active[~(met | closed | endless)]
         # A walk that never got going says nothing, and must not pass for an interval of no width.

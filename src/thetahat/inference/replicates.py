@@ -23,6 +23,11 @@ def checked_count(reps: object, name: str = "reps", least: int = 2) -> int:
     return int(reps)
 
 
+def affordable(objective: Objective, reps: int) -> int:
+    """The default number of simulations for a p-value: fewer, but at least 99, where each refit is slow."""
+    return reps if objective.work < 1e6 else 199 if objective.work < 5e6 else 99
+
+
 def refits(
     original: Objective,
     make: Callable[[np.random.Generator, int], Objective],
@@ -35,7 +40,11 @@ def refits(
     """`make(rng, times)` gives a batch of data sets, each about as large as the original."""
     rng = np.random.default_rng(seed)
     cells = (original.weight[0] + original.size) * max(original.size, 1)
-    for times in batches(checked_count(reps), int(np.clip(_CELLS_PER_BATCH // cells, 1, _MOST_PER_BATCH)), label):
+    for times in batches(
+        checked_count(reps),
+        int(np.clip(min(_CELLS_PER_BATCH // cells, 2e8 // original.work), 1, _MOST_PER_BATCH)),
+        label,
+    ):
         yield maximise_each(make(rng, times), near, **options)
 
 

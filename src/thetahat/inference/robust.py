@@ -26,7 +26,7 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
     objective, point = fitted.plain, fitted.maximum.point
     if cluster is not None and lags is not None:
         raise ModelError("Give cluster= or lags=, not both.")
-    if objective.dependence and (cluster is not None or not objective.scores_are_uncorrelated):
+    if objective.dependence and (cluster is not None or lags is not None or not objective.scores_are_uncorrelated):
         raise ModelError(f"A covariance from single rows would ignore {objective.dependence}. Use fit.bootstrap().")
     if cluster is not None:
         label, filling = "clustered", _clustered(fitted, cluster_codes(fitted, cluster))

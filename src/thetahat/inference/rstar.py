@@ -57,7 +57,13 @@ def _log_size(matrices: Floats) -> Floats:
 def modifier_for(peaks: Peaks) -> Modifier | None:
     """None where r* does not apply. A batch of problems gets it for continuous data only."""
     objective = peaks.objective
-    if objective.dependence or not objective.is_complete or len(objective.row_weights()) * objective.size > MAX_CELLS:
+    if (
+        objective.dependence
+        or objective.counts_rows
+        or objective.has_equivalents
+        or not objective.is_complete
+        or len(objective.row_weights()) * objective.size > MAX_CELLS
+    ):
         return None
     tangents = objective.tangents(peaks.points)
     if tangents is None and objective.count == 1:

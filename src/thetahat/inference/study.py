@@ -66,7 +66,7 @@ class _Sampler:
 
     def __init__(self, design: Design, rows: int) -> None:
         self.design, self.binding = design, bind(design.model, np.ones(rows), design.data)
-        if self.binding.levels or "y" not in self.binding.rows.columns or not hasattr(self.binding, "arguments"):
+        if self.binding.levels or "y" not in self.binding.rows.columns or self.binding.family.dependence:
             raise ModelError("A study takes a family of single numbers with independent rows.")
         self.natural = Independent(self.binding, natural=True)
         if design.source is None:

@@ -12,6 +12,7 @@ from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
 from thetahat.families.dependent.mixed import Mixed
+from thetahat.families.dependent.series import Series
 from thetahat.families.description import Params
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family, as_family
@@ -56,7 +57,8 @@ class Binding:
 
     def notes(self) -> list[str]:
         """What was done with the data."""
-        lines = [f"{self.missing:,} of {self.length:,} rows were left out for a missing value."] * bool(self.missing)
+        fate = "lack a value and are gaps" if isinstance(self.family, Series) else "were left out for a missing value"
+        lines = [f"{self.missing:,} of {self.length:,} rows {fate}."] * bool(self.missing)
         if "kind" in self.rows.columns:
             counts = np.bincount(
                 self.rows.columns["kind"].astype(int), None if self.sampling else self.rows.columns.get("weight")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
@@ -125,17 +125,24 @@ class Chart:
         """An expression in the parameters, as one in the coordinates."""
         return _in_coordinates(lift(root), self.scalar_names, self._graphs)
 
-    def _run(self, points: Floats, rows: Rows, problems: Ints | None, second: bool) -> Floats:
-        if not self.axes:
+    def _run(self, graphs: tuple[Expr, ...], points: Floats, rows: Rows, problems: Ints | None, second: bool) -> Floats:
+        if not graphs:
             return np.zeros((len(points), 0))
-        kernel, known = _kernel(self._graphs, self.layout.scalars, second)
+        kernel, known = _kernel(graphs, self.layout.scalars, second)
         scalars = rows.scalar_table(points[:, : len(self.axes)], known, problems)
         return kernel(scalars, NO_COLUMNS, repeated(0, 1, len(points)))[0]
+
+    def functions(self, graphs: Iterable[Value], points: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Expressions in the scalars at each point, and their derivatives (points x expressions x coordinates)."""
+        own, width = tuple(map(self.graph, graphs)), len(self.axes)
+        sums, slopes = self._run(own, points, rows, None, False), np.zeros((len(points), len(own), self.size))
+        slopes[:, :, :width] = sums[:, len(own) :].reshape(len(points), len(own), width)
+        return sums[:, : len(own)], slopes
 
     def parameters(self, points: Floats, rows: Rows, problems: Ints | None) -> tuple[Floats, Floats]:
         """The parameters at each point, and their derivatives (points x parameters x coordinates)."""
         count, width = len(self._graphs), len(self.axes)
-        sums = self._run(points, rows, problems, False)
+        sums = self._run(self._graphs, points, rows, problems, False)
         values, slopes = sums[:, :count], sums[:, count:].reshape(len(points), count, width)
         if not self.predictors:
             return values, slopes
@@ -147,7 +154,9 @@ class Chart:
     def bend(self, points: Floats, weights: Floats, rows: Rows, problems: Ints | None) -> Floats:
         """The Hessian of a weighted sum of the parameters."""
         width = len(self.axes)
-        second = self._run(points, rows, problems, True).reshape(len(points), len(self._graphs), width, width)
+        second = self._run(self._graphs, points, rows, problems, True).reshape(
+            len(points), len(self._graphs), width, width
+        )
         total = np.zeros((len(points), self.size, self.size))
         total[:, :width, :width] = np.einsum("bm,bmij->bij", weights[:, self.scalar_places], second)
         return total

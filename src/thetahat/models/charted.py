@@ -50,7 +50,8 @@ class Charted(Objective):
         self.edge_parameters = frozenset(name for name, _ in self.graphs.edges)
         self.is_complete = binding.family.is_complete
         self.has_equivalents = self.many_limits = binding.family.has_equivalents
-        if "row count" in self.graphs.row.inputs:
+        self.counts_rows = "row count" in self.graphs.row.inputs
+        if self.counts_rows:
             edges["row count"] = rows.weight[0] if rows.count == 1 else rows.weight
         self._set_rows(rows.with_scalars(edges), self.graphs.row)
 

@@ -58,7 +58,6 @@ class _Modes(NamedTuple):
 
 
 class Grouped(Dependent):
-    scores_are_uncorrelated = False
     _codes: Ints | None = None
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
@@ -72,6 +71,8 @@ class Grouped(Dependent):
         self._nodes = _rule(
             family.nodes or (1 if self._exact else _DEFAULT_NODES[len(family.effects)]), len(family.effects)
         )
+        lines = family.factor(self.binding.params())
+        self._entries = [entry for line in lines for entry in [*line, *[0] * (len(lines) - len(line))]]
         self._place = len(self.chart.layout.scalars) + self.chart.layout.predictors.index(self._key) + 1
 
     def _read_groups(self) -> None:
@@ -105,13 +106,9 @@ class Grouped(Dependent):
 
     def _factor(self, point: Floats) -> tuple[Floats, Floats]:
         """L, and its slopes in the coordinates."""
-        size, one = len(self.family.effects), self.rows.take(np.zeros(1, int))
-        values, slopes = np.zeros((size, size)), np.zeros((size, size, self.size))
-        for i, line in enumerate(self.family.factor(self.binding.params())):
-            for j, entry in enumerate(line):
-                found = self.of(entry, one).gradients(point[None])
-                values[i, j], slopes[i, j] = found[0][0, 0], found[1][0, 0]
-        return values, slopes
+        size = len(self.family.effects)
+        values, slopes = self.chart.functions(self._entries, point[None], self.rows)
+        return values.reshape(size, size), slopes.reshape(size, size, self.size)
 
     def _modes(self, rows: Rows, point: Floats, factor: Floats, problem: int) -> _Modes | None:
         """Each group's likeliest effects, by Newton's method from where they were last found."""
@@ -237,6 +234,10 @@ class Grouped(Dependent):
             for index, point in enumerate(points)
         ]
         return np.array([own[0] for own in found]), np.array([self._totals(own[1]) for own in found])
+
+    @property
+    def work(self) -> float:
+        return (2.0 * self.size + 1) * (len(self.rows) * (100 + 10 * len(self._nodes[0])) + 5e5)
 
     def row_weights(self) -> Floats:
         return np.ones(self._members.shape[0])

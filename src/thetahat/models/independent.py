@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.derivative import linearised, slope
-from thetahat.engine.graph import hold, rewrite, symbol, where
+from thetahat.engine.graph import hold, lift, rewrite, symbol, where
 from thetahat.models import checks, simulation
 from thetahat.models.binding import kinds_in
 from thetahat.models.charted import Charted
 from thetahat.models.condensing import condense
 from thetahat.models.design import spread_rows
-from thetahat.models.graphs import randomised_tails, signed_tail, unsigned_tails
+from thetahat.models.graphs import is_estimated, randomised_tails, signed_tail, unsigned_tails
 from thetahat.models.information import expected_information
 from thetahat.models.objective import Kink, Objective, Tangents
 from thetahat.models.response import EXACT
@@ -155,7 +155,8 @@ class Independent(Charted):
         return other
 
     def smoothed(self, point: Floats, softness: float) -> Independent | None:
-        row, gaps = rounded(self.graphs.unweighted, self.graphs.walls)
+        margins = [each for each in map(lift, self.binding.family.margins(self.binding.params())) if is_estimated(each)]
+        row, gaps = rounded(self.graphs.unweighted, (*self.graphs.walls, *margins))
         scalars: dict[str, Any] = {"softness": 0.1 * softness}
         for index, gap in enumerate(gaps):
             sizes = abs(self.problem(0).of(gap).values(point[None])[0])

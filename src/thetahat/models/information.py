@@ -33,7 +33,7 @@ def _tanh_sinh() -> tuple[Floats, Floats]:
 
 
 def _has_expectations(objective: Independent) -> bool:
-    return "kind" not in objective.rows.columns and objective.binding.family.is_complete
+    return "kind" not in objective.rows.columns and objective.is_complete and not objective.counts_rows
 
 
 class _Nodes:

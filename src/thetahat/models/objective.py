@@ -59,6 +59,7 @@ class Objective(ABC):
     is_complete = True  # whether the model is a full distribution, and not just a function to maximise
     many_limits = False  # whether several coordinates are often at their ends at once
     has_equivalents = False  # whether other points give the same model, as when components swap
+    counts_rows = False  # whether the number of rows is itself an observation
     has_own_starts = False  # whether the model carries starting values from its user
     unbounded = ""  # where the model is known to have no upper bound
 
@@ -98,6 +99,11 @@ class Objective(ABC):
     @property
     def count(self) -> int:
         return len(self.weight)
+
+    @property
+    def work(self) -> float:
+        """Roughly the nanoseconds that one evaluation of the derivatives takes, to decide what is affordable."""
+        return len(self.row_weights()) * (2 + self.size + self.size**2 / 20) + 0.3 * self.size**3
 
     @cached_property
     def linked(self) -> Flags:

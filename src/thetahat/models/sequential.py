@@ -147,6 +147,10 @@ class Sequential(Dependent):
         length = len(columns["observed"]) // (self.count if columns is self._columns else problems.max() + 1)
         return kernel(scalars, [columns[name] for name in kernel.columns], problems * length, length)
 
+    @property
+    def work(self) -> float:
+        return float(len(self.rows) * self.size**2 * len(self.steps.start))
+
     def by_row(self, stepwise: Floats) -> Floats:
         """Results for each step (last axis), for the rows that were observed, in their own order."""
         assert self.timeline is not None

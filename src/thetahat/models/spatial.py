@@ -39,7 +39,7 @@ class Spatial(Dependent):
         super()._set_rows(rows, root)
         family = self.binding.family
         assert isinstance(family, GaussianField)
-        self.family = family
+        self.family, self._mean = family, self.of(self.binding.params()["mu"])
         if self._places is None:
             self._read_places()
 
@@ -64,14 +64,17 @@ class Spatial(Dependent):
             first = next(iter(self.binding.columns.values()))
             first.refuse(np.tril(self._distances == 0, -1).any(1), "repeats a place, which needs nugget=True", "")
 
+    @property
+    def work(self) -> float:
+        return 0.2 * len(self.rows) ** 3 + 100.0 * len(self.rows) ** 2 + 1e6
+
     def known_for_starts(self) -> Mapping[str, float]:
         return {"extent": float(self._distances.max()) or 1.0}
 
     def _covariance_at(self, point: Floats) -> tuple[tuple[float, ...], Floats]:
         """sigma_field, range and sigma_nugget, and their slopes in the coordinates."""
-        one, p = self.rows.take(np.zeros(1, int)), self.binding.params()
-        found = [self.of(p[name], one).gradients(point[None]) for name in _COVARIANCE]
-        return tuple(float(own[0][0, 0]) for own in found), np.array([own[1][0, 0] for own in found])
+        values, slopes = self.chart.functions(map(self.binding.params().get, _COVARIANCE), point[None], self.rows)
+        return tuple(values[0].tolist()), slopes[0]
 
     def _factored(self, values: tuple[float, ...]) -> _Factored | None:
         """The last factorisation is kept, because a step in the mean does not change it."""
@@ -94,9 +97,8 @@ class Spatial(Dependent):
 
     def _residuals(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
         """The response less its mean, and the mean's slopes."""
-        rows = self.problem(problem).rows
-        means, slopes = self.of(self.binding.params()["mu"], rows).gradients(point[None])
-        return rows.columns["y"] - means[0], slopes[0]
+        means, slopes = self._mean.gradients(point[None], np.array([problem]))
+        return self.rows.columns["y"][slice(*self.rows.bounds[problem : problem + 2])] - means[0], slopes[0]
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
         from scipy.linalg import cho_solve

@@ -104,7 +104,7 @@ def verdict(checked: Checked) -> str:
     if checked.autocorrelation is not None:
         words += (
             f" Neighbouring rows have correlated residuals ({checked.autocorrelation:+.2f}). If the rows are in time "
-            "order they are not independent: use fit.robust(lags=), or a model of a series."
+            "order they are not independent: use fit.robust(lags=), or a model of a series such as th.ARMA or th.HiddenMarkov."
         )
     return words
 

@@ -30,6 +30,9 @@ class Triangular(Family):
         rising, falling = np.log(y - p.low) - np.log(p.mode - p.low), np.log(p.high - y) - np.log(p.high - p.mode)
         return np.where(y < p.mode, rising, np.where(y > p.mode, falling, 0)) + np.log(2 / (p.high - p.low))
 
+    def margins(self, p: Params) -> list[Value]:
+        return [p.mode - p.low, p.high - p.mode]
+
     def corners(self, y: Value, p: Params) -> list[Value]:
         return [y - p.mode]
 

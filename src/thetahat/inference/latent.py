@@ -1,0 +1,59 @@
+"""What a fit says about things that were not observed: components, states, group effects and the future."""
+
+from typing import Any
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.families.dependent.hidden_markov import HiddenMarkov
+from thetahat.families.family import Family
+from thetahat.families.mixture import Mixture
+from thetahat.inference.replicates import checked_count
+from thetahat.models import hidden_states
+from thetahat.models.binding import kinds_in
+from thetahat.models.gaussian_mixture import GaussianMixture
+from thetahat.models.graphs import row_likelihood
+from thetahat.models.grouped import Grouped
+from thetahat.models.independent import Independent
+from thetahat.models.sequential import Sequential
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Ints
+
+
+def memberships(fitted: Fitted) -> Floats:
+    """Components x rows."""
+    objective, family = fitted.plain, fitted.bindings[0].family
+    if isinstance(objective, GaussianMixture):
+        return objective.memberships(fitted.point)
+    if isinstance(objective, Sequential) and isinstance(family, HiddenMarkov):
+        return hidden_states.smoothed(objective, fitted.point)
+    family = family.innermost
+    if not (isinstance(objective, Independent) and isinstance(family, Mixture)):
+        raise ModelError("Only a mixture or a hidden Markov model has components for rows to belong to.")
+    p = objective.binding.params()
+    logs = [row_likelihood(each, own, kinds_in(objective.rows), guarded=True) for each, own in family.parts(p)]
+    if "shift" in p or "zero" in p:
+        raise ModelError("Memberships need the Shifted or ZeroInflated inside the mixture, not around it.")
+    return np.array([objective.of(share).values(fitted.point[None])[0] for share in family.shares_given(p, logs)[1]])
+
+
+def states(fitted: Fitted) -> Ints:
+    if isinstance(fitted.plain, Sequential) and isinstance(fitted.plain.family, HiddenMarkov):
+        return hidden_states.likeliest_path(fitted.plain, fitted.point)
+    return memberships(fitted).argmax(axis=0) + 1
+
+
+def forecast(fitted: Fitted, steps: int | None, at: Any) -> Family:
+    if not isinstance(fitted.plain, Sequential):
+        raise ModelError("Only a model of a series forecasts. For new rows of any other, use predict().")
+    return fitted.plain.forecast(fitted.point, None if steps is None else checked_count(steps, "steps", 1), at)
+
+
+def group_effects(fitted: Fitted) -> tuple[dict[str, Floats], list[Any]]:
+    """The columns of the table, and the groups."""
+    if not isinstance(fitted.plain, Grouped):
+        raise ModelError("Only th.Mixed has effects for groups.")
+    (modes, spread), columns = fitted.plain.effects(fitted.point), {}
+    for name, values, errors in zip(fitted.plain.family.effects, modes.T, np.linalg.norm(spread, axis=2).T):
+        columns |= {name: values, f"{name}_sd": errors}
+    return columns, list(fitted.plain.groups.levels or ())
