@@ -1,5 +1,6 @@
 """The report and the explorer, in headless Chromium with no network."""
 
+import base64
 import html
 import json
 import re
@@ -194,6 +195,8 @@ def test_the_code_in_a_report_repeats_the_fit(model, y, weights):
         (th.Laplace(), LIFE),
         (th.NegativeBinomial(), np.round(3 * LIFE)),
         (th.Bernoulli(), np.ones(6)),
+        (th.Categorical(), np.round(X)),
+        (th.Mixture(th.Normal(), k=2), [*X, *(9 + X[:20])]),
         (th.Normal(), 1e9 + X),
     ],
     ids=lambda value: getattr(value, "name", ""),
@@ -205,6 +208,9 @@ def test_sliders_surround_the_estimate_of_any_family(model, y):
         assert slider["values"][index] == fit.params[slider["name"]]
         assert len(slider["values"]) > 15 and np.all(np.diff(slider["values"]) > 0)
     json.dumps(scene, allow_nan=False)
+    relative = np.frombuffer(base64.b64decode(scene["relative"]["bytes"]))
+    relative = relative.reshape([len(slider["values"]) for slider in scene["sliders"]])
+    assert (relative.max(), relative[tuple(scene["estimate"])]) == approx((1, 1))
 
 
 def test_the_explorer_refuses_what_it_cannot_show():

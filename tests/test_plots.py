@@ -40,7 +40,9 @@ FITS = {
     "no support": lambda: th.fit(Rayleigh, LIFE),
     "mixture": lambda: th.fit(th.Mixture(th.Normal(), k=2), [*X, *(5 + LIFE)]),
     "series": lambda: th.fit(th.ARMA(1, 0), np.where(X < 0.2, np.nan, np.cumsum(X - 1))),
-    "mixed": lambda: th.fit(th.Mixed(th.Normal(), group="w"), "n ~ x", DATA | {"n": LIFE + 3 * DATA["w"]}),
+    "mixed": lambda: th.fit(
+        th.Mixed(th.Normal(), group="g"), "y", {"g": np.arange(120) // 6, "y": X + np.repeat(LIFE[:20], 6)}
+    ),
     "vector": lambda: th.fit(th.MultivariateNormal(), ["x", "life"], DATA),
     "joined": lambda: th.fit(th.Likelihood(th.Normal(), X) + th.Likelihood(th.Normal(), LIFE)),
 }

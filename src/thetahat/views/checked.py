@@ -1,12 +1,16 @@
 """A check for a result that must be shown whether or not one applies."""
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.checking import Checked, check
+from thetahat.inference.checking import DEFAULT_REPS, Checked, check
 from thetahat.spec.errors import ThetahatError
+
+_DEPENDENT_REPS = 199  # each refit of a series or a mixed model is slow
 
 
 def check_or_reason(fitted: Fitted) -> Checked | str:
     try:
-        return check(fitted, seed=fitted.seed)
+        return check(
+            fitted, _DEPENDENT_REPS if fitted.bindings[0].family.dependence else DEFAULT_REPS, seed=fitted.seed
+        )
     except ThetahatError as error:
         return f"The fit could not be checked: {error}"

@@ -53,13 +53,14 @@ function drawDensity(view) {
     [scene.response, ticks], [scene.discrete ? "probability" : "density", { range: fromZero(top) }], { barmode: "overlay" });
 }
 
+// The likelihood of a censored row is a probability, which may dwarf the densities, so the scale is then logarithmic.
 function drawEach(view) {
   const { scene, slider, cells, cell, value } = view, table = cells.map((at) => heightsAt(view, at));
   const x = scene.y.flatMap(() => [...slider.values, null]);
   const y = scene.y.flatMap((_, row) => [...table.map((heights) => heights[row]), null]);
   draw("each",
     [{ ...line(x, y, BLUE, { width: 1.3 }), opacity: 0.75 }, dots(scene.y.map(() => value), heightsAt(view, cell), ORANGE, { size: 7 })],
-    alongAxis(view), ["likelihood", { rangemode: "tozero" }]);
+    alongAxis(view), ["likelihood", scene.exact.includes(false) ? { type: "log", dtick: 1 } : { rangemode: "tozero" }]);
 }
 
 function drawRelative(view) {
@@ -87,16 +88,16 @@ function drawLoglik(view) {
 }
 
 function drawVotes({ scene, cell, along, slider, score }) {
-  const count = scene.y.length, places = [...scene.y.keys()], gap = Math.ceil(count / 8), every = Math.ceil(count / 10);
+  const count = scene.y.length, places = [...scene.y.keys()], gap = Math.ceil(count / 8), every = count > 8 ? Math.ceil(count / 4) : 1;
   const votes = places.map((row) => scene.votes[(cell * count + row) * scene.sliders.length + along]);
   const ticks = places.filter((row) => row % every === 0);
   draw("votes",
     [{ type: "bar", x: places, y: votes, hovertext: scene.labels.map(plain), hoverinfo: "text+y", marker: { color: votes.map((vote) => (vote > 0 ? BLUE : GREY)) } },
       { type: "bar", x: [count + gap - 0.5], y: [score], width: gap * 0.8, hoverinfo: "y", marker: { color: ORANGE } }],
     [scene.response, {
-      zeroline: false, range: [-0.7, count + 1.6 * gap],
+      zeroline: false, tickangle: 0, range: [-0.7, count + 1.6 * gap],
       tickvals: [...ticks, count + gap - 0.5],
-      ticktext: [...ticks.map((row) => plain(scene.labels[row].split(" (")[0].slice(0, 12))), count < scene.rows ? "sum of all" : "sum"],
+      ticktext: [...ticks.map((row) => plain(scene.labels[row].split(" (")[0].slice(0, 7))), "sum"],
     }],
     [`score for ${slider.name}`, {}], { barmode: "overlay" });
 }
@@ -131,5 +132,5 @@ function drawSampling({ scene, along, slider }, size) {
   }
   curves.push(dots([sizes[size]], [study.likelihood[size]], ORANGE, { size: 11 }));
   draw("sampling", shapes, [`estimate of ${slider.name}`, { range: study.range }], ["density", {}], { bargap: 0 });
-  draw("variance", curves, ["n", { type: "log", tickvals: sizes }], ["variance", { type: "log", dtick: 1 }]);
+  draw("variance", curves, ["n", { type: "log", tickvals: sizes }], ["variance", { type: "log", tickformat: "~g", dtick: "D2", minorloglabels: "complete" }]);
 }

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
+from thetahat.families.discrete.labelled import Labelled
 from thetahat.inference.study import Design, Outcome, run
 from thetahat.spec.errors import ModelError, ThetahatError
 from thetahat.spec.types import Floats
@@ -18,7 +19,7 @@ _SIZES = (5, 10, 20, 50, 100, 200)
 _REPEATS = (1, 2, 4, 8)  # of the rows, where they have covariates
 _MOST_ROWS = 4000
 _REPS, _REPS_IF_SLOW, _TRIAL_REPS = 1000, 200, 20
-_BINS = 36
+_BINS = 28
 
 
 def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
@@ -50,6 +51,8 @@ def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
 def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
     objective, binding = drawable.objective, drawable.objective.binding
     truth = dict(zip(fitted.names, fitted.values.tolist()))
+    if isinstance(drawable.family, Labelled):
+        raise ModelError("That is done for numbers, and not for labels.")
     if drawable.family.discrete and fitted.status == "boundary":
         raise ModelError("The estimate is at a limit of the family.")
     tables: dict[int, Any] = dict.fromkeys(size for size in _SIZES if size > 2 * objective.size)
@@ -116,7 +119,7 @@ def _edges(estimates: Floats, low: float, high: float) -> Floats:
     width, finite = (high - low) / _BINS, np.sort(estimates[abs(estimates) < 1e40])
     gaps = np.diff(finite)
     gaps = gaps[gaps > 1e-4 * width]
-    if not 0 < len(gaps) < len(estimates) / 8 or gaps.min() < width / 8:
+    if not 0 < len(gaps) < len(estimates) / 3 or gaps.min() < width / 8:
         return np.linspace(low, high, _BINS + 1)
     step = gaps.min() * np.ceil(width / gaps.min())
     first = finite[0] - gaps.min() / 2

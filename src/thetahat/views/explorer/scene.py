@@ -16,7 +16,7 @@ from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats, Ints
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.explorer.sampling import sampling
-from thetahat.views.explorer.sliders import reach, stops
+from thetahat.views.explorer.sliders import directions, reaches, shares, stops
 
 Scene = dict[str, Any]
 _STOPS = {1: 160, 2: 44}  # for each slider, by how many there are
@@ -32,15 +32,15 @@ def scene_of(fitted: Fitted, names: Sequence[str] = (), spans: Sequence[tuple[fl
         raise ModelError("The explorer shows the likelihood itself, so fit the model without a penalty.")
     natural, places = Independent(binding, natural=True), _places(fitted, names)
     centre = np.where(np.isfinite(fitted.values), fitted.values, fitted.at_point[0])
-    spans = spans or [reach(fitted, natural, place) for place in places]
+    spans = spans or reaches(fitted, natural, places)
     axes = [
         stops(span, _STOPS[len(places)], natural.domains()[:, place], centre[place])
         for span, place in zip(spans, places)
     ]
-    grid = _Grid(natural, centre, places, axes)
+    grid = _Grid(natural, centre, places, directions(fitted, places), axes)
     scene: Scene = grid.scene(fitted.loglik) | {"sampling": sampling(fitted, places)}
     scene["estimate"] = [int(np.searchsorted(axis, centre[place])) for axis, place in zip(axes, places)]
-    scene["start"] = [max(index - len(axis) // 8, 0) for axis, index in zip(axes, scene["estimate"])]
+    scene["start"] = [max(scene["estimate"][0] - len(axes[0]) // 8, 0), *scene["estimate"][1:]]
     if fitted.status == "boundary":
         scene["start"] = scene["estimate"]
     elif not fitted.maximum.kinked:
@@ -52,7 +52,7 @@ def scene_without_maximum(binding: Binding, spans: Sequence[tuple[float, float]]
     """Sliders for every parameter. The relative likelihood is a share of the highest on the grid."""
     natural = Independent(binding, natural=True)
     axes = [stops(span, _STOPS[len(spans)], domain, None) for span, domain in zip(spans, natural.domains().T)]
-    scene = _Grid(natural, np.mean(spans, axis=1), list(range(len(spans))), axes).scene(None)
+    scene = _Grid(natural, np.mean(spans, axis=1), list(range(len(spans))), np.eye(len(spans)), axes).scene(None)
     return scene | {
         "start": [len(axis) // 3 for axis in axes],
         "sampling": {"absent": "There is no estimate to repeat."},
@@ -70,7 +70,9 @@ def _places(fitted: Fitted, names: Sequence[str]) -> list[int]:
             raise ModelError(f"The estimate of {name} is infinite, so no slider can reach it.")
     if not finite:
         raise ModelError("The model has no finite estimate for a slider to move.")
-    return [fitted.names.index(name) for name in names or finite[:2]]
+    tied = shares(fitted)
+    largest = [fitted.names[max(tied, key=fitted.values.__getitem__)]] if tied else []  # it follows from the others
+    return [fitted.names.index(name) for name in names or [name for name in finite if name not in largest][:2]]
 
 
 def _packed(values: Floats, kind: str = "f4") -> dict[str, Any]:
@@ -83,15 +85,20 @@ def _packed(values: Floats, kind: str = "f4") -> dict[str, Any]:
 class _Grid:
     """Every position of the sliders, the last slider's changing fastest."""
 
-    def __init__(self, natural: Independent, centre: Floats, places: list[int], axes: list[Floats]) -> None:
+    def __init__(
+        self, natural: Independent, centre: Floats, places: list[int], ways: Floats, axes: list[Floats]
+    ) -> None:
         self.natural, self.places, self.axes, self.centre = natural, places, axes, centre
         self.drawable = Drawable(natural, natural.point(centre))
         self.moves = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))
-        values = np.tile(centre, (len(self.moves), 1))
-        values[:, places] = self.moves
+        values = centre + (self.moves - centre[places]) @ ways.T
+        values[:, places] = self.moves  # free of rounding
+        low, high = natural.domains()
+        values[np.any((values < low) | (values > high), axis=1)] = np.nan
+        self.held = np.flatnonzero(~ways.any(axis=1))
         self.points = np.array([natural.point(each) for each in values])
         # The coordinates are linear in the parameters, so one matrix takes slopes from the first to the second.
-        self.slopes = np.linalg.inv(natural.parameters(self.drawable.point[None])[1][0])[:, places]
+        self.slopes = np.linalg.inv(natural.parameters(self.drawable.point[None])[1][0]) @ ways
 
     def parabola(self) -> Floats:
         curvature = self.slopes.T @ self.natural.derivatives(self.drawable.point[None])[2][0] @ self.slopes
@@ -122,7 +129,7 @@ class _Grid:
             "rows": len(drawable.y),
             "top": top,
             "sliders": [{"name": names[place], "values": axis.tolist()} for place, axis in zip(self.places, self.axes)],
-            "held": [[name, self.centre[place]] for place, name in enumerate(names) if place not in self.places],
+            "held": [[names[place], self.centre[place]] for place in self.held],
             "y": drawable.y[shown].tolist(),
             "labels": [self._label(row) for row in shown],
             "exact": (drawable.kinds[shown] == EXACT).tolist(),

@@ -50,6 +50,7 @@ def _drops(fitted: Fitted, names: list[str], points: int) -> tuple[list[np.ndarr
             for place, (known, wanted) in enumerate(zip(coarse, axes)):
                 drops = make_interp_spline(known, drops, axis=place)(wanted)
             return axes, drops
+    points = _SOME_POINTS[len(names)] if few is _SOME_POINTS else points
     grid, heights = profile(fitted, names, None, points)
     axes = [np.unique(column) for column in grid.T]
     if any(len(axis) < points for axis in axes):
