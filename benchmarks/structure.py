@@ -1,0 +1,201 @@
+"""Latent and dependent data: mixtures, hidden states, series and mixed models.
+
+The logistic mixed model's peers need Rscript with lme4 and glmmTMB.
+"""
+
+import subprocess
+import tempfile
+import weakref
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import statsmodels.formula.api as smf
+from arch import arch_model
+from harness import Check, Peer, Race, best_time
+from hmmlearn.hmm import GaussianHMM
+from scipy import signal, special
+from sklearn.mixture import GaussianMixture
+from statsmodels.tsa.arima.model import ARIMA
+
+import thetahat as th
+
+MEANS, DEVIATIONS = np.array([0.0, 3.0, 7.0]), np.array([1.0, 0.8, 1.5])
+ROWS_IN_GROUP = 10
+
+
+def mixture_data(rows):
+    rng = np.random.default_rng(0)
+    component = rng.choice(3, rows, p=[0.3, 0.45, 0.25])
+    return rng.normal(MEANS[component], DEVIATIONS[component])
+
+
+def markov_data(rows):
+    rng, states = np.random.default_rng(0), [0]
+    limits = np.cumsum([[0.9, 0.07, 0.03], [0.05, 0.85, 0.1], [0.08, 0.12, 0.8]], axis=1)[:, :2].tolist()
+    for level in rng.random(rows - 1).tolist():
+        states.append(sum(level > limit for limit in limits[states[-1]]))
+    return rng.normal(MEANS[states], DEVIATIONS[states])
+
+
+def arma_data(rows):
+    return 10 + signal.lfilter([1, 0.4], [1, -0.9, 0.3], np.random.default_rng(0).normal(0, 2, rows + 200))[200:]
+
+
+def garch_data(rows):
+    variance, shocks = 1.0, []
+    for z in np.random.default_rng(0).standard_normal(rows).tolist():
+        shocks.append(z * variance**0.5)
+        variance = 0.05 + 0.1 * shocks[-1] ** 2 + 0.85 * variance
+    return 0.03 + np.array(shocks)
+
+
+def grouped_data(groups):
+    """`y` has a random intercept and slope, and `success` a random intercept."""
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(groups), ROWS_IN_GROUP)
+    x, w = rng.standard_normal((2, len(group)))
+    intercept, slope = rng.multivariate_normal([0, 0], [[1, 0.15], [0.15, 0.25]], groups)[group].T
+    predictor = -0.5 + 0.8 * x - 0.3 * w + intercept
+    success = (rng.random(len(group)) < special.expit(predictor)).astype(int)
+    return pd.DataFrame({"y": rng.normal(predictor + slope * x), "success": success, "x": x, "w": w, "group": group})
+
+
+def fit_mixture(y):
+    return th.fit(th.Mixture(th.Normal(), k=3), y)
+
+
+def fit_markov(y):
+    return th.fit(th.HiddenMarkov(th.Normal(), k=3), y)
+
+
+def fit_arma(y):
+    return th.fit(th.ARMA(2, 1), y)
+
+
+def fit_garch(y):
+    return th.fit(th.GARCH(1, 1), y)
+
+
+def fit_linear(data):
+    return th.fit(th.Mixed(th.Normal(), random="~ 1 + x", group="group"), "y ~ x + w", data=data)
+
+
+def fit_logistic(data, nodes=None):
+    return th.fit(th.Mixed(th.Bernoulli(), group="group", nodes=nodes), "success ~ x + w", data=data)
+
+
+def mixture():
+    y = mixture_data(200_000)
+    # Its tolerance is on the mean log-likelihood. This one leaves the total within about 0.01 of the peak.
+    model, column = GaussianMixture(3, tol=1e-8, max_iter=10_000, reg_covar=0, random_state=0), y[:, None]
+    peer = Peer(lambda: model.fit(column), lambda fitted: fitted.score(column) * len(y))
+    return Race(lambda: fit_mixture(y), {"scikit-learn": peer}, 10, wait=20)
+
+
+def markov():
+    y = markov_data(100_000)
+
+    def theirs():
+        """It is given even probabilities to start from, since its random ones often lead to a far lower peak."""
+        model = GaussianHMM(3, n_iter=10_000, tol=1e-3, implementation="scaling", init_params="mc", random_state=0)
+        model.startprob_, model.transmat_ = np.full(3, 1 / 3), np.full((3, 3), 1 / 3)
+        return model.fit(y[:, None])
+
+    return Race(lambda: fit_markov(y), {"hmmlearn": Peer(theirs, lambda fitted: fitted.score(y[:, None]))}, 3)
+
+
+def arma():
+    y = arma_data(50_000)
+
+    def peer(method):
+        """Both maximise the exact likelihood. Neither is asked for standard errors."""
+        model = ARIMA(y, order=(2, 0, 1))
+        return Peer(lambda: model.fit(method=method, return_params=True), model.loglike)
+
+    peers = {f"statsmodels, {method}": peer(method) for method in ("innovations_mle", "statespace")}
+    return Race(lambda: fit_arma(y), peers, 5, wait=4)
+
+
+def garch():
+    y = garch_data(100_000)
+
+    def loglik(result):
+        """arch starts the recursion another way, so its estimate is judged by our likelihood."""
+        return th.Likelihood(th.GARCH(1, 1), y).loglik(result.params.to_dict())
+
+    return Race(lambda: fit_garch(y), {"arch": Peer(lambda: arch_model(y).fit(disp="off"), loglik)}, 3)
+
+
+def linear_mixed():
+    data = grouped_data(2000)
+
+    def theirs():
+        return smf.mixedlm("y ~ x + w", data, groups="group", re_formula="~ x").fit(reml=False)
+
+    return Race(lambda: fit_linear(data), {"statsmodels": Peer(theirs, lambda result: result.llf)}, 10)
+
+
+@cache
+def has_r():
+    try:
+        return not subprocess.run(["Rscript", "-e", "library(lme4); library(glmmTMB)"], capture_output=True).returncode
+    except FileNotFoundError:
+        return False
+
+
+def r_peer(package, call, data):
+    """R starts and reads the data beforehand, then fits once for each line that it is sent."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(file := Path(folder, "data.csv"), index=False)
+        script = (
+            f"library({package}); data <- read.csv('{file.as_posix()}'); input <- file('stdin', 'r'); writeLines(''); "
+            f"while (length(readLines(input, 1))) writeLines(format(c(logLik({call})), digits = 15))"
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(["Rscript", "-e", script], text=True, **pipes)
+        process.stdout.readline()
+
+    def run():
+        try:
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+        except BaseException:  # out of time, so that it does not slow what follows
+            process.kill()
+            raise
+
+    weakref.finalize(run, process.kill)
+    return Peer(run, float)
+
+
+def logistic_mixed(nodes):
+    """With one node all three maximise Laplace's approximation. Only lme4 has more."""
+    data, model = grouped_data(2000), "success ~ x + w + (1 | group), data, family = binomial"
+    calls = {"lme4": f"glmer({model}, nAGQ = {nodes or 21})"} | ({"glmmTMB": f"glmmTMB({model})"} if nodes == 1 else {})
+    peers = {package: r_peer(package, call, data) for package, call in calls.items()} if has_r() else {}
+    return Race(lambda: fit_logistic(data, nodes), peers, 2)
+
+
+def growth(fit, make, size):
+    small, large = make(size), make(4 * size)
+    fit(small), fit(large)
+    return Check(best_time(lambda: fit(large))[0] / best_time(lambda: fit(small))[0], 5, "x")
+
+
+WITHOUT_R = "" if has_r() else " (no peer: Rscript with lme4 and glmmTMB is not installed)"
+
+JOBS = {
+    "Mixture of three normals, 200,000 rows": mixture,
+    "Hidden Markov model, three states, 100,000 rows": markov,
+    "ARMA(2, 1), 50,000 rows": arma,
+    "GARCH(1, 1), 100,000 rows": garch,
+    "Linear mixed model with a random slope, 2,000 groups of 10": linear_mixed,
+    f"Logistic mixed model, Laplace, 2,000 groups of 10{WITHOUT_R}": lambda: logistic_mixed(1),
+    f"Logistic mixed model, 21 nodes, 2,000 groups of 10{WITHOUT_R}": lambda: logistic_mixed(None),
+    "Mixture: time for four times the rows": lambda: growth(fit_mixture, mixture_data, 200_000),
+    "Hidden Markov model: time for four times the rows": lambda: growth(fit_markov, markov_data, 100_000),
+    "ARMA: time for four times the rows": lambda: growth(fit_arma, arma_data, 50_000),
+    "GARCH: time for four times the rows": lambda: growth(fit_garch, garch_data, 100_000),
+    "Linear mixed model: time for four times the groups": lambda: growth(fit_linear, grouped_data, 2000),
+    "Logistic mixed model: time for four times the groups": lambda: growth(fit_logistic, grouped_data, 2000),
+}
