@@ -154,7 +154,7 @@ def test_extreme_shapes(name, values):
         (th.Binomial(n=4, p=1), stats.binom(4, 1)),
         (th.Bernoulli(p=0), stats.bernoulli(0)),
         (th.Poisson(rate=0), stats.poisson(0)),
-        (th.Geometric(p=1), stats.randint(1, 2)),
+        (th.Geometric(p=1), stats.bernoulli(1)),
     ],
     ids=lambda value: repr(value) if isinstance(value, th.Family) else "",
 )
