@@ -1,7 +1,7 @@
 """Maximum likelihood estimation: the right maximum and honest uncertainty, with no starting values."""
 
 from thetahat.api.fit import Fit
-from thetahat.api.fitting import compare, fit, fit_groups, lr_test, study, table
+from thetahat.api.fitting import compare, fit, fit_groups, lr_test, maximize, study, table
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.results import Estimate
 from thetahat.families.continuous.beta import Beta, BetaMean
@@ -129,6 +129,7 @@ __all__ = [
     "fit_groups",
     "from_scipy",
     "lr_test",
+    "maximize",
     "recursion",
     "study",
     "table",

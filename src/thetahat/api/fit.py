@@ -108,7 +108,7 @@ class Fit(Immutable, Presenting):
 
     @property
     def likelihood(self) -> Likelihood:
-        return Likelihood._of(self._fitted.bindings)
+        return Likelihood._of_fit(self._fitted)
 
     def summary(self, level: float = 0.95, method: str = "auto") -> str:
         """Estimates, standard errors and intervals, as text that shows as a table in a notebook."""
@@ -191,7 +191,7 @@ class Fit(Immutable, Presenting):
 
     def _index(self, at: Any = None) -> Any:
         """The labels, or positions, of the new rows or of those that the fit used."""
-        if at is not None or len(self._fitted.bindings) > 1:
+        if at is not None or len(self._fitted.bindings) != 1:
             return at.index if hasattr(at, "iloc") and hasattr(at, "columns") else None
         binding = self._fitted.bindings[0]
         labels = binding.table.index

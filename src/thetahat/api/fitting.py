@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +11,17 @@ from thetahat.api.fit import Fit, fitted_of
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.results import frame
 from thetahat.estimation.fitted import estimate
-from thetahat.estimation.groups import fit_each_group
+from thetahat.estimation.groups import fit_each_group, fit_partitioned_groups
+from thetahat.estimation.many_parameters import estimate_function
 from thetahat.inference import comparison, hypotheses, nesting
 from thetahat.inference import study as studies
 from thetahat.inference.robust import with_robust_covariance
-from thetahat.spec.errors import ModelError
+from thetahat.models.assembly import assemble, move_to_device
+from thetahat.models.binding import Binding
+from thetahat.models.objective import Objective
+from thetahat.models.partitioned import Partitioned, Source, is_dask
+from thetahat.models.whole_data import WholeData
+from thetahat.spec.errors import ModelError, unknown
 from thetahat.views.grid import Grid
 from thetahat.views.summary import side_by_side
 
@@ -23,6 +29,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from thetahat.api.tables import Comparison, Study
+
+_DEVICES = ("cpu", "gpu", "jax")
 
 
 def fit(
@@ -35,19 +43,48 @@ def fit(
     start: Mapping[str, float] | None = None,
     penalty: Any = None,
     seed: int = 0,
+    device: str = "cpu",
 ) -> Fit:
     """Finds the maximum likelihood estimate, or raises an error that says why there is none.
 
     `model` is a family or a `Likelihood`. `y` is values, a column, a list of columns, a formula or `th.censored(...)`.
     `weights` count repeats of a row; `sampling_weights` are for surveys, and bring the sandwich covariance.
     `penalty` is "firth", `th.Ridge(strength)`, or priors as {name: distribution}. `start` is never needed.
+    `data` may be a Dask frame, and `device="gpu"` runs the passes over the rows through JAX.
     """
-    if not isinstance(model, Likelihood):
-        model = Likelihood(model, y, data, weights=weights, sampling_weights=sampling_weights)
-    elif any(argument is not None for argument in (y, data, weights, sampling_weights)):
+    if device not in _DEVICES:
+        raise ModelError(unknown("device", device, _DEVICES))
+    if isinstance(model, Likelihood) and any(argument is not None for argument in (y, data, weights, sampling_weights)):
         raise ModelError("A Likelihood already holds its data, so give th.fit no other.")
-    fitted = estimate(model._bindings, start, penalty, seed)
+    objective: Objective
+    if is_dask(data):
+        objective = Partitioned(Source.of(model, y, data, weights, sampling_weights), model)
+        bindings: tuple[Binding, ...] = (objective.binding,)
+    else:
+        if not isinstance(model, Likelihood):
+            model = Likelihood(model, y, data, weights=weights, sampling_weights=sampling_weights)
+        if not (bindings := model._bindings):
+            raise ModelError("This is the likelihood of a whole-data function. Fit that with th.maximize.")
+        objective = assemble(bindings)
+    if device != "cpu":
+        move_to_device(objective, device)
+    fitted = estimate(bindings, start, penalty, seed, objective)
     return Fit(with_robust_covariance(fitted) if any(binding.sampling for binding in fitted.bindings) else fitted)
+
+
+def maximize(
+    function: Callable[..., Any],
+    start: Mapping[str, Any],
+    *,
+    domains: Mapping[str, Any] | None = None,
+    nobs: int | None = None,
+) -> Fit:
+    """Maximises a log-likelihood `function(**params)` that is not a sum over rows. A start may be an array.
+
+    A domain comes from `domains` or from the argument's annotation. A function written in JAX gets exact derivatives,
+    and any other numerical ones. `nobs` is for BIC.
+    """
+    return Fit(estimate_function(WholeData(function, start, domains, nobs)))
 
 
 def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights: Any = None) -> pd.DataFrame:
@@ -56,7 +93,10 @@ def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights:
     The table has each parameter, `<name>_se`, `loglik`, `nobs`, `status` and `message`. A group with no estimate keeps
     its row and never stops the rest.
     """
-    found, columns = fit_each_group(model, y, data, by, weights), dict[str, Any]()
+    found, columns = (
+        (fit_partitioned_groups if is_dask(data) else fit_each_group)(model, y, data, by, weights),
+        dict[str, Any](),
+    )
     for name, values, errors in zip(found.names, found.estimates.T, found.errors.T):
         columns |= {name: values, f"{name}_se": errors}
     columns |= {"loglik": found.loglik, "nobs": found.nobs, "status": found.statuses, "message": found.messages}

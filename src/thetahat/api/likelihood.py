@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.candidate import inverse
-from thetahat.estimation.fitted import checked_values
+from thetahat.estimation.fitted import Fitted, checked_values
 from thetahat.estimation.search import maximise
 from thetahat.families.family import LIMIT
 from thetahat.inference import information
 from thetahat.models.assembly import assemble
 from thetahat.models.binding import Binding, bind, check_response
 from thetahat.models.objective import Objective
+from thetahat.models.partitioned import Partitioned
+from thetahat.models.whole_data import WholeData
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.types import Floats
 
@@ -40,8 +42,21 @@ class Likelihood:
         made._bindings = bindings
         return made
 
+    @classmethod
+    def _of_fit(cls, fitted: Fitted) -> Likelihood:
+        if isinstance(fitted.plain, Partitioned):
+            raise ModelError("A Likelihood needs its rows in memory. For a Dask frame use fit.profile() or fit.test().")
+        made = cls._of(fitted.bindings)
+        if isinstance(fitted.plain, WholeData):
+            made._objective, made._maximum = fitted.plain.without_links(), fitted.maximum.value
+        return made
+
     def __add__(self, other: Likelihood) -> Likelihood:
-        return self._of(self._bindings + other._bindings) if isinstance(other, Likelihood) else NotImplemented
+        if not isinstance(other, Likelihood):
+            return NotImplemented
+        if not (self._bindings and other._bindings):
+            raise ModelError("To add to a whole-data function, add inside the function.")
+        return self._of(self._bindings + other._bindings)
 
     def __radd__(self, other: int) -> Likelihood:
         return self if other == 0 else NotImplemented  # so that sum() works

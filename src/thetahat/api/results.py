@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -37,8 +38,13 @@ class Named(dict[str, float]):
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    def __missing__(self, name: str) -> NoReturn:
-        raise KeyError(unknown("parameter", name, self))
+    def __missing__(self, name: str) -> Any:
+        """`w` gives the whole array whose entries are `w[1]`, `w[2]`, ..., or `w[1,1]`, ..."""
+        entries = {key: value for key, value in self.items() if key.startswith(f"{name}[")}
+        last = re.fullmatch(r"\[([\d,]+)\]", next(reversed(entries), "")[len(str(name)) :])
+        if last is None:
+            raise KeyError(unknown("parameter", name, self))
+        return np.reshape(list(entries.values()), [int(size) for size in last[1].split(",")])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Named, (dict(self),)

@@ -102,7 +102,9 @@ class _View:
             self.scale = np.maximum(now, root / self.units)
             self.reach = np.where(linked, 1, np.maximum(self.units, abs(self.place)))
         self.curvatures, self.directions = np.linalg.eigh(-candidate.hessian / np.outer(self.scale, self.scale))
-        self.weak = self.directions[:, abs(self.curvatures) < np.clip(10 * np.sqrt(candidate.decrement), 1e-7, 1e-4)]
+        self.weak = self.directions[
+            :, abs(self.curvatures) < np.clip(10 * np.sqrt(candidate.decrement), objective.precision, 1e-4)
+        ]
 
     def profile(self, coordinate: int, place: float, start: Floats) -> Candidate:
         """The best point with one coordinate fixed."""

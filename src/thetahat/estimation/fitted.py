@@ -68,11 +68,23 @@ class Fitted:
 
     @property
     def model(self) -> str:
-        return " + ".join(repr(binding.family) for binding in self.bindings)
+        described = self.plain.described
+        return described.model if described else " + ".join(repr(binding.family) for binding in self.bindings)
 
     @property
     def nobs(self) -> int:
-        return sum(binding.nobs for binding in self.bindings)
+        """0 for a whole-data function whose number of observations was not given."""
+        described = self.plain.described
+        return (described.nobs or 0) if described else sum(binding.nobs for binding in self.bindings)
+
+    @property
+    def has_covariance(self) -> bool:
+        """Whether it is at hand. With very many parameters it is formed only on request."""
+        return True
+
+    def examined(self) -> Fitted:
+        """The fit with its curvature in `maximum`, as inference needs."""
+        return self
 
     @cached_property
     def at_point(self) -> tuple[Floats, Floats]:
@@ -91,9 +103,9 @@ class Fitted:
 
     @cached_property
     def covariance(self) -> Floats:
-        jacobian = self.at_point[1]
+        inner, jacobian = self.coordinate_covariance, self.at_point[1]
         with np.errstate(all="ignore"):
-            covariance: Floats = jacobian @ self.coordinate_covariance @ jacobian.T
+            covariance: Floats = jacobian @ inner @ jacobian.T
         if self.maximum.pinned.any():
             meaningless = ~jacobian.any(axis=1) | np.isin(self.names, list(self.maximum.ends))
             covariance[meaningless], covariance[:, meaningless] = np.nan, np.nan
@@ -117,24 +129,32 @@ class Fitted:
     @property
     def aicc(self) -> float:
         size, room = self.objective.size, self.nobs - self.objective.size - 1
-        return self.aic + 2 * size * (size + 1) / room if room > 0 else math.inf
+        return self.aic + 2 * size * (size + 1) / room if room > 0 else math.inf if self.nobs else math.nan
 
     @property
     def bic(self) -> float:
-        return self.objective.size * math.log(self.nobs) - 2 * self.loglik
+        return self.objective.size * math.log(self.nobs) - 2 * self.loglik if self.nobs else math.nan
 
     @property
     def status(self) -> str:
         return "boundary" if self.maximum.ends else "converged"
 
     def only_binding(self, purpose: str) -> Binding:
+        if not self.bindings:
+            raise ModelError(f"{purpose} needs a family and rows of data, and a whole-data function has neither.")
         if len(self.bindings) > 1:
             raise ModelError(f"{purpose} needs one family and one data set, and this is a sum of likelihoods.")
         return self.bindings[0]
 
 
-def estimate(bindings: Sequence[Binding], start: Any = None, penalty: Any = None, seed: int = 0) -> Fitted:
-    objective = assemble(bindings)
+def estimate(
+    bindings: Sequence[Binding],
+    start: Any = None,
+    penalty: Any = None,
+    seed: int = 0,
+    objective: Objective | None = None,
+) -> Fitted:
+    objective = objective or assemble(bindings)
     if penalty is not None:
         objective = Penalised(objective, penalty_for(penalty, objective))
     given = {} if start is None else checked_values(objective, start, "start")

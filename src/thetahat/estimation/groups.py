@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +11,15 @@ import numpy as np
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.search import maximise
 from thetahat.families.continuous.multivariate_normal import NormalMixture
+from thetahat.models.arguments import NoRowsError
 from thetahat.models.assembly import single
-from thetahat.models.binding import bind, impossible_rows
-from thetahat.models.columns import Column
+from thetahat.models.binding import Binding, bind, impossible_rows
+from thetahat.models.columns import Column, read_column
 from thetahat.models.objective import Objective
+from thetahat.models.partitioned import Source
 from thetahat.models.response import same_length
 from thetahat.models.table import as_table
-from thetahat.spec.errors import EstimationError, ModelError, ThetahatError
+from thetahat.spec.errors import EstimationError, ModelError, ThetahatError, unknown
 from thetahat.spec.types import Floats, Ints
 
 
@@ -46,13 +50,13 @@ def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
     }
 
 
-def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> GroupFits:
+def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any, like: Binding | None = None) -> GroupFits:
     table = as_table(data)
     named = isinstance(by, (list, tuple)) and len(by) and all(isinstance(name, str) and name in table for name in by)
     if by is None:
         raise ModelError("Say which column holds the groups, with by=.")
     codes, keys = _group_codes([table.values(source, "group") for source in (by if named else [by])])
-    binding = bind(model, y, table, weights, groups=Column("by", codes.astype(float)))
+    binding = bind(model, y, table, weights, groups=Column("by", codes.astype(float)), like=like)
     if binding.family.dependence or isinstance(binding.family, NormalMixture):
         raise ModelError(f"fit_groups does not take {binding.family!r}. Fit it to each group with th.fit.")
     count, rows = int(codes.max()) + 1, binding.rows
@@ -83,6 +87,50 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> Grou
             statuses[fitted[problem]] = error.status if isinstance(error, EstimationError) else "bad_data"
             messages[fitted[problem]] = str(error).replace("\n", " ")
     return GroupFits(keys, names, estimates, errors, loglik, nobs, statuses.tolist(), messages)
+
+
+def fit_partitioned_groups(model: Any, y: Any, frame: Any, by: Any, weights: Any) -> GroupFits:
+    """A shuffle brings each group of a Dask frame into one partition, and each partition is then a batch."""
+    keys = list(by) if isinstance(by, (list, tuple)) else [by]
+    for key in keys:
+        if not isinstance(key, str) or key not in frame.columns:
+            raise ModelError(unknown("column", key if isinstance(key, str) else "given by value", frame.columns))
+    source = Source.of(model, y, frame, weights, None)
+    columns = list(dict.fromkeys(source.columns + keys))
+    work = partial(_fit_partition, y=y, by=keys, weights=weights, like=source.skeleton(model, skip_infinite=True)[0])
+    parts = [
+        part
+        for part in replace(source, frame=frame[columns].shuffle(on=keys), columns=columns).over_partitions(work)
+        if part
+    ]
+    labels = {key: [label for part in parts for label in part.keys[key]] for key in keys}
+    order = np.argsort(_group_codes([read_column(values, key) for key, values in labels.items()])[0])
+    estimates, errors, loglik, nobs, statuses, messages = (
+        np.concatenate([part[k] for part in parts])[order] for k in range(2, 8)
+    )
+    ordered = {key: [values[place] for place in order] for key, values in labels.items()}
+    return GroupFits(ordered, parts[0].names, estimates, errors, loglik, nobs, statuses.tolist(), messages.tolist())
+
+
+def _fit_partition(part: Any, index: int, y: Any, by: list[str], weights: Any, like: Binding) -> GroupFits | None:
+    if not len(part):
+        return None
+    try:
+        return fit_each_group(None, y, part, by, weights, like)
+    except NoRowsError as error:
+        keys = _group_codes([as_table(part).column(key) for key in by])[1]
+        count, names = len(keys[by[0]]), single(like).names
+        blank = np.full((count, len(names)), np.nan)
+        return GroupFits(
+            keys,
+            names,
+            blank,
+            blank,
+            np.full(count, np.nan),
+            np.zeros(count, int),
+            ["bad_data"] * count,
+            [str(error)] * count,
+        )
 
 
 def _pooled_start(pooled: Objective) -> Floats | None:

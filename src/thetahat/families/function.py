@@ -23,7 +23,7 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
     data, parameters = [], {}
     for name, argument in inspect.signature(function).parameters.items():
         if argument.kind is argument.KEYWORD_ONLY:
-            domain = _declared_domain(function, name, argument.annotation)
+            domain = declared_domain(function, name, argument.annotation)
             start = None if argument.default is argument.empty else argument.default
             parameters[name] = Param(name, start=start, low=domain.low, high=domain.high)
         elif argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
@@ -33,7 +33,7 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
     return tuple(data), parameters
 
 
-def _declared_domain(function: Callable[..., Any], name: str, annotation: Any) -> Between:
+def declared_domain(function: Callable[..., Any], name: str, annotation: Any) -> Between:
     if not isinstance(annotation, str):
         return domain_of(annotation)
     # `from __future__ import annotations` leaves the user's own annotation as text.

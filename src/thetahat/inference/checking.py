@@ -133,6 +133,8 @@ def _chi_square(objective: Independent, points: Floats, problems: Ints, edges: F
 @np.errstate(all="ignore")
 def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0) -> Checked:
     objective, point, rng = fitted.objective, fitted.maximum.point, np.random.default_rng(seed)
+    if objective.described:
+        raise ModelError("check() needs the rows of the fit in memory, and a family to simulate them from.")
     if fitted.penalty or any(binding.sampling for binding in fitted.bindings):
         raise ModelError("check() is for a fit with no penalty and no sampling weights.")
     real, edges = Peaks.of(objective, fitted.maximum), _count_edges(objective)

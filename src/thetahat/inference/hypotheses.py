@@ -175,6 +175,8 @@ def _wald(fitted: Fitted, null: _Null) -> Test:
 
 def unidentified(objective: Objective, point: Floats, held: Flags) -> bool:
     """Whether some free coordinate has no effect of its own at this point."""
+    if objective.described:  # no scores by row are at hand
+        return False
     spread = objective.outer_product(point)[np.ix_(~held, ~held)]
     curvature = abs(objective.derivatives(point[None])[2][0][np.ix_(~held, ~held)]) if objective.dependence else 0
     sizes = np.sqrt((spread + curvature).diagonal())

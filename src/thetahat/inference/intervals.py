@@ -71,7 +71,9 @@ def intervals(
     """With `side="lower"` there is only a lower bound, and the upper end is that of the target's range."""
     if method not in METHODS:
         raise ModelError(unknown("interval method", method, METHODS))
-    tail = tail_area(level, side)
+    tail, fitted = tail_area(level, side), fitted.examined()
+    if method == "auto" and not fitted.objective.is_current(fitted.maximum.point, fitted.maximum.value):
+        method = "wald"
     if fitted.robust and method not in ("auto", "wald"):
         raise ModelError(f"A {method} interval would not use this fit's {fitted.robust.label} covariance. Use 'wald'.")
     if method == "bootstrap":
@@ -90,7 +92,9 @@ def intervals(
 
 def peaks_of(fitted: Fitted) -> Peaks:
     """The maximum to profile around. Corners are rounded very slightly, so that the other parameters can move."""
-    objective, maximum = fitted.objective, fitted.maximum
+    objective, maximum = fitted.objective, fitted.examined().maximum
+    if not objective.is_current(maximum.point, maximum.value):
+        raise ModelError("The function no longer gives the value that it gave in the fit. Fit it again.")
     peaks = Peaks.of(objective, maximum)
     at_end = maximum.pinned & ((maximum.point <= objective.far[0]) | (maximum.point >= objective.far[1]))
     on_a_kink = (objective.has_kinks or objective.has_corners) and maximum.kinked
@@ -159,8 +163,9 @@ def _wald_will_do(fitted: Fitted, peaks: Peaks, targets: Targets, wald: Interval
         points = profiles.constraints(which, places).meet(profiles.guess(which, places), which)[0]
         with np.errstate(invalid="ignore"):
             agrees &= abs(np.sqrt(2 * (peaks.values[0] - fitted.objective.values(points))) - z) < 1.4 * _AGREEMENT * z
+    rows = fitted.nobs or np.inf
     # What r* adds to r: for a spread, of the order of the parameter count over the root of the row count.
-    shift = np.where(targets.has_ends, size / np.sqrt(2 * fitted.nobs), z * size / (2 * fitted.nobs))
+    shift = np.where(targets.has_ends, size / np.sqrt(2 * rows), z * size / (2 * rows))
     return agrees & (shift < 0.6 * _AGREEMENT * z)
 
 

@@ -20,6 +20,10 @@ _RESPONSE = ("y", "upper", "kind", "weight")
 
 
 def require_same_rows(first: Fitted, second: Fitted) -> None:
+    if first.plain.described or second.plain.described:
+        raise ModelError(
+            "lr_test needs the rows of both fits in memory, to see that they are the same. Use fit.test()."
+        )
     if first.nobs != second.nobs or len(first.bindings) != len(second.bindings):
         raise DataError(
             f"The fits use different rows: {first.nobs:,} and {second.nobs:,}. Rows with a missing value are left out "

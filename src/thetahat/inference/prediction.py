@@ -23,6 +23,7 @@ from thetahat.models.dependent import Dependent
 from thetahat.models.gaussian import Gaussian
 from thetahat.models.gaussian_mixture import GaussianMixture
 from thetahat.models.independent import Independent
+from thetahat.models.partitioned import Partitioned
 from thetahat.models.rows import Rows
 from thetahat.models.simulation import copies, draw, parameter_values
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
@@ -48,6 +49,8 @@ def spread(values: Floats, complete: Flags) -> Floats:
 
 def model_of(fitted: Fitted, purpose: str) -> Independent:
     fitted.only_binding(purpose)
+    if isinstance(fitted.plain, Partitioned):
+        return fitted.plain.skeleton
     if not isinstance(fitted.plain, Independent):
         raise ModelError(f"{purpose} is not available for {fitted.bindings[0].family.name}.")
     return fitted.plain
@@ -59,6 +62,8 @@ def place_of(fitted: Fitted, at: Any, *, single: bool = False) -> Place:
     if at is not None:
         return Place(*binding.rows_at(at))
     if not single:
+        if fitted.plain.described:
+            raise ModelError("The rows of a Dask frame are not in memory, so give the rows to predict for, with at=.")
         return Place(binding.rows, np.ones(len(binding.rows), bool))
     if binding.columns:
         raise ModelError(
@@ -181,7 +186,7 @@ class Effect(NamedTuple):
 @np.errstate(all="ignore")
 def marginal_effects(fitted: Fitted, what: str, quantile: float | None) -> list[Effect]:
     """For each column, the mean over the rows of the slope; for a factor, of the change from its first level."""
-    model = model_of(fitted, "A marginal effect")
+    model, _ = model_of(fitted, "A marginal effect"), place_of(fitted, None)
     binding, graphs, shares = model.binding, quantities(model, what, quantile), model.row_weights() / model.weight[0]
     terms = [predictor.terms for predictor in binding.arguments.predictors.values()]
     factors, found = {name for each in terms for name in each.factors}, []

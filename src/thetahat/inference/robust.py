@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted, Robust
+from thetahat.models.partitioned import Partitioned
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Ints
 
@@ -29,7 +30,7 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
     if objective.dependence and (cluster is not None or lags is not None or not objective.scores_are_uncorrelated):
         raise ModelError(f"A covariance from single rows would ignore {objective.dependence}. Use fit.bootstrap().")
     if cluster is not None:
-        label, filling = "clustered", _clustered(fitted, cluster_codes(fitted, cluster))
+        label, filling = "clustered", _clustered(fitted, cluster)
     elif lags is not None:
         label, filling = f"HAC ({lags} lags)", _autocorrelated(fitted, lags)
     else:
@@ -38,7 +39,19 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
     return replace(fitted, robust=Robust(label, bread @ np.where(np.outer(free, free), filling, 0) @ bread))
 
 
-def _clustered(fitted: Fitted, codes: Ints) -> Floats:
+def _clustered(fitted: Fitted, cluster: Any) -> Floats:
+    objective, point = fitted.plain, fitted.maximum.point
+    totals = (
+        objective.cluster_scores(point, cluster)
+        if isinstance(objective, Partitioned)
+        else _cluster_scores(fitted, cluster_codes(fitted, cluster))
+    )
+    if len(totals) < 2:
+        raise DataError("There is only one cluster, and at least two are needed.")
+    return len(totals) / (len(totals) - 1) * totals.T @ totals
+
+
+def _cluster_scores(fitted: Fitted, codes: Ints) -> Floats:
     from scipy import sparse
 
     count, first = int(codes.max()) + 1, 0
@@ -47,7 +60,7 @@ def _clustered(fitted: Fitted, codes: Ints) -> Floats:
     for scores in fitted.plain.score_blocks(fitted.maximum.point):
         totals += membership[:, first : first + len(scores)] @ np.nan_to_num(scores)
         first += len(scores)
-    return count / (count - 1) * totals.T @ totals
+    return totals
 
 
 def _autocorrelated(fitted: Fitted, lags: int) -> Floats:

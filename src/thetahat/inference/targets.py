@@ -124,6 +124,7 @@ class _AtRows:
 
     def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
         model = getattr(objective, "base", objective)
+        model = getattr(model, "skeleton", model)
         assert isinstance(model, Independent)
         # Each point gets a row of its own, with the scalars of the problem that it belongs to.
         scalars = {name: value[problems] for name, value in model.rows.scalars.items() if np.ndim(value)}

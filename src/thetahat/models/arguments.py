@@ -227,7 +227,11 @@ class Arguments:
         return bool(users) and all(not np.any(self.family.invalid(name, np.array(inf))[0]) for name in users)
 
 
+class NoRowsError(DataError):
+    """No row is left to fit."""
+
+
 def require_rows(count: int, dropped: int) -> None:
     if not count:
         reason = f"all {dropped:,} rows have a missing value or no weight" if dropped else "the data are empty"
-        raise DataError(f"There is nothing to fit: {reason}.")
+        raise NoRowsError(f"There is nothing to fit: {reason}.")

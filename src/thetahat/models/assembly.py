@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
+from importlib.util import find_spec
 
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
 from thetahat.families.dependent.gaussian_field import GaussianField
@@ -48,6 +49,16 @@ def assemble(bindings: Sequence[Binding], natural: bool = False) -> Objective:
         for index, part in enumerate(parts)
     ]
     return Joint(parts, labels)
+
+
+def move_to_device(objective: Objective, device: str) -> None:
+    if not isinstance(objective, Independent):
+        raise ModelError("device= is for one family of independent rows, with its data in memory.")
+    if find_spec("jax") is None:
+        raise ModelError(
+            f"device={device!r} needs JAX, which the extra 'jax' installs; a GPU also needs its CUDA build."
+        )
+    objective.move_to(device)
 
 
 def _common_domain(bindings: Sequence[Binding], name: str) -> Between:

@@ -46,6 +46,7 @@ class Binding:
     sampling: bool  # whether the weights are sampling weights
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     infinite: Flags | None = None
+    mean_weight: float = 1.0  # what sampling weights were divided by
 
     @property
     def nobs(self) -> int:
@@ -133,24 +134,21 @@ def bind(
     weights: Any = None,
     sampling_weights: Any = None,
     groups: Column | None = None,
+    like: Binding | None = None,
 ) -> Binding:
-    """With `groups`, a row with an infinite value is marked and left out, so that it spoils only its own group."""
-    family, table = as_family(model).traced(), as_table(data)
+    """With `groups`, a row with an infinite value is marked and left out, so that it spoils only its own group.
+
+    With `like`, these are more rows for that binding, and they take its model, levels and scaling.
+    """
+    family, table = like.family if like else as_family(model).traced(), as_table(data)
     response = read_response(y, table, family)
-    if response.formula is not None:
-        family = family.with_formula(Linear(f"~ {response.formula}"))
-    open_ended = (
-        "kind" in response.columns and bool(np.isin(response.columns["kind"].values, (RIGHT, LEFT)).any())
-        if family.periodic
-        else False
-    )
-    family = with_effects(family, table) if isinstance(family, Mixed) else family.for_censoring(open_ended)
+    family = family if like else _shaped_by(family, response, table)
     if family.dependence and not (weights is None and sampling_weights is None):
         raise ModelError(f"{family.name} takes no weights, because of {family.dependence}.")
     if weights is not None and sampling_weights is not None:
         raise ModelError("Give weights= or sampling_weights=, not both.")
     available = [name for name in table.names if name not in response.used]
-    arguments = Arguments(_for_arguments(family), available)
+    arguments = like.arguments if like else Arguments(_for_arguments(family), available)
     columns = arguments.read(table)
     extra = {} if groups is None else {"groups": groups}
     if weights is not None or sampling_weights is not None:
@@ -175,21 +173,32 @@ def bind(
         require_rows(len(kept), length)
         everything, extremes = {key: column.take(kept) for key, column in everything.items()}, {}
     response = response._replace(columns={key: everything[key] for key in response.columns})
-    resolved, numbers, levels = encode(response.columns, family)
-    if resolved is not family:
+    resolved, numbers, levels = encode(response.columns, family, like.levels if like else None)
+    if resolved is not family and not like:
         family, arguments = resolved, Arguments(_for_arguments(resolved), available)
     columns = {key: everything[key] for key in columns}
     if "weight" in extra:
-        values = everything["weight"].values
-        numbers["weight"] = values if weights is not None else values / values.mean()
+        mean_weight = like.mean_weight if like else 1.0 if weights is not None else everything["weight"].values.mean()
+        numbers["weight"] = everything["weight"].values / mean_weight
     rows = arguments.rows(columns, length if kept is None else len(kept)).with_columns(numbers)
     sampling = sampling_weights is not None
     binding = Binding(
         family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes, infinite
     )
+    binding.mean_weight = mean_weight if "weight" in extra else 1.0
     if table.given:
         table.detach()
     return binding
+
+
+def _shaped_by(family: Family, response: Response, table: Table) -> Family:
+    if response.formula is not None:
+        family = family.with_formula(Linear(f"~ {response.formula}"))
+    if isinstance(family, Mixed):
+        return with_effects(family, table)
+    if family.periodic and "kind" in response.columns:
+        return family.for_censoring(bool(np.isin(response.columns["kind"].values, (RIGHT, LEFT)).any()))
+    return family
 
 
 def with_effects(family: Mixed, table: Table) -> Mixed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -33,8 +34,17 @@ class Independent(Charted):
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
-        self._sum = self.of(root)
+        self._sum: RowSum = self.of(root)
         self.__dict__.pop("_unweighted", None)
+
+    def move_to(self, device: str) -> None:
+        """Passes over all the rows then run on a JAX device. Samples of them, and results by row, stay on the CPU."""
+        from thetahat.models.on_device import DeviceSum
+
+        self._sum = DeviceSum(self._sum.root, self.rows, self.chart.layout, device)
+
+    def in_same_coordinates(self, rows: Rows) -> Independent:
+        return self._variant(replace(rows, scalars=self.rows.scalars), self.binding.graphs(rows).row)
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         values, gradients, hessians = self._sum.derivatives(points, problems)
@@ -127,8 +137,8 @@ class Independent(Charted):
         return found
 
     def condensed(self) -> Independent | None:
-        rows = condense(self.binding.family, self.rows)
-        return None if rows is None else self._variant(rows, self.binding.graphs(rows).row)
+        rows = condense(self.binding.family, self.rows) if type(self._sum) is RowSum else None
+        return None if rows is None else self.in_same_coordinates(rows)
 
     def thinned(self, rows: int) -> Independent | None:
         wanted = max(rows, 100 * self.size)

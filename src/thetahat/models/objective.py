@@ -38,6 +38,14 @@ ByRow = Callable[[Floats, Ints | None], tuple[Floats, Floats]]
 Tangents = list[tuple[Floats, ByRow]]
 
 
+class Described(NamedTuple):
+    """What results say about a likelihood whose rows are not in memory, or that has none."""
+
+    model: str
+    nobs: int | None
+    notes: tuple[str, ...]
+
+
 class Objective(ABC):
     """A log-likelihood in unconstrained coordinates, for one problem or a batch of them.
 
@@ -60,6 +68,8 @@ class Objective(ABC):
     many_limits = False  # whether several coordinates are often at their ends at once
     has_equivalents = False  # whether other points give the same model, as when components swap
     counts_rows = False  # whether the number of rows is itself an observation
+    precision = 1e-7  # the scaled curvature that cannot be told from none
+    described: Described | None = None
     has_own_starts = False  # whether the model carries starting values from its user
     unbounded = ""  # where the model is known to have no upper bound
 
@@ -211,6 +221,10 @@ class Objective(ABC):
 
     def explain_impossible(self, points: Floats) -> None:
         """Raises a DataError if some rows have no likelihood at any of these points."""
+
+    def is_current(self, point: Floats, value: float) -> bool:
+        """Whether it still has this value here. Only a user's whole-data function can have changed."""
+        return True
 
     def is_spike(self, point: Floats, value: float) -> bool:
         """Whether the density is narrower than the rounding of the data."""

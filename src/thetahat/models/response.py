@@ -151,8 +151,12 @@ def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
     return columns
 
 
-def encode(columns: dict[str, Column], family: Family) -> tuple[Family, dict[str, Floats], tuple[Any, ...] | None]:
+def encode(
+    columns: dict[str, Column], family: Family, known: tuple[Any, ...] | None = None
+) -> tuple[Family, dict[str, Floats], tuple[Any, ...] | None]:
     """The family as this response shapes it, the response as numbers, and the labels that they stand for."""
+    if known is not None:
+        return family, {"y": recode(columns["y"], known, "must be one of the levels")}, known
     if isinstance(family, VectorFamily):
         family = family.resolved([column.name for column in columns.values()])
     elif isinstance(family, Labelled):

@@ -79,6 +79,8 @@ class Table:
 def _as_frame(data: Any) -> Any:
     if type(data).__module__.startswith("pandas") and hasattr(data, "columns"):
         return data
+    if type(data).__module__.startswith("dask"):
+        raise DataError("Only th.fit and th.fit_groups take a Dask frame. For anything else, compute() it or a sample.")
     import narwhals as nw
 
     try:

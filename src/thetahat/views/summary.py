@@ -27,7 +27,8 @@ def status_line(fitted: Fitted) -> str:
 
 def notes(fitted: Fitted) -> list[str]:
     """Whatever a reader must know to take the numbers the right way."""
-    lines = [line for binding in fitted.bindings for line in binding.notes()]
+    described = fitted.plain.described
+    lines = list(described.notes) if described else [line for binding in fitted.bindings for line in binding.notes()]
     if fitted.penalty:
         lines.append(
             f"Penalised ({fitted.penalty}). The log-likelihood above is plain; with the penalty it is {fitted.maximum.value:.4f}."
@@ -43,11 +44,25 @@ def notes(fitted: Fitted) -> list[str]:
     return [*lines, *fitted.maximum.notes]
 
 
+def _heading(fitted: Fitted) -> list[str]:
+    response = listing(binding.response.name for binding in fitted.bindings)
+    return [
+        fitted.model + f" fitted to {response}" * bool(response) + f", {fitted.nobs:,} rows" * bool(fitted.nobs),
+        status_line(fitted) if fitted.names else "Every parameter is given.",
+        f"Log-likelihood {fitted.loglik:.4f}, AIC {fitted.aic:.2f}" + f", BIC {fitted.bic:.2f}" * bool(fitted.nobs),
+    ]
+
+
 def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Grid:
     shown = np.arange(len(fitted.names))
     if len(shown) > _MOST_SHOWN:
         shown = np.concatenate([shown[: _MOST_SHOWN // 2], shown[-_MOST_SHOWN // 10 :]])
     names = [fitted.names[place] for place in shown]
+    if not fitted.has_covariance:
+        cells = [["", "estimate"], *([name, number(value, 6)] for name, value in zip(names[:10], fitted.values))]
+        return Grid(
+            cells, _heading(fitted), [*notes(fitted), f"The first 10 of {len(fitted.names):,} parameters are shown."]
+        )
     found = intervals(fitted, target_of.parameters(fitted.objective, names), level, method)
     tested, pvalues = np.flatnonzero(fitted.objective.coefficients[shown] > 0), np.full(len(names), np.nan)
     if len(tested) and method != "bootstrap":
@@ -65,12 +80,7 @@ def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Grid:
         below.append(
             f"{len(fitted.names) - len(shown):,} more parameters are not shown; params and conf_int() have them all."
         )
-    above = [
-        f"{fitted.model} fitted to {listing(binding.response.name for binding in fitted.bindings)}, {fitted.nobs:,} rows",
-        status_line(fitted) if names else "Every parameter is given.",
-        f"Log-likelihood {fitted.loglik:.4f}, AIC {fitted.aic:.2f}, BIC {fitted.bic:.2f}",
-    ]
-    return Grid([line[: 7 if len(tested) else 6] for line in cells] if names else [], above, below)
+    return Grid([line[: 7 if len(tested) else 6] for line in cells] if names else [], _heading(fitted), below)
 
 
 def side_by_side(fits: Mapping[str, Fitted]) -> Grid:
@@ -134,7 +144,7 @@ def stored(fitted: Fitted) -> dict[str, object]:
         "loglik": plain(fitted.loglik),
         "aic": plain(fitted.aic),
         "bic": plain(fitted.bic),
-        "nobs": fitted.nobs,
+        "nobs": fitted.nobs or None,
         "at_boundary": list(fitted.maximum.ends),
         "penalty": fitted.penalty,
         "covariance": fitted.robust.label if fitted.robust else "information",

@@ -1,0 +1,49 @@
+"""Exact derivatives of a function written in JAX, in float64, with the user's global settings left as they are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from thetahat.spec.types import Floats
+
+_COLUMNS_AT_ONCE = 16
+
+
+class JaxFunction:
+    def __init__(self, function: Callable[[Any], Any], start: Floats) -> None:
+        both = jax.value_and_grad(function)
+
+        def columns(values: Any, directions: Any) -> Any:
+            return jax.vmap(lambda direction: jax.jvp(jax.grad(function), (values,), (direction,))[1])(directions)
+
+        def by_reverse_mode(values: Any, directions: Any) -> Any:
+            return jax.vmap(jax.vjp(jax.grad(function), values)[1])(directions)[0]
+
+        self._both, self._columns = jax.jit(both), [jax.jit(columns), jax.jit(by_reverse_mode)]
+        try:
+            self.value_and_gradient(start)
+        except jax.errors.ConcretizationTypeError:  # it branches on a value, which only the compiler cannot follow
+            self._both, self._columns = both, [columns, by_reverse_mode]
+
+    def value_and_gradient(self, values: Floats) -> tuple[float, Floats]:
+        with jax.enable_x64(True):
+            value, gradient = self._both(values)
+        return float(value), np.asarray(gradient, float)
+
+    def hessian(self, values: Floats) -> Floats:
+        size = len(values)
+        width = min(size, _COLUMNS_AT_ONCE)
+        with jax.enable_x64(True):
+            try:
+                found = [
+                    np.asarray(self._columns[0](values, np.eye(width, size, first))) for first in range(0, size, width)
+                ]
+            except TypeError:  # a custom reverse rule, as an ODE solver has, allows no forward mode
+                if len(self._columns) == 1:
+                    raise
+                del self._columns[0]
+                return self.hessian(values)
+        hessian = np.vstack(found)[:size]
+        return 0.5 * (hessian + hessian.T)
