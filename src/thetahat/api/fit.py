@@ -25,7 +25,7 @@ from thetahat.inference import (
     robust,
 )
 from thetahat.inference import targets as target_of
-from thetahat.inference.intervals import estimates, intervals, normal_tail, tail_area
+from thetahat.inference.intervals import intervals, normal_tail, reported, tail_area
 from thetahat.inference.replicates import checked_count
 from thetahat.models.dependent import Dependent
 from thetahat.models.quantity import traced_quantity
@@ -70,6 +70,7 @@ class Fit(Immutable, Presenting):
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion."""
         return self._fitted.aic
 
     @property
@@ -79,6 +80,7 @@ class Fit(Immutable, Presenting):
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion."""
         return self._fitted.bic
 
     @property
@@ -88,7 +90,7 @@ class Fit(Immutable, Presenting):
 
     @property
     def status(self) -> str:
-        """ "converged" for an interior maximum, or "boundary"."""
+        """The outcome: "converged" for an interior maximum, or else "boundary"."""
         return self._fitted.status
 
     @property
@@ -108,6 +110,7 @@ class Fit(Immutable, Presenting):
 
     @property
     def likelihood(self) -> Likelihood:
+        """The likelihood that was maximised, without any penalty."""
         return Likelihood._of_fit(self._fitted)
 
     def summary(self, level: float = 0.95, method: str = "auto") -> str:
@@ -184,7 +187,7 @@ class Fit(Immutable, Presenting):
         tables = {}
         for label, targets in prediction.targets_at(fitted, place, what, quantile).items():
             lower, upper, methods = intervals(fitted, targets, level, method)
-            numbers = zip(("estimate", "se", "lower", "upper"), (*estimates(fitted, targets), lower, upper))
+            numbers = zip(("estimate", "se", "lower", "upper"), (*reported(fitted, targets), lower, upper))
             tables[label] = frame({name: place.spread(values) for name, values in numbers}, index).assign(method="")
             tables[label].loc[place.complete, "method"] = methods
         return pd.concat(tables, axis=1) if len(tables) > 1 else next(iter(tables.values()))

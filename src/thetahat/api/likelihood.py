@@ -84,6 +84,7 @@ class Likelihood:
 
     @property
     def nobs(self) -> int:
+        """The number of rows used, counting repeats."""
         return sum(binding.nobs for binding in self._bindings)
 
     def _point(self, at: At) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import bias, bootstrap, checking
-from thetahat.inference.intervals import estimates, intervals, tail_area
+from thetahat.inference.intervals import intervals, reported, tail_area
 from thetahat.inference.targets import Targets
 from thetahat.spec.errors import unknown
 from thetahat.spec.types import Floats
@@ -80,14 +80,15 @@ class Estimate(Immutable):
 
     @property
     def value(self) -> Any:
+        """The function at the estimates."""
         return _one_or_many(
-            estimates(self._fitted, self._targets)[0] if self._corrected is None else self._corrected.copy()
+            reported(self._fitted, self._targets)[0] if self._corrected is None else self._corrected.copy()
         )
 
     @property
     def se(self) -> Any:
         """The standard error, by the delta method."""
-        return _one_or_many(estimates(self._fitted, self._targets)[1])
+        return _one_or_many(reported(self._fitted, self._targets)[1])
 
     def conf_int(self, level: float = 0.95, method: str = "auto", side: str = "both") -> tuple[Any, Any]:
         """(lower, upper), with the methods and sides of `Fit.conf_int`."""
@@ -122,11 +123,12 @@ class Bootstrap(Immutable):
 
     @property
     def method(self) -> str:
-        """ "parametric", "rows" or "clusters"."""
+        """How the data sets were made: parametric, rows or clusters."""
         return self._replicates.scheme
 
     @property
     def failed(self) -> dict[str, int]:
+        """The data sets that had no estimate, by reason."""
         return dict(self._replicates.failed)
 
     @property
@@ -136,6 +138,7 @@ class Bootstrap(Immutable):
 
     @property
     def se(self) -> Named:
+        """The standard deviation of each parameter's estimates."""
         with np.errstate(invalid="ignore"):
             return named(self._targets.labels, self._replicates.values.std(axis=0, ddof=1))
 
@@ -159,14 +162,17 @@ class Check(Immutable):
 
     @property
     def pvalue(self) -> float:
+        """The overall p-value."""
         return self._checked.pvalue
 
     @property
     def passed(self) -> bool:
+        """Whether nothing was found against the model at the 5% level."""
         return self.pvalue > checking.LEVEL
 
     @property
     def verdict(self) -> str:
+        """The result in plain words."""
         return summary.verdict(self._checked)
 
     @property

@@ -21,8 +21,15 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
     _metadata = ["fits"]
     fits: dict[str, Fit]
 
+    def __repr__(self) -> str:
+        """The numbers in full, with the long messages below them."""
+        table, said = pd.DataFrame(self), self[self["message"] != ""]
+        lines = [f"{family}: {message}" for family, message in zip(said["family"], said["message"])]
+        return "\n".join([table.drop(columns="message").to_string(float_format="{:.6g}".format, na_rep=""), *lines])
+
     @property
     def best(self) -> Fit:
+        """The fit with the lowest AICc."""
         if not self.fits:
             raise NoMLEError(f"No family has an estimate. {self['family'].iloc[0]}: {self['message'].iloc[0]}")
         return next(iter(self.fits.values()))

@@ -170,7 +170,7 @@ def _returns(vector: str, count: int) -> str:
     return f"[{count} x {vector}]"
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def _compile_routine(routine: Routine, wanted: tuple[Orders, ...], lanes: int) -> jit.Code:
     made = plan(routine.body, wanted)
     count = len(made.states)

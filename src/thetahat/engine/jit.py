@@ -2,8 +2,9 @@
 
 import ctypes
 import os
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -49,13 +50,13 @@ class Code:
             self.engine.finalize_object()
             self.address: int = self.engine.get_function_address("main")
 
-    def __del__(self) -> None:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # The engine's module must go before the context that it lives in.
-        if "engine" in self.__dict__:
+        if "engine" in self.__dict__ and not is_exiting():
             self.engine.close()
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def compiled(source: str, callees: tuple[Code, ...]) -> Code:
     return Code(source, callees)
 

@@ -142,7 +142,7 @@ class _StagedKernel(Kernel):
         return self._after(scalars, columns, segments, Columns(results), threads)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def compile_kernel(signature: Signature) -> Kernel:
     staged = any(node.op == "foreign" for node in topological(signature.sums + signature.rows))
     return _StagedKernel(signature) if staged else Kernel(signature)

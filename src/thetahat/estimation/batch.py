@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK, Climbs
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED, Climbs
 from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.corners import holds
 from thetahat.estimation.search import maximise
 from thetahat.models.objective import Objective
-from thetahat.spec.errors import DataError, EstimationError, ModelError
+from thetahat.spec.errors import DataError, EstimationError, ModelError, NoMLEError
 from thetahat.spec.types import Flags, Floats, Ints
 
 _BLUR = 0.03  # how much corners are rounded where an approximate maximum will do
@@ -28,6 +28,7 @@ class Peaks:
     pinned: Flags
     special: dict[int, Maximum]  # the problems that needed the full search, and what it found
     failures: dict[int, Exception]
+    hasty: bool = False  # whether a failure need only be counted, and not explained
 
     @staticmethod
     def of(objective: Objective, maximum: Maximum) -> Peaks:
@@ -72,6 +73,7 @@ def maximise_each(
         {},
         {},
     )
+    peaks.hasty = near is not None and not errors
     if not size:
         peaks.values = objective.derivatives(peaks.points, np.arange(count))[0]
         return peaks
@@ -98,7 +100,7 @@ def maximise_each(
         pending = _climb_blurred(peaks, pending, near)
     for problem in pending.tolist():
         try:
-            maximum = peaks.special[problem] = maximise(objective.problem(problem))
+            maximum = peaks.special[problem] = maximise(objective.problem(problem), thorough=not peaks.hasty)
         except (EstimationError, DataError, ModelError) as error:
             peaks.failures[problem] = error
             continue
@@ -143,10 +145,16 @@ def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -
         at_end = (top.points <= objective.far[0]) | (top.points >= objective.far[1])
         doubtful = held & ~(at_end & (starts > 1))  # an end that beat the starts inside needs no more proof
         plain[to_verify] = holds(objective, top.points[to_verify], doubtful[to_verify], problems[to_verify])
+    if starts > 2 and objective.unbounded and peaks.hasty:
+        # Every start ran into the corner where this family is known to be unbounded.
+        hopeless = ~((states == PEAK) | (states == LEVEL)).any(0) & (states == STALLED).any(0)
+        peaks.failures |= dict.fromkeys(
+            problems[hopeless].tolist(), NoMLEError(f"The likelihood is unbounded {objective.unbounded}.")
+        )
     done = problems[plain]
     peaks.points[done], peaks.values[done] = top.points[plain], top.values[plain]
     peaks.covariances[done], peaks.pinned[done] = covariances[plain], held[plain]
-    return problems[~plain]
+    return problems[~plain & ~np.isin(problems, list(peaks.failures))]
 
 
 def _with_limits(

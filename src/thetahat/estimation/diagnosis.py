@@ -60,7 +60,7 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     if heading is not None:
         return _limit(objective, view, heading)
     if level and view.weak.size and not against_a_wall:
-        if abs(candidate.value) < 1e-7:  # the data are all but certain, which only a limit can make them
+        if objective.is_certain(candidate.value):  # which only a limit can make the data
             raise messages.escaping(objective, view.movers(view.travel * objective.linked))
         raise messages.ridge(objective, view.on_ridge())
     if view.far.any() or view.sharpened.any() or objective.cause():
@@ -120,7 +120,11 @@ class _View:
         near &= bool(
             candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
         )
-        if not (candidate.state == PEAK or near) or np.isnan(covariance).any() or abs(candidate.value) < 1e-7:
+        if (
+            not (candidate.state == PEAK or near)
+            or np.isnan(covariance).any()
+            or self.objective.is_certain(candidate.value)
+        ):
             return False
         if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
             return False
@@ -188,8 +192,14 @@ class _View:
         objective, linked = self.objective, self.objective.linked
         if not direction.any():
             return {}
-        if (direction * linked).any():
-            direction = direction / abs(direction * linked).max()
+        # Scaled to a factor of e in the coordinate that leads, or a doubling if that has no link.
+        leading = self.leading(direction)
+        direction = (
+            direction
+            / abs(direction / np.where(linked, 1, self.reach))[
+                leading & linked if (leading & linked).any() else leading
+            ].max()
+        )
         # Slopes at the point itself may have underflowed, so look a little way out from the origin too.
         points = np.array(
             [self.candidate.point, np.where(abs(direction) > 0.05, self.candidate.origin, self.candidate.point)]
@@ -238,18 +248,21 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     inside = view.one_step_back(lead) if view.travel[lead] else None
     if not objective.settles(inside.point if inside else candidate.point - 0.1 * heading, candidate.point):
         raise messages.escaping(objective, ends)
-    if candidate.value > -1e-7 and (certain := _certain_at_one_end(objective, candidate)):
+    if objective.is_certain(candidate.value) and (certain := _certain_at_one_end(objective, candidate)):
         return certain
     # Go all the way, where the formula allows it, and otherwise stay as far out as the climb came.
-    end = np.where(heading > 0, objective.far[1], objective.far[0])
+    # A finite end is met in every digit that matters, but a positive parameter is still a valid one.
+    end = np.clip(np.where(heading > 0, objective.far[1], objective.far[0]), -300, 300)
     there = candidate.resumed(
         objective, np.where(running & objective.linked, end, candidate.point), candidate.held | running
     )
     if not -1e-7 < there.value - candidate.value < 1e-3 or there.state != PEAK:
         there = candidate.resumed(objective, held=candidate.held | running)
-    if there.state != PEAK and not there.held.all() and there.value < -1e-6:
+    if there.state != PEAK and not there.held.all() and not objective.is_certain(there.value):
         found = examine(objective, replace(there, origin=np.where(running, there.point, there.origin)))
         return replace(found, ends={**found.ends, **ends})
+    if objective.coefficients.any() and not (running & objective.linked).any():
+        there = replace(there, walled=view.sharpened & ~running & ~objective.linked)  # the limit has an edge
     found = _maximum(objective, there, ends, running)
     return found if abs(there.point[lead]) >= 100 else replace(found, heading=heading / abs(heading[lead]))
 
@@ -288,7 +301,7 @@ def _maximum(
     kinked = bool(candidate.kinked or (on_kink & ~walled).any())
     information = objective.information_at_a_kink(point) if kinked else -candidate.hessian
     # With every row certain, or at a jump, a coordinate has no information at all.
-    pinned |= ~(information.diagonal() > (1e-9 if candidate.value > -1e-6 and ends else 0))
+    pinned |= ~(information.diagonal() > (1e-9 if objective.is_certain(candidate.value) and ends else 0))
     covariance = inverse(information, pinned)
     if np.isnan(covariance).any() and on_kink.any():  # too few rows to say how sure the kink's place is
         pinned |= on_kink

@@ -94,6 +94,8 @@ class Fitted:
 
     @cached_property
     def values(self) -> Floats:
+        if self.corrected is not None:
+            return self.corrected.values
         ends = self.maximum.ends
         return (
             np.array([ends.get(name, value) for name, value in zip(self.names, self.at_point[0])])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,25 +15,40 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
 from thetahat.models.whole_data import WholeData
 from thetahat.spec.errors import ConvergenceError, ModelError, NoMLEError, listing
-from thetahat.spec.types import Floats
+from thetahat.spec.types import Flags, Floats
 
 _NEWTON_ALONE, MOST_FOR_NEWTON = 6, 200
 _GRADIENT_LEFT = 1e-3  # of the largest slope, as a multiple of the root of the log-likelihood's size
 
 
-def _limited_memory(objective: WholeData, origin: Floats) -> Any:
-    from scipy.optimize import minimize
+def _limited_memory(objective: WholeData, origin: Floats) -> tuple[Any, Flags]:
+    """L-BFGS-B's result in the objective's coordinates, and which of them it put on an end of their domain.
 
-    floor = objective.values(origin[None])[0]
+    Where the function is finite on an end, that end is a plain bound, which is reached far sooner than along a link.
+    """
+    from scipy.optimize import Bounds, minimize
+
+    start, ends = objective.natural_values(origin), objective.domains()
+    on_ends = [np.where(np.isfinite(end) & block, end, start) for block in objective.block_masks() for end in ends]
+    finite = np.isfinite(objective.without_links().values(np.array(on_ends))).reshape(-1, 2).all(axis=1)
+    boxed = objective.linked & np.any(objective.block_masks()[finite], axis=0)
+    mixed, floor = objective.without_links(boxed), objective.values(origin[None])[0]
 
     def cost(point: Floats) -> tuple[float, Floats]:
-        value, gradient = objective.value_and_gradient(point)
+        value, gradient = mixed.value_and_gradient(point)
         if np.isfinite(value) and np.isfinite(gradient).all():
             return -value, -gradient
         return -floor + 1 + abs(floor), np.zeros(len(point))  # worse than the start, so the line search backs off
 
     options = {"maxiter": 20_000, "maxfun": 40_000, "ftol": 1e-14, "gtol": 1e-7, "maxcor": 20}
-    return minimize(cost, origin, jac=True, method="L-BFGS-B", options=options)
+    bounds = Bounds(*np.where(boxed, ends, [[-np.inf], [np.inf]]))
+    result = minimize(cost, np.where(boxed, start, origin), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    held = boxed & (result.x == ends).any(axis=0)
+    result.x, result.jac = (
+        np.where(boxed, objective.point(mixed.natural_values(result.x)), result.x),
+        result.jac * ~held,
+    )
+    return result, held
 
 
 @np.errstate(all="ignore")
@@ -41,17 +56,10 @@ def estimate_function(objective: WholeData) -> Fitted:
     if objective.size <= _NEWTON_ALONE:
         return Fitted((), objective, maximise(objective))
     origin = objective.starts(None, False).points[0, 0]
-    result = _limited_memory(objective, origin)
+    result, held = _limited_memory(objective, origin)
     if objective.size > MOST_FOR_NEWTON:
-        return _Unexamined.of(objective, origin, result)
-    # Whatever has run towards a finite end is put there, and stays if the function falls on letting it go.
-    at_ends = np.where(result.x > 0, objective.far[1], objective.far[0])
-    trials = np.where(np.eye(objective.size, dtype=bool), at_ends, result.x)
-    held = objective.linked & (abs(at_ends) == 800) & (abs(result.x - origin) > 5)
-    held[held] = objective.values(trials[held]) >= -result.fun - 1e-10
-    inwards = np.where(np.eye(objective.size, dtype=bool), 0.5 * (result.x + origin), result.x)
-    held[held] = objective.values(inwards[held]) <= -result.fun
-    climbs = ascend(objective, np.where(held, at_ends, result.x)[None], held[None], tolerance=1e-10)
+        return _Unexamined.of(objective, origin, result, held)
+    climbs = ascend(objective, result.x[None], held[None], tolerance=1e-10)
     try:
         return Fitted((), objective, examine(objective, Candidate.each(climbs, origin[None], held[None])[0]))
     except messages.UnboundedError as error:
@@ -63,7 +71,7 @@ class _Unexamined(Fitted):
     """A maximum verified by its gradient alone. Its curvature is found when something first needs it."""
 
     @staticmethod
-    def of(objective: WholeData, origin: Floats, result: Any) -> _Unexamined:
+    def of(objective: WholeData, origin: Floats, result: Any, held: Flags) -> _Unexamined:
         value, steepest = -float(result.fun), float(abs(result.jac).max())
         values = objective.natural_values(result.x)
         if not steepest < _GRADIENT_LEFT * np.sqrt(1 + abs(value)):
@@ -72,7 +80,9 @@ class _Unexamined(Fitted):
                 "The function may have no maximum, or may not be smooth. Try another start or a penalty.",
                 dict(zip(objective.names, values.tolist())),
             )
-        if objective.values((2 * result.x - origin)[None])[0] > value - 1e-9 and np.any(result.x != origin):
+        if objective.values(np.where(held, result.x, 2 * result.x - origin)[None])[0] > value - 1e-9 and np.any(
+            (result.x != origin) & ~held
+        ):
             names = [block.name for block in objective.blocks]
             raise NoMLEError(
                 f"The likelihood has no maximum: it keeps rising as {listing(names)} move on.\nAdd a penalty or a prior.",
@@ -82,7 +92,16 @@ class _Unexamined(Fitted):
             "The maximum is verified by its gradient. With so many parameters, curvature is left until it is asked for."
         )
         return _Unexamined(
-            (), objective, Maximum(result.x, value, np.zeros((0, 0)), np.zeros(objective.size, bool), notes=(note,))
+            (),
+            objective,
+            Maximum(
+                result.x,
+                value,
+                np.zeros((0, 0)),
+                held,
+                {objective.names[k]: float(values[k]) for k in np.flatnonzero(held)},
+                notes=(note,),
+            ),
         )
 
     @cached_property
@@ -104,4 +123,4 @@ class _Unexamined(Fitted):
 
     def examined(self) -> Fitted:
         covariance = self.coordinate_covariance
-        return Fitted((), self.objective, Maximum(self.point, self.maximum.value, covariance, self.maximum.pinned))
+        return Fitted((), self.objective, replace(self.maximum, covariance=covariance, notes=()))

@@ -53,7 +53,7 @@ def separated(objective: Objective, coefficients: Sequence[str]) -> NoMLEError:
     columns = dict.fromkeys(name.partition(".")[2] for name in slopes)
     reason = objective.cause() or (
         f"Some rows are predicted perfectly by {listing(columns)}: the outcomes are separated, or a group has only "
-        "zeros or only censored rows."
+        "zeros or only censored rows. For a parameter such as df or size, a group may simply be at the family's limit."
     )
     return NoMLEError(
         f"The likelihood has no maximum: it keeps rising as {listing(slopes)} "

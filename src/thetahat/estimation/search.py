@@ -23,8 +23,10 @@ _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
 
 
 @np.errstate(all="ignore")
-def maximise(objective: Objective, given: Mapping[str, float] | None = None, seed: int = 0) -> Maximum:
-    """The verified maximum. Raises an EstimationError where there is none."""
+def maximise(
+    objective: Objective, given: Mapping[str, float] | None = None, seed: int = 0, thorough: bool = True
+) -> Maximum:
+    """The verified maximum. Raises an EstimationError where there is none, if `thorough` only after a wider look."""
     if not objective.size:
         point = np.zeros(0)
         value = float(objective.derivatives(point[None])[0][0])
@@ -35,7 +37,7 @@ def maximise(objective: Objective, given: Mapping[str, float] | None = None, see
             found = _with_firth(objective, objective.penalty, given or {}, seed)
         else:
             quicker = objective.condensed() or objective
-            found = _in_conventional_order(quicker, _search(quicker, given or {}, seed))
+            found = _in_conventional_order(quicker, _search(quicker, given or {}, seed, thorough))
     except EstimationError as error:
         # A density that is not normalised often has no maximum, and that is the more useful thing to say.
         objective.verify(fill(objective, objective.starts(given or {}, False), seed).points[0, 0])
@@ -67,7 +69,7 @@ def _with_firth(objective: Penalised, firth: Firth, given: Mapping[str, float], 
     return replace(found, covariance=inverse(-objective.base.derivatives(found.point[None])[2][0], found.pinned))
 
 
-def _search(objective: Objective, given: Mapping[str, float], seed: int) -> Maximum:
+def _search(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool = True) -> Maximum:
     from_user = bool(given) or objective.has_own_starts
     starts = objective.starts(given, objective.several_peaks)
     if from_user and objective.several_peaks:
@@ -77,7 +79,8 @@ def _search(objective: Objective, given: Mapping[str, float], seed: int) -> Maxi
         if candidates and (objective.several_peaks or _is_verified(objective, candidates[0])):
             return _choose(objective, candidates)
     except EstimationError as error:
-        if not (objective.several_peaks or from_user or isinstance(error, (ConvergenceError, messages.UnboundedError))):
+        doubtful = objective.several_peaks or from_user or isinstance(error, messages.UnboundedError)
+        if not (isinstance(error, ConvergenceError) or (thorough and doubtful)):
             raise
     # Before saying that there is no estimate, look more widely.
     more = objective.starts(None, True)

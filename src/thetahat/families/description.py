@@ -16,6 +16,8 @@ from thetahat.families.sample import Sample
 from thetahat.spec.domains import PROBABILITY, Between
 from thetahat.spec.types import Value
 
+MAX_SCALARS = 100  # estimated parameters outside formulas
+
 Pair = tuple[Value, Value]
 Start = dict[str, Value]
 

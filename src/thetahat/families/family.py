@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from thetahat.engine.elementary import clip, log, log1p
-from thetahat.engine.graph import Expr, lift, symbol, where
+from thetahat.engine.graph import Expr, lift, substitute, symbol, where
 from thetahat.engine.kernel import evaluate
 from thetahat.families.description import Description, Pair, Params, per_structure
 from thetahat.families.function import Traced
@@ -200,6 +200,10 @@ class Family(Description):
 
     def _evaluate(self, what: str, y: Value = 0.0) -> Any:
         family = self.traced()
+        if any(isinstance(value, Expr) for value in family.given.values()):  # as inside fit.derive
+            return substitute(
+                [formula(family, what)], {"y": y} | {f"={name}": value for name, value in family.given.items()}
+            )[0]
         p = family.values()
         try:
             np.broadcast_shapes(np.shape(y), *(value.shape for value in p.values()))
@@ -236,9 +240,11 @@ class Family(Description):
         return self._evaluate("ppf", Family.encode(self, q))
 
     def mean(self) -> Any:
+        """The mean: infinite where it diverges, and NaN where it is undefined."""
         return self._evaluate("mean")
 
     def var(self) -> Any:
+        """The variance."""
         return self._evaluate("var")
 
     def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = 0) -> Any:

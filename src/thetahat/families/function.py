@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.engine.graph import Expr, lift, substitute, symbol, topological
 from thetahat.engine.tracing import capturing
+from thetahat.families.description import MAX_SCALARS
 from thetahat.spec import domains
 from thetahat.spec.domains import Between, domain_of
 from thetahat.spec.errors import ModelError
@@ -30,6 +31,10 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
             raise ModelError(f"Name every argument, as in f(y, *, a, b): {argument} cannot be traced.")
         elif argument.default is argument.empty:
             data.append(name)
+    if len(parameters) > MAX_SCALARS:
+        raise ModelError(
+            f"The function has {len(parameters):,} parameters, and the limit is {MAX_SCALARS}. Use a formula."
+        )
     return tuple(data), parameters
 
 

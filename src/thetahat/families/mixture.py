@@ -56,16 +56,16 @@ class Mixture(Family, register=False):
 
     def __new__(cls, families: Any = None, *args: Any, **options: Any) -> Any:
         if families is MultivariateNormal or isinstance(families, MultivariateNormal):
-            k = args[0] if args else options.get("k")
+            count = len(components_of(families, args[0] if args else options.pop("k", None), MAX_COMPONENTS))
             return NormalMixture(
-                len(components_of(families, k, MAX_COMPONENTS)), as_family(families), options.get("extended", False)
+                count, as_family(families), [name for name, value in options.items() if value is not False]
             )
         return super().__new__(cls)
 
     def __init__(self, families: Any, k: int | None = None, *, extended: bool = False, weight: Any = None) -> None:
         self.components, self.extended = components_of(families, k, MAX_COMPONENTS), extended
-        if any(isinstance(each, (Labelled, VectorFamily, Mixture)) or each.dependence for each in self.components):
-            raise ModelError("The components must be families of single numbers, or one MultivariateNormal with k=.")
+        if any(isinstance(each, (VectorFamily, Mixture)) or each.dependence for each in self.components):
+            raise ModelError("Each component must be a family of independent single values.")
         if len({(each.discrete, each.mass_at_zero) for each in self.components}) > 1:
             raise ModelError("Probabilities and densities cannot be mixed. For extra zeros use th.ZeroInflated.")
         self.weight_names = [f"{'yield' if extended else 'weight'}[{j}]" for j in range(1, len(self.components) + 1)]
@@ -134,7 +134,27 @@ class Mixture(Family, register=False):
 
     @property
     def working(self) -> Working | None:  # type: ignore[override]
-        return None if self.extended else shares_of_one([self.weight_names])
+        return shares_of_one([self.weight_names] * (not self.extended) + self.label_shares())
+
+    def label_shares(self) -> list[list[str]]:
+        """For components of labels, the names of each one's probabilities."""
+        own = [(j, each) for j, each in self._numbered() if isinstance(each, Labelled) and each.working]
+        return [[f"{name}[{j}]" for name in each.domains] for j, each in own]
+
+    def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
+        """The mixture of labelled families for a response with these levels."""
+        other = self.with_given({name: value for name, value in self.given.items() if name in self.weight_names})
+        components = [self._component(j) for j, _ in self._numbered()]
+        other.components = [
+            each.with_levels(levels, ordered) if isinstance(each, Labelled) else each for each in components
+        ]
+        other._describe()
+        other.given |= {f"{name}[{j}]": value for j, each in other._numbered() for name, value in each.given.items()}
+        return other
+
+    @property
+    def labelled(self) -> Labelled | None:
+        return next((each for each in self.components if isinstance(each, Labelled)), None)
 
     @property
     def can_draw(self) -> bool:

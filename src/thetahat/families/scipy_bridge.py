@@ -73,7 +73,9 @@ def _step(x: Value, low: Value, high: Value) -> Value:
     return _STEP * clip(minimum(minimum(x - low, high - x), 1 + abs(x)), 1e-300, inf)
 
 
-_standard = lru_cache(maxsize=128)(_Standard)
+@lru_cache(maxsize=128)
+def _standard(distribution: Any) -> _Standard:
+    return _Standard(distribution)
 
 
 class FromScipy(Family, register=False):

@@ -12,7 +12,7 @@ from thetahat.engine.graph import symbol
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.replicates import affordable, reasons, refits
-from thetahat.inference.residuals import normal_scores
+from thetahat.inference.residuals import normal_scores, off_the_edge
 from thetahat.models.independent import Independent
 from thetahat.models.objective import Objective
 from thetahat.models.sequential import Sequential
@@ -47,9 +47,8 @@ class Checked:
 def distances(tails: Floats, weights: Floats | None = None) -> dict[str, Floats]:
     """The Anderson-Darling statistic, and the Kolmogorov-Smirnov distance, for each line of rows."""
     with np.errstate(all="ignore"):
-        # An edge of the support sits on an observation, whose tail is then exactly zero.
         count = tails.shape[2] if weights is None else weights.sum()
-        lower, upper = np.where(tails > -np.inf, tails, -np.log(2 * count))
+        lower, upper = off_the_edge(tails, count)
         if weights is None:
             lower, upper, weights = np.sort(lower), -np.sort(-upper), np.ones(tails.shape[2])
         else:

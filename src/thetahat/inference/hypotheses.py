@@ -158,6 +158,9 @@ def test(fitted: Fitted, text: str, method: str = "auto", reps: int = DEFAULT_RE
         return by_chi_square(float(np.nan_to_num(score) @ covariance @ np.nan_to_num(score)), null.df, "score")
     if method == "score":
         raise ModelError("Under this hypothesis a parameter has no effect, so the score test is not valid. Use 'lr'.")
+    if objective.is_certain(fitted.maximum.value) and not objective.edge_parameters:
+        # No data could be more extreme, so their probability is the whole of one tail.
+        return Test(float(statistic), null.df, min(2 * float(np.exp(height)), 1.0), "lr", "exact")
     if not (lost or null.at_edge or null.held.sum() > 1):
         return by_chi_square(statistic, null.df, "lr", bool(null.held.any()))
     return by_simulation(statistic, null.df, _simulated(objective, null, point, reps, seed))

@@ -50,6 +50,12 @@ def normal_tail(root: Floats) -> Floats:
     return np.array([erfc(abs(value) / 2**0.5) for value in root])
 
 
+def reported(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
+    """As `estimates`, with the smooth stand-in for a whole number taken back to it."""
+    values, errors = estimates(fitted, targets)
+    return np.ceil(values - 1e-9) + 0.0 if targets.whole else values, errors
+
+
 def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
     """Each target's value and standard error."""
     if targets.are_parameters:
@@ -85,9 +91,15 @@ def intervals(
             found = Intervals(values - z * errors, values + z * errors, ["wald"] * len(targets))
         if method != "wald" and not fitted.robust and fitted.objective.size:
             _refine(replace(fitted, corrected=None), targets, found, tail, 1 - level, method)
+    if targets.whole:
+        found = found._replace(lower=np.maximum(np.ceil(found.lower), targets.low + 1), upper=np.ceil(found.upper))
     if side == "both":
         return found
-    return found._replace(upper=targets.high.copy()) if side == "lower" else found._replace(lower=targets.low.copy())
+    return (
+        found._replace(upper=targets.high.copy())
+        if side == "lower"
+        else found._replace(lower=targets.low + targets.whole)
+    )
 
 
 def peaks_of(fitted: Fitted) -> Peaks:
@@ -176,13 +188,18 @@ def _boundary_roots(
     objective, maximum = fitted.objective, fitted.maximum
     rests_on_it = np.isnan(estimates(fitted, targets)[1][chosen])
     alone = rests_on_it & (objective.size == 1)
-    if maximum.value > -1e-9 and not objective.edge_parameters:
+    if objective.is_certain(maximum.value) and not objective.edge_parameters:
         # The data are certain at the estimate, so the likelihood is the probability of seeing them.
         return np.where(rests_on_it, np.sqrt(-2 * np.log(tail)), z), alone
     if objective.edge_parameters & maximum.ends.keys() or objective.has_walls:
         # At an edge the drop is exponential, one end cannot miss, and each other parameter uses up a row.
         drop = -np.log(alpha) * fitted.nobs / max(fitted.nobs - objective.size + 1, 0.5)
-        return np.where(rests_on_it, np.sqrt(2 * drop), z), alone
+        share = 1.0 * rests_on_it
+        if not targets.are_parameters:  # a function of both kinds of parameter is in between
+            values, errors = (part[chosen] for part in estimates(fitted, targets))
+            moved = abs(targets.at(objective, inside_point(Peaks.of(objective, maximum)))[0][chosen] - values)
+            share = np.where(rests_on_it, 1, np.nan_to_num(moved / (moved + errors)))
+        return np.sqrt(share * 2 * drop + (1 - share) * z * z), alone
     return np.full(len(chosen), z), np.zeros(len(chosen), bool)
 
 
@@ -218,7 +235,7 @@ def _widened(fitted: Fitted, peaks: Peaks, targets: Targets, which: Ints, goals:
     walks = np.where(goals < 0, values > targets.low[which], values < targets.high[which])
     released = values.copy()
     if walks.any():
-        profiles = Profiles(peaks, targets, which[walks], inside=inside_point(peaks))
+        profiles = Profiles(peaks, targets, which[walks], inside=inside_point(peaks), sides=np.sign(goals[walks]))
         released[walks] = targets.from_line(profiles.reach(goals[walks])[0], which[walks])
     both = np.where(goals < 0, np.fmin(ends.ravel(), released), np.fmax(ends.ravel(), released))
     return np.where(goals < 0, np.minimum(both, values), np.maximum(both, values)).reshape(2, -1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from thetahat.engine.solver import climb
@@ -41,7 +43,9 @@ def require_same_rows(first: Fitted, second: Fitted) -> None:
 
 @np.errstate(all="ignore")
 def lr_test(small: Fitted, large: Fitted, reps: int = DEFAULT_REPS, seed: int | None = 0) -> Test:
-    require_same_rows(small, large)
+    functions = not small.bindings and not large.bindings
+    if not functions:
+        require_same_rows(small, large)
     if any(each.penalty or each.robust or each.corrected for each in (small, large)):
         raise ModelError("The likelihood ratio test is for plain fits. On a robust or penalised one, use fit.test().")
     df, statistic = large.objective.size - small.objective.size, 2 * (large.loglik - small.loglik)
@@ -52,6 +56,9 @@ def lr_test(small: Fitted, large: Fitted, reps: int = DEFAULT_REPS, seed: int | 
         )
     if statistic < -1e-5 * (1 + abs(small.loglik) * 1e-4):
         raise ModelError("The larger model fits worse, so it does not contain the smaller one. Compare their aicc.")
+    if functions:
+        reference = "chi-square, if the functions are of the same data and nest away from any boundary"
+        return replace(by_chi_square(statistic, df, "lr"), reference=reference)
     on_boundary = _boundary_count(small, large)
     if on_boundary in (0, 1):
         return by_chi_square(statistic, df, "lr", on_boundary == 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import inf
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.engine.elementary import exp
-from thetahat.engine.graph import lift, symbol
+from thetahat.engine.graph import hold, lift, symbol
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.description import Params
 from thetahat.families.discrete.labelled import Labelled
@@ -18,6 +19,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.inference import targets as target_of
 from thetahat.inference.intervals import tail_area
 from thetahat.inference.targets import Targets
+from thetahat.models.binding import Binding
 from thetahat.models.columns import Column
 from thetahat.models.dependent import Dependent
 from thetahat.models.gaussian import Gaussian
@@ -97,7 +99,14 @@ def quantities(model: Independent, what: str, quantile: float | None) -> dict[st
 
 
 def targets_at(fitted: Fitted, place: Place, what: str, quantile: float | None) -> dict[str, Targets]:
-    found = quantities(model_of(fitted, "An interval for a prediction"), what, quantile)
+    model = model_of(fitted, "An interval for a prediction")
+    found = quantities(model, what, quantile)
+    if quantile is not None and model.binding.family.discrete:
+        # The quantile of a count is a step function, so each step is made into a ramp that reaches it.
+        family, p, ((label, (step, (low, high))),) = model.binding.family, model.binding.params(), found.items()
+        excess = exp(family.log_tails_anywhere(hold(step), p)[0]) - quantile
+        ramp = hold(step) - excess * exp(-family.log_density(hold(step), p))
+        return {label: replace(target_of.at_rows(label, ramp, place.rows, (low - 1, high)), whole=True)}
     return {
         label: target_of.at_rows(str(label), lift(graph), place.rows, ends) for label, (graph, ends) in found.items()
     }
@@ -163,7 +172,7 @@ def simulate(fitted: Fitted, at: Any, times: int, seed: int | None) -> Any:
     if isinstance(fitted.plain, Dependent):
         if at is not None:
             raise ModelError(f"{binding.family.name} is simulated for the rows of the fit, so it takes no at=.")
-        return binding.family.decode(fitted.plain.drawn(fitted.point, rng, times))
+        return _decoded(binding, fitted.plain.drawn(fitted.point, rng, times))
     place = place_of(fitted, at)
     if not place.complete.all():
         raise DataError("Simulation needs a value in every column that the model uses.")
@@ -172,7 +181,10 @@ def simulate(fitted: Fitted, at: Any, times: int, seed: int | None) -> Any:
         values = fitted.plain.drawn(fitted.point, rows, rng)
     else:
         values = draw(model_of(fitted, "Simulation"), fitted.point, rows, rng)
-    values = values.reshape(times, -1, *values.shape[1:])
+    return _decoded(binding, values.reshape(times, -1, *values.shape[1:]))
+
+
+def _decoded(binding: Binding, values: Floats) -> Any:
     return np.asarray(binding.levels)[values.astype(int)] if binding.levels else binding.family.decode(values)
 
 

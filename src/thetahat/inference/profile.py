@@ -19,11 +19,18 @@ _NO_END_ON_A_LINK, _NO_END_IN_ERRORS = 60.0, 1e9
 class Profiles:
     """One profile per entry: of the target `which`, for the problem `problems`. Places are on the targets' lines.
 
-    `inside` replaces the peak as the place to set out from, for a maximum on a boundary.
+    `inside` replaces the peak as the place to set out from, for a maximum on a boundary. A pinned coordinate can
+    then move only away from its end, so `sides` says which way each target is to go.
     """
 
     def __init__(
-        self, peaks: Peaks, targets: Targets, which: Ints, problems: Ints | None = None, inside: Floats | None = None
+        self,
+        peaks: Peaks,
+        targets: Targets,
+        which: Ints,
+        problems: Ints | None = None,
+        inside: Floats | None = None,
+        sides: Floats | None = None,
     ) -> None:
         self.objective, self.targets, self.which = peaks.objective, targets, which
         self.problems = np.zeros(len(which), int) if problems is None else problems
@@ -44,6 +51,9 @@ class Profiles:
             self.anchors, gradients, hessians = targets.on_line(self.objective, self.origins, which, None)
         with np.errstate(all="ignore"):
             gradients = np.where(self.held, 0, gradients)
+            if sides is not None:
+                blocked = peaks.pinned[0] & (gradients * np.sign(peaks.points[0] - self.origins) * sides[:, None] > 0)
+                gradients = np.where(blocked & (~blocked & (gradients != 0)).any(1, keepdims=True), 0, gradients)
             trace = (covariances @ gradients[:, :, None])[:, :, 0]
             self.errors = np.sqrt((trace * gradients).sum(1))
             self.trace = trace / (self.errors**2)[:, None]  # how the coordinates move with the target, at first
@@ -79,6 +89,7 @@ class Profiles:
         covariance = inverse(-found.hessians, np.zeros(1, bool))
         if (
             found.states[0] == PEAK
+            and not objective.is_spike(found.points[0], found.values[0])
             and self._batch is None
             and is_healthy(covariance, found.hessians, found.points, found.units, objective.linked)[0]
         ):

@@ -8,17 +8,18 @@ from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import normal_quantile
 from thetahat.estimation.fitted import Fitted
-from thetahat.models.objective import Objective
 from thetahat.spec.errors import ModelError
-from thetahat.spec.types import Floats, Ints
+from thetahat.spec.types import Floats
 
 
-def log_tails(objective: Objective, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats:
-    """Both log tail probabilities of every row: 2 x points x rows. A count or a censored row is spread over its range."""
-    found = objective.tails(points, problems, rng)
-    if found is None:
-        raise ModelError("Quantile residuals need a response of single numbers from one family.")
-    return found
+def off_the_edge(tails: Floats, count: float) -> Floats:
+    """An edge of the support sits on an observation, whose tail is then exactly zero. It gets half a row's share."""
+    edge = np.isinf(tails).any(axis=0)
+    return (
+        np.where(edge, np.where(tails > -np.inf, np.log1p(-0.5 / count), np.log(0.5 / count)), tails)
+        if edge.any()
+        else tails
+    )
 
 
 def normal_scores(tails: Floats) -> Floats:
@@ -26,4 +27,7 @@ def normal_scores(tails: Floats) -> Floats:
 
 
 def quantile_residuals(fitted: Fitted, seed: int | None = 0) -> Floats:
-    return normal_scores(log_tails(fitted.plain, fitted.point[None], None, np.random.default_rng(seed)))[0]
+    tails = fitted.plain.tails(fitted.point[None], None, np.random.default_rng(seed))
+    if tails is None:
+        raise ModelError("Quantile residuals need the rows in memory, and a family of single numbers.")
+    return normal_scores(off_the_edge(tails, fitted.nobs))[0]

@@ -19,7 +19,8 @@ MAX_CELLS = 5e7  # rows x coordinates
 
 
 class Modifier:
-    def __init__(self, peaks: Peaks, tangents: Tangents) -> None:
+    def __init__(self, peaks: Peaks, tangents: Tangents, most: float) -> None:
+        self._most = most
         self._tangents, self._batched = tangents, len(peaks.points) > 1
         self._at_peak, slopes = self._canonical(peaks.points, np.arange(len(peaks.points)))
         with np.errstate(all="ignore"):
@@ -46,7 +47,7 @@ class Modifier:
             departure[np.arange(len(leads)), :, leads] = self._at_peak[problems] - values
             log_q = _log_size(departure) + self._log_scale[problems] - 0.5 * _log_size(slices.information)
             adjustment = (log_q - np.log(abs(roots))) / roots
-        return np.where(slices.plain & (abs(roots) > 2e-3), adjustment, np.nan)
+        return np.where(slices.plain & (abs(roots) > 2e-3) & (abs(adjustment) < self._most), adjustment, np.nan)
 
 
 def _log_size(matrices: Floats) -> Floats:
@@ -66,9 +67,10 @@ def modifier_for(peaks: Peaks) -> Modifier | None:
     ):
         return None
     tangents = objective.tangents(peaks.points)
-    if tangents is None and objective.count == 1:
-        tangents = _by_covariance(objective, peaks.points[0])
-    return None if tangents is None else Modifier(peaks, tangents)
+    if tangents is not None:
+        return Modifier(peaks, tangents, np.inf)
+    # In sparse counts a large adjustment is the approximation failing, and not a bias to be removed.
+    return Modifier(peaks, _by_covariance(objective, peaks.points[0]), 1.0) if objective.count == 1 else None
 
 
 def _by_covariance(objective: Objective, point: Floats) -> Tangents:

@@ -29,6 +29,7 @@ class Targets:
     low: Floats
     high: Floats
     are_parameters: bool = False
+    whole: bool = False  # whether each is a smooth stand-in, whose ceiling is the target
 
     def __len__(self) -> int:
         return len(self.low)

@@ -15,6 +15,7 @@ from thetahat.families.dependent.mixed import Mixed
 from thetahat.families.dependent.series import Series
 from thetahat.families.description import Params
 from thetahat.families.discrete.bernoulli import Bernoulli
+from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family, as_family
 from thetahat.families.vector import VectorFamily
 from thetahat.models.arguments import Arguments, require_rows
@@ -69,7 +70,7 @@ class Binding:
             )
         if self.levels and isinstance(self.family, Bernoulli):
             lines.append(f"{self.levels[1]!r} counts as success, and {self.levels[0]!r} as failure.")
-        elif self.levels and self.arguments.predictors:
+        elif self.levels and self.arguments.predictors and isinstance(self.family, Labelled):
             order = " < ".join(map(str, self.levels))
             lines.append(
                 f"The levels are {order}." if self.family.intercepts else f"Log-odds are against {self.levels[0]!r}."

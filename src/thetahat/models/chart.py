@@ -14,7 +14,7 @@ from thetahat.engine.graph import Expr, lift, substitute, symbol
 from thetahat.engine.kernel import NO_COLUMNS, Kernel, compile_kernel
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import repeated
-from thetahat.families.description import Params, per_structure
+from thetahat.families.description import MAX_SCALARS, Params, per_structure
 from thetahat.families.family import Family
 from thetahat.families.line import Line
 from thetahat.models.arguments import Arguments
@@ -24,7 +24,6 @@ from thetahat.spec.domains import Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints, Value
 
-MAX_SCALARS = 100
 # So far along the line that a finite end is met exactly, and an infinite one in every digit that matters.
 _AT_FINITE_END, _AT_INFINITE_END = 800.0, 100.0
 
@@ -72,7 +71,7 @@ def _scalars(family: Family, axes: tuple[Axis, ...], reworked: tuple[str, ...], 
     return _Scalars(tuple(own), tuple(lift(values[axis.name]) for axis in axes), far)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def _kernel(graphs: tuple[Expr, ...], inputs: tuple[str, ...], second: bool) -> tuple[Kernel, tuple[str, ...]]:
     if second:
         sums = [entry for graph in graphs for line in gradient_and_hessian(graph, inputs)[1] for entry in line]

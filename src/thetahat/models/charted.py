@@ -142,6 +142,7 @@ class Charted(Objective):
         checks.refuse_collinear(self.binding)
         checks.refuse_extreme_units(self)
         checks.refuse_empty_domains(self)
+        checks.refuse_empty_levels(self.binding)
 
     def verify(self, point: Floats) -> None:
         checks.refuse_unnormalised(self, point)

@@ -59,6 +59,16 @@ def refuse_extreme_units(objective: Charted) -> None:
             )
 
 
+def refuse_empty_levels(binding: Binding) -> None:
+    if binding.levels and not binding.arguments.plain.keys().isdisjoint(binding.family.intercepts):
+        counts = np.bincount(binding.rows.columns["y"].astype(int), minlength=len(binding.levels))
+        if empty := [repr(level) for level, count in zip(binding.levels, counts) if not count]:
+            raise DataError(
+                f"No row of {binding.response.name} has the level {listing(empty)}, so the cuts around it cannot be "
+                "told apart. Leave it out of levels=."
+            )
+
+
 def refuse_empty_domains(objective: Charted) -> None:
     for axis in objective.chart.declared if objective.graphs.edges else ():
         line = axis.line(objective.rows.scalars)
@@ -81,14 +91,22 @@ def has_collapsed_component(objective: Charted, point: Floats) -> bool:
         return False
     shares = [objective.of(share).values(point[None])[0] for share in family.memberships(symbol("y"), p)]
     return collapsed(
-        np.array(shares) * objective.row_weights(), family.free_counts(objective.binding.arguments.widths())
+        np.array(shares) * objective.row_weights(),
+        family.free_counts(objective.binding.arguments.widths()),
+        objective.rows.columns["y"],
     )
 
 
-def collapsed(shares: Floats, sizes: Sequence[int]) -> bool:
+def collapsed(shares: Floats, sizes: Sequence[int], y: Floats | None = None) -> bool:
     """`shares` is how much of each row each component takes, and `sizes` how many parameters each has of its own."""
     totals = shares.sum(axis=1)
-    return bool(np.any((totals > 0.5) & (totals < np.array(sizes) + 0.5) & (np.array(sizes) > 1)))
+    needed = np.array(sizes) + 0.5
+    if y is not None:
+        # A few rows that merely lie close together, amid a wider component's, are a spike too.
+        spreads = np.sqrt((shares * (y - (shares @ y / totals)[:, None]) ** 2).sum(1) / totals)
+        amid = (shares * shares).sum(1) < 0.95 * totals
+        needed = np.where(amid & (spreads < 0.15 * spreads[totals.argmax()]), 5 * np.array(sizes), needed)
+    return bool(np.any((totals > 0.5) & (totals < needed) & (np.array(sizes) > 1)))
 
 
 def _few_rows(objective: Charted, most: int) -> Rows:
@@ -132,7 +150,7 @@ def is_spike(objective: Charted, value: float) -> bool:
     if per_row < 10 - log(abs(y[0]) + abs(y[-1]) + abs(y[len(y) // 2]) or 1e-300) or kinds_in(rows)[0] != EXACT:
         return False
     exact = rows.columns["kind"] == EXACT if "kind" in rows.columns else np.ones(len(y), bool)
-    weights, sizes = objective.row_weights()[exact], abs(y[exact])
+    weights, sizes = rows.columns.get("weight", np.ones(len(y)))[exact], abs(y[exact])
     if not sizes.any():
         return bool(value / weights.sum() > 60)
     logs = np.log(np.where(sizes > 0, sizes, sizes.max()))

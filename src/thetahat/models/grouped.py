@@ -17,6 +17,7 @@ from thetahat.families.continuous.normal import Normal
 from thetahat.families.dependent.mixed import Mixed
 from thetahat.families.description import Params
 from thetahat.families.family import Family
+from thetahat.families.mixture import Mixture
 from thetahat.models import checks
 from thetahat.models.binding import kinds_in
 from thetahat.models.columns import Column
@@ -32,7 +33,7 @@ from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _DEFAULT_NODES = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3}
-_CELLS_AT_ONCE = 2**21
+_CELLS_AT_ONCE, _PREDICTIVE_NODES = 2**21, 15
 
 
 @lru_cache(maxsize=32)
@@ -299,29 +300,34 @@ class Grouped(Dependent):
         return unsigned_tails(np.array(signed))
 
     def predicted(self, point: Floats, at: Any) -> tuple[Family, Flags]:
-        """A group that the fit has seen gets its own effects, and any other gets none."""
-        effects = self.effects(point)[0]
-        if at is None:
-            return self._base_at(point, self.rows, (effects[self._codes] * self._z).sum(1)), np.ones(
-                len(self.rows), bool
-            )
-        table = as_table(at)
-        rows, complete = self.binding.rows_at(table, optional=self.family.group)
-        index = np.flatnonzero(complete)
-        columns = {name: table.column(name) for name in (*self._terms.variables, self.family.group) if name in table}
-        columns = {name: column.take(index * (len(column.values) > 1)) for name, column in columns.items()}
-        shifts = np.zeros(len(rows))
-        if self.family.group in columns:
-            named, places = (
-                columns[self.family.group].labelled(),
-                {level: k for k, level in enumerate(self.groups.levels or ())},
-            )
-            lookup = np.array([*(places.get(level, -1) for level in named.levels or ()), -1])
-            own = np.vstack([effects, np.zeros(effects.shape[1])])[
-                lookup[np.nan_to_num(named.values, nan=-1).astype(int)]
-            ]
-            shifts = (own * self._effect_columns(columns, len(rows))).sum(1)
-        return self._base_at(point, rows, shifts), complete
+        """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
+        (modes, spreads), factor = self.effects(point), self._factor(point)[0]
+        rows, complete, z, codes = self.rows, np.ones(len(self.rows), bool), self._z, self._codes
+        if at is not None:
+            table = as_table(at)
+            rows, complete = self.binding.rows_at(table, optional=self.family.group)
+            index = np.flatnonzero(complete)
+            columns = {
+                name: table.column(name) for name in (*self._terms.variables, self.family.group) if name in table
+            }
+            columns = {name: column.take(index * (len(column.values) > 1)) for name, column in columns.items()}
+            z, codes = self._effect_columns(columns, len(rows)), np.full(len(rows), -1)
+            if self.family.group in columns:
+                named, places = (
+                    columns[self.family.group].labelled(),
+                    {level: k for k, level in enumerate(self.groups.levels or ())},
+                )
+                lookup = np.array([*(places.get(level, -1) for level in named.levels or ()), -1])
+                codes = lookup[np.nan_to_num(named.values, nan=-1).astype(int)]
+        shifts = (np.vstack([modes, np.zeros(len(factor))])[codes] * z).sum(1)
+        doubts = np.linalg.norm(np.einsum("ni,nij->nj", z, np.concatenate([spreads, factor[None]])[codes]), axis=1)
+        if self._exact:
+            centre = self._base_at(point, rows, shifts)
+            return centre.with_given(centre.given | {"sigma": np.hypot(centre.given["sigma"], doubts)}), complete
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_PREDICTIVE_NODES)
+        return Mixture(
+            [self._base_at(point, rows, shifts + node * doubts) for node in nodes], weight=weights / weights.sum()
+        ), complete
 
     def is_spike(self, point: Floats, value: float) -> bool:
         return checks.is_spike(self, value)

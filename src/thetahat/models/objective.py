@@ -113,7 +113,7 @@ class Objective(ABC):
     @property
     def work(self) -> float:
         """Roughly the nanoseconds that one evaluation of the derivatives takes, to decide what is affordable."""
-        return len(self.row_weights()) * (2 + self.size + self.size**2 / 20) + 0.3 * self.size**3
+        return len(self.row_weights()) * (2 + self.size + self.size**2 / 20) + 3 * self.size**3
 
     @cached_property
     def linked(self) -> Flags:
@@ -221,6 +221,10 @@ class Objective(ABC):
 
     def explain_impossible(self, points: Floats) -> None:
         """Raises a DataError if some rows have no likelihood at any of these points."""
+
+    def is_certain(self, value: float) -> bool:
+        """Whether this value means that the data have probability 1."""
+        return self.is_complete and abs(value) < 1e-7
 
     def is_current(self, point: Floats, value: float) -> bool:
         """Whether it still has this value here. Only a user's whole-data function can have changed."""

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thetahat.families.dependent.hidden_markov import HiddenMarkov
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family
+from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily, numbered
 from thetahat.models.columns import Column, read_column
 from thetahat.models.formula import Terms, recode, split
@@ -159,11 +161,11 @@ def encode(
         return family, {"y": recode(columns["y"], known, "must be one of the levels")}, known
     if isinstance(family, VectorFamily):
         family = family.resolved([column.name for column in columns.values()])
-    elif isinstance(family, Labelled):
+    elif isinstance(family, (Labelled, Mixture, HiddenMarkov)) and (inner := family.labelled):
         labelled = columns["y"].labelled()
-        levels = family.levels or labelled.levels or ()
+        levels = inner.levels or labelled.levels or ()
         codes = recode(labelled, levels, "must be one of the levels")
-        return family.resolved(levels, labelled.ordered or family.levels is not None), {"y": codes}, levels
+        return family.with_levels(levels, labelled.ordered or inner.levels is not None), {"y": codes}, levels
     elif isinstance(family, Bernoulli) and columns["y"].levels is not None and "kind" not in columns:
         declared = columns["y"] if len(columns["y"].levels) == 2 else columns["y"].labelled()
         if len(declared.levels or ()) != 2:

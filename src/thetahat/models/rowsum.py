@@ -50,7 +50,7 @@ class _Program(NamedTuple):
     pairs: tuple[tuple[int, int], ...]
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def _program(
     root: Expr,
     what: str,

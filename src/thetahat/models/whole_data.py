@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.derivative import slope
 from thetahat.engine.differences import differences
 from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
@@ -20,7 +19,7 @@ from thetahat.models.objective import Described, Objective, Starts
 from thetahat.models.rowsum import Derivatives
 from thetahat.spec.domains import REAL, Between, domain_of
 from thetahat.spec.errors import ModelError, listing, unknown
-from thetahat.spec.types import Floats, Ints, Value
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 MAX_PARAMETERS, MAX_FOR_CURVATURE = 10**7, 5000
 _NOMINAL_ROWS = 100.0  # sets the solver's tolerances, since the function has no rows to count
@@ -75,17 +74,23 @@ class WholeData(Objective):
         self._steps = np.where(self.linked, 1e-2, 1e-3 * abs(self._start) + 1e-5 * (self._start == 0))
         self._first_call()
 
-    def _set_links(self, linked: bool) -> None:
-        self._bounds = self._ends if linked else np.tile([[-inf], [inf]], len(self.names))
+    def _set_links(self, linked: Flags) -> None:
+        self._bounds = np.where(linked, self._ends, [[-inf], [inf]])
         finite = np.isfinite(self._bounds)
         self.far = np.where(finite.any(axis=0), np.where(finite, 800.0, 100.0), inf) * [[-1], [1]]
         self.__dict__.pop("linked", None)
 
-    def without_links(self) -> WholeData:
+    def without_links(self, which: Flags = True) -> WholeData:
+        """The same function, with these coordinates the parameters themselves."""
         other = object.__new__(WholeData)
-        other.__dict__.update(self.__dict__, _steps=1e-3 * abs(self._start) + 1e-5)
-        other._set_links(False)
+        other.__dict__.update(self.__dict__, _steps=np.where(which, 1e-3 * abs(self._start) + 1e-5, self._steps))
+        other._set_links(~np.asarray(which))
         return other
+
+    def block_masks(self) -> Flags:
+        """For each argument of the function, which coordinates are its."""
+        places = np.arange(self.size)
+        return np.array([(places >= block.span.start) & (places < block.span.stop) for block in self.blocks])
 
     def _first_call(self) -> None:
         """Errors in the function surface here, where they are plainly its own."""
@@ -108,11 +113,17 @@ class WholeData(Objective):
 
     def _links(self, points: Floats) -> Floats:
         """The parameters, and the first and second slope of each in its own coordinate."""
+        plain = np.array([points, np.ones(points.shape), np.zeros(points.shape)])
         if not self.linked.any():
-            return np.array([points, np.ones(points.shape), np.zeros(points.shape)])
-        value = Line(symbol("low"), symbol("high")).value(symbol("u"))
-        graphs = [value, slope(value, "u"), slope(slope(value, "u"), "u")]
-        return evaluate(graphs, {"u": points, "low": self._bounds[0], "high": self._bounds[1]})
+            return plain
+        (low, high), (has_low, has_high) = self._bounds, np.isfinite(self._bounds)
+        with np.errstate(all="ignore"):
+            rising, falling = np.exp(points), np.exp(-points)
+            share, rest, width = 1 / (1 + falling), 1 / (1 + rising), high - low
+            slope = width * share * rest
+            between = [np.where(points < 0, low + width * share, high - width * rest), slope, slope * (rest - share)]
+            above, below = [low + rising, rising, rising], [high - falling, falling, -falling]
+            return np.where(has_low, np.where(has_high, between, above), np.where(has_high, below, plain))
 
     def _call(self, values: Floats) -> float:
         if self._jax:
@@ -133,8 +144,15 @@ class WholeData(Objective):
             value, gradient = self._jax.value_and_gradient(values)
             return value, gradient * stretch
         steps = 0.02 * np.minimum(self._steps, 1e-3 * np.where(self.linked, 1, abs(point) + self._steps))
-        found = self.values(np.vstack([point, point + np.diag(steps), point - np.diag(steps)]))
-        return float(found[0]), (found[1 : self.size + 1] - found[self.size + 1 :]) / (2 * steps)
+        # At an end of a domain that has no link here, the difference is one-sided.
+        low, high = np.where(self.linked, [[-inf], [inf]], self._ends)
+        above, below = np.minimum(point + steps, high), np.maximum(point - steps, low)
+        values = self._links(np.array([point, above, below]))[0]
+        moved = [
+            [self._call(np.where(np.arange(self.size) == k, side, values[0])) for k in range(self.size)]
+            for side in values[1:]
+        ]
+        return self._call(values[0]), np.subtract(*moved) / (above - below)
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         if self.size > MAX_FOR_CURVATURE:
@@ -196,6 +214,10 @@ class WholeData(Objective):
 
     def problem(self, index: int) -> WholeData:
         return self
+
+    def settles(self, before: Floats, after: Floats) -> bool:
+        """With no distribution to look at, only a limit that a parameter's domain names is taken for one."""
+        return bool(np.all(self.linked | (abs(after - before) <= 1e-3 * (abs(after) + abs(before)))))
 
     def is_current(self, point: Floats, value: float) -> bool:
         return bool(abs(self.values(point[None])[0] - value) < 1e-3 + 1e-9 * abs(value))

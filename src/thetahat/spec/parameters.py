@@ -29,6 +29,7 @@ class Param:
 
     @property
     def domain(self) -> Between:
+        """The range between `low` and `high`."""
         return Between(-math.inf if self.low is None else self.low, math.inf if self.high is None else self.high)
 
 

@@ -76,9 +76,11 @@ class NormalMixture(MultivariateNormal, register=False):
 
     most_columns = 20
 
-    def __init__(self, count: int, component: Any, extended: bool) -> None:
-        if component.given or extended:
-            raise ModelError("A mixture of MultivariateNormal takes no given parameters, and no extended=.")
+    def __init__(self, count: int, component: Any, options: Sequence[str]) -> None:
+        if component.given or options:
+            raise ModelError(
+                "A mixture of MultivariateNormal takes k= and nothing else: no given parameters, weight= or extended=."
+            )
         super().__init__()
         self.count = count
 

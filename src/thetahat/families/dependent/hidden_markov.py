@@ -10,8 +10,10 @@ import numpy as np
 from thetahat.engine.graph import symbol, where
 from thetahat.families.dependent.series import Judge, Series
 from thetahat.families.description import Params, Start, Working, shares_of_one
+from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.mixture import Mixture, components_of, renumbered
 from thetahat.families.sample import Sample
+from thetahat.families.vector import VectorFamily
 from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.parameters import Linear
@@ -41,6 +43,8 @@ class HiddenMarkov(Series, register=False):
         self._transitions = [[f"transition[{i},{j}]" for j in states] for i in states]
         self._initial = [f"initial[{i}]" for i in states] if initial == "free" else []
         self.other_columns = () if sequence is None else (sequence,)
+        if any(isinstance(each, VectorFamily) for each in components_of(families, k, MAX_STATES)):
+            raise ModelError("HiddenMarkov takes emissions of single values, not vectors.")
         self._adopt(Mixture(components_of(families, k, MAX_STATES)))
 
     def _adopt(self, emissions: Mixture) -> None:
@@ -60,6 +64,13 @@ class HiddenMarkov(Series, register=False):
     def traced(self) -> Self:
         return self._changed(self.predictive.with_given(self.given).traced())
 
+    def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
+        return self._changed(self.predictive.with_levels(levels, ordered))
+
+    @property
+    def labelled(self) -> Labelled | None:
+        return self.predictive.labelled
+
     def with_formula(self, formula: Linear) -> Self:
         return self._changed(self.predictive.with_formula(formula))
 
@@ -75,7 +86,7 @@ class HiddenMarkov(Series, register=False):
 
     @property
     def working(self) -> Working | None:  # type: ignore[override]
-        return shares_of_one(self._transitions + [self._initial] * bool(self._initial))
+        return shares_of_one(self._transitions + [self._initial] * bool(self._initial) + self.predictive.label_shares())
 
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
         return (

@@ -97,7 +97,9 @@ class Recursion(Series, register=False):
         made = trace(
             step, before[0] if single else before, symbol("y"), *(p[name] for name in self.required), **parameters
         )
-        if not (isinstance(made, tuple) and len(made) == 2) or (not single and len(made[0]) != len(before)):
+        if not (isinstance(made, tuple) and len(made) == 2) or not (
+            single or (isinstance(made[0], (list, tuple)) and len(made[0]) == len(before))
+        ):
             raise ModelError(f"{self._name} must return the next state, shaped like start=, and the row's log-density.")
         starts, steps = ([each] if single else each for each in (first, made[0]))
         other._graphs = _Graphs(tuple(map(one_per_row, starts)), tuple(map(one_per_row, steps)), one_per_row(made[1]))

@@ -49,7 +49,7 @@ class Categorical(Labelled):
     def main(self) -> str:
         return "p"
 
-    def resolved(self, levels: Sequence[Any], ordered: bool) -> Self:
+    def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
         if "p" not in self.domains:
             return self
         formula, other = self.given.get("p"), self.with_given({})

@@ -29,9 +29,14 @@ class Labelled(Family, register=False):
             raise DataError(f"The response has {len(levels):,} levels, and {self.name} takes at most {MAX_LEVELS}.")
         self.levels = tuple(levels)
 
-    def resolved(self, levels: Sequence[Any], ordered: bool) -> Self:
+    def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
         """The family for a response with these levels, which are `ordered` if their order means something."""
         raise NotImplementedError
+
+    @property
+    def labelled(self) -> Labelled:
+        """The family that knows the levels, which a mixture has inside it."""
+        return self
 
     @property
     def count(self) -> int:

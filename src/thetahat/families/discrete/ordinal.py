@@ -63,7 +63,7 @@ class Ordinal(Labelled):
         link = "" if self.link == "logit" else f", link={self.link!r}"
         return f"Ordinal(eta={eta.formula!r}{link})" if isinstance(eta, Linear) else "Ordinal()"
 
-    def resolved(self, levels: Sequence[Any], ordered: bool) -> Self:
+    def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
         if not ordered:
             raise ModelError(f"Say which order {listing(levels)} come in, lowest first: th.Ordinal(levels=[...]).")
         if len(levels) < 2:
