@@ -1,6 +1,7 @@
 """Hidden Markov models, against sums over every path of states."""
 
 import pickle
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -161,6 +162,18 @@ def test_forecasts_follow_the_chain():
         )
         assert stats.norm.cdf([[step.lower], [step.upper]], mu, sigma) @ shares == pytest.approx([0.025, 0.975])
         shares = shares @ chain
+
+
+def test_a_forecast_never_continues_the_wrong_sequence():
+    y = normal_series(200)
+    fit = th.fit(th.HiddenMarkov(th.Normal(), k=2, sequence="who"), "y", data={"y": y, "who": np.arange(200) // 50})
+    first, *_, last = (
+        forward(normal_densities(own, fit.params), *chain_of(fit.params))[1] @ by_state(fit.params, "mu")
+        for own in y.reshape(4, 50)
+    )
+    assert fit.forecast(1)["estimate"].item() == pytest.approx(last)
+    with suppress(th.ModelError):
+        assert fit.forecast(at={"who": [0]})["estimate"].item() == pytest.approx(first)
 
 
 def test_simulated_series_have_the_fitted_persistence():

@@ -219,6 +219,12 @@ def test_a_slope_that_does_not_vary_still_has_an_estimate(seed):
     assert fit.loglik >= fit_linear(data, "~ 1").loglik - 1e-8
 
 
+def test_groups_that_each_give_one_answer_have_no_finite_spread():
+    data = grouped()
+    with pytest.raises(th.NoMLEError):
+        th.fit(th.Mixed(th.Bernoulli(), group="g"), data["g"] % 2, data=data)
+
+
 def test_one_row_in_each_group_cannot_split_the_variance():
     data = grouped()
     with pytest.raises(th.NotIdentifiedError):

@@ -1,11 +1,12 @@
 """Mixtures, against weighted sums of SciPy's densities and a plain EM search."""
 
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from scipy import special, stats
-from truth import assert_is_the_maximum, differences
+from truth import assert_is_the_maximum, assert_none_higher, differences
 
 import thetahat as th
 
@@ -93,6 +94,27 @@ def test_unlike_components_keep_their_places(order):
     assert_is_the_peak(fit, terms)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_components_with_a_kink(seed):
+    y = normal_sample(seed=seed)
+    fit = th.fit(th.Mixture(th.Laplace(), k=2), y)
+
+    def loglik(weight, a, b, c, d):
+        return np.log(weight * stats.laplace.pdf(y, a, b) + (1 - weight) * stats.laplace.pdf(y, c, d))
+
+    point = np.delete(list(fit.params.values()), 1)
+    assert fit.loglik == pytest.approx(loglik(*point).sum())
+    assert_none_higher(fit, loglik, [(0.35, 0, 1, 4, 1)])
+
+
+def test_a_uniform_component_with_free_ends_is_fitted_or_refused():
+    rng = np.random.default_rng(0)
+    y = np.append(rng.normal(0, 1, 100), rng.uniform(-20, 20, 30))
+    known = th.fit(th.Mixture([th.Normal(), th.Uniform(low=-20, high=20)]), y)
+    with suppress(th.ModelError):
+        assert th.fit(th.Mixture([th.Normal(), th.Uniform()]), y).loglik >= known.loglik
+
+
 def test_a_shared_parameter_and_given_weights():
     y = normal_sample()
     fit = th.fit(th.Mixture(th.Normal(sigma=th.Param("sigma")), k=2, weight=[0.65, 0.35]), y)
@@ -168,6 +190,12 @@ def test_yields_of_a_signal_and_a_background():
     assert_is_the_maximum(fit, loglik)
     with pytest.raises(th.ModelError, match="number of rows"):
         fit.bootstrap(20)
+
+
+def test_the_sandwich_of_yields_allows_for_a_random_total_or_is_refused():
+    fit = th.fit(th.Mixture(th.Normal(), k=2, extended=True), normal_sample())
+    with suppress(th.ModelError):
+        assert fit.robust().derive(lambda t: t["yield[1]"] + t["yield[2]"]).se == pytest.approx(np.sqrt(200), rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["weight", "yield"])
