@@ -70,6 +70,10 @@ LIMITS = {
     ),
     "replicates": ("th.fit(th.Normal(), y).bootstrap(10**12)", "10,000,000"),
     "profile points": ("th.fit(th.Normal(), y).profile('mu', 'sigma', points=10**6)", "at most 250,000 points"),
+    "covariance of a function": (
+        "th.maximize(lambda w: -(w @ w), {'w': np.zeros(5001)}).cov",
+        "at most 5,000 parameters",
+    ),
 }
 
 
