@@ -99,6 +99,11 @@ def test_robust_covariance(fits, cluster):
     assert_same(*(fit.robust(cluster) for fit in fits))
 
 
+def test_sampling_weights(rows):
+    rows = rows.assign(share=np.linspace(1, 9, len(rows)))
+    assert_same(*(th.fit(th.Poisson(), "count", data=data, sampling_weights="share") for data in (spread(rows), rows)))
+
+
 def test_profile_intervals(fits):
     np.testing.assert_allclose(*(fit.conf_int(method="profile")[["lower", "upper"]] for fit in fits), rtol=1e-6)
 

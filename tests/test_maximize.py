@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -69,6 +70,14 @@ def test_a_fit_with_no_count_of_rows_prints_and_stores():
 def test_what_needs_rows_is_refused(method):
     with pytest.raises(th.ModelError):
         getattr(th.maximize(normal(np), start={"mu": 0, "sigma": 1}), method)()
+
+
+def test_pictures_are_drawn_or_refused(tmp_path):
+    fit = th.maximize(normal(np), start={"mu": 0, "sigma": 1})
+    with suppress(th.ModelError):
+        fit.plot()
+    with suppress(th.ModelError):
+        fit.report(tmp_path / "report.html")
 
 
 def test_a_matrix_parameter_is_named_from_one(xp):
@@ -201,6 +210,12 @@ def test_a_jax_function_may_branch_on_its_parameters():
     jnp = pytest.importorskip("jax.numpy")
     fit = th.maximize(lambda mu: normal(jnp)(mu, 2.0) if mu < 100 else -jnp.inf, {"mu": 0})
     assert fit.params["mu"] == pytest.approx(Y.mean())
+
+
+def test_a_jax_function_with_no_second_derivative():
+    special = pytest.importorskip("jax.scipy.special")
+    fit = th.maximize(lambda a: -50 * (special.gammainc(a, 2.0) - 0.5) ** 2, {"a": 1}, domains={"a": th.Positive})
+    assert stats.gamma(fit.params["a"]).median() == pytest.approx(2)
 
 
 def test_numerical_derivatives_do_not_load_jax():
