@@ -218,6 +218,8 @@ def test_categorical_emissions():
     labels = np.array(["a", "b", "c"])[codes]
     fit = th.fit(th.HiddenMarkov(th.Categorical(), k=2), labels)
     assert fit.loglik >= forward(chances.T[codes], np.array([1, 0]), CHAIN)[0]
+    with suppress(th.ModelError):
+        assert "sd" not in fit.forecast(2)  # labels have no mean or deviation
 
 
 def test_a_far_outlier_does_not_underflow():

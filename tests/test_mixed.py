@@ -156,6 +156,14 @@ def test_counts_with_a_random_slope_are_their_double_integral():
     assert likelihood.loglik(AT | SLOPE) == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_new_group_is_predicted_over_the_spread_of_the_effects():
+    fit = th.fit(th.Mixed(th.Poisson(), group="g"), "y ~ x", data=counts())
+    law = stats.lognorm(fit.params["sd.Intercept"], scale=np.exp(fit.params["rate.Intercept"]))
+    assert fit.predict({"x": [0]}).item() == pytest.approx(law.mean())
+    assert fit.predict({"x": [0]}, what="variance").item() == pytest.approx(law.mean() + law.var())
+    assert law.median() <= fit.predict({"x": [0]}, what="rate").item() * (1 + 1e-9) <= law.mean() * (1 + 1e-6)
+
+
 def test_one_node_is_laplaces_approximation():
     data, expected = counts(), 0
     for k in range(20):

@@ -71,6 +71,19 @@ def test_no_lower_than_many_runs_of_em(seed):
     assert th.fit(th.Mixture(th.Normal(), k=3), y).loglik >= best_by_em(y, 3) - 1e-6
 
 
+@pytest.mark.parametrize("given", [False, True], ids=["no start", "from the truth"])
+def test_a_rare_far_component_in_many_rows_is_found(given):
+    y, model = normal_sample(50_000, (0.599, 0.4, 0.001), (0, 3, 12), (1, 1, 1)), th.Mixture(th.Normal(), k=3)
+    truth = dict(zip(th.Likelihood(model, y).names, [0.599, 0.4, 0.001, 0, 1, 3, 1, 12, 1]))
+    height = np.log(stats.norm.pdf(y[:, None], [0, 3, 12]) @ [0.599, 0.4, 0.001]).sum()
+    assert th.fit(model, y, start=truth if given else None).loglik >= height
+
+
+def test_rival_peaks_are_listed():
+    fit = th.fit(th.Mixture(th.Normal(), k=3), normal_sample(60))
+    assert "A second peak" in str(fit.summary(method="wald"))
+
+
 def test_components_go_by_increasing_mean_from_any_start():
     fit = th.fit(th.Mixture(th.Normal(), k=2), normal_sample(), start={"mu[1]": 4, "mu[2]": 0})
     assert fit.params["mu[1]"] < fit.params["mu[2]"]
@@ -278,6 +291,7 @@ def test_multivariate_normal_components(unit):
         lambda: th.Mixture([th.Normal(), th.Poisson()]),
         lambda: th.Mixture([th.Normal(), th.ARMA(1, 0)]),
         lambda: th.Mixture(th.Normal(), k=2, weight=[0.5, 0.6]),
+        lambda: th.Mixture(th.Normal(), k=2, weight=["~ x", "~ 1"]),
         lambda: th.Mixture(th.MultivariateNormal(), k=2, extended=True),
         lambda: th.Mixture(th.MultivariateNormal(), k=2, weight=[0.5, 0.5]),
         lambda: th.fit(th.Normal(), normal_sample()).memberships(),
