@@ -205,6 +205,14 @@ def test_yields_of_a_signal_and_a_background():
         fit.bootstrap(20)
 
 
+@pytest.mark.parametrize("mu", [3.1, 5.25, 7.7])
+def test_a_faint_signal_in_many_rows_is_found(mu):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.append(rng.normal(mu, 0.08, 600), rng.exponential(4, 100_000)))
+    fit = th.fit(th.Mixture([th.Normal(), th.Truncated(th.Exponential(), low=0, high=10)], extended=True), y[y < 10])
+    assert (fit.params["mu[1]"], fit.params["sigma[1]"]) == pytest.approx((mu, 0.08), abs=0.05)
+
+
 def test_the_sandwich_of_yields_allows_for_a_random_total_or_is_refused():
     fit = th.fit(th.Mixture(th.Normal(), k=2, extended=True), normal_sample())
     with suppress(th.ModelError):
