@@ -99,8 +99,12 @@ def test_censored_data_with_no_maximum(name, ends):
 
 
 def test_a_truncated_normal_that_runs_towards_an_exponential():
-    with pytest.raises(th.NoMLEError):
-        th.fit(th.Truncated(th.Normal(), low=0), stats.lomax(3).ppf(np.linspace(0.01, 0.99, 50)))
+    """That limit is still a distribution, so it is a boundary, and the fit predicts from it."""
+    y = stats.lomax(3).ppf(np.linspace(0.01, 0.99, 50))
+    fit, limit = th.fit(th.Truncated(th.Normal(), low=0), y), stats.expon(scale=y.mean())
+    assert dict(fit.params) == {"mu": -np.inf, "sigma": np.inf}
+    assert fit.loglik == pytest.approx(limit.logpdf(y).sum(), abs=1e-3)
+    assert fit.distribution().ppf([0.1, 0.9]) == pytest.approx(limit.ppf([0.1, 0.9]), rel=1e-3)
 
 
 ZEROS = [0, 0, 0, 0, 1, 3, 0, 2, 4, 1, 2, 5]

@@ -15,6 +15,7 @@ from thetahat.families.family import LIMIT
 from thetahat.inference import information
 from thetahat.models.assembly import assemble
 from thetahat.models.binding import Binding, bind, check_response
+from thetahat.models.checks import check_shares
 from thetahat.models.objective import Objective
 from thetahat.models.partitioned import Partitioned
 from thetahat.models.whole_data import WholeData
@@ -95,6 +96,8 @@ class Likelihood:
         for name, value, *ends in zip(self.names, ordered, low, high):
             if not ends[0] <= value <= ends[1]:
                 raise ModelError(f"{name} must lie between {ends[0]:g} and {ends[1]:g}, not at {value:g}.")
+        for binding in self._bindings:
+            check_shares(binding, values)
         return self._objective.point(np.where(np.isinf(ordered) & (low > -np.inf), LIMIT, ordered))[None]
 
     def loglik(self, at: At) -> float:

@@ -114,8 +114,14 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink) -> Candidate |
     return best
 
 
-def through_smoothing(objective: Objective, candidate: Candidate) -> Candidate:
-    """Follows the maximum of ever less rounded versions of the objective."""
+def through_smoothing(objective: Objective, candidate: Candidate, others: Floats) -> Candidate:
+    """Follows the maximum of ever less rounded versions of the objective.
+
+    The path must begin strictly inside the walls, so at one of the `others` if the candidate began on one.
+    """
+    origins = np.vstack([candidate.origin, np.where(candidate.held, candidate.origin, others)])
+    first = objective.smoothed(candidate.origin, 0.3) or objective
+    candidate = replace(candidate, origin=origins[np.isfinite(first.values(origins)).argmax()])
     current = replace(candidate, point=candidate.origin)
     curvature, held = np.zeros(0), candidate.held
     for softness in np.logspace(-0.5, -9.5, 10):

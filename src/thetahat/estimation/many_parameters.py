@@ -53,13 +53,21 @@ def _limited_memory(objective: WholeData, origin: Floats) -> tuple[Any, Flags]:
 
 @np.errstate(all="ignore")
 def estimate_function(objective: WholeData) -> Fitted:
-    if objective.size <= _NEWTON_ALONE:
+    small = objective.size <= _NEWTON_ALONE
+    if small and not objective.linked.any():
         return Fitted((), objective, maximise(objective))
     origin = objective.starts(None, False).points[0, 0]
     result, held = _limited_memory(objective, origin)
+    # It is sensitive to units, so a small problem keeps its result only where that saves a long walk to an end.
+    if small and not (held.any() and result.success):
+        return Fitted((), objective, maximise(objective))
     if objective.size > MOST_FOR_NEWTON:
         return _Unexamined.of(objective, origin, result, held)
     climbs = ascend(objective, result.x[None], held[None], tolerance=1e-10)
+    point, inside = climbs.points[0], np.where(held, origin - 8 * np.sign(origin - result.x), climbs.points[0])
+    if np.any(objective.values(np.where(np.diag(held)[held], inside, point)) > climbs.values[0] + 1e-7):
+        held[:] = False  # with the others at their best, one gains by leaving its end after all
+        climbs = ascend(objective, inside[None], tolerance=1e-10)
     try:
         return Fitted((), objective, examine(objective, Candidate.each(climbs, origin[None], held[None])[0]))
     except messages.UnboundedError as error:

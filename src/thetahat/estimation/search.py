@@ -71,7 +71,7 @@ def _with_firth(objective: Penalised, firth: Firth, given: Mapping[str, float], 
 
 def _search(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool = True) -> Maximum:
     from_user = bool(given) or objective.has_own_starts
-    starts = objective.starts(given, objective.several_peaks)
+    starts = objective.starts(given, objective.several_peaks or objective.has_walls)
     if from_user and objective.several_peaks:
         starts = _together(starts, objective.starts(None, True))
     candidates = _explore(objective, fill(objective, starts, seed))
@@ -143,7 +143,7 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
             and candidate.state != PEAK
             and (index == 0 or objective.has_corners)
         ):
-            candidate = through_smoothing(objective, candidate)
+            candidate = through_smoothing(objective, candidate, starts.points[:8, 0])
         candidates[index] = candidate
     return candidates[:3] if cornered else candidates
 

@@ -14,6 +14,7 @@ from thetahat.models.charted import Charted
 from thetahat.models.gaussian import Gaussian
 from thetahat.models.gaussian_mixture import GaussianMixture
 from thetahat.models.grouped import Grouped
+from thetahat.models.grouped_normal import GroupedNormal, is_linear
 from thetahat.models.independent import Independent
 from thetahat.models.joint import Joint
 from thetahat.models.objective import Objective
@@ -31,7 +32,7 @@ def single(binding: Binding, rows: Rows | None = None, natural: bool = False) ->
     if isinstance(family, MultivariateNormal):
         return GaussianMixture(binding, rows) if isinstance(family, NormalMixture) else Gaussian(binding, rows)
     kind = next((own for base, own in _OBJECTIVES.items() if isinstance(family, base)), Independent)
-    return kind(binding, rows, natural=natural)
+    return (GroupedNormal if is_linear(binding) else kind)(binding, rows, natural=natural)
 
 
 def assemble(bindings: Sequence[Binding], natural: bool = False) -> Objective:

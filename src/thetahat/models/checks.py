@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from math import log
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.engine.elementary import minimum
 from thetahat.engine.graph import symbol
 from thetahat.families.custom import Custom
+from thetahat.families.description import Params
 from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
 from thetahat.models.binding import Binding, kinds_in
@@ -57,6 +58,19 @@ def refuse_extreme_units(objective: Charted) -> None:
                 f"{objective.binding.response.name} reaches {size:.3g}, and this model takes sizes from "
                 f"{1 / _LARGEST:g} to {_LARGEST:g}. Change its units."
             )
+
+
+def check_shares(binding: Binding, values: Mapping[str, float]) -> None:
+    """Probabilities that make up a whole, such as a mixture's weights, must add up to 1."""
+    working, plain = binding.family.working, binding.arguments.plain
+    if working is None or len(working.domains) == len(working.replaces) or not set(working.replaces) <= plain.keys():
+        return
+    given = Params({name: np.float64(values[plain[name]]) for name in working.replaces})
+    with np.errstate(all="ignore"):
+        shares = Params({name: np.nan_to_num(share) for name, share in working.from_parameters(given).items()})
+        wrong = [name for name, value in working.to_parameters(shares).items() if abs(value - given[name]) > 1e-4]
+    if wrong:
+        raise ModelError(f"The probabilities that {listing(wrong)} belong to must add up to 1.")
 
 
 def refuse_empty_levels(binding: Binding) -> None:

@@ -1,11 +1,15 @@
 """A few weighted rows that have exactly the same log-likelihood as many."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from thetahat.engine.graph import lift, symbol
+from thetahat.engine.graph import Expr, lift, symbol, topological
 from thetahat.engine.kernel import Columns, compile_kernel
 from thetahat.engine.loops import Signature
 from thetahat.families.family import Family
+from thetahat.models.binding import kinds_in
+from thetahat.models.response import EXACT
 from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats
 
@@ -20,6 +24,32 @@ def condense(family: Family, rows: Rows) -> Rows | None:
         return None
     columns = _distinct_counts(rows) if family.discrete else _matching_statistics(family, rows)
     return columns and Rows(columns, rows.scalars, {}, np.array([0, len(columns["y"])]))  # type: ignore[return-value]
+
+
+def has_loop(graph: Expr) -> bool:
+    return any(
+        node.op == "call" and not node.data[0].inline and node.data[0].body.start for node in topological([graph])
+    )
+
+
+def by_kind(family: Family, rows: Rows) -> list[Rows]:
+    """The rows of each kind of censoring, each set condensed if it can be."""
+    parts = []
+    for kind in kinds_in(rows):
+        part = rows.take(np.flatnonzero(rows.columns["kind"] == kind))
+        if kind == EXACT:
+            part = replace(
+                part, columns={name: values for name, values in part.columns.items() if name not in ("kind", "upper")}
+            )
+            part = condense(family, part) or part
+        elif (
+            part.columns.keys() == {"y", "kind"} and not part.designs and len(np.unique(part.columns["y"][:1000])) < 500
+        ):
+            limits, counts = np.unique(part.columns["y"], return_counts=True)
+            columns = {"y": limits, "kind": np.full(len(limits), float(kind)), "weight": counts.astype(float)}
+            part = Rows(columns, rows.scalars, {}, np.array([0, len(limits)]))
+        parts.append(part)
+    return parts
 
 
 def _distinct_counts(rows: Rows) -> dict[str, Floats] | None:

@@ -131,10 +131,10 @@ class Grouped(Dependent):
                 best = height
             curvature = identity - self._totals(pairs * found[self._place, :, None, None])
             gradient = self._totals(loadings * found[0, :, None]) - u
-            root = _cholesky(curvature)
+            root = small_cholesky(curvature)
             if not (concave := np.isfinite(root).all()):
-                root = _cholesky(identity + self._totals(pairs * abs(found[self._place, :, None, None])))
-            spread = _inverse_transposed(root)
+                root = small_cholesky(identity + self._totals(pairs * abs(found[self._place, :, None, None])))
+            spread = inverse_transposed(root)
             step = np.einsum("gij,gj->gi", spread, np.einsum("gji,gj->gi", spread, gradient))
             if not np.isfinite(step).all():
                 return None
@@ -198,20 +198,21 @@ class Grouped(Dependent):
         in_loadings += of_first[0][:, None] * drift - 2 * of_second[0][:, None] * pressed
         return values, direct + indirect, self._z[:, :, None] * in_loadings[:, None, :]
 
-    def _row_scores(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
-        """Each group's log-likelihood, and each row's share of the score."""
+    def _group_scores(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
+        """Each group's log-likelihood and score."""
         found = self._by_group(point, problem)
         if found is None:
-            return np.full(self._members.shape[0], -np.inf), np.zeros((len(self._z), self.size))
+            return np.full(self._members.shape[0], -np.inf), np.zeros((self._members.shape[0], self.size))
         layout, rows = self.chart.layout, self.problem(problem).rows
         count = len(layout.scalars)
         scores = [
             found[1][:count],
             *(rows.designs[key].block(0, len(rows)) * own for key, own in zip(layout.predictors, found[1][count:])),
         ]
-        return found[0], np.vstack(scores).T + np.einsum(
-            "nij,ijp->np", found[2], np.nan_to_num(self._factor(point)[1]), optimize=True
+        in_factor = self._totals(found[2]).reshape(len(found[0]), -1) @ np.nan_to_num(self._factor(point)[1]).reshape(
+            -1, self.size
         )
+        return found[0], self._totals(np.vstack(scores).T) + in_factor
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
         values, gradients, information = (
@@ -221,20 +222,17 @@ class Grouped(Dependent):
         )
         with np.errstate(all="ignore"):
             for index, (point, problem) in enumerate(zip(points, problems.tolist())):
-                own, scores = self._row_scores(point, problem)
-                by_group = self._totals(scores)
-                values[index], gradients[index], information[index] = own.sum(), by_group.sum(0), by_group.T @ by_group
-                if products and len(by_group) < 4 * self.size:  # too few groups to span the coordinates
-                    information[index] += np.diag((scores * scores).sum(0))
+                own, scores = self._group_scores(point, problem)
+                values[index], gradients[index], information[index] = own.sum(), scores.sum(0), scores.T @ scores
         return values, gradients, information
 
     def scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         """One line for each group, since it is the groups that are independent."""
         found = [
-            self._row_scores(point, 0 if problems is None else int(problems[index]))
+            self._group_scores(point, 0 if problems is None else int(problems[index]))
             for index, point in enumerate(points)
         ]
-        return np.array([own[0] for own in found]), np.array([self._totals(own[1]) for own in found])
+        return np.array([own[0] for own in found]), np.array([own[1] for own in found])
 
     @property
     def work(self) -> float:
@@ -333,7 +331,7 @@ class Grouped(Dependent):
         return checks.is_spike(self, value)
 
 
-def _cholesky(matrices: Floats) -> Floats:
+def small_cholesky(matrices: Floats) -> Floats:
     """Of many tiny matrices, an entry at a time, which is far quicker than a call for each. NaN if one is not definite."""
     root = np.zeros(matrices.shape)
     for i in range(matrices.shape[1]):
@@ -343,7 +341,7 @@ def _cholesky(matrices: Floats) -> Floats:
     return root
 
 
-def _inverse_transposed(root: Floats) -> Floats:
+def inverse_transposed(root: Floats) -> Floats:
     upper = np.zeros(root.shape)
     for j in range(root.shape[1]):
         for i in range(j, root.shape[1]):

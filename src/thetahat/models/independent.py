@@ -15,14 +15,14 @@ from thetahat.engine.graph import hold, lift, rewrite, symbol, where
 from thetahat.models import checks, simulation
 from thetahat.models.binding import kinds_in
 from thetahat.models.charted import Charted
-from thetahat.models.condensing import condense
+from thetahat.models.condensing import by_kind, condense, has_loop
 from thetahat.models.design import spread_rows
 from thetahat.models.graphs import is_estimated, randomised_tails, signed_tail, unsigned_tails
 from thetahat.models.information import expected_information
 from thetahat.models.objective import Kink, Objective, Tangents
 from thetahat.models.response import EXACT
 from thetahat.models.rows import Rows
-from thetahat.models.rowsum import Derivatives, RowSum
+from thetahat.models.rowsum import Derivatives, RowSum, Sums
 from thetahat.models.smoothing import rounded
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
@@ -137,8 +137,17 @@ class Independent(Charted):
         return found
 
     def condensed(self) -> Independent | None:
-        rows = condense(self.binding.family, self.rows) if type(self._sum) is RowSum else None
-        return None if rows is None else self.in_same_coordinates(rows)
+        if type(self._sum) is not RowSum:
+            return None
+        family, rows = self.binding.family, condense(self.binding.family, self.rows)
+        if rows is not None:
+            return self.in_same_coordinates(rows)
+        if "kind" not in self.rows.columns or len(self.rows) < 30_000 or self.count > 1 or not has_loop(self.root):
+            return None
+        # A loop for a censored row holds up its whole vector, so such rows are evaluated apart from the others.
+        other = self._variant(self.rows)
+        other._sum = Sums([self.in_same_coordinates(part)._sum for part in by_kind(family, self.rows)])
+        return other
 
     def thinned(self, rows: int) -> Independent | None:
         wanted = max(rows, 100 * self.size)

@@ -268,6 +268,15 @@ class Partitioned(Objective):
     def equivalents(self, point: Floats) -> Floats | None:
         return self.skeleton.equivalents(point)
 
+    def refuse_early(self) -> None:
+        """Columns that are collinear in the skeleton are refused if they are so in all the rows too."""
+        if any(predictor.basis.collinear for predictor in self.binding.arguments.predictors.values()):
+            spread = self.outer_product(np.nan_to_num(self.starts({}, False).points[0, 0]))
+            sizes = np.sqrt(spread.diagonal()) + 1e-300
+            if np.linalg.eigvalsh(spread / np.outer(sizes, sizes))[0] > 1e-12:
+                return
+        self.skeleton.refuse_early()
+
     def verify(self, point: Floats) -> None:
         self.skeleton.verify(point)
 

@@ -264,3 +264,17 @@ class RowSum:
                 values = np.array([design.block(start, start + length) for start in starts])
             np.multiply(values.swapaxes(1, 2), slopes[:, :, None], out=gradients[:, :, block])
         return rows[0], gradients
+
+
+class Sums(RowSum):
+    """Several sums over different rows, added up."""
+
+    def __init__(self, parts: list[RowSum]) -> None:
+        self._parts = parts
+
+    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
+        values, gradients, hessians = map(sum, zip(*(part.derivatives(points) for part in self._parts)))
+        return values, gradients, hessians
+
+    def values(self, points: Floats, problems: Ints | None = None) -> Floats:
+        return np.hstack([part.values(points) for part in self._parts])

@@ -136,7 +136,7 @@ class WholeData(Objective):
         return result if result == result else -inf
 
     def values(self, points: Floats) -> Floats:
-        return np.array([self._call(values) for values in self._links(points)[0]])
+        return np.array([self._call(values) for values in self._links(points)[0]], float)
 
     def value_and_gradient(self, point: Floats) -> tuple[float, Floats]:
         if self._jax:
