@@ -52,12 +52,11 @@ def test_inference_agrees_with_the_family(xp):
     assert "sigma" in ours.summary()
 
 
-def test_two_functions_are_not_taken_to_share_their_data():
+def test_nested_functions_are_compared():
     large = th.maximize(normal(np), start={"mu": 0, "sigma": 1})
     small = th.maximize(lambda mu: normal(np)(mu, 1.5), start={"mu": 0})
-    with pytest.raises(th.ModelError, match=r"fit\.test"):
-        th.lr_test(small, large)
-    assert large.test("sigma = 1.5").statistic == pytest.approx(2 * (large.loglik - small.loglik))
+    test = th.lr_test(small, large)
+    assert (test.statistic, test.df) == pytest.approx((2 * (large.loglik - small.loglik), 1))
 
 
 def test_a_fit_with_no_count_of_rows_prints_and_stores():
