@@ -8,9 +8,8 @@ _DEPENDENT_REPS = 199  # each refit of a series or a mixed model is slow
 
 
 def check_or_reason(fitted: Fitted) -> Checked | str:
+    dependent = any(binding.family.dependence for binding in fitted.bindings)
     try:
-        return check(
-            fitted, _DEPENDENT_REPS if fitted.bindings[0].family.dependence else DEFAULT_REPS, seed=fitted.seed
-        )
+        return check(fitted, _DEPENDENT_REPS if dependent else DEFAULT_REPS, seed=fitted.seed)
     except ThetahatError as error:
         return f"The fit could not be checked: {error}"

@@ -36,6 +36,7 @@ class Drawable:
 
     @classmethod
     def of(cls, fitted: Fitted, purpose: str) -> Drawable:
+        require_rows(fitted, purpose)
         if not (isinstance(fitted.plain, Independent) and cls.suits(fitted.plain)):
             raise ModelError(f"{purpose} needs independent rows of one family, with one response in each.")
         return cls(fitted.plain, fitted.point)
@@ -107,6 +108,12 @@ class Drawable:
         with np.errstate(over="ignore"):
             values = np.exp(self.curves(f"log{what}", np.asarray(x, float), rows, self.point[None])[0])
         return np.average(values, axis=0, weights=self.weights[rows])
+
+
+def require_rows(fitted: Fitted, purpose: str) -> None:
+    if fitted.plain.described:
+        reason = "those of a Dask frame are not" if fitted.bindings else "a whole-data function has none"
+        raise ModelError(f"{purpose} needs rows in memory, and {reason}. Plot a 'profile' or a 'surface'.")
 
 
 def some_rows(count: int, most: int) -> Ints:

@@ -11,6 +11,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import Family
 from thetahat.models.binding import Binding
 from thetahat.models.columns import Column
+from thetahat.models.partitioned import Partitioned
 from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
 
 _MOST_ROWS, _MOST_COLUMNS = 100, 4  # of data that are written out
@@ -22,12 +23,17 @@ _PARTS = re.compile(
 
 def recipe(fitted: Fitted) -> str:
     """Small data are written out. `...` marks what only the user can supply."""
+    if not fitted.bindings:
+        return ""  # the function is the user's own code
     lines = ["from math import inf, nan", "", "import thetahat as th", ""]
     calls = []
     for index, binding in enumerate(fitted.bindings, 1):
         table = "data" if len(fitted.bindings) == 1 else f"data{index}"
         columns, arguments = _arguments(binding)
-        lines += _table(table, columns)
+        if isinstance(fitted.plain, Partitioned):  # whose binding holds only a few of the rows
+            lines.append(f"{table} = ...  # a Dask frame of {', '.join(repr(column.name) for column in columns)}")
+        else:
+            lines += _table(table, columns)
         calls.append(f"{_model(binding.family)}, {arguments}, data={table}")
     call = calls[0] if len(calls) == 1 else " + ".join(f"th.Likelihood({each})" for each in calls)
     call += ", penalty=..." * bool(fitted.penalty) + f", seed={fitted.seed}" * bool(fitted.seed)

@@ -38,7 +38,8 @@ def report(
     checked = check_or_reason(fitted) if checked is None else checked
     estimates = summary(fitted, level)
     families = listing(binding.family.name for binding in fitted.bindings)
-    title = f"{families} fit to {listing(binding.response.name for binding in fitted.bindings)}"
+    responses = listing(binding.response.name for binding in fitted.bindings)
+    title = f"{families} fit to {responses}" if fitted.bindings else f"Maximum likelihood fit of {fitted.model}"
     sections = {
         "Estimates": _table(estimates),
         **{name: _table(grid) for name, grid in (tables or {}).items()},

@@ -31,7 +31,8 @@ def notes(fitted: Fitted) -> list[str]:
     lines = list(described.notes) if described else [line for binding in fitted.bindings for line in binding.notes()]
     if fitted.penalty:
         lines.append(
-            f"Penalised ({fitted.penalty}). The log-likelihood above is plain; with the penalty it is {fitted.maximum.value:.4f}."
+            f"Penalised ({fitted.penalty}). The log-likelihood above is plain; "
+            f"with the penalty it is {fitted.maximum.value:.4f}."
         )
     if fitted.robust:
         lines.append(f"Standard errors and intervals use the {fitted.robust.label} covariance.")
@@ -114,7 +115,8 @@ def verdict(checked: Checked) -> str:
     if checked.autocorrelation is not None:
         words += (
             f" Neighbouring rows have correlated residuals ({checked.autocorrelation:+.2f}). If the rows are in time "
-            "order they are not independent: use fit.robust(lags=), or a model of a series such as th.ARMA or th.HiddenMarkov."
+            "order they are not independent: use fit.robust(lags=), or a model of a series such as "
+            "th.ARMA or th.HiddenMarkov."
         )
     return words
 

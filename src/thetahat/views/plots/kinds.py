@@ -48,9 +48,9 @@ def suitable(fitted: Fitted) -> list[tuple[str, ...]]:
         if quantiles.has_one_distribution(drawable):
             extreme = isinstance(drawable.family, (GEV, Gumbel, GenPareto))
             found.append(("return" if extreme else "probability",))
-    elif residuals.has_residuals(fitted):
+    elif not fitted.plain.described and residuals.has_residuals(fitted):
         found += [("qq",), ("residuals",)]
-    names = likelihood.leading(fitted)
+    names = likelihood.leading(fitted) if fitted.has_covariance else []  # too many to refit unasked
     profiles = [("profile", name) for name in names[:4]]
     surface = [("surface", *names[:2])] if len(names) > 1 and fitted.status == "converged" else []
     return found[:3] + surface + found[3:] + profiles

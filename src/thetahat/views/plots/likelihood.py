@@ -10,6 +10,7 @@ from scipy import special
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.curves import profile
+from thetahat.models.partitioned import Partitioned
 from thetahat.spec.errors import ModelError, listing
 from thetahat.views.plots.style import BLUE, GREY, INK, LEVEL, ORANGE, PALE, finish
 
@@ -35,10 +36,20 @@ def _named(fitted: Fitted, names: Sequence[str], count: int) -> list[str]:
     return chosen[:count]
 
 
+def _fewer_points(fitted: Fitted) -> dict[int, int] | None:
+    if not fitted.bindings:  # nothing is known of a whole-data function's cost or shape
+        return _SOME_POINTS
+    if (
+        isinstance(fitted.plain, Partitioned)
+        or len(fitted.objective.row_weights()) * fitted.objective.size > _MUCH_WORK
+    ):
+        return _FEW_POINTS
+    return _SOME_POINTS if fitted.bindings[0].family.dependence else None
+
+
 def _drops(fitted: Fitted, names: list[str], points: int) -> tuple[list[np.ndarray], np.ndarray]:
     """The values of each parameter, and how far below its maximum the profile log-likelihood is there."""
-    work = len(fitted.objective.row_weights()) * fitted.objective.size
-    few = _FEW_POINTS if work > _MUCH_WORK else _SOME_POINTS if fitted.bindings[0].family.dependence else None
+    few = _fewer_points(fitted)
     if few and fitted.status == "converged":
         grid, heights = profile(fitted, names, None, few[len(names)])
         if np.isfinite(heights).all() and np.ptp(grid, axis=0).all():

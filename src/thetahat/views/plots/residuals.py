@@ -13,7 +13,7 @@ from thetahat.models.columns import Column
 from thetahat.models.independent import Independent
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
-from thetahat.views.drawable import some_rows
+from thetahat.views.drawable import require_rows, some_rows
 from thetahat.views.plots.empirical import of_exact
 from thetahat.views.plots.style import GREY, LEVEL, ORANGE, PALE, dots, finish, literal
 
@@ -23,6 +23,7 @@ _MOST_STRETCHES = 12
 
 def _residuals(fitted: Fitted) -> tuple[Floats, Floats]:
     """With their weights. A row on an edge of the support has an infinite one, which is drawn as the most extreme."""
+    require_rows(fitted, "A plot of residuals")
     residuals, weights = quantile_residuals(fitted, fitted.seed), fitted.plain.row_weights()
     weights = weights if len(weights) == len(residuals) else np.ones(len(residuals))
     farthest = -special.ndtri(0.5 / max(weights.sum(), 2))
