@@ -131,8 +131,9 @@ def build_parser() -> ArgumentParser:
 
     formats = "CSV, TSV, a list of numbers, Excel or Parquet; - is standard input"
     fit = command("fit", "fit a model to a file")
-    fit.add_argument("file", metavar="FILE", help=formats)
+    fit.add_argument("file", metavar="FILE", help=f"{formats}. Or a folder of Parquet files")
     fit.add_argument("--by", metavar="COLUMN", help="fit each group of rows on its own")
+    fit.add_argument("--scheduler", metavar="ADDRESS", help="fit Parquet on a Dask cluster, as in tcp://HOST:8786")
     _model_flags(fit)
     _structure_flags(fit)
     _result_flags(fit)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -16,6 +17,7 @@ from thetahat.spec.errors import ModelError
 
 def fit(options: Namespace) -> None:
     from thetahat.cli.fitting import run_fit
+    from thetahat.cli.folder import is_partitioned, open_folder
     from thetahat.cli.groups import run_groups
     from thetahat.cli.request import read_request
 
@@ -26,7 +28,8 @@ def fit(options: Namespace) -> None:
     if options.out is not None:
         check_format(options.out)
     check_targets(options.file, options.out, options.report)
-    (run_groups if options.by else run_fit)(read_request(options))
+    with open_folder(options) if is_partitioned(options) else nullcontext() as folder:
+        (run_groups if options.by else run_fit)(read_request(options, folder))
 
 
 def explore(options: Namespace) -> None:
@@ -36,6 +39,8 @@ def explore(options: Namespace) -> None:
     from thetahat.views.explorer.examples import worked_examples
 
     check_targets(options.file, options.out)
+    if options.file not in (None, "-") and Path(options.file).is_dir():
+        raise ModelError("The explorer needs its rows in memory, so give it one file and not a folder.")
     if options.file is not None:
         page = explorer(fit_request(read_request(options))[0], options.parameters)
     elif options.family or options.column or options.formula or options.parameters:

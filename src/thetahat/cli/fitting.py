@@ -86,7 +86,8 @@ def _place(request: Request, fitted: Fitted) -> dict[str, list[Any]] | None:
         value: Any = cells.TRUTH.get(text.casefold(), cells.number(text, options.decimal or "."))
         if column.levels is None and (value is None or value != value):
             raise DataError(f"--at {name} must be a number, not {text!r}.")
-        row[name] = [cells.clean(text) if column.levels else bool(value) if column.boolean else value]
+        label = {str(level): level for level in column.levels or ()}.get(cells.clean(text), cells.clean(text))
+        row[name] = [label if column.levels else bool(value) if column.boolean else value]
     if absent := [name for name in used if name not in row]:
         raise ModelError(f"The quantiles depend on {listing(absent)}. Say where, with --at {absent[0]}=VALUE.")
     return row or None

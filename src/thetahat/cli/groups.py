@@ -10,10 +10,11 @@ import numpy as np
 from thetahat.cli.output import note, print_json
 from thetahat.cli.request import Request
 from thetahat.cli.tables import write_table
-from thetahat.estimation.groups import GroupFits, fit_each_group
+from thetahat.estimation.groups import GroupFits, fit_each_group, fit_partitioned_groups
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import LIMIT, Family
 from thetahat.families.vector import VectorFamily
+from thetahat.models.partitioned import is_dask
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Floats
 from thetahat.views.grid import Grid
@@ -29,8 +30,10 @@ def run_groups(request: Request) -> None:
     model = request.model(request.family)
     if options.quantile and (request.is_shaped or not all(isinstance(value, float) for _, value in options.fix)):
         raise ModelError("With --by, --quantile is for a plain family that uses no other column.")
-    found = fit_each_group(model, request.y, request.data, options.by, options.weights)
-    labels = found.keys[options.by]
+    fit_groups = fit_partitioned_groups if is_dask(request.data) else fit_each_group
+    found = fit_groups(model, request.y, request.data, options.by, options.weights)
+    labels = [None if label is None else str(label) for label in found.keys[options.by]]  # a folder's may be numbers
+    found = found._replace(keys={options.by: labels})
     extra = {f"quantile_{q:g}": _quantiles(model, found, q) for q in options.quantile}
     failed = [(label, message) for label, message in zip(labels, found.messages) if message]
     if len(failed) == len(labels):

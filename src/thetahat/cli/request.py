@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import dataclass, fields
 from typing import Any
 
 from thetahat.cli import cells
 from thetahat.cli.output import note
-from thetahat.cli.sheet import Sheet, open_sheet
+from thetahat.cli.sheet import Named, open_sheet
 from thetahat.cli.sources import Dialect
 from thetahat.cli.structure import base_family, is_series, structured
 from thetahat.families.discrete.bernoulli import Bernoulli
@@ -29,7 +30,7 @@ class Request:
 
     options: Namespace
     y: Any
-    data: dict[str, Column]
+    data: Any  # columns by name, or a Dask frame
     family: Family | None  # as named, before the flags shape it
     predictor: str | None  # the right side of --formula
 
@@ -72,7 +73,8 @@ def find_family(name: str) -> Family:
     raise ModelError(unknown("family", name, sorted(REGISTRY)))
 
 
-def read_request(options: Namespace) -> Request:
+def read_request(options: Namespace, folder: Named | None = None) -> Request:
+    """The columns come from `folder` if there is one, and otherwise from the file."""
     family = base_family(find_family(options.family) if options.family else None, options)
     response, predictor = _sides(options)
     _refuse_conflicts(options, family, response)
@@ -86,7 +88,7 @@ def read_request(options: Namespace) -> Request:
     others = [name for name in roles if name] + groups
     dialect = Dialect(**{field.name: getattr(options, field.name) for field in fields(Dialect)})
     wanted = [*others, *filter(None, [response])]
-    with open_sheet(options.file, dialect, wanted, note) as sheet:
+    with nullcontext(folder) if folder else open_sheet(options.file, dialect, wanted, note) as sheet:
         if options.lower or options.upper:
             y, responses = censored(lower=options.lower, upper=options.upper), []
         elif response and not (options.column or options.event or sheet.has(response) or response.isidentifier()):
@@ -100,19 +102,21 @@ def read_request(options: Namespace) -> Request:
         if isinstance(family, (Labelled, Bernoulli)):
             labels.update(responses)
         data = sheet.read([*responses, *others, *_variables(formulas, rest)], labels, groups)
-    numbers = next(iter(data.values())).row_numbers
-    if is_series(options) and numbers is not None and numbers[-1] - numbers[0] >= len(numbers):
+    numbers = next(iter(data.values())).row_numbers if is_series(options) else None
+    if numbers is not None and numbers[-1] - numbers[0] >= len(numbers):
         note("Blank rows are passed over. To mark a gap in the series, write NA.")
     if options.levels:
-        family = _with_levels(family, options.levels, data[responses[0]] if responses else None)
+        if not isinstance(family, Labelled) or not responses:
+            raise ModelError("--levels is for a column of labels, with --family ordinal or categorical.")
+        column = data[responses[0]]
+        is_text = bool(column.levels) if isinstance(column, Column) else column.dtype.kind not in "iuf"
+        family = _with_levels(family, options.levels, is_text)
     return Request(options, y, data, family, predictor)
 
 
-def _with_levels(family: Family | None, typed: list[str], response: Column | None) -> Family:
-    if not isinstance(family, Labelled) or response is None:
-        raise ModelError("--levels is for a column of labels, with --family ordinal or categorical.")
+def _with_levels(family: Labelled, typed: list[str], is_text: bool) -> Family:
     numbers = [cells.number(label, ".") for label in typed]
-    return type(family)(levels=list(map(cells.clean, typed)) if response.levels or None in numbers else numbers)
+    return type(family)(levels=list(map(cells.clean, typed)) if is_text or None in numbers else numbers)
 
 
 def _sides(options: Namespace) -> tuple[str | None, str | None]:
@@ -139,7 +143,7 @@ def _variables(formulas: list[str], available: list[str]) -> list[str]:
     return [name for formula in formulas for name in Terms(formula, available).variables]
 
 
-def _response(sheet: Sheet, named: str | None, family: Family | None, others: list[str]) -> tuple[Any, list[str]]:
+def _response(sheet: Named, named: str | None, family: Family | None, others: list[str]) -> tuple[Any, list[str]]:
     """What to fit, and the columns that it comes from."""
     if isinstance(family, VectorFamily):
         if named is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,8 +44,45 @@ def open_sheet(name: str, dialect: Dialect, wanted: Collection[str], note: Note)
             raise DataError(f"The file cannot be read: {str(error).splitlines()[0]}") from None
 
 
-class Sheet:
-    """The table in a file. Names match whatever their letter case and spacing."""
+class Named(ABC):
+    """A table whose column names match whatever their letter case and spacing."""
+
+    names: list[str]
+
+    def has(self, name: str) -> bool:
+        return cells.key(name) in map(cells.key, self.names)
+
+    def place(self, name: str) -> int:
+        for form in (cells.clean, cells.key):
+            places = [place for place, each in enumerate(self.names) if form(each) == form(name)]
+            if len(places) > 1:
+                raise DataError(
+                    f"Columns {listing(place + 1 for place in places)} are all named {name!r}. Rename them."
+                )
+            if places:
+                return places[0]
+        raise DataError(self._absent(name))
+
+    def _only(self, places: Sequence[int]) -> str:
+        if len(places) > 1:
+            raise DataError(f"Choose a column with --column: {listing((repr(self.names[p]) for p in places), 30)}.")
+        return self.names[places[0]]
+
+    @abstractmethod
+    def _absent(self, name: str) -> str:
+        """The message for a name that no column has."""
+
+    @abstractmethod
+    def only_column(self, others: Collection[str]) -> str:
+        """The column to fit when none is named: the only one with numbers, apart from `others`."""
+
+    @abstractmethod
+    def read(self, names: Sequence[str], as_labels: Collection[str] = (), groups: Collection[str] = ()) -> Any:
+        """Those columns, as the `data` of a fit."""
+
+
+class Sheet(Named):
+    """The table in a file."""
 
     def __init__(self, source: Source, dialect: Dialect, wanted: Collection[str], note: Note) -> None:
         self._source, self._dialect, self._note = source, dialect, note
@@ -76,26 +114,14 @@ class Sheet:
     def _sample(self, place: int) -> list[str]:
         return [row[place] for row in self._body]
 
-    def has(self, name: str) -> bool:
-        return cells.key(name) in map(cells.key, self.names)
-
-    def place(self, name: str) -> int:
-        for form in (cells.clean, cells.key):
-            places = [place for place, each in enumerate(self.names) if form(each) == form(name)]
-            if len(places) > 1:
-                raise DataError(
-                    f"Columns {listing(place + 1 for place in places)} are all named {name!r}. Rename them."
-                )
-            if places:
-                return places[0]
+    def _absent(self, name: str) -> str:
         where = f"The names come from row {self._top}" if self._top else "No header was found"
         advice = f" {where}; --header-row changes that." if self._source.header is None else ""
         if self._width == 1 and cells.key(name) in cells.key(self.names[0]).split():
             advice = " If spaces part the columns, give --separator space."
-        raise DataError(unknown("column", name, self.names) + advice)
+        return unknown("column", name, self.names) + advice
 
     def only_column(self, others: Collection[str]) -> str:
-        """The column to fit when none is named: the only one with numbers, apart from `others`."""
         taken = set(map(self.place, others))
         free = [
             place for place in range(self._width) if place not in taken and any(map(str.strip, self._sample(place)))
@@ -106,9 +132,7 @@ class Sheet:
         numeric = [place for place in free if cells.mostly_numbers(self._sample(place))]
         if numeric[1:] and numeric[0] == 0 and named and 0 not in named:  # the row labels that pandas and R write
             numeric = numeric[1:]
-        if len(choices := numeric or free) > 1:
-            raise DataError(f"Choose a column with --column: {listing((repr(self.names[p]) for p in choices), 30)}.")
-        return self.names[choices[0]]
+        return self._only(numeric or free)
 
     def read(
         self, names: Sequence[str], as_labels: Collection[str] = (), groups: Collection[str] = ()
