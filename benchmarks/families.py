@@ -13,8 +13,9 @@ import thetahat as th
 
 # The tests' tables of parameter values and of SciPy's names serve here too.
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from examples import SCALAR_FAMILIES, VALUES, to_estimate
 from sweep import PEERS
+
+from examples import SCALAR_FAMILIES, VALUES, to_estimate
 
 SIZES = {"200 rows": 200, "a million rows": 1_000_000}
 # Without censoring these need only a few sums, so no peer has to iterate over the rows and there is no target.

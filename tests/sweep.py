@@ -11,10 +11,10 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from examples import SCALAR_FAMILIES, VALUES, in_units, to_estimate
 from scipy import stats
 
 import thetahat as th
+from examples import SCALAR_FAMILIES, VALUES, in_units, to_estimate
 
 SIZES, SIZE_ODDS = [5, 8, 15, 30, 100, 1000, 10_000], [0.2, 0.2, 0.2, 0.2, 0.14, 0.05, 0.01]
 UNITS = [1e-9, 1e-4, 1, 1e3, 1e9]

@@ -6,10 +6,10 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
-from examples import SCALAR_FAMILIES, VALUES
 from scipy import stats
 
 import thetahat as th
+from examples import SCALAR_FAMILIES, VALUES
 from thetahat.engine.tracing import RULES
 
 ROOT = Path(__file__).parents[1]

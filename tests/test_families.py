@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pytest
 from exact import FORMULAS, exact_logs
-from examples import SCALAR_FAMILIES, VALUES, has_units, in_units, to_estimate
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import thetahat as th
+from examples import SCALAR_FAMILIES, VALUES, has_units, in_units, to_estimate
 from thetahat.families.family import REGISTRY
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:thetahat")

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from examples import SCALAR_FAMILIES, VALUES, to_estimate
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import thetahat as th
+from examples import SCALAR_FAMILIES, VALUES, to_estimate
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:thetahat")
 

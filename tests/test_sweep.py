@@ -1,8 +1,9 @@
 """A slice of the seeded sweep over families, sizes, units and censoring."""
 
 import pytest
-from examples import SCALAR_FAMILIES
 from sweep import run_case
+
+from examples import SCALAR_FAMILIES
 
 
 @pytest.mark.parametrize("name", SCALAR_FAMILIES)

@@ -173,7 +173,7 @@ class Fit(Immutable, Presenting):
         index = self._index(at)
         if isinstance(fitted.plain, Dependent):
             table = frame(prediction.described(*fitted.plain.predicted(fitted.point, at), what, quantile, level), index)
-            return table if level else table.iloc[:, 0]
+            return table if table.shape[1] > 1 else table.iloc[:, 0]
         place = prediction.place_of(fitted, at)
         if level is None:
             table = frame(

@@ -72,7 +72,7 @@ class Likelihood:
     @cached_property
     def _to_parameters(self) -> Floats:
         """Takes slopes in the coordinates to slopes in the parameters."""
-        return np.linalg.inv(self._objective.parameters(np.zeros((1, self._objective.size)))[1][0])
+        return np.linalg.pinv(self._objective.parameters(np.zeros((1, self._objective.size)))[1][0])
 
     @cached_property
     def _maximum(self) -> float:

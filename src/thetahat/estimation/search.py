@@ -37,7 +37,10 @@ def maximise(
             found = _with_firth(objective, objective.penalty, given or {}, seed)
         else:
             quicker = objective.condensed() or objective
-            found = _in_conventional_order(quicker, _search(quicker, given or {}, seed, thorough))
+            found = _search(quicker, given or {}, seed, thorough)
+            while quicker.sharpen(found.point):
+                found = _search(quicker, given or {}, seed, thorough)
+            found = _in_conventional_order(quicker, found)
     except EstimationError as error:
         # A density that is not normalised often has no maximum, and that is the more useful thing to say.
         objective.verify(fill(objective, objective.starts(given or {}, False), seed).points[0, 0])
@@ -54,6 +57,8 @@ def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
         return found
     held = objective.linked & ((point <= objective.far[0]) | (point >= objective.far[1]))
     (candidate,) = Candidate.each(ascend(objective, point[None], held[None]), point[None], held[None])
+    if objective.has_kinks:
+        candidate = along_kinks(objective, candidate)
     return replace(examine(objective, candidate), notes=found.notes)
 
 
@@ -74,7 +79,13 @@ def _search(objective: Objective, given: Mapping[str, float], seed: int, thoroug
     starts = objective.starts(given, objective.several_peaks or objective.has_walls)
     if from_user and objective.several_peaks:
         starts = _together(starts, objective.starts(None, True))
-    candidates = _explore(objective, fill(objective, starts, seed))
+    starts = fill(objective, starts, seed)
+    candidates = _explore(objective, starts)
+    if given and objective.several_peaks and candidates:
+        # A sample of the rows can lead the user's own start astray.
+        own, held = starts.points[:1, 0], starts.held[:1, 0]
+        if objective.values(own)[0] > max(each.value for each in candidates):
+            candidates += _climb(objective, own, own, held, 200)
     try:
         if candidates and (objective.several_peaks or _is_verified(objective, candidates[0])):
             return _choose(objective, candidates)
@@ -102,7 +113,7 @@ def _search(objective: Objective, given: Mapping[str, float], seed: int, thoroug
 
 
 def _units_at_origin(objective: Objective, candidate: Candidate) -> Floats:
-    return ascend(objective, candidate.origin[None], iterations=0).units[0]  # type: ignore[no-any-return]
+    return ascend(objective, candidate.origin[None], iterations=0).units[0]
 
 
 def _together(*groups: Starts) -> Starts:
@@ -121,7 +132,7 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
     points = origins
     cornered = objective.has_kinks or objective.has_corners
     for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
-        if not held.all() and (few := objective.thinned(rows)) and not (len(origins) == 1 and held.any()):
+        if not held.all() and (few := objective.sketch(rows)) and not (len(origins) == 1 and held.any()):
             found = _worth_following(few, _climb(few, points, origins, held, 25 if cornered else 60, 1e-8))
             if found:
                 points = np.array([_onward(objective, each, cornered) for each in found])

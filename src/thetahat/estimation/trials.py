@@ -16,7 +16,7 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     incomplete = np.isnan(starts.points).any(axis=(1, 2))
     if not incomplete.any():
         return starts
-    rng, few = np.random.default_rng(seed), objective.thinned(_ROWS) or objective
+    rng, few = np.random.default_rng(seed), objective.sketch(_ROWS) or objective
     templates = starts.points[incomplete & ~starts.held.any(axis=(1, 2)), 0]
     if not len(templates):
         templates = np.full((1, objective.size), np.nan)

@@ -72,7 +72,8 @@ class Mixture(Family, register=False):
         self._describe()
         self.given = {f"{name}[{j}]": value for j, each in self._numbered() for name, value in each.given.items()}
         if weight is not None:
-            if np.shape(weight) != (len(self.components),) or not (extended or np.isclose(np.sum(weight), 1)):
+            numbers = np.shape(weight) == (len(self.components),) and np.asarray(weight).dtype.kind in "iuf"
+            if not (numbers and (extended or np.isclose(np.sum(weight), 1))):
                 raise ModelError(f"weight must be {len(self.components)} probabilities that add up to 1.")
             self._give((), dict(zip(self.weight_names, weight)))
 

@@ -10,6 +10,7 @@ from thetahat.estimation.fitted import Corrected, Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.bootstrap import DEFAULT_REPS, replicate
 from thetahat.inference.intervals import estimates, is_regular
+from thetahat.inference.replicates import affordable
 from thetahat.inference.targets import Targets
 from thetahat.models.independent import Independent
 from thetahat.models.information import first_order_bias
@@ -27,7 +28,7 @@ def corrected_values(fitted: Fitted, targets: Targets, seed: int | None = 0) -> 
         _, gradients, hessians = targets.function(objective, np.tile(point, (len(which), 1)), which, None)
         label, bias = "Cox-Snell", gradients @ found[0] + 0.5 * (hessians * found[1]).sum((1, 2))
     else:
-        replicates = replicate(fitted, targets, DEFAULT_REPS, seed=seed)
+        replicates = replicate(fitted, targets, affordable(objective, DEFAULT_REPS), seed=seed)
         left_out = f", {replicates.failed.total()} failed" * bool(replicates.failed)
         with np.errstate(invalid="ignore"):
             label, bias = f"{replicates.scheme} bootstrap{left_out}", replicates.values.mean(axis=0) - values

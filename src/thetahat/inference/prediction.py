@@ -15,6 +15,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.families.description import Params
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family
+from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
 from thetahat.inference import targets as target_of
 from thetahat.inference.intervals import tail_area
@@ -132,10 +133,18 @@ def described(
     distribution: Family, complete: Flags, what: str, quantile: float | None, level: float | None
 ) -> dict[str, Floats]:
     """The columns of a prediction from a distribution for each row. With `level`, an interval for a new value."""
+    if isinstance(distribution, Mixture) and (labelled := distribution.labelled):
+        chances = (
+            distribution.compute("logpdf", code, distribution.given) for code in range(len(labelled.levels or ()))
+        )
+        return {level: spread(np.exp(own), complete) for level, own in zip(labelled.levels or (), chances)}
     if quantile is not None:
         columns = {f"quantile {quantile:g}": distribution.ppf(quantile)}
     elif what in distribution.given:
         columns = {what: distribution.given[what]}
+    elif isinstance(distribution, Mixture) and f"{what}[1]" in distribution.given:
+        given, names = distribution.given, enumerate(distribution.weight_names, 1)
+        columns = {what: sum(given[name] * given[f"{what}[{j}]"] for j, name in names)}
     elif what in ("mean", "variance"):
         columns = {what: distribution.mean() if what == "mean" else distribution.var()}
     else:

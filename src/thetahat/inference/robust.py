@@ -29,6 +29,8 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
         raise ModelError("Give cluster= or lags=, not both.")
     if objective.dependence and (cluster is not None or lags is not None or not objective.scores_are_uncorrelated):
         raise ModelError(f"A covariance from single rows would ignore {objective.dependence}. Use fit.bootstrap().")
+    if objective.counts_rows:
+        raise ModelError("In an extended mixture the number of rows is random too, which a sandwich would ignore.")
     if cluster is not None:
         label, filling = "clustered", _clustered(fitted, cluster)
     elif lags is not None:

@@ -115,7 +115,7 @@ class Charted(Objective):
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         # Edges, corners and the reach of a support depend on every row.
-        if not (self.has_kinks or self.graphs.moving_support) and isinstance(few := self.thinned(_START_ROWS), Charted):
+        if not (self.has_kinks or self.graphs.moving_support) and isinstance(few := self.sketch(_START_ROWS), Charted):
             found = find_starts(self.binding, self.chart, few.rows, given, rest, self.known_for_starts())
             if not (found.held & np.isinf(found.points)).any():
                 return found
@@ -143,6 +143,7 @@ class Charted(Objective):
         checks.refuse_extreme_units(self)
         checks.refuse_empty_domains(self)
         checks.refuse_empty_levels(self.binding)
+        checks.refuse_free_ends(self.binding)
 
     def verify(self, point: Floats) -> None:
         checks.refuse_unnormalised(self, point)

@@ -16,6 +16,7 @@ from thetahat.engine.graph import Expr, substitute, symbol
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.dependent.mixed import Mixed
 from thetahat.families.description import Params
+from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture
 from thetahat.models import checks
@@ -29,11 +30,11 @@ from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives
 from thetahat.models.simulation import copies
 from thetahat.models.table import as_table
-from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.errors import DataError, ModelError, NoMLEError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _DEFAULT_NODES = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3}
-_CELLS_AT_ONCE, _PREDICTIVE_NODES = 2**21, 15
+_CELLS_AT_ONCE, _PREDICTIVE_NODES, _MOST_BY_DEFAULT = 2**21, 15, 600
 
 
 @lru_cache(maxsize=32)
@@ -60,6 +61,7 @@ class _Modes(NamedTuple):
 
 class Grouped(Dependent):
     _codes: Ints | None = None
+    _more_nodes: int | None = None
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
@@ -70,11 +72,38 @@ class Grouped(Dependent):
             self._read_groups()
         self._exact = isinstance(family.base, Normal) and "kind" not in rows.columns and family.given["mu"].link is None
         self._nodes = _rule(
-            family.nodes or (1 if self._exact else _DEFAULT_NODES[len(family.effects)]), len(family.effects)
+            family.nodes or self._more_nodes or (1 if self._exact else _DEFAULT_NODES[len(family.effects)]),
+            len(family.effects),
         )
         lines = family.factor(self.binding.params())
         self._entries = [entry for line in lines for entry in [*line, *[0] * (len(lines) - len(line))]]
         self._place = len(self.chart.layout.scalars) + self.chart.layout.predictors.index(self._key) + 1
+
+    def refuse_early(self) -> None:
+        super().refuse_early()
+        if isinstance(self.family.base, Bernoulli) and self.count == 1 and "Intercept" in self.family.effects:
+            successes, sizes = self._totals(self.rows.columns["y"]), self._totals(np.ones(len(self.rows)))
+            uniform = np.all(successes * (sizes - successes) == 0) and 0 < successes.sum() < sizes.sum()
+            if uniform and sizes.max() > 1 and "sd.Intercept" in self.names:
+                raise NoMLEError(
+                    "There is no maximum: every group gives the same answer in all its rows, so sd.Intercept grows "
+                    "without limit. Fit one row for each group, without th.Mixed.",
+                    ("sd.Intercept",),
+                )
+
+    def sharpen(self, point: Floats) -> bool:
+        size = len(self.family.effects)
+        now = self._more_nodes or _DEFAULT_NODES[size]
+        finer = self._variant(self.rows)
+        finer._more_nodes = 2 * now if size == 1 else 3 * now // 2 + 1
+        if self.family.nodes or self._exact or finer._more_nodes > 200 or finer._more_nodes**size > _MOST_BY_DEFAULT:
+            return False
+        finer._set_rows(self.rows, self.root)
+        gap = abs(finer._group_scores(point, 0)[0].sum() - self._group_scores(point, 0)[0].sum())
+        if not gap > 0.003 * max(1, self._members.shape[0] / 100):
+            return False
+        self._more_nodes, self._nodes = finer._more_nodes, finer._nodes
+        return True
 
     def _read_groups(self) -> None:
         from scipy import sparse
@@ -183,7 +212,7 @@ class Grouped(Dependent):
         in_mode = self._totals(loadings * pull) - np.einsum("gk,gki->gi", shares, places)
         moment = self._totals(tilted[:, :, None] * loadings[:, None, :]) - np.einsum(
             "gk,ka,gki->gai", shares, nodes, places, optimize=True
-        )  # type: ignore[index]
+        )
         lower = np.tril(moment @ spread) * (1 - 0.5 * np.eye(len(factor)))
         in_curvature = spread @ (-0.5 * (lower + lower.mT + np.eye(len(factor)))) @ spread.mT
         pressed = np.einsum("nij,nj->ni", in_curvature[codes], loadings)

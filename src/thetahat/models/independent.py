@@ -12,10 +12,11 @@ import numpy as np
 
 from thetahat.engine.derivative import linearised, slope
 from thetahat.engine.graph import hold, lift, rewrite, symbol, where
+from thetahat.families.mixture import Mixture
 from thetahat.models import checks, simulation
 from thetahat.models.binding import kinds_in
 from thetahat.models.charted import Charted
-from thetahat.models.condensing import by_kind, condense, has_loop
+from thetahat.models.condensing import by_kind, condense, has_loop, stratified
 from thetahat.models.design import spread_rows
 from thetahat.models.graphs import is_estimated, randomised_tails, signed_tail, unsigned_tails
 from thetahat.models.information import expected_information
@@ -158,6 +159,12 @@ class Independent(Charted):
             y = self.rows.columns["y"]
             index[[0, -1]] = y.argmin(), y.argmax()
         return self._variant(self.rows.take(index))
+
+    def sketch(self, rows: int) -> Independent | None:
+        few = self.thinned(rows)
+        if few and isinstance(self.binding.family.innermost, Mixture) and self.root is self.graphs.row:
+            return self.in_same_coordinates(stratified(self.rows, len(few.rows)))
+        return few
 
     def far_from_peak(self) -> Independent | None:
         """Gauss-Newton for nonlinear functions: their own curvature is dropped, and so is their tie to the rest."""

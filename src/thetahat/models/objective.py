@@ -191,6 +191,14 @@ class Objective(ABC):
         """The same function, from fewer rows."""
         return None
 
+    def sketch(self, rows: int) -> Objective | None:
+        """Like `thinned`, but only for searching, so the rows need not be a fair sample."""
+        return self.thinned(rows)
+
+    def sharpen(self, point: Floats) -> bool:
+        """Where the value is approximate and too coarse at this point, makes it finer, and says that it did."""
+        return False
+
     def thinned(self, rows: int) -> Objective | None:
         """Nearly the same maximum, from about this many rows."""
         return None

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.engine.graph import symbol
 from thetahat.families.family import as_family
 from thetahat.models.arguments import NoRowsError
 from thetahat.models.binding import Binding, bind, check_response
@@ -139,8 +140,12 @@ class _Task:
             raise DataError(f"In partition {index}: {error}") from None
 
 
+def _size(local: Independent, binding: Binding) -> Any:
+    return len(local.rows), local.weight[0]
+
+
 def _counted(points: Floats, local: Independent, binding: Binding) -> Any:
-    return *local.derivatives(points), np.array([len(local.rows), local.weight[0]])
+    return *local.derivatives(points), np.array(_size(local, binding))
 
 
 def _asked(method: str, args: tuple[Any, ...], local: Independent, binding: Binding) -> Any:
@@ -165,8 +170,7 @@ class Partitioned(Objective):
         if (
             binding.family.dependence
             or "y" not in binding.rows.columns
-            or binding.family.has_equivalents
-            and "row count" in binding.graphs(binding.rows).row.inputs
+            or (binding.family.has_equivalents and "row count" in binding.graphs(binding.rows).row.inputs)
         ):
             raise ModelError(
                 f"{binding.family!r} is not a plain sum over rows of single numbers, so it needs its data in memory."
@@ -175,6 +179,10 @@ class Partitioned(Objective):
         self.binding, self.skeleton = binding, Independent(binding)
         if self.skeleton.has_kinks or self.skeleton.has_corners:
             raise ModelError(f"{binding.family.name} has its maximum on a kink, which needs the data in memory.")
+        self._refuse_whole_columns(sample)
+        if binding.sampling:
+            rows, weight = np.sum(self._gather(_size), axis=0)
+            binding.mean_weight *= weight / rows
         self._sample = self._task(_counted).local(sample)[0]  # type: ignore[arg-type]
         for trait in (
             "names",
@@ -189,6 +197,22 @@ class Partitioned(Objective):
         ):
             setattr(self, trait, getattr(self.skeleton, trait))
         self.weight, self._rows = self._sample.weight * self._total / max(len(sample), 1), self._total
+
+    def _refuse_whole_columns(self, sample: Any) -> None:
+        """A term such as x - x.mean() would differ between partitions. It shows as a row that depends on the others."""
+        if not self.binding.rows.designs:
+            return
+        rows = sample.dropna().iloc[:: max(len(sample) // 200, 1)]
+        if len(rows) < 4:
+            return
+        point = np.nan_to_num(self.skeleton.starts({}, False).points[0]) + 0.01 * np.cos(np.arange(self.skeleton.size))
+        predictors = sum(symbol(key) for key in self.binding.rows.designs)
+        everything, *halves = (
+            self._task(_size).local(part)[0].of(predictors).values(point)[0]
+            for part in (rows, rows.iloc[: len(rows) // 2], rows.iloc[len(rows) // 2 :])
+        )
+        if not np.allclose(everything, np.concatenate(halves), rtol=1e-9, atol=1e-9, equal_nan=True):
+            raise ModelError("A term of the formula reads all the rows at once. Compute that column in Dask first.")
 
     def _task(self, ask: Callable[[Independent, Binding], Any]) -> _Task:
         return _Task(self.skeleton, self.source.y, self.source.weights, self.source.sampling_weights, ask)

@@ -22,6 +22,7 @@ from thetahat.models.objective import CannotSimulateError, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives
 from thetahat.models.simulation import copies
+from thetahat.models.table import as_table
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
@@ -216,11 +217,11 @@ class Sequential(Dependent):
         """The distribution of each of the next rows, given all that were observed."""
         assert self.timeline is not None
         if (
-            at is None
-            and any(name not in self.family.other_columns for name in self.binding.arguments.table_columns)
-            or (at is None and self.binding.arguments.arrays)
-        ):
+            at is None and any(name not in self.family.other_columns for name in self.binding.arguments.table_columns)
+        ) or (at is None and self.binding.arguments.arrays):
             raise ModelError("The model has covariates, so give their future values with at=.")
+        if at is not None and (named := [name for name in self.family.other_columns if name in as_table(at)]):
+            raise ModelError(f"A forecast continues the last sequence, so leave {named[0]} out of at=.")
         ahead = self.rows.take(np.zeros(steps or 1, int))
         if at is not None:
             ahead, complete = self.binding.rows_at(at, *self.family.other_columns)

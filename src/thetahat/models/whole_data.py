@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -103,7 +104,8 @@ class WholeData(Objective):
             if isinstance(result, jax.Array) and not result.shape:
                 from thetahat.models.with_jax import JaxFunction
 
-                self._jax = JaxFunction(lambda values: self.function(**self._arguments(values)), self._start)
+                with suppress(jax.errors.TracerArrayConversionError):  # part of it is NumPy, so differences must do
+                    self._jax = JaxFunction(lambda values: self.function(**self._arguments(values)), self._start)
         if np.shape(result) != () or not np.isfinite(float(result)):
             raise ModelError(f"The function must return one finite number at the start, and returned {result!r:.60}.")
         self.precision = 1e-7 if self._jax else 3e-5

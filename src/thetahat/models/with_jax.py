@@ -45,5 +45,11 @@ class JaxFunction:
                     raise
                 del self._columns[0]
                 return self.hessian(values)
+            except NotImplementedError:  # some special functions have only a first derivative
+                steps = 1e-5 * np.maximum(abs(values), 1e-3)
+                found = [
+                    (self.value_and_gradient(values + step)[1] - self.value_and_gradient(values - step)[1]) / (2 * size)
+                    for step, size in zip(np.diag(steps), steps)
+                ]
         hessian = np.vstack(found)[:size]
         return 0.5 * (hessian + hessian.T)

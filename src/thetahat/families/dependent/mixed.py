@@ -39,6 +39,8 @@ class Mixed(Wrapper, register=False):
             raise ModelError(f"nodes must be a whole number from 1 to 200, not {nodes!r}.")
         self.random, self.group, self.nodes = random, group, nodes
         super().__init__(base, {}, {})
+        if self.base.innermost.has_equivalents:
+            raise ModelError("A mixture has no one parameter for the groups' effects to add to.")
 
     def with_effects(self, effects: Mapping[str, float], columns: tuple[str, ...]) -> Self:
         """The model once the columns of `random`, with their sizes, are known."""
