@@ -75,3 +75,11 @@ def test_a_test_agrees_with_the_exact_interval():
     fit = th.fit(th.Bernoulli(), [1] * 5)
     assert fit.conf_int().loc["p", "lower"] < 0.5
     assert fit.test("p = 0.5").pvalue > 0.025
+
+
+@pytest.mark.parametrize("family", [th.Uniform, th.Pareto])
+def test_an_edge_in_vast_units_is_not_taken_for_infinite(family):
+    y = np.array([1.0, 1.5, 2.2, 4.0, 7.0, 3.1])
+    plain, vast = th.fit(family(), y), th.fit(family(), 1e44 * y)
+    assert vast.quantile(0.5).value == pytest.approx(1e44 * plain.quantile(0.5).value)
+    assert min(vast.params.values(), key=lambda value: abs(value - 1e44)) == pytest.approx(1e44)

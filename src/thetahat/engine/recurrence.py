@@ -115,7 +115,8 @@ class Recurrence:
         for index, step in enumerate(steps):
             out.line(f"%next{index} = bitcast {vector} {out.number(step)} to {vector}")
         out.line(
-            "%i.next = add i64 %i, 1\n%more = icmp slt i64 %i.next, %length\nbr i1 %more, label %row, label %done\ndone:"
+            "%i.next = add i64 %i, 1\n%more = icmp slt i64 %i.next, %length\n"
+            "br i1 %more, label %row, label %done\ndone:"
         )
         for index in range(len(results) * self._summed):
             out.line(f"store {vector} %total{index}.next, ptr {at('%sums', index)}, align 8")

@@ -46,7 +46,9 @@ class Peaks:
         with np.errstate(all="ignore"):
             errors = np.sqrt(((jacobian @ self.covariances) * jacobian).sum(2))
             errors[~jacobian.any(axis=2)] = np.nan
-            values = np.where(self.pinned.any(1, keepdims=True) & (abs(values) > 1e40), values * np.inf, values)
+            values = np.where(
+                self.pinned.any(1, keepdims=True) & (abs(values) > self.objective.huge), values * np.inf, values
+            )
         for problem, maximum in self.special.items():
             for name, end in maximum.ends.items():
                 values[problem, self.objective.names.index(name)] = end

@@ -48,6 +48,13 @@ def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
     """The best point on a kink, or between two, or the candidate itself if that is better."""
     best = candidate
     kinks = [kink for kink in objective.kinks() if len(kink.places)]
+    if len(kinks) > 1 and candidate.state != PEAK:
+        # While one coordinate is scanned, the others must rest on kinks of their own, or no climb would finish.
+        point, held = candidate.point.copy(), candidate.held.copy()
+        for coordinate, places in kinks:
+            point[coordinate], held[coordinate] = places[abs(places - point[coordinate]).argmin()], True
+        if (snapped := replace(candidate, kinked=True).resumed(objective, point, held)).state == PEAK:
+            best = snapped
     for _ in range(4 if len(kinks) > 1 else 1):
         before = best.value
         for kink in kinks:

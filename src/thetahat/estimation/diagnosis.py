@@ -293,10 +293,10 @@ def _maximum(
         moved = abs(objective.parameters(np.where(at_end, 0, point)[None])[1][0])
         low, high = objective.domains()
         for k, name in enumerate(objective.names):
-            if moved[k] @ walled > 0:
+            if moved[k] @ walled > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
                 ends.setdefault(name, float(values[k]))
-            elif moved[k] @ at_end > 0 and (values[k] in (low[k], high[k]) or abs(values[k]) > 1e40):
-                ends.setdefault(name, float(values[k] if abs(values[k]) < 1e40 else np.sign(values[k]) * np.inf))
+            elif moved[k] @ at_end > 0 and abs(values[k]) > objective.huge:
+                ends.setdefault(name, float(np.sign(values[k]) * np.inf))
     pinned |= walled
     kinked = bool(candidate.kinked or (on_kink & ~walled).any())
     information = objective.information_at_a_kink(point) if kinked else -candidate.hessian

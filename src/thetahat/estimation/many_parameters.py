@@ -93,7 +93,8 @@ class _Unexamined(Fitted):
         ):
             names = [block.name for block in objective.blocks]
             raise NoMLEError(
-                f"The likelihood has no maximum: it keeps rising as {listing(names)} move on.\nAdd a penalty or a prior.",
+                f"The likelihood has no maximum: it keeps rising as {listing(names)} move on.\n"
+                "Add a penalty or a prior.",
                 names,
             )
         note = (

@@ -75,7 +75,8 @@ def ridge(objective: Objective, names: Sequence[str]) -> NotIdentifiedError:
 def lost(objective: Objective, point: Floats) -> ConvergenceError:
     best = dict(zip(objective.names, objective.parameters(point[None])[0][0].tolist()))
     return ConvergenceError(
-        f"The search did not reach a maximum. The best point was {listing(f'{name} = {value:.6g}' for name, value in best.items())}.\n"
+        f"The search did not reach a maximum. The best point was "
+        f"{listing(f'{name} = {value:.6g}' for name, value in best.items())}.\n"
         "Try start=, and please report this as a bug.",
         best,
     )

@@ -265,7 +265,7 @@ def _unbounded_note(objective: Objective, met: EstimationError | None) -> tuple[
 
 
 def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) -> tuple[str, ...]:
-    notes = []
+    notes: list[str] = []
     for other in [each for each in others if each.state == PEAK and not each.held.any()][:3]:
         if plain_peak(objective, other):
             point = objective.equivalents(other.point)

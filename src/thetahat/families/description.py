@@ -45,7 +45,7 @@ def shares_of_one(groups: Sequence[Sequence[str]]) -> Working:
     """For groups of probabilities that each add up to 1: each one's share of what those before it left over."""
 
     def to_parameters(w: Params) -> Start:
-        made = {}
+        made: Start = {}
         for names in groups:
             left = accumulate((np.log1p(-w[name]) for name in names[:-1]), initial=0)
             taken = [*(np.log(w[name]) for name in names[:-1]), 0]
@@ -53,7 +53,7 @@ def shares_of_one(groups: Sequence[Sequence[str]]) -> Working:
         return made
 
     def from_parameters(p: Params) -> Start:
-        made = {}
+        made: Start = {}
         for names in groups:
             left = list(accumulate(p[name] for name in reversed(names)))[::-1]
             made |= {name: p[name] / rest for name, rest in zip(names[:-1], left)}

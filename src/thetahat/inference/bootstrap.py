@@ -44,7 +44,7 @@ def scheme_for(fitted: Fitted, scheme: str, cluster: Any) -> str:
     if fitted.robust:
         if fitted.robust.label != "sandwich":
             raise ModelError(
-                f"Resampling single rows would ignore what the {fitted.robust.label} covariance allows for. Give cluster=."
+                f"Resampling rows would ignore what the {fitted.robust.label} covariance allows for. Give cluster=."
             )
         return "rows"
     try:

@@ -47,7 +47,7 @@ class Constraints:
         return values, gradients, hessians
 
     def meet(self, points: Floats, members: Ints) -> tuple[Floats, Floats, Floats, Floats]:
-        """The points moved onto the constraints, or NaN; the leads' slopes in the goals; and the targets' derivatives."""
+        """The points moved onto the constraints, or NaN; the leads' slopes in the goals; the targets' derivatives."""
         picks, goals = self._picks[members], self.goals[members]
         with np.errstate(all="ignore"):
             for _ in range(40):

@@ -80,7 +80,8 @@ class _Null:
                 if not low[place] <= right.data <= high[place]:
                     if left.data not in objective.edge_parameters:
                         raise ModelError(
-                            f"{left.data} lies between {low[place]:g} and {high[place]:g}, so it cannot be {right.data:g}."
+                            f"{left.data} lies between {low[place]:g} and {high[place]:g}, "
+                            f"so it cannot be {right.data:g}."
                         )
                     self.impossible = True
                 if right.data in (low[place], high[place]):
@@ -173,7 +174,7 @@ def _wald(fitted: Fitted, null: _Null) -> Test:
     precision = inverse(variance, np.zeros(1, bool))
     if not np.all(precision.diagonal() * variance.diagonal() < 1e13):
         raise ModelError("These restrictions repeat or contradict each other, or concern a parameter on a boundary.")
-    return by_chi_square(values @ precision @ values, null.df, "wald")
+    return by_chi_square(float(values @ precision @ values), null.df, "wald")
 
 
 def unidentified(objective: Objective, point: Floats, held: Flags) -> bool:

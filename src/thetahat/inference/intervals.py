@@ -66,7 +66,9 @@ def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
     with np.errstate(all="ignore"):
         errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
         if fitted.maximum.ends:
-            return np.where(abs(values) > 1e40, values * np.inf, values), np.where(errors > 0, errors, np.nan)
+            return np.where(abs(values) > fitted.objective.huge, values * np.inf, values), np.where(
+                errors > 0, errors, np.nan
+            )
     return values, errors
 
 

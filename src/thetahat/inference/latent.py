@@ -53,7 +53,7 @@ def group_effects(fitted: Fitted) -> tuple[dict[str, Floats], list[Any]]:
     """The columns of the table, and the groups."""
     if not isinstance(fitted.plain, Grouped):
         raise ModelError("Only th.Mixed has effects for groups.")
-    (modes, spread), columns = fitted.plain.effects(fitted.point), {}
+    (modes, spread), columns = fitted.plain.effects(fitted.point), dict[str, Floats]()
     for name, values, errors in zip(fitted.plain.family.effects, modes.T, np.linalg.norm(spread, axis=2).T):
         columns |= {name: values, f"{name}_sd": errors}
     return columns, list(fitted.plain.groups.levels or ())

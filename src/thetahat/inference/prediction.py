@@ -69,9 +69,8 @@ def place_of(fitted: Fitted, at: Any, *, single: bool = False) -> Place:
             raise ModelError("The rows of a Dask frame are not in memory, so give the rows to predict for, with at=.")
         return Place(binding.rows, np.ones(len(binding.rows), bool))
     if binding.columns:
-        raise ModelError(
-            f"The distribution depends on {listing(column.name for column in binding.columns.values())}. Say where, with at={{...}}."
-        )
+        names = listing(column.name for column in binding.columns.values())
+        raise ModelError(f"The distribution depends on {names}. Say where, with at={{...}}.")
     return Place(binding.rows.take(np.zeros(1, np.int64)), np.ones(1, bool))
 
 
@@ -124,7 +123,7 @@ def predicted(fitted: Fitted, place: Place, what: str, quantile: float | None) -
     graphs = quantities(model, what, quantile)
     values = {label: model.of(graph, place.rows).values(fitted.point[None])[0] for label, (graph, _) in graphs.items()}
     return {
-        label: np.where(abs(own) > 1e40, np.sign(own + 0.5) * inf, own) if fitted.maximum.ends else own
+        label: np.where(abs(own) > model.huge, np.sign(own + 0.5) * inf, own) if fitted.maximum.ends else own
         for label, own in values.items()
     }
 

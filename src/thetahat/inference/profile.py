@@ -96,7 +96,8 @@ class Profiles:
             best = dict(zip(objective.names, objective.parameters(found.points)[0][0].tolist()))
             where = listing(f"{name} = {value:.6g}" for name, value in best.items())
             raise ConvergenceError(
-                f"Profiling found a higher peak, at {where}.\nFit again with that as start=, and please report this as a bug.",
+                f"Profiling found a higher peak, at {where}.\n"
+                "Fit again with that as start=, and please report this as a bug.",
                 best,
             )
 

@@ -138,6 +138,11 @@ class Charted(Objective):
     def problem(self, index: int) -> Self:
         return self if self.count == 1 else self._variant(self.rows.problem(index))
 
+    @property
+    def huge(self) -> float:
+        y = self.rows.columns.get("y", np.zeros(1))
+        return max(super().huge, 1e6 * float(abs(y[:: len(y) // 1000 + 1]).max()))
+
     def refuse_early(self) -> None:
         checks.refuse_collinear(self.binding)
         checks.refuse_extreme_units(self)

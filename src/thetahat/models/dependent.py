@@ -1,4 +1,4 @@
-"""What the log-likelihoods of dependent rows share. Each gives an exact gradient; its curvature is a difference of those."""
+"""What the log-likelihoods of dependent rows share: an exact gradient, and curvature from differences of it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Dependent(Charted):
 
     @abstractmethod
     def predicted(self, point: Floats, at: Any) -> tuple[Family, Flags]:
-        """The distribution of each row, of the fit or new, given what the fit has seen; and which new rows are complete."""
+        """The distribution of each row, old or new, given what the fit has seen; and which new rows are complete."""
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         count, size = points.shape
@@ -63,7 +63,7 @@ class Dependent(Charted):
         return values[:, 0], gradients[:, 0], 0.5 * (change + change.mT)
 
     def _units_near(self, points: Floats, problems: Ints) -> Floats:
-        """How far each coordinate moves for one row's worth of information. It is found once, at the first usable point."""
+        """How far each coordinate moves for one row's worth of information, as found at the first usable point."""
         if self._units is None:
             with np.errstate(all="ignore"):
                 units = np.sqrt(self.weight[problems[0]] / self.slopes(points[:1], problems[:1], True)[2][0].diagonal())

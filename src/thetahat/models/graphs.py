@@ -96,7 +96,7 @@ def build_graphs(
 
 
 def row_likelihood(family: Family, p: Params, kinds: tuple[int, ...], guarded: bool) -> Value:
-    """One row's log-likelihood, for each kind of censoring present. Unless `guarded`, exact values are possible ones."""
+    """One row's log-likelihood, for each kind of censoring. Unless `guarded`, exact values are possible ones."""
     y = response_symbol(family)
     forms = {
         EXACT: lambda: family.log_density_anywhere(y, p) if guarded else family.log_density(y, p),

@@ -199,7 +199,8 @@ class Grouped(Dependent):
         shares = np.exp(heights - heights.max(1, keepdims=True))
         values = heights.max(1) + np.log(shares.sum(1)) + np.log(spread.diagonal(0, 1, 2)).sum(1)
         shares /= shares.sum(1, keepdims=True)
-        direct, tilted = 0, 0
+        direct: Value = 0
+        tilted: Value = 0
         for part in parts:
             found, weights = at_nodes(part, "slopes") if kept is None else kept, shares[:, part].T[:, codes]
             weighted = np.where(weights > 1e-300, found[1:] * weights, 0)
@@ -208,7 +209,7 @@ class Grouped(Dependent):
                 tilted + np.einsum("kn,kj->nj", weighted[self._place - 1], nodes[part]),
             )
         # The nodes move with the mode and the curvature, and those with the parameters. This undoes each step.
-        pull = direct[self._place - 1][:, None]  # type: ignore[index]
+        pull = direct[self._place - 1][:, None]
         in_mode = self._totals(loadings * pull) - np.einsum("gk,gki->gi", shares, places)
         moment = self._totals(tilted[:, :, None] * loadings[:, None, :]) - np.einsum(
             "gk,ka,gki->gai", shares, nodes, places, optimize=True
@@ -361,7 +362,7 @@ class Grouped(Dependent):
 
 
 def small_cholesky(matrices: Floats) -> Floats:
-    """Of many tiny matrices, an entry at a time, which is far quicker than a call for each. NaN if one is not definite."""
+    """Of many tiny matrices, an entry at a time, far quicker than a call for each. NaN if one is not definite."""
     root = np.zeros(matrices.shape)
     for i in range(matrices.shape[1]):
         for j in range(i + 1):

@@ -55,7 +55,7 @@ class Joint(Objective):
         coefficients = list(dict.fromkeys(name for names, _ in linear for name in names))
         if clash := set(coefficients) & set(scalars):
             raise ModelError(f"{clash.pop()} is a coefficient in one likelihood and a plain parameter in another.")
-        # Joint coordinates to coefficients: the first part to use one lends its basis, or its scale if it shares others.
+        # The first part to use a coefficient lends its basis, or just its scale if it shares others too.
         size, basis, taken = len(scalars) + len(coefficients), np.zeros((len(coefficients),) * 2), set[int]()
         for names, matrix in linear:
             own = [coefficients.index(name) for name in names]

@@ -191,6 +191,11 @@ class Objective(ABC):
         """The same function, from fewer rows."""
         return None
 
+    @property
+    def huge(self) -> float:
+        """In a fit on a boundary, a value beyond this stands for an infinite one."""
+        return 1e40
+
     def sketch(self, rows: int) -> Objective | None:
         """Like `thinned`, but only for searching, so the rows need not be a fair sample."""
         return self.thinned(rows)

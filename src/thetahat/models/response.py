@@ -170,7 +170,8 @@ def encode(
         declared = columns["y"] if len(columns["y"].levels) == 2 else columns["y"].labelled()
         if len(declared.levels or ()) != 2:
             raise DataError(
-                f"{declared.name} must have two levels for Bernoulli, but has {listing(map(repr, declared.levels or ()))}."
+                f"{declared.name} must have two levels for Bernoulli, "
+                f"but has {listing(map(repr, declared.levels or ()))}."
             )
         return family, {"y": declared.values}, declared.levels
     return family, {key: column.numbers() for key, column in columns.items()}, None

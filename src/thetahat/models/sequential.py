@@ -112,7 +112,7 @@ class Sequential(Dependent):
         summed: bool = False,
         products: bool = False,
     ) -> Floats:
-        """Expressions in the state before each step, and in that step's inputs: outputs x points x steps, or their sums."""
+        """Expressions in each step's inputs and the state before it: outputs x points x steps, or their sums."""
         steps, columns, layout = steps or self.steps, columns or self._columns, self.chart.layout
         problems = np.zeros(len(points), int) if problems is None else problems
         names = (*layout.scalars, *(f"u{index}" for index in range(len(layout.scalars), self.size)))
@@ -238,7 +238,7 @@ class Sequential(Dependent):
         )
 
     def thinned(self, rows: int) -> Self | None:
-        """A few long stretches. Where they join the state is wrong for a little while, which does no harm to a start."""
+        """A few long stretches. Where they join the state is wrong for a while, which does no harm to a start."""
         assert self.timeline is not None
         total = len(self.timeline.rows)
         if self.count > 1 or total < 4 * rows:

@@ -108,6 +108,7 @@ class WholeData(Objective):
                     self._jax = JaxFunction(lambda values: self.function(**self._arguments(values)), self._start)
         if np.shape(result) != () or not np.isfinite(float(result)):
             raise ModelError(f"The function must return one finite number at the start, and returned {result!r:.60}.")
+        self.curve_parameters = frozenset(name for name, linked in zip(self.names, self.linked) if not linked)
         self.precision = 1e-7 if self._jax else 3e-5
 
     def _arguments(self, values: Value) -> dict[str, Value]:
@@ -135,6 +136,10 @@ class WholeData(Objective):
                 result = float(self.function(**self._arguments(values.copy())))
         except (ArithmeticError, ValueError):  # such as a covariance that is not definite: no likelihood here
             return -inf
+        except Exception:
+            if (values == self.domains()).any():  # the very end of a domain, which the function need not expect
+                return -inf
+            raise
         return result if result == result else -inf
 
     def values(self, points: Floats) -> Floats:
@@ -154,7 +159,7 @@ class WholeData(Objective):
             [self._call(np.where(np.arange(self.size) == k, side, values[0])) for k in range(self.size)]
             for side in values[1:]
         ]
-        return self._call(values[0]), np.subtract(*moved) / (above - below)
+        return self._call(values[0]), (np.array(moved[0]) - moved[1]) / (above - below)
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         if self.size > MAX_FOR_CURVATURE:

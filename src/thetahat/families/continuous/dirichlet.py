@@ -19,7 +19,7 @@ from thetahat.spec.types import Value
 
 
 class Dirichlet(VectorFamily):
-    """Dirichlet(alpha): positive shares that add up to 1. With a formula, each share's alpha has its own coefficients."""
+    """Dirichlet(alpha): positive shares that add up to 1. With a formula, each alpha has its own coefficients."""
 
     domains = {"alpha": POSITIVE}
     most_columns = 60

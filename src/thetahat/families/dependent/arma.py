@@ -23,7 +23,7 @@ def checked_orders(name: str, p: Any, q: Any) -> tuple[int, int]:
     return int(p), int(q)
 
 
-def _from_partial(partial: Sequence[Value]) -> list[Value]:
+def _from_partial(partial: Sequence[Value] | Floats) -> list[Value]:
     """Autoregressive coefficients from partial autocorrelations, by Durbin and Levinson's recursion."""
     coefficients: list[Value] = []
     for last in partial:
@@ -31,7 +31,7 @@ def _from_partial(partial: Sequence[Value]) -> list[Value]:
     return coefficients
 
 
-def _to_partial(coefficients: Sequence[Value]) -> list[Value]:
+def _to_partial(coefficients: Sequence[Value] | Floats) -> list[Value]:
     partial: list[Value] = []
     while len(coefficients):
         *rest, last = coefficients

@@ -16,7 +16,7 @@ from thetahat.spec.types import Value
 
 
 class GARCH(Series, register=False):
-    """GARCH(p, q): y = mu + e, where e is normal with variance h = omega + alpha[1] e[-1]**2 + ... + beta[1] h[-1] + ...
+    """GARCH(p, q): y = mu + e, with e normal and of variance h = omega + alpha[1] e[-1]**2 + ... + beta[1] h[-1] + ...
 
     p counts the alphas and q the betas. Before the first row, e**2 and h are the mean of all the squared shocks; in
     a gap, e**2 is its expectation h.

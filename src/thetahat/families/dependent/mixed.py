@@ -21,7 +21,7 @@ MAX_EFFECTS, MAX_NODES = 5, 20_000
 
 
 class Mixed(Wrapper, register=False):
-    """Mixed(family, random="~ 1 + x", group=): each group adds its own normal effects to the main parameter's predictor.
+    """Mixed(family, random="~ 1 + x", group=): each group adds normal effects to the main parameter's predictor.
 
     They are integrated out exactly for the normal family, and otherwise by adaptive Gauss-Hermite quadrature with
     `nodes` in each dimension; `nodes=1` is Laplace's approximation.
@@ -57,9 +57,8 @@ class Mixed(Wrapper, register=False):
             tuple(effects.values()),
             (self.group, *columns),
         )
-        other.own = {f"sd.{name}": POSITIVE for name in effects} | dict.fromkeys(
-            other._correlations.values(), Between(-1, 1)
-        )
+        other.own = {f"sd.{name}": POSITIVE for name in effects}
+        other.own.update(dict.fromkeys(other._correlations.values(), Between(-1, 1)))
         other._inherit()
         return other
 
