@@ -121,10 +121,13 @@ def test_a_cluster_does_the_work(run):
                 distributed.default_client()
 
 
-def test_a_scheduler_that_does_not_answer(run, monkeypatch):
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_scheduler_that_does_not_answer(run, monkeypatch, listens):
     monkeypatch.setattr(folder, "_CONNECT_SECONDS", 0.5)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
+        if listens:
+            silent.listen()
         code, out, err = run(f"fit parts {LIVES} --scheduler tcp://127.0.0.1:{silent.getsockname()[1]}")
     assert (code, out) == (2, "") and "No Dask scheduler answered" in err and "Traceback" not in err
 

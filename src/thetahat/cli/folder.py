@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import logging
 from argparse import Namespace
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -127,17 +128,42 @@ def _refuse_flags(options: Namespace, path: Path) -> None:
             raise ModelError(f"{options.out} would become part of the input. Write it outside the folder.")
 
 
-def _connect(address: str) -> Any:
+async def _greet(address: str) -> None:
+    """A client would wait for ever on a port that accepts the connection and then says nothing."""
+    import asyncio
+
+    from distributed import Security
+    from distributed.comm import connect
+
+    greeting = connect(address, _CONNECT_SECONDS, **Security().get_connection_args("client"))
+    await (await asyncio.wait_for(greeting, _CONNECT_SECONDS)).close()
+
+
+@contextmanager
+def _connect(address: str) -> Iterator[None]:
+    log = logging.getLogger("distributed.client")
+    level = log.level
+    log.setLevel(logging.CRITICAL)  # it logs tracebacks for failures that the command reports in a line
+    try:
+        with _client(address) as client:
+            if not client.nthreads():  # an adaptive cluster starts them only when there is work
+                note("The scheduler has no workers yet. The fit waits for one.")
+            yield
+    finally:
+        log.setLevel(level)
+
+
+def _client(address: str) -> Any:
+    import asyncio
+
     from distributed import Client
 
     if not address.strip():  # for which Dask would start a cluster of its own
         raise ModelError("--scheduler needs an address, such as tcp://HOST:8786.")
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
-    except OSError:
+        asyncio.run(_greet(address))
+        return Client(address, timeout=_CONNECT_SECONDS)
+    except (TimeoutError, OSError):
         raise ConnectionError(f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} seconds.") from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise ModelError(f"--scheduler needs an address such as tcp://HOST:8786, not {address!r}: {error}") from None
-    if not client.nthreads():  # an adaptive cluster starts them only when there is work
-        note("The scheduler has no workers yet. The fit waits for one.")
-    return client
