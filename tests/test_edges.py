@@ -83,3 +83,13 @@ def test_an_edge_in_vast_units_is_not_taken_for_infinite(family):
     plain, vast = th.fit(family(), y), th.fit(family(), 1e44 * y)
     assert vast.quantile(0.5).value == pytest.approx(1e44 * plain.quantile(0.5).value)
     assert min(vast.params.values(), key=lambda value: abs(value - 1e44)) == pytest.approx(1e44)
+
+
+@pytest.mark.parametrize("seed", [47, 75])
+def test_a_mode_among_many_rows_comes_to_rest_on_one(seed):
+    truth = th.Triangular(low=1e9, mode=2e9, high=6e9)
+    y = truth.rvs(150_000, seed=seed)
+    y[5] = truth.ppf(1 - 1e-12)
+    fit = th.fit(th.Triangular(), y)
+    assert fit.params["mode"] in y
+    assert fit.loglik >= truth.logpdf(y).sum()

@@ -407,3 +407,11 @@ def test_orders_are_checked(make):
 def test_too_many_coefficients_are_refused():
     with pytest.raises(th.ModelError, match="at most 60"):
         th.fit(th.ARMA(1, 0), "y ~ C(day)", data={"y": arma_series(400), "day": np.arange(400) % 80})
+
+
+def test_an_interval_follows_the_higher_of_two_ridges():
+    y = arma_series(60, [0.8], [-0.8], 3)
+    fit = th.fit(th.ARMA(1, 1), y)
+    held = th.fit(th.ARMA(1, 1)(**{"ar[1]": 0.9}), y)
+    assert 2 * (fit.loglik - held.loglik) < stats.chi2.ppf(0.95, 1)
+    assert fit.conf_int().loc["ar[1]", "upper"] > 0.9

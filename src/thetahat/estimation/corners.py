@@ -117,6 +117,11 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink) -> Candidate |
             objective, point, candidate.held & (np.arange(len(held)) != coordinate)
         )
         if released.value > best.value + 1e-11:
+            if released.state != PEAK:  # it was stopped by another kink
+                point = released.point.copy()
+                point[coordinate] = places[abs(places - point[coordinate]).argmin()]
+                if (rested := best.resumed(objective, point, held)).state == PEAK and rested.value > best.value:
+                    return rested
             return replace(released, kinked=released.state != PEAK or bool(released.held.any()))
     return best
 

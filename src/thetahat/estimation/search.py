@@ -145,7 +145,7 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
         candidates += _climb(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], 200)
     if not (cornered or objective.has_walls):
         return candidates
-    candidates = _distinct(candidates)
+    candidates = _distinct(candidates, 0.1 if large and not objective.several_peaks else 1e-7)
     for index, candidate in enumerate(candidates[:3]):
         if objective.has_kinks and not (candidate.held.any() and candidate.state == PEAK):
             candidate = along_kinks(objective, candidate)

@@ -23,6 +23,8 @@ class Profiles:
     then move only away from its end, so `sides` says which way each target is to go.
     """
 
+    _conventional_only = False  # whether to stop where the points turn into mirror images of others
+
     def __init__(
         self,
         peaks: Peaks,
@@ -75,6 +77,9 @@ class Profiles:
         """The likelihood root, which rises with the target, and its adjustment."""
         slices = self.constraints(entries, places).maximise(starts, self.held[entries])
         drops = self.top[entries] - slices.values
+        if self._conventional_only:
+            known = np.flatnonzero(np.isfinite(drops))
+            drops[[k for k in known if self.objective.equivalents(slices.points[k]) is not None]] = np.nan
         if np.any(drops < -1e-4):
             self._refuse_if_higher(slices.points[np.nanargmin(drops)], entries[np.nanargmin(drops)])
         roots = np.sign(places - self.centres[entries]) * np.sqrt(2 * np.maximum(drops, 0))
@@ -127,6 +132,29 @@ class Profiles:
 
     def reach(self, goals: Floats, modifier: Modifier | None = None) -> tuple[Floats, Flags]:
         """Where each root equals its goal, or an infinite place if it never does; and whether r* held up there."""
+        ends, modified = self._walk(goals, modifier)
+        if self.objective.profiles_branch and self._batch is None and self._change_branches(ends, goals):
+            self._conventional_only = True
+            further = self._walk(goals, modifier)[0]
+            ends = np.where((further - ends) * goals > 0, further, ends)
+        return ends, modified
+
+    def _change_branches(self, ends: Floats, goals: Floats) -> bool:
+        """Sets out afresh from each end at which another ridge of the likelihood is higher than the one followed."""
+        starts, entries = self.objective.starts(None, True).points[:, 0], np.flatnonzero(np.isfinite(ends))
+        each = np.repeat(entries, len(starts))
+        if not len(each):
+            return False
+        slices = self.constraints(each, ends[each]).maximise(np.tile(starts, (len(entries), 1)), self.held[each])
+        inside = slices.values > self.top[each] - 0.5 * goals[each] ** 2 + 0.02
+        self.origins, self.anchors, changed = self.origins.copy(), self.anchors.copy(), False
+        for k in sorted(np.flatnonzero(inside), key=slices.values.__getitem__):
+            if self.objective.equivalents(slices.points[k]) is None:
+                self.origins[each[k]], self.anchors[each[k]], changed = slices.points[k], ends[each[k]], True
+                self.trace[each[k]] = 0
+        return changed
+
+    def _walk(self, goals: Floats, modifier: Modifier | None) -> tuple[Floats, Flags]:
         count, sides = len(goals), np.sign(goals)
         linked = self.targets.has_ends[self.which]
         units = np.where(linked, np.minimum(self.errors, 1), self.errors)

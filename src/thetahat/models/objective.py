@@ -67,6 +67,7 @@ class Objective(ABC):
     is_complete = True  # whether the model is a full distribution, and not just a function to maximise
     many_limits = False  # whether several coordinates are often at their ends at once
     has_equivalents = False  # whether other points give the same model, as when components swap
+    profiles_branch = False  # whether a profile may pass from one ridge to another within an interval
     counts_rows = False  # whether the number of rows is itself an observation
     precision = 1e-7  # the scaled curvature that cannot be told from none
     described: Described | None = None

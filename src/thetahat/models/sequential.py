@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.engine.graph import Expr, hold, lift, substitute, symbol, where
 from thetahat.engine.recurrence import Steps, compile_recurrence, state
+from thetahat.families.dependent.arma import ARMA
 from thetahat.families.dependent.hidden_markov import HiddenMarkov
 from thetahat.families.dependent.series import Recursion, Series
 from thetahat.families.description import Params, per_structure
@@ -147,6 +148,11 @@ class Sequential(Dependent):
         scalars = np.array([known[name] for name in (*names * slopes, *kernel.known)]).reshape(-1, len(points)).T
         length = len(columns["observed"]) // (self.count if columns is self._columns else problems.max() + 1)
         return kernel(scalars, [columns[name] for name in kernel.columns], problems * length, length)
+
+    @property
+    def profiles_branch(self) -> bool:  # type: ignore[override]
+        """In a short series, autoregressive and moving-average roots can nearly cancel in more than one way."""
+        return isinstance(self.family, ARMA) and min(self.family.orders) > 0 and len(self.rows) * self.size <= 2000
 
     @property
     def work(self) -> float:
