@@ -56,7 +56,8 @@ class SkewNormal(Family):
 
     def starts(self, sample: Sample) -> list[Start]:
         # Shape 0 is always a stationary point, so the starts keep to either side of it.
-        lean = np.where(sample.average((sample.y - sample.by_row(sample.mean)) ** 3) < 0, -1, 1)
+        centred = sample.y - sample.by_row(sample.mean)
+        lean = np.where(sample.average(centred * centred * centred) < 0, -1, 1)
         found: list[Start] = []
         for size in (2, -1.5, 8):
             shape = sample.given("shape", size * lean)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.graph import symbol, where
-from thetahat.families.dependent.series import Judge, Series
+from thetahat.families.dependent.series import Judge, Lagged
 from thetahat.families.description import Params, Start, Working, same
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL, Between
@@ -42,7 +42,7 @@ def _to_partial(coefficients: Sequence[Value] | Floats) -> list[Value]:
     return partial
 
 
-class ARMA(Series, register=False):
+class ARMA(Lagged, register=False):
     """ARMA(p, q): y - mu = ar[1] (y[-1] - mu) + ... + e + ma[1] e[-1] + ..., with e normal of deviation sigma."""
 
     position = "mu", same, same
@@ -56,13 +56,6 @@ class ARMA(Series, register=False):
         self._size = max(len(self._ar), len(self._ma) + 1)
         self.several_peaks = self.has_equivalents = bool(q)
         super().__init__(**given)
-
-    @property
-    def structure(self) -> object:
-        return type(self), self.orders
-
-    def __repr__(self) -> str:
-        return super().__repr__().replace("(", f"({self.orders[0]}, {self.orders[1]}{', ' * bool(self.given)}", 1)
 
     @property
     def working(self) -> Working | None:  # type: ignore[override]

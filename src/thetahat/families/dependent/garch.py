@@ -7,7 +7,7 @@ import numpy as np
 
 from thetahat.engine.graph import symbol, where
 from thetahat.families.dependent.arma import checked_orders
-from thetahat.families.dependent.series import Judge, Series
+from thetahat.families.dependent.series import Judge, Lagged
 from thetahat.families.description import Params, Start, same
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -15,7 +15,7 @@ from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Value
 
 
-class GARCH(Series, register=False):
+class GARCH(Lagged, register=False):
     """GARCH(p, q): y = mu + e, with e normal and of variance h = omega + alpha[1] e[-1]**2 + ... + beta[1] h[-1] + ...
 
     p counts the alphas and q the betas. Before the first row, e**2 and h are the mean of all the squared shocks; in
@@ -35,13 +35,6 @@ class GARCH(Series, register=False):
         self.domains = {"mu": REAL, "omega": POSITIVE} | dict.fromkeys(self._alpha + self._beta, POSITIVE)
         self.limits = dict.fromkeys(self._alpha + self._beta, (0,))
         super().__init__(**given)
-
-    @property
-    def structure(self) -> object:
-        return type(self), self.orders
-
-    def __repr__(self) -> str:
-        return super().__repr__().replace("(", f"({self.orders[0]}, {self.orders[1]}{', ' * bool(self.given)}", 1)
 
     def average(self, y: Value, p: Params) -> Value:
         return (y - p.mu) ** 2

@@ -59,6 +59,19 @@ class Series(Family, register=False):
         )
 
 
+class Lagged(Series, register=False):
+    """A model with two numbers of lags."""
+
+    orders: tuple[int, int]
+
+    @property
+    def structure(self) -> object:
+        return type(self), self.orders
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("(", f"({self.orders[0]}, {self.orders[1]}{', ' * bool(self.given)}", 1)
+
+
 class _Graphs(NamedTuple):
     start: tuple[Expr, ...]
     step: tuple[Expr, ...]
