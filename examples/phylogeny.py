@@ -95,7 +95,8 @@ def loglik(xp: Any, tree: Tree, lengths: Array, **model: Array) -> Array:
             return tree.tips[node]
         return prod(chances[child] @ below(child) for child in tree.children(node))
 
-    return xp.log((freq @ below(len(tree.parents))).mean(axis=0)) @ tree.counts
+    sites = (freq @ below(len(tree.parents))).mean(axis=0)
+    return xp.log(sites + 1e-300) @ tree.counts  # finite at lengths of 0, so the search can step straight there
 
 
 def first_guess(tree: Tree, model: str) -> dict[str, Array]:
