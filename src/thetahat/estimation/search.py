@@ -134,6 +134,10 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
     for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
         if not held.all() and (few := objective.sketch(rows)) and not (len(origins) == 1 and held.any()):
             found = _worth_following(few, _climb(few, points, origins, held, 25 if cornered else 60, 1e-8))
+            if len(found) == 1 and (others := few.neighbours(found[0].point)):  # cheaper to move now than later
+                heights = few.values(others.points[:, 0])
+                if heights.max() > found[0].value:
+                    found = [replace(found[0], point=others.points[heights.argmax(), 0])]
             if found:
                 points = np.array([_onward(objective, each, cornered) for each in found])
                 origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])

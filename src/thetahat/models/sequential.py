@@ -112,8 +112,12 @@ class Sequential(Dependent):
         slopes: bool = False,
         summed: bool = False,
         products: bool = False,
+        pieces: int = 1,
     ) -> Floats:
-        """Expressions in each step's inputs and the state before it: outputs x points x steps, or their sums."""
+        """Expressions in each step's inputs and the state before it: outputs x points x steps, or their sums.
+
+        With `pieces`, the sums are approximate: the series is cut up, and each piece starts afresh in its own lane.
+        """
         steps, columns, layout = steps or self.steps, columns or self._columns, self.chart.layout
         problems = np.zeros(len(points), int) if problems is None else problems
         names = (*layout.scalars, *(f"u{index}" for index in range(len(layout.scalars), self.size)))
@@ -147,7 +151,12 @@ class Sequential(Dependent):
         known |= dict(zip(names, points.T))
         scalars = np.array([known[name] for name in (*names * slopes, *kernel.known)]).reshape(-1, len(points)).T
         length = len(columns["observed"]) // (self.count if columns is self._columns else problems.max() + 1)
-        return kernel(scalars, [columns[name] for name in kernel.columns], problems * length, length)
+        inputs, firsts = [columns[name] for name in kernel.columns], problems * length
+        if pieces == 1:
+            return kernel(scalars, inputs, firsts, length)
+        firsts = (firsts[:, None] + length // pieces * np.arange(pieces)).ravel()
+        sums = kernel(np.repeat(scalars, pieces, axis=0), inputs, firsts, length // pieces)
+        return sums.reshape(len(points), pieces, -1).sum(1)
 
     @property
     def profiles_branch(self) -> bool:  # type: ignore[override]
@@ -165,7 +174,10 @@ class Sequential(Dependent):
         return stepwise[..., seen[np.argsort(self.timeline.rows[seen])]]
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
-        sums = self.run([self.term], points, problems, slopes=True, summed=True, products=products)
+        # A built-in series soon forgets its start. A user's recursion may not.
+        cut = products and len(self.rows) > 10_000 * self.count and not isinstance(self.family, Recursion)
+        pieces = max(16 // len(points), 1) if cut else 1
+        sums = self.run([self.term], points, problems, slopes=True, summed=True, products=products, pieces=pieces)
         information, (i, j) = (
             np.zeros((len(points), *(self.size,) * 2 * products)),
             np.triu_indices(self.size * products),
@@ -173,6 +185,10 @@ class Sequential(Dependent):
         if products:
             information[:, i, j] = information[:, j, i] = sums[:, self.size + 1 :]
         return sums[:, 0], sums[:, 1 : self.size + 1], information
+
+    def values(self, points: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.run([self.term], points, summed=True)[:, 0]
 
     def scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         found = self.by_row(self.run([self.term], points, problems, slopes=True))
@@ -293,8 +309,8 @@ class Sequential(Dependent):
         points = np.tile(point, (own.sum() + 1, 1))
         points[:, own] = np.where(np.eye(own.sum() + 1, own.sum(), dtype=bool), self.far[1, own], self.far[0, own])
         heights = self.values(points)
-        points = points[heights > heights.max() - 1]
-        return Starts(points[:, None], np.tile(own, (len(points), 1, 1)))
+        points = points[(heights > heights.max() - 1) & (points != point).any(axis=1)]
+        return Starts(points[:, None], np.tile(own, (len(points), 1, 1))) if len(points) else None
 
 
 @lru_cache(maxsize=256)
