@@ -93,3 +93,10 @@ def test_a_mode_among_many_rows_comes_to_rest_on_one(seed):
     fit = th.fit(th.Triangular(), y)
     assert fit.params["mode"] in y
     assert fit.loglik >= truth.logpdf(y).sum()
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_a_censored_limit_is_a_boundary_in_any_units(unit):
+    y = np.linspace(-1, 1, 40)
+    fit = th.fit(th.StudentT(), th.censored(unit * np.minimum(y, 0.9), event=y < 0.9))
+    assert (fit.status, fit.params["df"]) == ("boundary", np.inf)

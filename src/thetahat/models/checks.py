@@ -189,7 +189,7 @@ def settles(objective: Charted, before: Floats, after: Floats) -> bool:
     family, rows = objective.binding.family, objective.rows
     if "kind" not in rows.columns or (family.discrete and kinds_in(rows)[0] == EXACT):
         return True
-    if not family.discrete and objective.values(after[None])[0] > -1e-6:
+    if not family.discrete and kinds_in(rows)[0] != EXACT and objective.values(after[None])[0] > -1e-6:
         return False  # only a collapse, or an escape, makes every interval certain
     # Censored rows can stay likely while all the mass runs off, so look at the density between their ends.
     probe = rows.with_columns({"y": np.ceil(representative(rows) + 1e-9) if family.discrete else representative(rows)})
