@@ -249,3 +249,11 @@ def test_resampling_respects_the_order_and_a_fit_pickles():
 def test_bad_specifications_are_refused(options):
     with pytest.raises(th.ModelError):
         th.HiddenMarkov(th.Normal(), **options)
+
+
+def test_a_long_series_ends_on_the_exact_likelihood():
+    y = normal_series(40_001)
+    fit = th.fit(th.HiddenMarkov(th.Normal(), k=2), y)
+    assert fit.loglik == pytest.approx(forward(normal_densities(y, fit.params), *chain_of(fit.params))[0], abs=1e-6)
+    score = fit.likelihood.score(fit.params)
+    assert abs(score[fit.likelihood.names.index("mu[1]")]) * fit.se["mu[1]"] < 1e-4

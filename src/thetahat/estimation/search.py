@@ -187,7 +187,9 @@ def _climb(
 ) -> list[Candidate]:
     near = points is not origins
     if (not near or objective.dependence) and (gentle := objective.far_from_peak()):
-        climbs = ascend(gentle, points, held, iterations=25 if objective.dependence else 60, tolerance=1e-7)
+        # For a lone climb on many rows, a few more cheap steps save a pass for the exact curvature.
+        close = 0.1 * tolerance if near and len(points) == 1 and objective.weight[0] > 30_000 else 1e-7
+        climbs = ascend(gentle, points, held, iterations=25 if objective.dependence else 60, tolerance=close)
         points = climbs.points
         if objective.dependence and len(points) > 1:  # exact curvature is costly, so only the leaders get it
             ends = _distinct(Candidate.each(climbs, origins, held), 0.02)

@@ -28,6 +28,7 @@ from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 MAX_COEFFICIENTS = 60  # each is carried through every row
+_RUN_IN = 200  # rows before each piece of a series, over which it forgets where it started
 
 
 class Timeline(NamedTuple):
@@ -116,7 +117,7 @@ class Sequential(Dependent):
     ) -> Floats:
         """Expressions in each step's inputs and the state before it: outputs x points x steps, or their sums.
 
-        With `pieces`, the sums are approximate: the series is cut up, and each piece starts afresh in its own lane.
+        With `pieces`, the sums are approximate: the series is cut up, and each piece has a lane of its own.
         """
         steps, columns, layout = steps or self.steps, columns or self._columns, self.chart.layout
         problems = np.zeros(len(points), int) if problems is None else problems
@@ -154,9 +155,13 @@ class Sequential(Dependent):
         inputs, firsts = [columns[name] for name in kernel.columns], problems * length
         if pieces == 1:
             return kernel(scalars, inputs, firsts, length)
-        firsts = (firsts[:, None] + length // pieces * np.arange(pieces)).ravel()
-        sums = kernel(np.repeat(scalars, pieces, axis=0), inputs, firsts, length // pieces)
-        return sums.reshape(len(points), pieces, -1).sum(1)
+        stride, extra = divmod(length - _RUN_IN, pieces)
+        firsts, scalars = (firsts[:, None] + stride * np.arange(pieces)).ravel(), np.repeat(scalars, pieces, axis=0)
+        whole, run_in = (
+            kernel(scalars, inputs, firsts, rows + _RUN_IN + extra).reshape(len(points), pieces, -1)
+            for rows in (stride, 0)
+        )
+        return whole.sum(1) - run_in[:, 1:].sum(1)
 
     @property
     def profiles_branch(self) -> bool:  # type: ignore[override]
