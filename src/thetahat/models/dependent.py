@@ -78,7 +78,7 @@ class Dependent(Charted):
             if not np.all(np.isfinite(units) | self.linked):
                 return np.where(self.linked, 1, 0.1 * abs(points) + 1e-3)
             self._units = np.where(self.linked, 1, units)
-        return self._units
+        return np.maximum(self._units, 1e-10 * abs(points))
 
     def values(self, points: Floats) -> Floats:
         return self.slopes(points, np.zeros(len(points), int))[0]
