@@ -288,3 +288,29 @@ def test_bad_specifications_are_refused(make):
     data = grouped()
     with pytest.raises((th.ModelError, th.DataError)):
         th.fit(make(), "y", data=data | {"one": np.ones(len(data["g"]))})
+
+
+@pytest.mark.parametrize(("formula", "link"), [("~ x", "logit"), ("~ x", "probit"), ("~ 1", "logit")])
+def test_an_ordinal_response_agrees_with_direct_integration(formula, link):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(25), 8)
+    x, levels = rng.normal(size=200), ["low", "middle", "high"]
+    codes = np.digitize(x + rng.normal(size=25)[g] + rng.logistic(size=200), [-1, 1])
+    family = th.Ordinal(levels=levels, eta=th.Linear(formula, link=link))
+    fit = th.fit(th.Mixed(family, group="g"), "y", data={"y": np.array(levels)[codes], "x": x, "g": g})
+    cdf, grid = (stats.logistic if link == "logit" else stats.norm).cdf, np.linspace(-8, 8, 801)
+
+    def loglik(p):
+        cuts = np.array([-np.inf, p["cut[1]"], p["cut[2]"], np.inf])
+        eta = p.get("eta.x", 0) * x + p["sd.Intercept"] * grid[:, None]
+        by_group = (cdf(cuts[codes + 1] - eta) - cdf(cuts[codes] - eta)).reshape(-1, 25, 8).prod(2)
+        return np.log(0.02 * stats.norm.pdf(grid) @ by_group).sum()
+
+    assert fit.loglik == pytest.approx(loglik(fit.params), abs=1e-5)
+    for name, value in fit.params.items():
+        assert all(loglik({**fit.params, name: value + step}) < fit.loglik for step in (-0.02, 0.02))
+    chances = fit.predict({"x": [0.0, 1.0]})
+    assert list(chances) == levels
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
+    assert set(np.unique(fit.simulate())) == set(levels)
+    with pytest.raises(th.ModelError):
+        th.fit(th.Mixed(th.Ordinal(), group="g"), th.censored(codes, event=x > 0), data={"g": g})

@@ -25,9 +25,12 @@ from thetahat.spec.types import Floats, Value
 class Wrapper(Family, register=False):
     """Has the parameters of its base family, and its `own`: each with a domain, or None if it is always given."""
 
+    _labels_taken: tuple[type[Labelled], ...] = ()
+
     def __init__(self, base: Any, own: dict[str, Between | None], given: dict[str, Any]) -> None:
         self.base, self.own = as_family(base), own
-        if isinstance(self.base, (Labelled, VectorFamily)) or self.base.dependence:
+        unsuited = isinstance(self.base, (Labelled, VectorFamily)) and not isinstance(self.base, self._labels_taken)
+        if unsuited or self.base.dependence:
             raise ModelError(f"{self.name} needs a family of independent numbers, which {self.base.name} is not.")
         if repeated := own.keys() & {*self.base.domains, *self.base.required}:
             raise ModelError(f"{self.base.name} already has the parameter {repeated.pop()}, which {self.name} adds.")

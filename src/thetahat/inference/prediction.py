@@ -132,7 +132,13 @@ def described(
     distribution: Family, complete: Flags, what: str, quantile: float | None, level: float | None
 ) -> dict[str, Floats]:
     """The columns of a prediction from a distribution for each row. With `level`, an interval for a new value."""
-    if isinstance(distribution, Mixture) and (labelled := distribution.labelled):
+    if (
+        isinstance(distribution, Mixture)
+        and (labelled := distribution.labelled)
+        and f"{what}[1]" not in distribution.given
+    ):
+        if what != "mean" or quantile is not None:
+            raise ModelError("For labels in dependent rows, predict() gives the chance of each, or a parameter.")
         chances = (
             distribution.compute("logpdf", code, distribution.given) for code in range(len(labelled.levels or ()))
         )

@@ -70,7 +70,7 @@ class Binding:
             )
         if self.levels and isinstance(self.family, Bernoulli):
             lines.append(f"{self.levels[1]!r} counts as success, and {self.levels[0]!r} as failure.")
-        elif self.levels and self.arguments.predictors and isinstance(self.family, Labelled):
+        elif self.levels and self.arguments.predictors and isinstance(self.family.innermost, Labelled):
             order = " < ".join(map(str, self.levels))
             lines.append(
                 f"The levels are {order}." if self.family.intercepts else f"Log-odds are against {self.levels[0]!r}."

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.families.dependent.hidden_markov import HiddenMarkov
+from thetahat.families.dependent.mixed import Mixed
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family
@@ -47,7 +48,7 @@ def read_response(y: Any, table: Table, family: Family) -> Response:
             raise ModelError("Say what to fit: values, a column name, a formula or th.censored(...).")
         y = table.names[0] if len(table.names) == 1 else list(table.names)
     if isinstance(y, Censored):
-        if isinstance(family, (VectorFamily, Labelled)):
+        if isinstance(family, VectorFamily) or getattr(family, "labelled", None):
             raise ModelError(f"{family.name} does not take a censored response.")
         used = tuple(part for part in (y.time, y.event, y.lower, y.upper) if isinstance(part, str))
         return Response(_by_ends(y, table) if y.time is None else _by_event(y, table), None, used, y.time is not None)
@@ -161,7 +162,7 @@ def encode(
         return family, {"y": recode(columns["y"], known, "must be one of the levels")}, known
     if isinstance(family, VectorFamily):
         family = family.resolved([column.name for column in columns.values()])
-    elif isinstance(family, (Labelled, Mixture, HiddenMarkov)) and (inner := family.labelled):
+    elif isinstance(family, (Labelled, Mixture, HiddenMarkov, Mixed)) and (inner := family.labelled):
         labelled = columns["y"].labelled()
         levels = inner.levels or labelled.levels or ()
         codes = recode(labelled, levels, "must be one of the levels")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from numbers import Integral
 from typing import Any, Self
@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from thetahat.families.description import Pair, Params, Start, Working, same
+from thetahat.families.discrete.ordinal import Ordinal
 from thetahat.families.sample import Sample
 from thetahat.families.wrappers import Wrapper
 from thetahat.spec.domains import POSITIVE, Between
@@ -29,6 +30,7 @@ class Mixed(Wrapper, register=False):
 
     dependence = "the groups of a mixed model"
     many_limits = True
+    _labels_taken = (Ordinal,)
     effects: tuple[str, ...] = ()
     sizes: tuple[float, ...] = ()  # of each effect's column
 
@@ -59,6 +61,19 @@ class Mixed(Wrapper, register=False):
         )
         other.own = {f"sd.{name}": POSITIVE for name in effects}
         other.own.update(dict.fromkeys(other._correlations.values(), Between(-1, 1)))
+        other._inherit()
+        return other
+
+    @property
+    def labelled(self) -> Ordinal | None:
+        return self.base if isinstance(self.base, Ordinal) else None
+
+    def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
+        """The model of an ordinal response with these levels."""
+        assert self.labelled
+        other = self.with_given(self.given)
+        other.base = self.labelled.with_given(self.given).with_levels(levels, ordered)
+        other.given, other.intercepts = other.base.given, other.base.intercepts
         other._inherit()
         return other
 
