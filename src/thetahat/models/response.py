@@ -49,7 +49,7 @@ def read_response(y: Any, table: Table, family: Family) -> Response:
         y = table.names[0] if len(table.names) == 1 else list(table.names)
     if isinstance(y, Censored):
         if isinstance(family, VectorFamily) or getattr(family, "labelled", None):
-            raise ModelError(f"{family.name} does not take a censored response.")
+            raise ModelError(f"{family!r} does not take a censored response.")
         used = tuple(part for part in (y.time, y.event, y.lower, y.upper) if isinstance(part, str))
         return Response(_by_ends(y, table) if y.time is None else _by_event(y, table), None, used, y.time is not None)
     formula = None
