@@ -32,7 +32,7 @@ def _rule() -> tuple[Floats, Floats, Floats]:
     The nodes are Lobatto's. They include both ends, so a jump cannot hide between two panels.
     """
     legendre = np.polynomial.legendre
-    nodes = np.concatenate([[-1], legendre.Legendre.basis(_NODES - 1).deriv().roots(), [1]])
+    nodes = np.concatenate([[-1], legendre.Legendre.basis(_NODES - 1).deriv().roots().real, [1]])
     to_terms = np.linalg.inv(legendre.legvander(nodes, _NODES - 1))
     return (nodes + 1) / 2, to_terms[0], to_terms[-2:]
 
