@@ -44,6 +44,10 @@ def _rounding(objective: Objective, points: Floats, coordinate: int) -> float:
     return float(1e-11 * typical * one.weight[0]) if typical > 0 else 0.0
 
 
+def _nearest(places: Floats, place: float) -> float:
+    return float(places[abs(places - place).argmin()])
+
+
 def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
     """The best point on a kink, or between two, or the candidate itself if that is better."""
     best = candidate
@@ -52,7 +56,7 @@ def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
         # While one coordinate is scanned, the others must rest on kinks of their own, or no climb would finish.
         point, held = candidate.point.copy(), candidate.held.copy()
         for coordinate, places in kinks:
-            point[coordinate], held[coordinate] = places[abs(places - point[coordinate]).argmin()], True
+            point[coordinate], held[coordinate] = _nearest(places, point[coordinate]), True
         if (snapped := replace(candidate, kinked=True).resumed(objective, point, held)).state == PEAK:
             best = snapped
     for _ in range(4 if len(kinks) > 1 else 1):
@@ -119,7 +123,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink) -> Candidate |
         if released.value > best.value + 1e-11:
             if released.state != PEAK:  # it was stopped by another kink
                 point = released.point.copy()
-                point[coordinate] = places[abs(places - point[coordinate]).argmin()]
+                point[coordinate] = _nearest(places, point[coordinate])
                 if (rested := best.resumed(objective, point, held)).state == PEAK and rested.value > best.value:
                     return rested
             return replace(released, kinked=released.state != PEAK or bool(released.held.any()))

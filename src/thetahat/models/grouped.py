@@ -94,11 +94,11 @@ class Grouped(Dependent):
     def sharpen(self, point: Floats) -> bool:
         size = len(self.family.effects)
         now = self._more_nodes or _DEFAULT_NODES[size]
-        finer = self._variant(self.rows)
-        finer._more_nodes = 2 * now if size == 1 else 3 * now // 2 + 1
-        if self.family.nodes or self._exact or finer._more_nodes > 200 or finer._more_nodes**size > _MOST_BY_DEFAULT:
+        more = 2 * now if size == 1 else 3 * now // 2 + 1
+        if self.family.nodes or self._exact or more > 200 or more**size > _MOST_BY_DEFAULT:
             return False
-        finer._set_rows(self.rows, self.root)
+        finer = self._variant(self.rows)
+        finer._more_nodes, finer._nodes = more, _rule(more, size)
         gap = abs(finer._group_scores(point, 0)[0].sum() - self._group_scores(point, 0)[0].sum())
         if not gap > 0.003 * max(1, self._members.shape[0] / 100):
             return False

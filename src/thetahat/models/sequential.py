@@ -243,9 +243,8 @@ class Sequential(Dependent):
     def forecast(self, point: Floats, steps: int | None, at: Any) -> Family:
         """The distribution of each of the next rows, given all that were observed."""
         assert self.timeline is not None
-        if (
-            at is None and any(name not in self.family.other_columns for name in self.binding.arguments.table_columns)
-        ) or (at is None and self.binding.arguments.arrays):
+        arguments = self.binding.arguments
+        if at is None and (arguments.arrays or set(arguments.table_columns) - set(self.family.other_columns)):
             raise ModelError("The model has covariates, so give their future values with at=.")
         if at is not None and (named := [name for name in self.family.other_columns if name in as_table(at)]):
             raise ModelError(f"A forecast continues the last sequence, so leave {named[0]} out of at=.")
