@@ -37,6 +37,12 @@ def _rule() -> tuple[Floats, Floats, Floats]:
     return (nodes + 1) / 2, to_terms[0], to_terms[-2:]
 
 
+def gauss_rule(count: int) -> list[tuple[float, float]]:
+    """Nodes and weights on (0, 1), for an integrand that is known to be smooth and needs no adapting."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return list(zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist()))
+
+
 def _defined(value: Value) -> Value:
     return where(value > -inf, value, -inf)
 

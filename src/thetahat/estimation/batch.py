@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED, Climbs
 from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy, spent_coordinates
-from thetahat.estimation.corners import holds
+from thetahat.estimation.kinks import holds
 from thetahat.estimation.search import maximise
 from thetahat.models.objective import Objective
 from thetahat.spec.errors import DataError, EstimationError, ModelError, NoMLEError

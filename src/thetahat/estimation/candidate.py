@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from thetahat.engine.solver import Climbs, climb
+from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
 from thetahat.models.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints
 
@@ -28,6 +28,29 @@ def ascend(
         return objective.derivatives(points, None if problems is None else problems[members])
 
     return climb(evaluate, starts, weight, objective.linked, held, iterations=iterations, tolerance=tolerance)
+
+
+def race(
+    objective: Objective,
+    starts: Floats,
+    held: Flags,
+    heat: int,
+    iterations: int,
+    tolerance: float = 1e-12,
+    margin: float = 0,
+) -> Climbs:
+    """As `ascend`, but after `heat` steps only those go on that may yet come within `margin` of the best finished."""
+    climbs, gains = ascend(objective, starts, held, iterations=heat, tolerance=tolerance), np.full(len(starts), np.inf)
+    for steps in (heat, iterations - 2 * heat):
+        best = climbs.values[(climbs.states == PEAK) | (climbs.states == LEVEL)].max(initial=-np.inf)
+        # A climb that crawls along a wall has a large decrement, but gains next to nothing.
+        reach = np.minimum(np.minimum(10 * climbs.decrements, 50), 1 + 100 * gains)
+        if not (going := (climbs.states == RUNNING) & ~(climbs.values + reach < best - margin)).any():
+            break
+        before = climbs.values.copy()
+        climbs[going] = ascend(objective, climbs.points[going], held[going], iterations=steps, tolerance=tolerance)
+        gains[going] = climbs.values[going] - before[going]
+    return climbs
 
 
 @dataclass(frozen=True)

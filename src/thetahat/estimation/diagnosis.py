@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.engine.solver import INVALID, PEAK, RUNNING
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy, spent_coordinates
-from thetahat.estimation.corners import side_slopes
+from thetahat.estimation.kinks import side_slopes
 from thetahat.models.objective import Objective
 from thetahat.spec.types import Flags, Floats
 

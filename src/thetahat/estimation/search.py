@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED
 from thetahat.estimation import messages
-from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse
-from thetahat.estimation.corners import along_kinks, holds, through_smoothing
+from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse, race
+from thetahat.estimation.corners import through_smoothing
+from thetahat.estimation.creases import along_crease
 from thetahat.estimation.diagnosis import examine, plain_peak
+from thetahat.estimation.kinks import along_kinks, holds
 from thetahat.estimation.trials import fill, scattered
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.penalties import Firth, Penalised
@@ -142,13 +144,25 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
                 points = np.array([_onward(objective, each, cornered) for each in found])
                 origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
     large = objective.weight[0] > 4 * _ROWS_FOR_ONE_START
-    candidates = _climb(objective, points, origins, held, (12 if large else 40) if cornered else 200)
+    # A climb among corners seldom finishes, and need only come near.
+    steps = 200 if not cornered else 40 if objective.has_corners and not large else 12
+    candidates = _climb(objective, points, origins, held, steps)
     if not candidates and points is not origins:
         candidates = _climb(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
     if candidates and (others := objective.neighbours(max(candidates, key=_proper_height).point)):
         candidates += _climb(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], 200)
-    if not (cornered or objective.has_walls):
-        return candidates
+    if cornered or objective.has_walls:
+        candidates = _over_corners(objective, candidates, starts, large)
+    if objective.may_crease:
+        order = sorted(range(len(candidates)), key=lambda index: -candidates[index].value)
+        peak = max((each.value for each in candidates if each.state == PEAK), default=-np.inf)
+        for index in [index for index in order if candidates[index].state == STALLED][:3]:
+            if candidates[index].value > peak - 2 - 0.1 * objective.weight[0] ** 0.5:
+                candidates[index] = along_crease(objective, candidates[index])
+    return candidates
+
+
+def _over_corners(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
     candidates = _distinct(candidates, 0.1 if large and not objective.several_peaks else 1e-7)
     for index, candidate in enumerate(candidates[:3]):
         if objective.has_kinks and not (candidate.held.any() and candidate.state == PEAK):
@@ -160,7 +174,7 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
         ):
             candidate = through_smoothing(objective, candidate, starts.points[:8, 0])
         candidates[index] = candidate
-    return candidates[:3] if cornered else candidates
+    return candidates[:3] if objective.has_kinks or objective.has_corners else candidates
 
 
 def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
@@ -203,14 +217,14 @@ def _climb(
                 np.array([getattr(each, field) for each in leaders]) for field in ("point", "origin", "held")
             )
     if len(points) > 2 and iterations > 40:
-        # Most starts finish early, and the stragglers matter only if they are in the lead.
-        climbs = ascend(objective, points, held, iterations=40, tolerance=tolerance)
-        finished = (climbs.states == PEAK) | (climbs.states == LEVEL)
-        behind = climbs.values + np.minimum(10 * climbs.decrements, 50) < climbs.values[finished].max(initial=-np.inf)
-        if (going := (climbs.states == RUNNING) & ~behind).any():
-            climbs[going] = ascend(
-                objective, climbs.points[going], held[going], iterations=iterations - 40, tolerance=tolerance
-            )
+        climbs = race(
+            objective,
+            points,
+            held,
+            40 if objective.has_equivalents or objective.curve_parameters else 15,
+            iterations,
+            tolerance,
+        )
     else:
         climbs = ascend(objective, points, held, iterations=iterations, tolerance=tolerance)
     return [each for each in Candidate.each(climbs, origins, held) if each.state != INVALID]

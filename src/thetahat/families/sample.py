@@ -58,6 +58,11 @@ class Sample:
             return self._reduce(np.add, self.weights)
         return len(self.y) if len(self.bounds) == 2 else np.diff(self.bounds)
 
+    @property
+    def is_small(self) -> bool:
+        """Whether a data set has so few rows that chance can raise extra peaks, which are then cheap to look for."""
+        return bool(np.min(self.count) <= 50)
+
     def average(self, values: Value) -> Value:
         return self._reduce(np.add, values if self.weights is None else values * self.weights) / self.count
 

@@ -14,7 +14,7 @@ from thetahat.engine.derivative import linearised, slope
 from thetahat.engine.graph import hold, lift, rewrite, symbol, where
 from thetahat.families.mixture import Mixture
 from thetahat.models import checks, simulation
-from thetahat.models.binding import kinds_in
+from thetahat.models.binding import kinds_in, numeric
 from thetahat.models.charted import Charted
 from thetahat.models.condensing import by_kind, condense, has_loop, stratified
 from thetahat.models.design import spread_rows
@@ -128,13 +128,11 @@ class Independent(Charted):
             if name in names and column in self.rows.columns:
                 with np.errstate(all="ignore"):
                     line = self.chart.axes[names.index(name)].line(self.rows.scalars)
-                    values = [
-                        self.rows.columns[key]
-                        for key in (column, "upper")[: 1 + (column == "y")]
-                        if key in self.rows.columns
-                    ]
-                    places = np.sort(line.place(np.unique(values)))
-                found.append(Kink(names.index(name), places[np.isfinite(places)]))
+                    keys = (column, "upper")[: 1 + (column == "y")]
+                    values = np.array([self.rows.columns[key] for key in keys if key in self.rows.columns])
+                    rests = [numeric(limit.end, self.rows) for own, limit in self.graphs.edges if own == name]
+                    places = np.sort(line.place(np.unique([values - rest for rest in rests or [0]])))
+                found.append(Kink(names.index(name), places[np.isfinite(places)], name in self.edge_parameters))
         return found
 
     def condensed(self) -> Independent | None:

@@ -71,7 +71,7 @@ class Joint(Objective):
             mixing[:, len(scalars) :] = np.linalg.solve(matrix, basis[[coefficients.index(name) for name in names]])
             self._maps.append(_Map([scalars.index(label) for label in own_labels], mixing))
             self.far[:, self._maps[-1].picked] = part.far[:, : len(own_labels)]
-        for trait in ("several_peaks", "has_kinks", "has_corners", "has_walls", "has_own_starts"):
+        for trait in ("several_peaks", "has_kinks", "has_corners", "has_walls", "may_crease", "has_own_starts"):
             setattr(self, trait, any(getattr(part, trait) for part in parts))
         self.curve_parameters = frozenset().union(*(part.curve_parameters for part in parts))
         self.edge_parameters = frozenset().union(*(part.edge_parameters for part in parts))
@@ -211,12 +211,12 @@ class Joint(Objective):
         return self.with_parts([part.problem(index) for part in self.parts])
 
     def kinks(self) -> list[Kink]:
-        places: dict[int, Floats] = {}
+        found: dict[int, Kink] = {}
         for part, to_part in zip(self.parts, self._maps):
-            for kink in part.kinks():
-                coordinate = to_part.picked[kink.coordinate]
-                places[coordinate] = np.union1d(places.get(coordinate, kink.places), kink.places)
-        return [Kink(*item) for item in places.items()]
+            for own, places, is_edge in part.kinks():
+                before = found.get(coordinate := to_part.picked[own], Kink(coordinate, places, is_edge))
+                found[coordinate] = Kink(coordinate, np.union1d(before.places, places), before.is_edge and is_edge)
+        return list(found.values())
 
     def condensed(self) -> Joint | None:
         return self._changed(lambda part, _: part.condensed())

@@ -26,6 +26,7 @@ class Kink(NamedTuple):
 
     coordinate: int
     places: Floats
+    is_edge: bool = False  # whether it is an end of the support, which has kinks only at the bounds of censored rows
 
 
 class CannotSimulateError(ModelError):
@@ -60,6 +61,7 @@ class Objective(ABC):
     has_kinks = False
     has_corners = False  # other than those that `kinks` lists; `smoothed` removes them
     has_walls = False  # beyond which the model is invalid; `smoothed` removes them too
+    may_crease = False  # whether there may also be corners that neither `kinks` nor `smoothed` knows of
     curve_parameters: frozenset[str] = frozenset()  # those of nonlinear functions
     edge_parameters: frozenset[str] = frozenset()  # those that the data bound, as ends of the support
     dependence = ""  # what ties the rows together, if they are not independent

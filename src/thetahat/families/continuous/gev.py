@@ -69,4 +69,8 @@ class GEV(Family):
             reach = np.maximum(shape * (sample.median - sample.minimum), shape * (sample.median - sample.maximum))
             scale = np.maximum(2 * sample.half_iqr / (high - low), 1.25 * reach / (1 + shape * middle))
             found.append({"loc": sample.median - scale * middle, "scale": scale, "shape": shape})
+        if sample.is_small and "shape" not in sample.known:
+            # A very heavy tail, with its narrow peak on the lowest few rows.
+            scale = 0.03 * sample.half_iqr
+            found.append({"loc": sample.edges[0] + 0.24 * scale, "scale": scale, "shape": 3.0})
         return found

@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 
 from thetahat.engine.elementary import logaddexp
+from thetahat.engine.graph import hold
 from thetahat.engine.incomplete import both_tails
-from thetahat.engine.quadrature import log_integral
+from thetahat.engine.quadrature import gauss_rule
+from thetahat.engine.routine import routine
 from thetahat.engine.special import log_i0e
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
@@ -22,6 +24,20 @@ def _unscaled(angle: Value, kappa: Value) -> Value:
 
 def _log_total(kappa: Value) -> Value:
     return np.log(2 * pi) + log_i0e(kappa)
+
+
+@routine()
+def _log_arc(angle: Value, kappa: Value) -> Value:
+    """The unscaled density's integral from an angle on to pi, relative to its value there."""
+    # The integral may stop where the density has fallen by exp(-38). `reach` is the sine of half that arc.
+    near, rest, fall = np.sin(0.5 * angle), np.cos(0.5 * angle), 19 / kappa
+    reach = fall / (np.sqrt(near**2 + fall) * rest + near * np.sqrt(rest**2 - fall))
+    short = hold(2 * reach * (1 + 0.571 * reach**2))
+    width = np.where(short < pi - angle, short, pi - angle)
+    halves = [(0.5 * node * width, weight) for node, weight in gauss_rule(36)]
+    return np.log(
+        width * sum(weight * np.exp(-2 * kappa * (np.sin(half) * np.sin(angle + half))) for half, weight in halves)
+    )
 
 
 class VonMises(Family):
@@ -49,12 +65,8 @@ class VonMises(Family):
         return _unscaled(y - p.mu, p.kappa) - _log_total(p.kappa)
 
     def log_tails(self, y: Value, p: Params) -> Pair:
-        # The integral runs over the share of the way to the far side, so that its upper end does not move.
-        def height(share: Value, angle: Value, kappa: Value) -> Value:
-            return _unscaled(angle + share * (pi - angle), kappa)
-
         angle = abs(y - p.mu)
-        tail = log_integral(height, 0, 1, [angle, p.kappa]) + np.log(pi - angle) - _log_total(p.kappa)
+        tail = self.log_density(y, p) + _log_arc(angle, p.kappa)
         return both_tails(y < p.mu, tail)
 
     def log_between(self, low: Value, high: Value, p: Params) -> Value:

@@ -1,0 +1,198 @@
+"""Maxima where a coordinate has a kink at every value in the data, as a Laplace location has."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.engine.solver import INVALID, LEVEL, PEAK
+from thetahat.estimation.candidate import Candidate, ascend, race
+from thetahat.models.objective import Kink, Objective
+from thetahat.spec.types import Flags, Floats, Ints
+
+_ALL_KINKS = 400  # up to this many, each one is tried
+_FEW_KINKS = 40  # up to this many, so are the places between them
+_MANY_ROWS = 20_000
+
+
+def side_slopes(objective: Objective, points: Floats, coordinate: int, problems: Ints | None = None) -> Floats:
+    """How fast the value rises just below and just above each point, moving away from it. -inf is a wall."""
+    sides, both = np.repeat([-1.0, 1.0], len(points)), np.vstack([points, points])
+    place = both[:, coordinate]
+    place += sides * (1e-11 if objective.linked[coordinate] else 2 * np.spacing(np.maximum(abs(place), 1e-100)))
+    values, gradients, _ = objective.derivatives(both, None if problems is None else np.tile(problems, 2))
+    return np.where(values > -np.inf, sides * gradients[:, coordinate], -np.inf).reshape(2, -1)
+
+
+def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | None = None) -> Flags:
+    """Whether the value falls when each held coordinate is let go."""
+    at_end = held & ((points <= objective.far[0]) | (points >= objective.far[1]))
+    verified = np.ones(len(points), bool)
+    if (at_end & objective.linked).any():
+        # Just short of an end, the slope still has its sign.
+        inside = np.where(at_end & objective.linked, np.sign(points) * np.where(abs(points) > 500, 60, 12), points)
+        outwards = objective.derivatives(inside, problems)[1] * np.sign(points)
+        verified &= ((outwards >= 0) | ~(at_end & objective.linked)).all(axis=1)
+    for coordinate in np.flatnonzero((held & ~at_end).any(axis=0)).tolist():
+        rises = side_slopes(objective, points, coordinate, problems)
+        verified &= (rises.max(axis=0) <= _rounding(objective, points, coordinate)) | ~(held & ~at_end)[:, coordinate]
+    return verified
+
+
+def _rounding(objective: Objective, points: Floats, coordinate: int) -> float:
+    """A slope so small that it is only the rounding of a sum."""
+    one = objective.problem(0)
+    slopes = abs((one.thinned(256) or one).scores(points[:1])[1][0, :, coordinate])
+    slopes = np.sort(slopes[slopes == slopes])
+    return float(1e-11 * slopes[len(slopes) // 2] * one.weight[0]) if len(slopes) else 0.0
+
+
+def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
+    """The best point on a kink, or between two, or the candidate itself if that is better."""
+    kinks = [kink for kink in objective.kinks() if len(kink.places)]
+    inner = [kink for kink in kinks if not kink.is_edge]
+    best = candidate if len(kinks) == len(inner) == 1 else _settled(objective, candidate, kinks)
+    for _ in range(4 if len(inner) > 1 else 1):
+        before = best.value
+        for kink in kinks:
+            # An edge seldom has more than the one peak that settling finds.
+            if kink.is_edge and best.state == PEAK and (inner or len(kink.places) > _FEW_KINKS):
+                continue
+            for top in _scan(objective, best, kink, kinks):
+                best = _better(objective, best, _settled(objective, top, kinks), kink)
+        if best.value < before + 1e-9:
+            break
+    return best
+
+
+def _better(objective: Objective, best: Candidate, found: Candidate, kink: Kink) -> Candidate:
+    """A tie goes to the point on the kink, unless the other is a smooth peak."""
+    if best.state not in (PEAK, LEVEL) and (found.state == PEAK or found.value > best.value):
+        return found
+    smooth = best.state == PEAK and not best.held[kink.coordinate] and best.is_healthy(objective)
+    return found if found.value > best.value + (1e-9 if smooth else -1e-7) else best
+
+
+def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Kink]) -> list[Candidate]:
+    """The highest few peaks of the profile over one coordinate's kinks."""
+    coordinate, places = kink.coordinate, kink.places
+    held = candidate.held.copy()
+    held[[each.coordinate for each in kinks if each.is_edge]] = False
+    # A coordinate that ran off suits only the place that it ran off from.
+    ran_off = objective.linked & ~held & (abs(candidate.point - candidate.origin) > 8)
+    base = np.where(ran_off, candidate.origin, candidate.point)
+    held[coordinate] = True
+    if len(places) <= _FEW_KINKS and len(kinks) > 1:
+        places = np.sort(np.concatenate([places, 0.5 * (places[1:] + places[:-1])]))
+    large = objective.weight[0] > _MANY_ROWS and len(places) > _ALL_KINKS
+    first, last = 0, len(places) - 1
+    if large:
+        centre, reach = np.searchsorted(places, base[coordinate]), int(8 * np.sqrt(objective.weight[0]))
+        first, last = max(int(centre) - reach, 0), min(int(centre) + reach, last)
+    while True:
+        count = 17 if large else _ALL_KINKS if first == 0 else 60
+        tried = np.unique(np.linspace(first, last, count).round().astype(int))
+        starts = np.tile(base, (len(tried), 1))
+        starts[:, coordinate] = places[tried]
+        fixed = np.tile(held, (len(tried), 1))
+        climbs = (
+            ascend(objective, starts, fixed, iterations=0) if large else race(objective, starts, fixed, 6, 60, margin=1)
+        )
+        finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
+        # A climb that another kink stopped still shows how high its place can reach at least.
+        short = 0.5 * climbs.decrements if large else 0 if len(kinks) > 1 else -np.inf
+        heights = climbs.values + np.where(finished, 0, short)
+        if not np.isfinite(heights).any():
+            return []
+        top = int(heights.argmax())
+        if len(tried) == last - first + 1:
+            break
+        first, last = tried[max(top - 2, 0)], tried[min(top + 2, len(tried) - 1)]
+    padded = np.concatenate([[-np.inf], heights, [-np.inf]])
+    peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]) & (heights > heights[top] - 1))
+    doubtful = len(kinks) > 1 and not large
+    chosen = peaks[np.argsort(-heights[peaks])][: 3 if doubtful else 1]
+    return [replace(candidate, kinked=True).resumed(objective, climbs.points[index], held) for index in chosen]
+
+
+def _settled(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate:
+    """The maximum nearby: each coordinate that a kink has stopped is held there, and each that would gain is let go."""
+    for _ in range(4 * len(kinks) + 4):
+        moved = (_let_go if candidate.state == PEAK else _stopped)(objective, candidate, kinks)
+        if moved is None:
+            break
+        candidate = moved
+    return _midway(objective, candidate, kinks) if candidate.state == PEAK else candidate
+
+
+def _highest(
+    objective: Objective, candidate: Candidate, moves: list[tuple[int, float]], hold: bool
+) -> Candidate | None:
+    """The best of the climbs that each begin with one coordinate moved, and then held or not."""
+    if not moves:
+        return None
+    starts, held = np.tile(candidate.point, (len(moves), 1)), np.tile(candidate.held, (len(moves), 1))
+    for index, (coordinate, place) in enumerate(moves):
+        starts[index, coordinate], held[index, coordinate] = place, hold
+    ends = Candidate.each(
+        ascend(objective, starts, held, iterations=60), np.tile(candidate.origin, (len(moves), 1)), held
+    )
+    best = max(ends, key=lambda each: each.value + 1e-8 * (each.state == PEAK))
+    return replace(best, units=np.minimum(best.units, candidate.units), kinked=_is_kinked(objective, best))
+
+
+def _is_kinked(objective: Objective, candidate: Candidate) -> bool:
+    return bool(candidate.held.any() or candidate.state != PEAK)
+
+
+def _stopped(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
+    moves = []
+    for coordinate, places, is_edge in kinks:
+        if not candidate.held[coordinate]:
+            moves.append((coordinate, places[abs(places - candidate.point[coordinate]).argmin()]))
+            moves += [(coordinate, end) for end in objective.far[:, coordinate] if is_edge and abs(end) > 500]
+    found = _highest(objective, candidate, moves, hold=True)
+    return found if found and found.value > candidate.value - 1e-7 else None
+
+
+def _beside(candidate: Candidate, kink: Kink, side: int) -> float:
+    """The next kink on one side, or a place a moderate step away if there is none."""
+    here = candidate.point[kink.coordinate]
+    index = np.searchsorted(kink.places, here, "left" if side < 0 else "right") - (side < 0)
+    return float(
+        kink.places[index] if 0 <= index < len(kink.places) else here + side * candidate.units[kink.coordinate]
+    )
+
+
+def _let_go(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
+    moves, point = [], candidate.point
+    for kink in kinks:
+        coordinate = kink.coordinate
+        if not candidate.held[coordinate]:
+            continue
+        if not objective.far[0, coordinate] < point[coordinate] < objective.far[1, coordinate]:
+            if not holds(objective, point[None], (np.arange(len(point)) == coordinate)[None])[0]:
+                inwards = -int(np.sign(point[coordinate]))
+                moves.append((coordinate, _beside(candidate, kink, inwards) - 3 * inwards))
+            continue
+        rises = side_slopes(objective, point[None], coordinate)[:, 0]
+        if rises.max() > 0 and rises.max() > _rounding(objective, point[None], coordinate):
+            beyond = _beside(candidate, kink, 2 * int(rises.argmax()) - 1)
+            moves.append((coordinate, point[coordinate] + 1e-3 * (beyond - point[coordinate])))
+    found = _highest(objective, candidate, moves, hold=False)
+    return found if found and found.value > candidate.value + 1e-11 else None
+
+
+def _midway(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate:
+    """The middle of a flat top, where the peak is at one end of one."""
+    for kink in kinks:
+        coordinate = kink.coordinate
+        if not candidate.held[coordinate] or abs(candidate.point[coordinate]) > 500 * objective.linked[coordinate] > 0:
+            continue
+        rises = side_slopes(objective, candidate.point[None], coordinate)[:, 0]
+        if rises.max() >= -_rounding(objective, candidate.point[None], coordinate):
+            point = candidate.point.copy()
+            point[coordinate] = 0.5 * (point[coordinate] + _beside(candidate, kink, 2 * int(rises.argmax()) - 1))
+            middle = candidate.resumed(objective, point)
+            if abs(middle.value - candidate.value) < 1e-10 * (1 + abs(candidate.value)):
+                candidate = middle
+    return candidate
