@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +18,22 @@ from thetahat.spec.types import Floats, Value
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _ENTRY = ctypes.CFUNCTYPE(None, _POINTER, _INTEGER, _INTEGER, *[_POINTER] * 5, _INTEGER)
+_NO_BYTES = ctypes.c_char * 0
 _FLOAT64 = np.dtype(np.float64)
 _WIDEN_AFTER_ROWS, _WIDEN_BELOW_NODES = 3_500_000, 1000
+_BLOCKS_PER_TABLE, _MOST_TABLES = 16, 32
 _OPERATIONS_PER_THREAD = 10_000_000  # less work than this is done before another thread wakes
 
 
 def _address(array: Floats) -> int:
     if array.dtype != _FLOAT64 or not (array.flags.c_contiguous and array.flags.aligned):
         raise TypeError("a kernel takes contiguous, aligned float64 arrays")
-    return array.ctypes.data
+    return _own_address(array) if array.flags.writeable else array.ctypes.data
+
+
+def _own_address(array: Floats) -> int:
+    """Of an array that is known to be contiguous and writeable. It takes a quarter of the time of `array.ctypes`."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(array))
 
 
 class Columns:
@@ -82,16 +90,11 @@ class Kernel:
     ) -> tuple[Floats, Floats]:
         """The sums (segments x sums) and the packed per-row results (results x rows)."""
         signature, count = self.signature, len(segments.blocks)
-        if not (
-            scalars.shape == (segments.count, len(signature.scalars))
-            and columns.cover(len(signature.columns), segments.reach)
-            and packed.cover(len(signature.packed), segments.total)
-        ):
-            raise ValueError("the arrays do not match the kernel or do not cover the segments")
+        self._check(scalars, columns, segments, packed, tallying=False)
         sums, rows = np.empty((count, len(signature.sums))), np.empty((len(signature.rows), segments.total))
         _, entry, constants = self._loop_for(segments)
         inputs = _address(scalars), constants, self._table(*columns.addresses, *packed.addresses)
-        outputs = sums.ctypes.data if sums.size else None, rows.ctypes.data if rows.size else None, segments.total
+        outputs = _own_address(sums), _own_address(rows), segments.total
         pieces = min(count, segments.total * self._cost // _OPERATIONS_PER_THREAD) if threads else 1
         if pieces < 2:
             entry(segments.address, 0, count, *inputs, *outputs)
@@ -100,6 +103,35 @@ class Kernel:
             cuts = [count * piece // pieces for piece in range(pieces + 1)]
             share(lambda span: entry(segments.address, *span, *inputs, *outputs), list(pairwise(cuts)))
         return segments.add_up(sums), rows
+
+    def tally(self, scalars: Floats, columns: Columns, segments: Segments, cells: int) -> Floats:
+        """The table (cells x powers). The rows are split among copies of it by their number, and not by the threads'."""
+        self._check(scalars, columns, segments, NO_COLUMNS, tallying=True)
+        if not 0 < cells < 2**31:
+            raise ValueError("a table needs cells")
+        count, (_, entry, constants) = len(segments.blocks), self._narrow
+        shape = min(-(-count // _BLOCKS_PER_TABLE), _MOST_TABLES), cells, self.signature.powers
+        space = np.zeros(prod(shape) + 8)
+        tables = space[-_address(space) % 64 // 8 :][: prod(shape)].reshape(shape)  # no cell straddles two cache lines
+        inputs = _address(scalars), constants, self._table(*columns.addresses), None
+        cuts, first, size = (
+            [count * k // len(tables) for k in range(len(tables) + 1)],
+            _address(tables),
+            tables[0].nbytes,
+        )
+        share(lambda k: entry(segments.address, *cuts[k : k + 2], *inputs, first + k * size, cells), range(len(tables)))
+        return tables.sum(0)
+
+    def _check(self, scalars: Floats, columns: Columns, segments: Segments, packed: Columns, tallying: bool) -> None:
+        signature = self.signature
+        if not (
+            scalars.shape == (segments.count, len(signature.scalars))
+            and columns.cover(len(signature.columns), segments.reach)
+            and packed.cover(len(signature.packed), segments.total)
+            and tallying == (signature.powers > 0)
+            and not (tallying and signature.sums)
+        ):
+            raise ValueError("the arrays do not match the kernel or do not cover the segments")
 
 
 def _cost(node: Expr) -> int:

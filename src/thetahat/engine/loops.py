@@ -16,6 +16,7 @@ class Signature(NamedTuple):
     scalars: tuple[str, ...] = ()  # one value per segment
     columns: tuple[str, ...] = ()  # one value per row of the data
     packed: tuple[str, ...] = ()  # one value per row of each segment
+    powers: int = 0  # if 1, 2, 4 or 8, `rows` are a place and a weight to tally in a table, and are not kept
 
 
 _HEADER = (
@@ -65,6 +66,8 @@ def compile_loop(signature: Signature, register: int, abreast: int = 1) -> tuple
     out.line("br label %head\nhead:\n%i = phi i64 [0, %block], [%i.next, %latch]")
     for index in totals.values():
         out.line(f"%total{index} = phi {narrow} [zeroinitializer, %block], [%total{index}.next, %latch]")
+    for name in ("place", "weight") if signature.powers else ():
+        out.line(f"%{name} = phi {vector} [zeroinitializer, %block], [%{name}.next, %latch]")
     out.line(f"%left = sub i64 {length}, %i\n%more = icmp sgt i64 %left, 0\nbr i1 %more, label %fetch, label %finish")
     out.line(f"fetch:\n%full = icmp sge i64 %left, {lanes}")
     lane = f"<{', '.join(f'i64 {index}' for index in range(lanes))}>"
@@ -86,8 +89,17 @@ def compile_loop(signature: Signature, register: int, abreast: int = 1) -> tuple
             total = out.assign(f"fadd {narrow} {total}, {part}")
         out.line(f"%total{index}.next = bitcast {narrow} {total} to {narrow}")
     out.emit(rows)
-    _store_rows(out, [(out.number(root), at(target, "%i")) for root, target in zip(rows, targets)], live)
+    if signature.powers:
+        # Each step tallies the rows of the step before, so that it need not wait for their places.
+        _tally(out, "%place", "%weight", signature.powers)
+        out.line(f"%place.next = bitcast {vector} {out.number(rows[0])} to {vector}")
+        out.line(f"%weight.next = select {out.bits} {live}, {vector} {out.number(rows[1])}, {vector} zeroinitializer")
+        out.line("br label %latch")
+    else:
+        _store_rows(out, [(out.number(root), at(target, "%i")) for root, target in zip(rows, targets)], live)
     out.line(f"latch:\n%i.next = add i64 %i, {lanes}\nbr label %head\nfinish:")
+    if signature.powers:
+        _tally(out, "%place", "%weight", signature.powers)
 
     reduced = {root: _across_lanes(out, f"%total{index}", register) for root, index in totals.items()}
     written = at("%sums", out.assign(f"mul i64 %b, {len(sums)}"))
@@ -114,9 +126,35 @@ def _store_rows(out: Emitter, stores: Sequence[tuple[str, str]], live: str) -> N
     out.line("br label %latch")
 
 
-def _shuffle(out: Emitter, kind: str, vector: str, lanes: Sequence[int]) -> str:
+def _tally(out: Emitter, place: str, weight: str, powers: int) -> None:
+    """Adds weight * (1, t, t**2, ...) to each row's cell of a table. %rows is the table, and %stride its length."""
+    vector, wide = out.vector, f"<{powers} x double>"
+    last = out.broadcast(out.assign(f"fsub double {out.assign('sitofp i64 %stride to double')}, 0x3EB0000000000000"))
+    for test, limit in (("ogt", "zeroinitializer"), ("olt", last)):  # so that no place, not even NaN, writes outside
+        place = out.select(out.assign(f"fcmp {test} {vector} {place}, {limit}"), place, limit)
+    whole = out.intrinsic(vector, f"llvm.floor.v{out.lanes}f64", (vector, place))
+    part, cells = out.assign(f"fsub {vector} {place}, {whole}"), f"<{out.lanes} x i32>"
+    t = out.assign(f"fsub {vector} {out.assign(f'fadd {vector} {part}, {part}')}, {out.literal(1)}")
+    square, index = out.assign(f"fmul {vector} {t}, {t}"), out.assign(f"fptosi {vector} {place} to {cells}")
+    # Each bit of a power picks one of a pair.
+    pairs = [(weight, out.assign(f"fmul {vector} {weight}, {t}")), (out.literal(1), square)]
+    pairs.append((out.literal(1), out.assign(f"fmul {vector} {square}, {square}")))
+    for lane in range(out.lanes):
+        terms, *factors = (
+            _shuffle(out, vector, low, [lane + out.lanes * (power >> bit & 1) for power in range(powers)], high)
+            for bit, (low, high) in enumerate(pairs[: max(powers.bit_length() - 1, 1)])
+        )
+        for factor in factors:
+            terms = out.assign(f"fmul {wide} {terms}, {factor}")
+        own = out.assign(f"extractelement {cells} {index}, i32 {lane}")
+        cell = out.assign(f"getelementptr [{powers} x double], ptr %rows, i32 {own}")
+        total = out.assign(f"fadd {wide} {out.assign(f'load {wide}, ptr {cell}, align 8')}, {terms}")
+        out.line(f"store {wide} {total}, ptr {cell}, align 8")
+
+
+def _shuffle(out: Emitter, kind: str, vector: str, lanes: Sequence[int], second: str = "poison") -> str:
     picks = ", ".join(f"i32 {lane}" for lane in lanes)
-    return out.assign(f"shufflevector {kind} {vector}, {kind} poison, <{len(lanes)} x i32> <{picks}>")
+    return out.assign(f"shufflevector {kind} {vector}, {kind} {second}, <{len(lanes)} x i32> <{picks}>")
 
 
 def _across_lanes(out: Emitter, total: str, lanes: int) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from math import inf
 
 import numpy as np
 
-from thetahat.spec.types import Flags, Floats, Ints
+from thetahat.engine.definite import solve_if_definite
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 # Given points and which of the batch they are, returns values, gradients and Hessians.
 Evaluate = Callable[[Floats, Ints], tuple[Floats, Floats, Floats]]
@@ -17,6 +19,8 @@ RUNNING, PEAK, LEVEL, STALLED, INVALID = range(5)
 
 _LONGEST_LINKED_STEP = 4.0
 _FARTHEST_LINKED = 700.0
+_STRAIGHT_STEPS = 8
+_ONLY = np.zeros(1, np.int64)
 
 
 @dataclass
@@ -57,10 +61,63 @@ def climb(
     any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short,
     or has stayed that low for more than `patience` steps.
     """
+    held = held if held is not None and np.count_nonzero(held) else None
     with np.errstate(all="ignore"):
-        return _Search(evaluate, starts, weight, linked, held if held is not None and held.any() else None).run(
-            iterations, tolerance, patience
-        )
+        if len(starts) == 1 and held is None and iterations:
+            straight = _Straight(evaluate, starts)
+            if peak := straight.run(float(weight[0]), linked, min(iterations, _STRAIGHT_STEPS), tolerance):
+                return peak
+            evaluate, starts, iterations = straight.remembering, straight.point, iterations - straight.taken
+        return _Search(evaluate, starts, weight, linked, held).run(iterations, tolerance, patience)
+
+
+def _is_final(step: Floats, units: Floats, decrement: Value, previous: Value, least: Value, tolerance: float) -> Value:
+    """Whether a step with a decrement below `least` is the last that a peak needs."""
+    # Near a peak the decrement collapses; on the way to infinity it only shrinks by a steady factor.
+    collapsed = (decrement < 0.05 * previous) | (decrement < 1e-5 * least)
+    return collapsed & (abs(step) < 100 * tolerance**0.5 * units).all(-1)
+
+
+class _Straight:
+    """A lone climb for as long as each step is a plain Newton step, which needs none of a batch's bookkeeping."""
+
+    def __init__(self, evaluate: Evaluate, start: Floats) -> None:
+        self.evaluate, self.point, self.taken = evaluate, start, 0
+        self.seen = [(start, evaluate(start, _ONLY))]
+
+    def remembering(self, points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
+        """As `evaluate`, but the full search does not pay again for the last point and the step that failed."""
+        while self.seen:
+            known, found = self.seen.pop(0)
+            if np.allclose(points, known, rtol=1e-14, atol=0):
+                return found
+        return self.evaluate(points, members)
+
+    def run(self, weight: float, linked: Flags, iterations: int, tolerance: float) -> Climbs | None:
+        (values, gradients, hessians), previous, sharpest = self.seen[0][1], inf, 0.0
+        while abs(value := float(values[0])) < inf and (step := solve_if_definite(-hessians, gradients)) is not None:
+            decrement = float(np.vdot(step, gradients))
+            sharpest = np.minimum(hessians[0].diagonal(), sharpest)
+            if 0 <= decrement < tolerance * weight:
+                units = np.where(linked, 1, np.sqrt(-weight / sharpest))
+                reach = np.where(linked, 1, np.maximum(units, abs(self.point[0])))
+                if not _is_final(step[0], reach, decrement, previous, tolerance * weight, tolerance):
+                    break
+                values, decrements = values + 0.5 * decrement, np.array([decrement])
+                return Climbs(
+                    self.point + step, values, gradients, hessians, np.array([PEAK]), decrements, step, units[None]
+                )
+            longest = max(map(abs, step[0][linked].tolist()), default=0)
+            if not 0 < decrement < 2 * weight or self.taken == iterations or longest > _LONGEST_LINKED_STEP:
+                break
+            trial = self.point + step
+            values, gradients, hessians = found = self.evaluate(trial, _ONLY)
+            self.seen.append((trial, found))
+            if not (0.1 * decrement < values[0] - value < inf and np.vdot(hessians, hessians) >= 0):
+                break
+            self.point, self.taken, previous = trial, self.taken + 1, decrement
+            del self.seen[0]
+        return None
 
 
 class _Search:
@@ -122,9 +179,7 @@ class _Search:
 
     def _states(self, model: _Model, step: Floats, small: Flags, tolerance: float, patience: int) -> Ints:
         units = np.where(self.linked, 1, np.maximum(np.sqrt(self.weight)[:, None] / self.largest, abs(self.points)))
-        short = (abs(step) < 100 * tolerance**0.5 * units).all(1)
-        # Near a peak the decrement collapses; on the way to infinity it only shrinks by a steady factor.
-        short &= (model.decrements < 0.05 * self.previous) | (model.decrements < 1e-5 * tolerance * self.weight)
+        short = _is_final(step, units, model.decrements, self.previous, tolerance * self.weight, tolerance)
         # Only a falling decrement counts as idle: a rising one is the way back from a plateau.
         self.idle = np.where(small & (model.decrements < self.previous + 1e-300), self.idle + 1, 0)
         states = np.where(self.radius == 0, STALLED, np.where(small & (self.idle > patience), LEVEL, RUNNING))
@@ -186,14 +241,6 @@ class _Search:
         self.radius[((abs(self.points) > _FARTHEST_LINKED) & self.linked & (step != 0)).any(1)] = 0
 
 
-def _solve_if_definite(matrices: Floats, vectors: Floats) -> Floats | None:
-    try:
-        np.linalg.cholesky(matrices)
-        return np.linalg.solve(matrices, vectors[:, :, None])[:, :, 0]
-    except np.linalg.LinAlgError:
-        return None
-
-
 class _Model:
     """A quadratic for each climb, in scaled coordinates. `curvatures` is minus the Hessian."""
 
@@ -201,7 +248,7 @@ class _Model:
         self.gradients, self.curvatures = gradients, curvatures
         self._eigen: tuple[Floats, Floats] | None = None
         # For a few small problems, one eigendecomposition is quicker than trying a factorisation first.
-        if curvatures.size > 200 and (newton := _solve_if_definite(curvatures, gradients)) is not None:
+        if curvatures.size > 200 and (newton := solve_if_definite(curvatures, gradients)) is not None:
             self.concave, self.newton = np.ones(len(gradients), bool), newton
         else:
             # Taking the size of each curvature turns a step towards a saddle into one away from it.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from thetahat.engine.definite import inverse_if_definite
 from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
 from thetahat.models.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints
@@ -44,7 +45,7 @@ def race(
     for steps in (heat, iterations - 2 * heat):
         best = climbs.values[(climbs.states == PEAK) | (climbs.states == LEVEL)].max(initial=-np.inf)
         # A climb that crawls along a wall has a large decrement, but gains next to nothing.
-        reach = np.minimum(np.minimum(10 * climbs.decrements, 50), 1 + 100 * gains)
+        reach = np.minimum(np.minimum(10 * climbs.decrements, 50), 1 + 10 * gains)
         if not (going := (climbs.states == RUNNING) & ~(climbs.values + reach < best - margin)).any():
             break
         before = climbs.values.copy()
@@ -72,7 +73,8 @@ class Candidate:
 
     @staticmethod
     def each(climbs: Climbs, origins: Floats, held: Flags) -> list[Candidate]:
-        return [Candidate(*parts) for parts in zip(*vars(climbs).values(), origins, held)]
+        fields = *vars(climbs).values(), origins, held
+        return [Candidate(*[field[index] for field in fields]) for index in range(len(held))]
 
     def is_healthy(self, objective: Objective, inflation: float = 1e4) -> bool:
         covariance = inverse(-self.hessian, self.held)
@@ -104,19 +106,17 @@ class Maximum:
 
 def inverse(information: Floats, pinned: Flags) -> Floats:
     """The inverse over the coordinates that are not pinned, for one matrix or a stack. NaN if it is not definite."""
-    if pinned.any():
+    if np.count_nonzero(pinned):
         either = pinned[..., :, None] | pinned[..., None, :]
         return np.where(either, 0, inverse(np.where(either, np.eye(pinned.shape[-1]), information), np.zeros(1, bool)))
     with np.errstate(all="ignore"):
         root = np.sqrt(information.diagonal(0, -2, -1))
         scale = root[..., :, None] * root[..., None, :]
         scaled = information / scale
-        try:
-            np.linalg.cholesky(scaled)
-            return np.linalg.inv(scaled) / scale
-        except np.linalg.LinAlgError:
-            values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
-            return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale
+        if (found := inverse_if_definite(scaled)) is not None:
+            return found / scale
+        values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
+        return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale
 
 
 def spent_coordinates(

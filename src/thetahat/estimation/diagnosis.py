@@ -24,7 +24,7 @@ def plain_peak(objective: Objective, candidate: Candidate) -> Maximum | None:
     """The maximum, if the candidate is a peak beyond doubt."""
     if candidate.state != PEAK or objective.is_spike(candidate.point, candidate.value):
         return None
-    if candidate.held.any() or candidate.kinked or candidate.walled is not None:
+    if np.count_nonzero(candidate.held) or candidate.kinked or candidate.walled is not None:
         smoothed = not candidate.held.any()
         return _maximum(objective, candidate) if smoothed or candidate.is_healthy(objective) else None
     covariance = inverse(-candidate.hessian, candidate.held)
@@ -51,9 +51,10 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
         if view.is_peak():
             return _maximum(objective, candidate)
         inside = view.one_step_back(view.leads[0]) if view.leads and candidate.decrement > 1e-3 else None
-        if inside is None or inside.value < candidate.value + 1e-6:
+        onward = inside if view.leads else view.past_a_ledge()
+        if onward is None or onward.value < candidate.value + 1e-6:
             break
-        candidate = inside.resumed(objective, held=candidate.held)
+        candidate = onward.resumed(objective, held=candidate.held)
     level = candidate.decrement < 1e-3 or (inside is not None and candidate.value - inside.value < 1e-2)
     against_a_wall = view.sharpened.any() and not view.far.any()
     heading = view.heading() if level and not against_a_wall else None
@@ -162,6 +163,15 @@ class _View:
         start = starts[int(np.nan_to_num(self.objective.derivatives(np.array(starts))[0], nan=-np.inf).argmax())]
         found = self.profile(lead, start[lead], start)
         return None if found.state == INVALID else found
+
+    def past_a_ledge(self) -> Candidate | None:
+        """The best of the profile nearby along the flattest direction, where a mere inflection would pass for a ridge."""
+        if not self.weak.size or self.candidate.decrement > 1e-3:
+            return None
+        lead, valley = int(abs(self.weak[:, 0]).argmax()), self.weak[:, 0] / self.scale
+        step = valley / abs(valley / self.reach).max()
+        starts = [self.candidate.point + share * step for share in (-0.3, -0.03, 0.03, 0.3)]
+        return max((self.profile(lead, start[lead], start) for start in starts), key=lambda each: each.value)
 
     def heading(self) -> Floats | None:
         """The direction in which the likelihood levels off towards a limit, or None if it is level both ways."""

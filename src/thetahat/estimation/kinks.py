@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
 from thetahat.estimation.candidate import Candidate, ascend, race
 from thetahat.models.objective import Kink, Objective
 from thetahat.spec.types import Flags, Floats, Ints
@@ -50,10 +50,10 @@ def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
     """The best point on a kink, or between two, or the candidate itself if that is better."""
     kinks = [kink for kink in objective.kinks() if len(kink.places)]
     inner = [kink for kink in kinks if not kink.is_edge]
-    best = candidate if len(kinks) == len(inner) == 1 else _settled(objective, candidate, kinks)
+    best = candidate if len(inner) == 1 else _settled(objective, candidate, kinks)
     for _ in range(4 if len(inner) > 1 else 1):
         before = best.value
-        for kink in kinks:
+        for kink in sorted(kinks, key=lambda kink: kink.is_edge):
             # An edge seldom has more than the one peak that settling finds.
             if kink.is_edge and best.state == PEAK and (inner or len(kink.places) > _FEW_KINKS):
                 continue
@@ -84,29 +84,32 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
     if len(places) <= _FEW_KINKS and len(kinks) > 1:
         places = np.sort(np.concatenate([places, 0.5 * (places[1:] + places[:-1])]))
     large = objective.weight[0] > _MANY_ROWS and len(places) > _ALL_KINKS
-    first, last = 0, len(places) - 1
-    if large:
+    first, last, count = 0, len(places) - 1, 21 if large else _ALL_KINKS
+    if narrowed := large:
         centre, reach = np.searchsorted(places, base[coordinate]), int(8 * np.sqrt(objective.weight[0]))
         first, last = max(int(centre) - reach, 0), min(int(centre) + reach, last)
     while True:
-        count = 17 if large else _ALL_KINKS if first == 0 else 60
-        tried = np.unique(np.linspace(first, last, count).round().astype(int))
+        whole = last - first < max(count, _FEW_KINKS)
+        tried = np.arange(first, last + 1) if whole else np.linspace(first, last, count).round().astype(int)
         starts = np.tile(base, (len(tried), 1))
         starts[:, coordinate] = places[tried]
-        fixed = np.tile(held, (len(tried), 1))
-        climbs = (
-            ascend(objective, starts, fixed, iterations=0) if large else race(objective, starts, fixed, 6, 60, margin=1)
+        climbs = race(
+            objective, starts, np.tile(held, (len(tried), 1)), 3 if large else 6, 60, 1e-9 if large else 1e-12, margin=1
         )
         finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
         # A climb that another kink stopped still shows how high its place can reach at least.
-        short = 0.5 * climbs.decrements if large else 0 if len(kinks) > 1 else -np.inf
-        heights = climbs.values + np.where(finished, 0, short)
+        heights = np.where(finished | (len(kinks) > 1) | large, climbs.values, -np.inf)
         if not np.isfinite(heights).any():
             return []
         top = int(heights.argmax())
-        if len(tried) == last - first + 1:
+        if narrowed and 0 < tried[top] < len(places) - 1 and tried[top] in (first, last):
+            first, last = 0, len(places) - 1  # the peak is farther off than it seemed
+        elif whole:
             break
-        first, last = tried[max(top - 2, 0)], tried[min(top + 2, len(tried) - 1)]
+        else:
+            first, last, count = tried[max(top - 3, 0)], tried[min(top + 3, len(tried) - 1)], min(count, 60)
+            base = np.where(objective.linked & (abs(climbs.points[top] - base) > 8), base, climbs.points[top])
+        narrowed = False
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]) & (heights > heights[top] - 1))
     doubtful = len(kinks) > 1 and not large
@@ -116,12 +119,12 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
 
 def _settled(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate:
     """The maximum nearby: each coordinate that a kink has stopped is held there, and each that would gain is let go."""
-    for _ in range(4 * len(kinks) + 4):
+    for _ in range(40):
         moved = (_let_go if candidate.state == PEAK else _stopped)(objective, candidate, kinks)
         if moved is None:
-            break
+            return _midway(objective, candidate, kinks) if candidate.state == PEAK else candidate
         candidate = moved
-    return _midway(objective, candidate, kinks) if candidate.state == PEAK else candidate
+    return replace(candidate, state=RUNNING)
 
 
 def _highest(
@@ -134,7 +137,9 @@ def _highest(
     for index, (coordinate, place) in enumerate(moves):
         starts[index, coordinate], held[index, coordinate] = place, hold
     ends = Candidate.each(
-        ascend(objective, starts, held, iterations=60), np.tile(candidate.origin, (len(moves), 1)), held
+        ascend(objective, starts, held, iterations=60 if hold or objective.weight[0] <= _MANY_ROWS else 15),
+        np.tile(candidate.origin, (len(moves), 1)),
+        held,
     )
     best = max(ends, key=lambda each: each.value + 1e-8 * (each.state == PEAK))
     return replace(best, units=np.minimum(best.units, candidate.units), kinked=_is_kinked(objective, best))

@@ -17,7 +17,7 @@ from thetahat.estimation.kinks import along_kinks, holds
 from thetahat.estimation.trials import fill, scattered
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.penalties import Firth, Penalised
-from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, listing
+from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, ThetahatError, listing
 from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
@@ -38,11 +38,7 @@ def maximise(
         if isinstance(objective, Penalised) and isinstance(objective.penalty, Firth):
             found = _with_firth(objective, objective.penalty, given or {}, seed)
         else:
-            quicker = objective.condensed() or objective
-            found = _search(quicker, given or {}, seed, thorough)
-            while quicker.sharpen(found.point):
-                found = _search(quicker, given or {}, seed, thorough)
-            found = _in_conventional_order(quicker, found)
+            found = _on_fewest_rows(objective, given or {}, seed, thorough)
     except EstimationError as error:
         # A density that is not normalised often has no maximum, and that is the more useful thing to say.
         objective.verify(fill(objective, objective.starts(given or {}, False), seed).points[0, 0])
@@ -51,6 +47,22 @@ def maximise(
         raise
     objective.verify(found.point)
     return found
+
+
+def _on_fewest_rows(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool) -> Maximum:
+    def search(quicker: Objective) -> Maximum:
+        found = _search(quicker, given, seed, thorough)
+        while quicker.sharpen(found.point):
+            found = _search(quicker, given, seed, thorough)
+        return _in_conventional_order(quicker, found)
+
+    quickest = objective.approximated() or objective
+    try:
+        return search(quickest)
+    except ThetahatError:
+        if not quickest.is_approximate:
+            raise
+    return search(objective.condensed() or objective)  # only the rows themselves can show that there is no estimate
 
 
 def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
@@ -124,6 +136,8 @@ def _together(*groups: Starts) -> Starts:
 
 def _is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -> bool:
     """A start that was held in place counts only if letting it go would not gain."""
+    if not np.count_nonzero(candidate.held):
+        return True
     held = candidate.held & (ends | ((candidate.point > objective.far[0]) & (candidate.point < objective.far[1])))
     return bool(candidate.kinked or not held.any() or holds(objective, candidate.point[None], held[None])[0])
 
@@ -134,7 +148,7 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
     points = origins
     cornered = objective.has_kinks or objective.has_corners
     for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
-        if not held.all() and (few := objective.sketch(rows)) and not (len(origins) == 1 and held.any()):
+        if (few := objective.sketch(rows)) and not (held.any() if len(origins) == 1 else held.all()):
             found = _worth_following(few, _climb(few, points, origins, held, 25 if cornered else 60, 1e-8))
             if len(found) == 1 and (others := few.neighbours(found[0].point)):  # cheaper to move now than later
                 heights = few.values(others.points[:, 0])
@@ -143,10 +157,15 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
             if found:
                 points = np.array([_onward(objective, each, cornered) for each in found])
                 origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
+    if points is not origins and not objective.has_kinks:
+        _sharpen_near(objective, points)
     large = objective.weight[0] > 4 * _ROWS_FOR_ONE_START
     # A climb among corners seldom finishes, and need only come near.
     steps = 200 if not cornered else 40 if objective.has_corners and not large else 12
     candidates = _climb(objective, points, origins, held, steps)
+    if cornered and candidates and _sharpen_near(objective, ends := np.array([each.point for each in candidates])):
+        origins, held = np.array([each.origin for each in candidates]), np.array([each.held for each in candidates])
+        candidates = _climb(objective, points := ends, origins, held, 2)
     if not candidates and points is not origins:
         candidates = _climb(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
     if candidates and (others := objective.neighbours(max(candidates, key=_proper_height).point)):
@@ -162,10 +181,25 @@ def _explore(objective: Objective, starts: Starts) -> list[Candidate]:
     return candidates
 
 
+def _sharpen_near(objective: Objective, points: Floats) -> bool:
+    """Finding that an approximation is too coarse before the last climbs saves doing them twice."""
+    return objective.is_approximate and sum(map(objective.sharpen, points)) > 0
+
+
 def _over_corners(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
     candidates = _distinct(candidates, 0.1 if large and not objective.several_peaks else 1e-7)
     for index, candidate in enumerate(candidates[:3]):
-        if objective.has_kinks and not (candidate.held.any() and candidate.state == PEAK):
+        on_kink = candidate.held & (candidate.point > objective.far[0]) & (candidate.point < objective.far[1])
+        rests = candidate.state == PEAK and candidate.held.any()
+        if (
+            rests
+            and on_kink.any()
+            and objective.has_kinks
+            and not objective.is_approximate
+            and _is_verified(objective, candidate)
+        ):
+            candidate = replace(candidate, kinked=True)
+        elif objective.has_kinks and (on_kink.any() or not rests):
             candidate = along_kinks(objective, candidate)
         if (
             (objective.has_corners or objective.has_walls)

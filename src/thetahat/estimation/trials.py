@@ -13,9 +13,9 @@ _KEPT = 8
 
 def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     """Replaces each incomplete start by the best of many random completions. The seed makes it repeat."""
-    incomplete = np.isnan(starts.points).any(axis=(1, 2))
-    if not incomplete.any():
+    if not np.count_nonzero(np.isnan(starts.points)):
         return starts
+    incomplete = np.isnan(starts.points).any(axis=(1, 2))
     rng, few = np.random.default_rng(seed), objective.sketch(_ROWS) or objective
     templates = starts.points[incomplete & ~starts.held.any(axis=(1, 2)), 0]
     if not len(templates):

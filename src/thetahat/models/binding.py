@@ -54,8 +54,20 @@ class Binding:
         return len(self.rows) if self.sampling else int(self.rows.weight.sum())
 
     def graphs(self, rows: Rows) -> Graphs:
-        unchecked, weighted = tuple(self.arguments.unchecked), "weight" in rows.columns
-        return build_graphs(self.family, tuple(self.arguments.graphs.values()), unchecked, kinds_in(rows), weighted)
+        return self.graphs_for(self.kinds_of(rows), "weight" in rows.columns)
+
+    def graphs_for(self, kinds: tuple[int, ...], weighted: bool) -> Graphs:
+        arguments = self.arguments
+        return build_graphs(self.family, tuple(arguments.graphs.values()), tuple(arguments.unchecked), kinds, weighted)
+
+    def extremes_of(self, rows: Rows, key: str = "y") -> tuple[float, float]:
+        """The least and greatest value in a column, without a pass over it if it is this binding's own."""
+        values = rows.columns[key]
+        own = key in self.extremes and values is self.response.columns[key].values
+        return self.extremes[key] if own else (values.min(), values.max())
+
+    def kinds_of(self, rows: Rows) -> tuple[int, ...]:
+        return kinds_in(rows, self.extremes_of(rows, "kind")) if "kind" in rows.columns else (EXACT,)
 
     def notes(self) -> list[str]:
         """What was done with the data."""
@@ -120,11 +132,11 @@ class Binding:
         return column
 
 
-def kinds_in(rows: Rows) -> tuple[int, ...]:
+def kinds_in(rows: Rows, extremes: tuple[float, float] | None = None) -> tuple[int, ...]:
     if "kind" not in rows.columns:
         return (EXACT,)
     kind = rows.columns["kind"]
-    lowest, highest = int(kind.min()), int(kind.max())
+    lowest, highest = map(int, extremes or (kind.min(), kind.max()))
     return tuple(each for each in range(lowest, highest + 1) if each in (lowest, highest) or np.any(kind == each))
 
 
@@ -275,16 +287,14 @@ def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
             found.append((inside == 0, "positive and add up to 1"))
         return found
     y, kind = rows.columns["y"], rows.columns.get("kind")
-    extremes = binding.extremes.get("y") if rows is binding.rows and binding.levels is None else None
-    if family.discrete and binding.levels is None:
+    extremes, kinds = binding.extremes_of(rows), binding.kinds_of(rows)
+    column = binding.response.columns["y"]
+    if family.discrete and binding.levels is None and not (y is column.values and column.known_whole()):
         found.append(((y != np.floor(y)) & (True if kind is None else kind == EXACT), "a whole number"))
     for side, graph, closed in binding.graphs(rows).fixed_limits:
         end = numeric(graph, rows)
-        if (
-            np.ndim(end) == 0
-            and extremes
-            and side * (end - extremes[side > 0]) >= (0 if closed and kind is None else 1e-300)
-        ):
+        may_touch = closed and {LEFT if side < 0 else RIGHT, INTERVAL}.isdisjoint(kinds)
+        if np.ndim(end) == 0 and side * (end - extremes[side > 0]) >= (0 if may_touch else 1e-300):
             continue
         with np.errstate(invalid="ignore"):
             room = side * (end - y)

@@ -124,7 +124,7 @@ class Charted(Objective):
 
     def known_for_starts(self) -> Mapping[str, float]:
         """What a family's starts need to know besides the response."""
-        return {"rows": float(self.weight.mean())}
+        return {"rows": float(self.weight[0] if self.count == 1 else self.weight.mean())}
 
     def trials(self, rng: np.random.Generator, count: int) -> Floats:
         return random_trials(self.binding, self.chart, self.rows, rng, count)

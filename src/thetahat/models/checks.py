@@ -53,8 +53,7 @@ def refuse_collinear(binding: Binding) -> None:
 def refuse_extreme_units(objective: Charted) -> None:
     """A location's curvature goes as one over the square of the units, and must itself be a double."""
     if "y" in objective.rows.columns and not objective.linked.all():
-        y = objective.rows.columns["y"]
-        size = max(map(abs, objective.binding.extremes.get("y") or (y.min(), y.max())))
+        size = max(map(abs, objective.binding.extremes_of(objective.rows)))
         if size > _LARGEST or 0 < size < 1 / _LARGEST:
             raise DataError(
                 f"{objective.binding.response.name} reaches {size:.3g}, and this model takes sizes from "

@@ -16,6 +16,15 @@ from thetahat.spec.types import Flags, Floats, Ints
 _COPY_BLOCK = 100_000
 
 
+class Extent(NamedTuple):
+    """What came free with copying an array."""
+
+    values: Floats
+    low: float
+    high: float
+    whole: bool
+
+
 class Column(NamedTuple):
     """Numbers, or labels as their positions in `levels`. NaN is missing either way."""
 
@@ -26,14 +35,15 @@ class Column(NamedTuple):
     boolean: bool = False
     row_numbers: Ints | None = None  # what messages call each row, if not its position
 
-    # An array with its least and greatest value, where those came free with copying it.
-    extent: tuple[Floats, float, float] | None = None
+    extent: Extent | None = None
 
     def extremes(self) -> tuple[float, float]:
         """NaN if any value is missing."""
-        return (
-            self.extent[1:] if self.extent and self.extent[0] is self.values else (self.values.min(), self.values.max())
-        )
+        extent = self.extent
+        return extent[1:3] if extent and extent.values is self.values else (self.values.min(), self.values.max())
+
+    def known_whole(self) -> bool:
+        return bool(self.extent and self.extent.values is self.values and self.extent.whole)
 
     def take(self, rows: Ints) -> Column:
         numbers = rows if self.row_numbers is None else self.row_numbers[rows]
@@ -120,18 +130,18 @@ def read_column(source: Any, name: str) -> Column:
     )
 
 
-def _copy(array: Any) -> tuple[Floats, tuple[Floats, float, float] | None]:
+def _copy(array: Any) -> tuple[Floats, Extent | None]:
     if len(array) < 4 * _COPY_BLOCK:
         return np.array(array, np.float64, order="C"), None
     values, ends = np.empty(len(array)), []
 
     def copy_block(first: int) -> None:
-        block = values[first : first + _COPY_BLOCK]
-        block[:] = array[first : first + _COPY_BLOCK]
+        values[first : first + _COPY_BLOCK] = block = array[first : first + _COPY_BLOCK]
+        block = block if array.flags.c_contiguous else values[first : first + _COPY_BLOCK]
         ends.extend([block.min(), block.max()])  # while it is still in the cache
 
     share(copy_block, range(0, len(array), _COPY_BLOCK))
-    return values, (values, np.min(ends), np.max(ends))
+    return values, Extent(values, float(np.min(ends)), float(np.max(ends)), array.dtype.kind != "f")
 
 
 def _one_dimensional(source: Any, name: str) -> Any:

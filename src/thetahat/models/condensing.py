@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from thetahat.engine.elementary import floor
 from thetahat.engine.graph import Expr, lift, symbol, topological
 from thetahat.engine.kernel import Columns, compile_kernel
 from thetahat.engine.loops import Signature
+from thetahat.engine.tally import Cells
 from thetahat.families.family import Family
-from thetahat.models.binding import kinds_in
+from thetahat.models.binding import Binding
 from thetahat.models.response import EXACT
 from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats
@@ -28,13 +30,14 @@ def stratified(rows: Rows, count: int) -> Rows:
     return rows.take(order[(edges[:-1] + edges[1:]) // 2]).with_columns({"weight": weights.astype(float)})
 
 
-def condense(family: Family, rows: Rows) -> Rows | None:
+def condense(binding: Binding, rows: Rows) -> Rows | None:
     """Rows with exactly the same log-likelihood, where there are such."""
-    if len(rows) < (1000 if family.discrete else 30_000) or rows.count > 1 or rows.designs:
+    family = binding.family
+    if len(rows) < (5000 if family.discrete else 30_000) or rows.count > 1 or rows.designs:
         return None
     if not rows.columns.keys() <= {"y", "kind", "weight"}:
         return None
-    columns = _distinct_counts(rows) if family.discrete else _matching_statistics(family, rows)
+    columns = _distinct_counts(binding, rows) if family.discrete else _matching_statistics(family, rows)
     return columns and Rows(columns, rows.scalars, {}, np.array([0, len(columns["y"])]))  # type: ignore[return-value]
 
 
@@ -44,16 +47,16 @@ def has_loop(graph: Expr) -> bool:
     )
 
 
-def by_kind(family: Family, rows: Rows) -> list[Rows]:
+def by_kind(binding: Binding, rows: Rows) -> list[Rows]:
     """The rows of each kind of censoring, each set condensed if it can be."""
     parts = []
-    for kind in kinds_in(rows):
+    for kind in binding.kinds_of(rows):
         part = rows.take(np.flatnonzero(rows.columns["kind"] == kind))
         if kind == EXACT:
             part = replace(
                 part, columns={name: values for name, values in part.columns.items() if name not in ("kind", "upper")}
             )
-            part = condense(family, part) or part
+            part = condense(binding, part) or part
         elif (
             part.columns.keys() == {"y", "kind"} and not part.designs and len(np.unique(part.columns["y"][:1000])) < 500
         ):
@@ -64,11 +67,12 @@ def by_kind(family: Family, rows: Rows) -> list[Rows]:
     return parts
 
 
-def _distinct_counts(rows: Rows) -> dict[str, Floats] | None:
-    y, kind = rows.columns["y"], rows.columns.get("kind")
-    if y.min() < 0 or y.max() > _MAX_COUNT:
+def _distinct_counts(binding: Binding, rows: Rows) -> dict[str, Floats] | None:
+    (low, high), kind = binding.extremes_of(rows), rows.columns.get("kind")
+    if low < 0 or high > _MAX_COUNT:
         return None
-    totals = np.bincount((y if kind is None else 4 * np.floor(y) + kind).astype(np.intp), rows.columns.get("weight"))
+    place = symbol("y") if kind is None else 4 * floor(symbol("y")) + symbol("kind")
+    totals = Cells(place, (int(high) + 1) * (1 if kind is None else 4), rows.columns, {}).moments(1)[:, 0]
     seen = np.flatnonzero(totals)
     distinct = {"y": seen} if kind is None else {"y": seen // 4, "kind": seen % 4}
     return {name: values.astype(float) for name, values in (distinct | {"weight": totals[seen]}).items()}

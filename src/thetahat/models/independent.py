@@ -138,15 +138,26 @@ class Independent(Charted):
     def condensed(self) -> Independent | None:
         if type(self._sum) is not RowSum:
             return None
-        family, rows = self.binding.family, condense(self.binding.family, self.rows)
+        rows = condense(self.binding, self.rows)
         if rows is not None:
             return self.in_same_coordinates(rows)
         if "kind" not in self.rows.columns or len(self.rows) < 30_000 or self.count > 1 or not has_loop(self.root):
             return None
-        # A loop for a censored row holds up its whole vector, so such rows are evaluated apart from the others.
         other = self._variant(self.rows)
-        other._sum = Sums([self.in_same_coordinates(part)._sum for part in by_kind(family, self.rows)])
+        other._sum_by_kind()
         return other
+
+    def _sum_by_kind(self) -> None:
+        """A censored row's tail holds up its whole vector, so each kind of row is evaluated apart from the others."""
+        self._sum = Sums([self.in_same_coordinates(part)._sum for part in by_kind(self.binding, self.rows)])
+
+    def approximated(self) -> Independent | None:
+        if type(self._sum) is not RowSum or self.count > 1 or len(self.rows) < 50_000:
+            return self.condensed()
+        from thetahat.models.binned import binned
+
+        rows = condense(self.binding, self.rows)
+        return self.in_same_coordinates(rows) if rows is not None else binned(self) or self.condensed()
 
     def thinned(self, rows: int) -> Independent | None:
         wanted = max(rows, 100 * self.size)

@@ -221,6 +221,14 @@ class Joint(Objective):
     def condensed(self) -> Joint | None:
         return self._changed(lambda part, _: part.condensed())
 
+    def approximated(self) -> Joint | None:
+        if other := self._changed(lambda part, _: part.approximated()):
+            other.is_approximate = any(part.is_approximate for part in other.parts)
+        return other
+
+    def sharpen(self, point: Floats) -> bool:
+        return sum(part.sharpen(own) for part, own in zip(self.parts, self.split(point))) > 0
+
     def smoothed(self, point: Floats, softness: float) -> Joint | None:
         own = self.split(point)
         return self._changed(

@@ -70,6 +70,7 @@ class Objective(ABC):
     many_limits = False  # whether several coordinates are often at their ends at once
     has_equivalents = False  # whether other points give the same model, as when components swap
     profiles_branch = False  # whether a profile may pass from one ridge to another within an interval
+    is_approximate = False  # whether it stands for another objective, and is right only where `sharpen` has checked
     counts_rows = False  # whether the number of rows is itself an observation
     precision = 1e-7  # the scaled curvature that cannot be told from none
     described: Described | None = None
@@ -193,6 +194,10 @@ class Objective(ABC):
     def condensed(self) -> Objective | None:
         """The same function, from fewer rows."""
         return None
+
+    def approximated(self) -> Objective | None:
+        """The same function to many digits, from far fewer rows, wherever `sharpen` passes it."""
+        return self.condensed()
 
     @property
     def huge(self) -> float:

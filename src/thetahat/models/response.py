@@ -121,11 +121,19 @@ def same_length(columns: list[Column]) -> int:
 
 
 def _by_event(y: Censored, table: Table) -> dict[str, Column]:
-    time, event = table.values(y.time, "time"), table.values(y.event, "event")
-    same_length([time, event])
-    kind = 1 - event.numbers()
-    event.refuse(abs(kind * event.values) > 0, "must be 1 where the time was observed and 0 where it was censored")
-    return {"y": time, "kind": event._replace(values=kind, boolean=False)}
+    time = table.values(y.time, "time")
+    if isinstance(y.event, np.ndarray) and y.event.dtype == bool:
+        kind = read_column(~y.event, "event")
+    else:
+        event = table.values(y.event, "event")
+        values = 1 - event.numbers()
+        if not (event.boolean or (event.known_whole() and set(event.extremes()) <= {0, 1})):
+            event.refuse(
+                abs(values * event.values) > 0, "must be 1 where the time was observed and 0 where it was censored"
+            )
+        kind = event._replace(values=values)
+    same_length([time, kind])
+    return {"y": time, "kind": kind._replace(boolean=False)}
 
 
 def _by_ends(y: Censored, table: Table) -> dict[str, Column]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -31,8 +30,8 @@ def find_starts(
     chosen = {name: scalar.start for name, scalar in arguments.scalars.items() if scalar.start is not None}
     chosen = {} if given is None else chosen | dict(given)
     with np.errstate(all="ignore"):
-        sample, slopes = _sample(binding, chart, rows, chosen)
-        found = binding.family.starts(replace(sample, known={**facts, **sample.known})) or [{}]
+        sample, slopes = _sample(binding, chart, rows, chosen, facts)
+        found = binding.family.starts(sample) or [{}]
         if len(found) > 1 and not rest:
             found = found[:1]
         points = np.empty((len(found), rows.count, chart.size))
@@ -73,7 +72,7 @@ def nearest_edge(rows: Rows, side: int, values: Floats) -> Value:
 
 
 def _sample(
-    binding: Binding, chart: Chart, rows: Rows, chosen: Mapping[str, float]
+    binding: Binding, chart: Chart, rows: Rows, chosen: Mapping[str, float], facts: Mapping[str, float]
 ) -> tuple[Sample, dict[str, Floats]]:
     """The response with any trend taken out, and that trend's coordinates."""
     family, arguments, y = binding.family, binding.arguments, representative(rows)
@@ -82,7 +81,9 @@ def _sample(
         y = _inside(binding, rows, y)
         lowest, highest = (nearest_edge(rows, side, edge_values(rows, side)) for side in (-1, 1))
         edges = lowest, highest
-    known: dict[str, Value] = {name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen}
+    known: dict[str, Value] = {**facts} | {
+        name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen
+    }
     sample = Sample(y, rows.bounds, rows.columns.get("weight"), known, edges)
     for name, graph in arguments.graphs.items():
         if not is_estimated(graph):
@@ -133,7 +134,7 @@ def _place_scalars(
         holds = isinstance(own.get(axis.name), Held) and axis.name not in chosen
         if holds:
             place, held[:, index] = np.clip(place, *axis.far), place == place
-        elif not np.isfinite(place).all():
+        elif not (abs(place) < inf if np.ndim(place) == 0 else np.isfinite(place).all()):
             place = np.where(abs(place) < inf, place, np.nan)
         point[:, index] = place
 

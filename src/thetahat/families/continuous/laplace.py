@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from thetahat.engine.incomplete import both_tails
 from thetahat.families.description import Pair, Params, Start, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
@@ -24,7 +23,9 @@ class Laplace(Family):
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         z = (y - p.loc) / p.scale
-        return both_tails(z < 0, np.where(z < 0, z, -z) - np.log(2))
+        near = np.where(z < 0, z, -z) - np.log(2)
+        far = np.log1p(-np.exp(near))
+        return np.where(z < 0, near, far), np.where(z < 0, far, near)
 
     def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
         return p.loc + p.scale * np.where(log_cdf < log_sf, log_cdf + np.log(2), -log_sf - np.log(2))
