@@ -98,7 +98,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
         )
         finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
         # A climb that another kink stopped still shows how high its place can reach at least.
-        heights = np.where(finished | (len(kinks) > 1) | large, climbs.values, -np.inf)
+        heights = np.where(finished | ((len(kinks) > 1 or large) and not objective.unbounded), climbs.values, -np.inf)
         if not np.isfinite(heights).any():
             return []
         top = int(heights.argmax())

@@ -63,6 +63,16 @@ def shares_of_one(groups: Sequence[Sequence[str]]) -> Working:
     return Working(tuple(name for names in groups for name in names), domains, to_parameters, from_parameters)
 
 
+def together(workings: Sequence[Working]) -> Working:
+    """Working coordinates for separate sets of parameters, as one."""
+    return Working(
+        tuple(name for each in workings for name in each.replaces),
+        {name: domain for each in workings for name, domain in each.domains.items()},
+        lambda w: {name: value for each in workings for name, value in each.to_parameters(w).items()},
+        lambda p: {name: value for each in workings for name, value in each.from_parameters(p).items()},
+    )
+
+
 class Description:
     """The formulas of a family, written in plain NumPy on traced values.
 

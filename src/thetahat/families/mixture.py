@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from math import inf
 from numbers import Integral
 from typing import Any, Self
@@ -16,7 +16,7 @@ from thetahat.engine.elementary import exp, log, maximum, minimum
 from thetahat.engine.graph import hold, lift, symbol, where
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
-from thetahat.families.description import Pair, Params, Start, Working, same, shares_of_one
+from thetahat.families.description import Pair, Params, Start, Working, same, shares_of_one, together
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family, as_family
 from thetahat.families.function import Traced
@@ -54,28 +54,43 @@ class Mixture(Family, register=False):
 
     several_peaks = has_equivalents = True
 
-    def __new__(cls, families: Any = None, *args: Any, **options: Any) -> Any:
-        if families is MultivariateNormal or isinstance(families, MultivariateNormal):
-            count = len(components_of(families, args[0] if args else options.pop("k", None), MAX_COMPONENTS))
-            return NormalMixture(
-                count, as_family(families), [name for name, value in options.items() if value is not False]
-            )
-        return super().__new__(cls)
+    _SPIKE = "a single value"
+    _NUMBER = r"\[(\d+(?:,\d+)?)\](?=$|\.)"  # finds a component's or a state's number in a parameter's name
+
+    def __new__(cls, families: Any = None, k: Any = None, **options: Any) -> Any:
+        if families is None or not any(
+            isinstance(each, VectorFamily) for each in components_of(families, k, MAX_COMPONENTS)
+        ):
+            return super().__new__(cls)
+        from thetahat.families.vector_mixture import VectorMixture
+
+        components = components_of(families, k, MAX_COMPONENTS)
+        plain = all(type(each) is MultivariateNormal and not each.given for each in components)
+        if cls is Mixture and plain and all(value is None or value is False for value in options.values()):
+            return NormalMixture(len(components), partial(VectorMixture, components))
+        return super().__new__(VectorMixture)
 
     def __init__(self, families: Any, k: int | None = None, *, extended: bool = False, weight: Any = None) -> None:
         self.components, self.extended = components_of(families, k, MAX_COMPONENTS), extended
-        if any(isinstance(each, (VectorFamily, Mixture)) or each.dependence for each in self.components):
-            raise ModelError("Each component must be a family of independent single values.")
+        if any(isinstance(each, (Mixture, NormalMixture)) or each.dependence for each in self.components):
+            raise ModelError("Each component must be a family of independent rows, and not itself a mixture.")
         if len({(each.discrete, each.mass_at_zero) for each in self.components}) > 1:
             raise ModelError("Probabilities and densities cannot be mixed. For extra zeros use th.ZeroInflated.")
         self.weight_names = [f"{'yield' if extended else 'weight'}[{j}]" for j in range(1, len(self.components) + 1)]
         self._describe()
-        self.given = {f"{name}[{j}]": value for j, each in self._numbered() for name, value in each.given.items()}
+        self.given = {
+            self.name_in(name, j): value for j, each in self._numbered() for name, value in each.given.items()
+        }
         if weight is not None:
             numbers = np.shape(weight) == (len(self.components),) and np.asarray(weight).dtype.kind in "iuf"
             if not (numbers and (extended or np.isclose(np.sum(weight), 1))):
                 raise ModelError(f"weight must be {len(self.components)} probabilities that add up to 1.")
             self._give((), dict(zip(self.weight_names, weight)))
+
+    @staticmethod
+    def name_in(name: str, j: int) -> str:
+        """What the mixture calls a parameter of its component j."""
+        return f"{name}[{j}]"
 
     def _numbered(self) -> Iterator[tuple[int, Family]]:
         return enumerate(self.components, 1)
@@ -83,40 +98,45 @@ class Mixture(Family, register=False):
     def _describe(self) -> None:
         weights = dict.fromkeys(self.weight_names, POSITIVE if self.extended else PROBABILITY)
         self.domains = weights | {
-            f"{name}[{j}]": domain for j, each in self._numbered() for name, domain in each.domains.items()
+            self.name_in(name, j): domain for j, each in self._numbered() for name, domain in each.domains.items()
         }
-        self.required = tuple(f"{name}[{j}]" for j, each in self._numbered() for name in each.required)
-        self.limits = {f"{name}[{j}]": ends for j, each in self._numbered() for name, ends in each.limits.items()}
+        self.required = tuple(self.name_in(name, j) for j, each in self._numbered() for name in each.required)
+        self.limits = {
+            self.name_in(name, j): ends for j, each in self._numbered() for name, ends in each.limits.items()
+        }
         self.limits |= dict.fromkeys(self.weight_names, (0,) if self.extended else (0, 1))
         self.discrete, self.mass_at_zero = self.components[0].discrete, self.components[0].mass_at_zero
         self.closed = any(each.closed for each in self.components)
         self.periodic = all(each.periodic for each in self.components)
         self.is_complete = all(each.is_complete for each in self.components)
-        self.unbounded = "" if self.discrete else "as a component shrinks onto a single value"
+        self.unbounded = "" if self.discrete else f"as a component shrinks onto {self._SPIKE}"
 
     def _component(self, j: int) -> Family:
         each = self.components[j - 1]
         return each.with_given(
             {
-                name: self.given[f"{name}[{j}]"]
+                name: self.given[self.name_in(name, j)]
                 for name in (*each.domains, *each.required)
-                if f"{name}[{j}]" in self.given
+                if self.name_in(name, j) in self.given
             }
         )
 
+    def _given_components(self) -> list[Any]:
+        return [self._component(j) for j, _ in self._numbered()]
+
     def traced(self) -> Self:
         other = self.with_given(self.given)
-        other.components = [self._component(j).traced() for j, _ in self._numbered()]
+        other.components = [each.traced() for each in self._given_components()]
         other._describe()
         for j, each in other._numbered():
             for name, value in each.given.items():
-                fresh = isinstance(value, Traced) and not isinstance(self.given.get(f"{name}[{j}]"), Traced)
-                other.given[f"{name}[{j}]"] = _numbered_function(value, j) if fresh else value
+                fresh = isinstance(value, Traced) and not isinstance(self.given.get(self.name_in(name, j)), Traced)
+                other.given[self.name_in(name, j)] = _numbered_function(value, j) if fresh else value
         return other
 
     def with_formula(self, formula: Linear) -> Self:
         changed = {
-            f"{name}[{j}]": value
+            self.name_in(name, j): value
             for j, _ in self._numbered()
             for name, value in self._component(j).with_formula(formula).given.items()
         }
@@ -135,22 +155,24 @@ class Mixture(Family, register=False):
 
     @property
     def working(self) -> Working | None:  # type: ignore[override]
-        return shares_of_one([self.weight_names] * (not self.extended) + self.label_shares())
+        return together([shares_of_one([self.weight_names] * (not self.extended)), *self.workings()])
 
-    def label_shares(self) -> list[list[str]]:
-        """For components of labels, the names of each one's probabilities."""
+    def workings(self) -> list[Working]:
+        """The working coordinates of the components, under the mixture's names."""
         own = [(j, each) for j, each in self._numbered() if isinstance(each, Labelled) and each.working]
-        return [[f"{name}[{j}]" for name in each.domains] for j, each in own]
+        return [shares_of_one([[self.name_in(name, j) for name in each.domains]]) for j, each in own]
 
     def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
         """The mixture of labelled families for a response with these levels."""
+        return self._with_each(lambda each: each.with_levels(levels, ordered) if isinstance(each, Labelled) else each)
+
+    def _with_each(self, change: Callable[[Any], Family]) -> Self:
         other = self.with_given({name: value for name, value in self.given.items() if name in self.weight_names})
-        components = [self._component(j) for j, _ in self._numbered()]
-        other.components = [
-            each.with_levels(levels, ordered) if isinstance(each, Labelled) else each for each in components
-        ]
+        other.components = list(map(change, self._given_components()))
         other._describe()
-        other.given |= {f"{name}[{j}]": value for j, each in other._numbered() for name, value in each.given.items()}
+        other.given |= {
+            self.name_in(name, j): value for j, each in other._numbered() for name, value in each.given.items()
+        }
         return other
 
     @property
@@ -162,16 +184,15 @@ class Mixture(Family, register=False):
         return all(each.can_draw for each in self.components)
 
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
-        own, _, number = name[:-1].rpartition("[")
-        return (
-            super().invalid(name, values)
-            if name in self.weight_names
-            else self.components[int(number) - 1].invalid(own, values)
-        )
+        for j, each in self._numbered():
+            for own in (*each.domains, *each.required):
+                if name == self.name_in(own, j):
+                    return each.invalid(own, values)
+        return super().invalid(name, values)
 
     def parts(self, p: Mapping[str, Value]) -> list[tuple[Family, Params]]:
         return [
-            (each, Params({name: p[f"{name}[{j}]"] for name in (*each.domains, *each.required)}))
+            (each, Params({name: p[self.name_in(name, j)] for name in (*each.domains, *each.required)}))
             for j, each in self._numbered()
         ]
 
@@ -220,20 +241,22 @@ class Mixture(Family, register=False):
         return mean, sum(share * (own[1] + (own[0] - mean) ** 2) for share, own in zip(shares, moments))
 
     def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
-        level, values = rng.random(size), np.zeros(size)
+        level, values = rng.random(size), np.zeros(())
         for share, (each, own) in zip(self._shares(p), self.parts(p)):
-            values, level = np.where(level >= 0, each.draw(rng, own, size), values), level - share
+            # The transposes put a vector's columns first, where they broadcast.
+            values, level = np.where(level.T >= 0, np.transpose(each.draw(rng, own, size)), values.T).T, level - share
         return values
 
     def free_counts(self, widths: Mapping[str, int]) -> list[int]:
         return [sum(own.values()) for _, own in self.parts(widths)]
 
+    def _centre(self, each: Family, own: Params) -> float:
+        mean = np.mean(each.compute("mean", 0.0, own)) if each.is_complete else np.nan
+        return float(mean if np.isfinite(mean) else np.mean(own[each.main]))
+
     def order(self, typical: Params) -> list[int]:
         """For each place, the component that belongs there: like ones go by increasing mean."""
-        centres = []
-        for each, own in self.parts(typical):
-            mean = np.mean(each.compute("mean", 0.0, own)) if each.is_complete else np.nan
-            centres.append(mean if np.isfinite(mean) else np.mean(own[each.main]))
+        centres = [self._centre(each, own) for each, own in self.parts(typical)]
         order, kinds = (
             list(range(len(centres))),
             [(each.structure, repr(self._component(j))) for j, each in self._numbered()],
@@ -248,47 +271,42 @@ class Mixture(Family, register=False):
     def conventional(
         self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
     ) -> dict[str, float] | None:
-        return renumbered(values, self.order(typical))
+        order = self.order(typical)
+        if order == sorted(order):
+            return None
+
+        def source(found: re.Match[str]) -> str:
+            return "[" + ",".join(str(order[int(number) - 1] + 1) for number in found[1].split(",")) + "]"
+
+        return {name: values.get(re.sub(self._NUMBER, source, name, count=1), value) for name, value in values.items()}
 
     def starts(self, sample: Sample) -> list[Start]:
         if not all(each.is_described for each in self.components):
             return [
                 dict.fromkeys(self.weight_names, (sample.known["rows"] if self.extended else 1) / len(self.components))
             ]
-        return [
-            self._start(sample, shares, index) for index, shares in enumerate(_splits(sample, len(self.components)))
-        ]
+        return [self._start(sample, shares, index) for index, shares in enumerate(self._splits(sample))]
+
+    def _splits(self, sample: Sample) -> Iterator[Floats]:
+        return _splits(sample, len(self.components))
 
     def _start(self, sample: Sample, shares: Floats, index: int) -> Start:
         start: Start = {}
         shares = np.roll(shares, index, axis=0)  # unlike components must each get a turn at each part of the data
         for (j, each), share in zip(self._numbered(), shares):
-            known = {
-                name.removesuffix(f"[{j}]"): value for name, value in sample.known.items() if name.endswith(f"[{j}]")
-            }
+            names = {self.name_in(name, j): name for name in (*each.domains, *each.required)}
+            known = {names[name]: value for name, value in sample.known.items() if name in names}
             weights = share if sample.weights is None else share * sample.weights
             own = each.starts(Sample(sample.y, sample.bounds, weights, known))[0]
-            start |= {f"{name}[{j}]": value.value if isinstance(value, Held) else value for name, value in own.items()}
+            start |= {
+                self.name_in(name, j): value.value if isinstance(value, Held) else value for name, value in own.items()
+            }
             start[self.weight_names[j - 1]] = sample.average(share) * (sample.known["rows"] if self.extended else 1)
             if index:
                 start[f"spread of {each.main}[{j}]"] = 0.7 * (
                     sample.sd if each.position and each.position[1] is same else 1
                 )
         return start
-
-
-def renumbered(values: Mapping[str, float], order: Sequence[int]) -> dict[str, float] | None:
-    """The values with each component's, or state's, number changed to its place in `order`."""
-    if list(order) == sorted(order):
-        return None
-
-    def source(found: re.Match[str]) -> str:
-        return "[" + ",".join(str(order[int(number) - 1] + 1) for number in found[1].split(",")) + "]"
-
-    return {
-        name: values.get(re.sub(r"\[(\d+(?:,\d+)?)\](?=$|\.)", source, name, count=1), value)
-        for name, value in values.items()
-    }
 
 
 def _numbered_function(function: Traced, j: int) -> Traced:

@@ -56,7 +56,7 @@ class Sample:
     def count(self) -> Value:
         if self.weights is not None:
             return self._reduce(np.add, self.weights)
-        return len(self.y) if len(self.bounds) == 2 else np.diff(self.bounds)
+        return self.y.shape[-1] if len(self.bounds) == 2 else np.diff(self.bounds)
 
     @property
     def is_small(self) -> bool:

@@ -87,15 +87,20 @@ def quantities(model: Independent, what: str, quantile: float | None) -> dict[st
             level: (exp(family.log_density(lift(code), p)), (0, 1)) for code, level in enumerate(family.levels or ())
         }
     if isinstance(family, VectorFamily):
-        return {label: (share / sum(p.values()), (0, 1)) for label, share in zip(family.labels, p.values())}
+        return {label: _summary(*own, what, quantile) for label, own in zip(family.labels, family.marginals(p))}
+    graph = _summary(family, p, what, quantile)
+    return {what if quantile is None else f"quantile {quantile:g}": graph}
+
+
+def _summary(family: Family, p: Params, what: str, quantile: float | None) -> tuple[Value, tuple[float, float]]:
     low, high = (
         end.data if end.op == "const" else side * inf for end, side in zip(map(lift, family.support(p)), (-1, 1))
     )
     if quantile is not None:
         if not (isinstance(quantile, Real) and 0 < quantile < 1):
             raise ModelError(f"A quantile must be a number between 0 and 1, not {quantile!r:.40}.")
-        return {f"quantile {quantile:g}": (family.quantile_of(lift(float(quantile)), p), (low, high))}
-    return {what: (family.moments(p)[1], (0, inf)) if what == "variance" else (family.moments(p)[0], (low, high))}
+        return family.quantile_of(lift(float(quantile)), p), (low, high)
+    return (family.moments(p)[1], (0, inf)) if what == "variance" else (family.moments(p)[0], (low, high))
 
 
 def targets_at(fitted: Fitted, place: Place, what: str, quantile: float | None) -> dict[str, Targets]:
@@ -119,6 +124,8 @@ def predicted(fitted: Fitted, place: Place, what: str, quantile: float | None) -
             fitted.plain.moments(fitted.point, place.rows)[0], (len(place.rows), fitted.plain.dimension)
         )
         return dict(zip(fitted.plain.labels, means.T))
+    if isinstance(fitted.plain, GaussianMixture):
+        return described(fitted.plain.distribution(fitted.point), np.ones(len(place.rows), bool), what, quantile, None)
     model = model_of(fitted, "That prediction")
     graphs = quantities(model, what, quantile)
     values = {label: model.of(graph, place.rows).values(fitted.point[None])[0] for label, (graph, _) in graphs.items()}
@@ -130,8 +137,14 @@ def predicted(fitted: Fitted, place: Place, what: str, quantile: float | None) -
 
 def described(
     distribution: Family, complete: Flags, what: str, quantile: float | None, level: float | None
-) -> dict[str, Floats]:
+) -> dict[Any, Floats]:
     """The columns of a prediction from a distribution for each row. With `level`, an interval for a new value."""
+    if isinstance(distribution, VectorFamily) and what not in distribution.given:
+        return {
+            label if level is None else (label, name): values
+            for label, column in distribution.columns().items()
+            for name, values in described(column, complete, what, quantile, level).items()
+        }
     if (
         isinstance(distribution, Mixture)
         and (labelled := distribution.labelled)
@@ -171,6 +184,8 @@ def distribution(fitted: Fitted, at: Any) -> Family:
     place = place_of(fitted, at, single=at is None and not binding.columns)
     if not place.complete.all():
         raise DataError("A distribution needs a value in every column that the model uses.")
+    if isinstance(fitted.plain, GaussianMixture):
+        return fitted.plain.distribution(fitted.point)
     if isinstance(fitted.plain, Gaussian):
         mean, covariance = fitted.plain.moments(fitted.point, place.rows)
         return binding.family.with_given({"mu": mean[0] if len(mean) == 1 else mean, "cov": covariance})

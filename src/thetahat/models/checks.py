@@ -19,10 +19,11 @@ from thetahat.families.vector import VectorFamily
 from thetahat.models.binding import Binding, kinds_in
 from thetahat.models.columns import Column
 from thetahat.models.design import spread_rows
-from thetahat.models.graphs import is_estimated
+from thetahat.models.graphs import is_estimated, response_symbol
 from thetahat.models.response import EXACT, KINDS, LEFT, RIGHT
 from thetahat.models.rows import Rows
 from thetahat.models.starting import representative
+from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.errors import DataError, ModelError, NotIdentifiedError, listing
 from thetahat.spec.types import Floats
 
@@ -69,7 +70,12 @@ def check_shares(binding: Binding, values: Mapping[str, float]) -> None:
     given = Params({name: np.float64(values[plain[name]]) for name in working.replaces})
     with np.errstate(all="ignore"):
         shares = Params({name: np.nan_to_num(share) for name, share in working.from_parameters(given).items()})
-        wrong = [name for name, value in working.to_parameters(shares).items() if abs(value - given[name]) > 1e-4]
+        made = {
+            name: value
+            for name, value in working.to_parameters(shares).items()
+            if binding.family.domains[name] is PROBABILITY
+        }
+        wrong = [name for name, value in made.items() if abs(value - given[name]) > 1e-4]
     if wrong:
         raise ModelError(f"The probabilities that {listing(wrong)} belong to must add up to 1.")
 
@@ -113,11 +119,11 @@ def has_collapsed_component(objective: Charted, point: Floats) -> bool:
     weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 1))
     if weights.values(point[None]).max() * objective.weight[0] > 50:
         return False
-    shares = [objective.of(share).values(point[None])[0] for share in family.memberships(symbol("y"), p)]
+    shares = [objective.of(share).values(point[None])[0] for share in family.memberships(response_symbol(family), p)]
     return collapsed(
         np.array(shares) * objective.row_weights(),
         family.free_counts(objective.binding.arguments.widths()),
-        objective.rows.columns["y"],
+        objective.rows.columns.get("y"),
     )
 
 

@@ -9,6 +9,7 @@ from thetahat.engine.graph import Expr, lift, symbol, topological
 from thetahat.engine.kernel import Columns, compile_kernel
 from thetahat.engine.loops import Signature
 from thetahat.engine.tally import Cells
+from thetahat.families.description import per_structure
 from thetahat.families.family import Family
 from thetahat.models.binding import Binding
 from thetahat.models.response import EXACT
@@ -37,7 +38,12 @@ def condense(binding: Binding, rows: Rows) -> Rows | None:
         return None
     if not rows.columns.keys() <= {"y", "kind", "weight"}:
         return None
-    columns = _distinct_counts(binding, rows) if family.discrete else _matching_statistics(family, rows)
+    if family.discrete:
+        columns = _distinct_counts(binding, rows)
+    elif rows.columns.keys() == {"y"} and _is_flat(family):
+        columns = {"y": np.array(binding.extremes_of(rows)), "weight": np.array([1.0, len(rows) - 1])}
+    else:
+        columns = _matching_statistics(family, rows)
     return columns and Rows(columns, rows.scalars, {}, np.array([0, len(columns["y"])]))  # type: ignore[return-value]
 
 
@@ -65,6 +71,12 @@ def by_kind(binding: Binding, rows: Rows) -> list[Rows]:
             part = Rows(columns, rows.scalars, {}, np.array([0, len(limits)]))
         parts.append(part)
     return parts
+
+
+@per_structure
+def _is_flat(family: Family) -> bool:
+    """Whether the rows matter only through the support having to hold them."""
+    return "y" not in lift(family.log_density(symbol("y"), family.symbols())).inputs
 
 
 def _distinct_counts(binding: Binding, rows: Rows) -> dict[str, Floats] | None:

@@ -13,7 +13,7 @@ from thetahat.models.charted import Charted
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives
-from thetahat.models.simulation import copies, with_response
+from thetahat.models.simulation import copies, vector_columns, with_response
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
@@ -101,11 +101,9 @@ class Dependent(Charted):
     def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Self:
         if "kind" in self.rows.columns:
             raise ModelError(f"How new data would be censored is not known for {self.binding.family.name}.")
-        return self.on(
-            copies(self.rows, False, times).with_columns(
-                {"y": np.ascontiguousarray(self.drawn(point, rng, times)).ravel()}
-            )
-        )
+        drawn = self.drawn(point, rng, times)
+        columns = {"y": drawn.ravel()} if drawn.ndim == 2 else vector_columns(drawn.reshape(-1, drawn.shape[2]))
+        return self.on(copies(self.rows, False, times).with_columns(columns))
 
     def with_response_of(self, other: Objective) -> Self:
         return self.on(with_response(self.rows, other))

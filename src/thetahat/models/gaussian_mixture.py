@@ -8,6 +8,8 @@ from math import inf
 import numpy as np
 
 from thetahat.families.continuous.multivariate_normal import NormalMixture
+from thetahat.families.family import Family
+from thetahat.families.vector_mixture import nearest_of_random_centres
 from thetahat.models.binding import Binding
 from thetahat.models.checks import collapsed
 from thetahat.models.design import spread_rows
@@ -132,12 +134,7 @@ class GaussianMixture(Objective):
         y, repeats = few._single.whitened, few.row_weights()
         scaled = few._single.standardised()
         for trial in range(8 + 4 * self.components):
-            space = scaled if trial % 3 else y
-            centres = space[rng.integers(len(y), size=1)]
-            for _ in range(self.components - 1):  # each next centre is likelier the farther it is from the others
-                gaps = ((space[:, None] - centres) ** 2).sum(2).min(1) + 1e-12
-                centres = np.vstack([centres, space[rng.choice(len(y), p=gaps / gaps.sum())]])
-            nearest = ((space[:, None] - centres) ** 2).sum(2).argmin(1)
+            nearest = nearest_of_random_centres(scaled if trial % 3 else y, self.components, rng)
             shares, height = np.where(nearest == np.arange(self.components)[:, None], 1.0, 0.01), -inf
             for _ in range(_EM_STEPS):
                 own, totals = few._single.closed_form(shares * repeats), shares @ repeats
@@ -189,6 +186,11 @@ class GaussianMixture(Objective):
             if self.count > 1 or len(self.rows) < 4 * wanted
             else self.on(self.rows.take(spread_rows(len(self.rows), wanted)))
         )
+
+    def distribution(self, point: Floats) -> Family:
+        assert isinstance(self.binding.family, NormalMixture)
+        values = dict(zip(self.names, self.parameters(point[None])[0][0].tolist()))
+        return self.binding.family.general().resolved(self.labels).with_given(values)  # type: ignore[no-any-return]
 
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         weights, own = self._split(point)

@@ -171,7 +171,12 @@ class Independent(Charted):
 
     def sketch(self, rows: int) -> Independent | None:
         few = self.thinned(rows)
-        if few and isinstance(self.binding.family.innermost, Mixture) and self.root is self.graphs.row:
+        if (
+            few
+            and isinstance(self.binding.family.innermost, Mixture)
+            and self.root is self.graphs.row
+            and "y" in self.rows.columns
+        ):
             return self.in_same_coordinates(stratified(self.rows, len(few.rows)))
         return few
 

@@ -13,6 +13,7 @@ from thetahat.engine.graph import ONE, hold, lift, substitute, symbol, where
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.description import Pair, Params
 from thetahat.families.vector import VectorFamily
+from thetahat.families.vector_mixture import VectorMixture
 from thetahat.models.graphs import response_symbol
 from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats, Ints, Value
@@ -33,6 +34,8 @@ def _tanh_sinh() -> tuple[Floats, Floats]:
 
 
 def _has_expectations(objective: Independent) -> bool:
+    if isinstance(objective.binding.family, VectorMixture):
+        return False
     return "kind" not in objective.rows.columns and objective.is_complete and not objective.counts_rows
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.engine.graph import Expr, hold, lift, substitute, symbol, where
 from thetahat.engine.recurrence import Steps, compile_recurrence, state
 from thetahat.families.dependent.arma import ARMA
-from thetahat.families.dependent.hidden_markov import HiddenMarkov
+from thetahat.families.dependent.hidden_markov import HiddenMarkov, VectorHiddenMarkov
 from thetahat.families.dependent.series import Recursion, Series
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
@@ -203,7 +203,7 @@ class Sequential(Dependent):
         return self.family.conditional(state(len(self.steps.start)), self.binding.params())
 
     def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
-        if not self.is_complete:
+        if not self.is_complete or "y" not in self.rows.columns:
             return None
         graph = signed_tail(
             *randomised_tails(
@@ -220,14 +220,22 @@ class Sequential(Dependent):
         assert self.timeline is not None
         if not self.is_complete:
             raise CannotSimulateError(f"{self.family.name} gives only a log-density, so it cannot be simulated.")
-        own = self.conditional()
-        y = self.family.predictive.quantile_of(symbol("share"), own)
-        y = where(y == y, y, symbol("y"))  # a first row that only starts the series off stays as it was
-        steps = Steps(self.steps.start, tuple(substitute(self.steps.step, {"y": y, "kind": 0})))
         columns = {name: np.tile(values, times) for name, values in self._columns.items()}
-        columns["share"] = rng.integers(1, 2**53, len(columns["y"])) / 2**53
-        many = self.on(copies(self.rows, False, times))
-        return self.by_row(many.run([y], np.tile(point, (times, 1)), np.arange(times), steps=steps, columns=columns)[0])
+        columns["share"] = rng.integers(1, 2**53, len(columns["first"])) / 2**53
+        many, predictive = self.on(copies(self.rows, False, times)), self.family.predictive
+
+        def along(outputs: Sequence[Value], step: Sequence[Value]) -> Floats:
+            steps = Steps(self.steps.start, tuple(map(lift, step)))
+            return self.by_row(
+                many.run(outputs, np.tile(point, (times, 1)), np.arange(times), steps=steps, columns=columns)
+            )
+
+        if isinstance(self.family, VectorHiddenMarkov):  # a vector has no quantiles, so its state is drawn first
+            own, step = self.family.picked(state(len(self.steps.start)), self.binding.params(), symbol("share"))
+            return predictive.draw(rng, Params(zip(own, along(list(own.values()), step))), (times, len(self.rows)))
+        y = predictive.quantile_of(symbol("share"), self.conditional())
+        y = where(y == y, y, symbol("y"))  # a first row that only starts the series off stays as it was
+        return along([y], substitute(self.steps.step, {"y": y, "kind": 0}))[0]
 
     def _distribution(self, values: Floats) -> Family:
         return self.family.predictive.with_given(dict(zip(self.conditional(), values)))

@@ -1,15 +1,14 @@
 """The Dirichlet family, for shares that add up to one."""
 
 from collections.abc import Sequence
-from math import inf
 from typing import Any, Self
 
 import numpy as np
 
-from thetahat.engine.graph import symbol, where
-from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import LOG_SQRT_2PI, stirling_error
+from thetahat.families.continuous.beta import Beta
 from thetahat.families.description import Params, Start
+from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.families.vector import VectorFamily, numbered
 from thetahat.spec.domains import POSITIVE
@@ -55,9 +54,6 @@ class Dirichlet(VectorFamily):
         formula = next(iter(self.given.values()), None)
         return f"Dirichlet(alpha={formula.formula!r})" if isinstance(formula, Linear) else super().__repr__()
 
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        return []
-
     def inside(self, y: Value, p: Params) -> Value:
         within = abs(sum(y) - 1) < 1e-6
         for share in y:
@@ -72,23 +68,12 @@ class Dirichlet(VectorFamily):
         constant -= sum(stirling_error(alpha) + (alpha - 0.5) * np.log(alpha) for alpha in alphas)
         return constant + sum((alpha - 1) * np.log(share) for alpha, share in zip(alphas, y))
 
-    def logpdf(self, y: Any) -> Any:
-        shares, p = np.moveaxis(self.encode(y), -1, 0), self.symbols()
-        inputs = [symbol(f"y{index}") for index in range(len(shares))]
-        values = {f"={name}": value for name, value in self.values().items()} | {
-            y.data: v for y, v in zip(inputs, shares)
-        }
-        return evaluate([where(self.inside(inputs, p), self.log_density(inputs, p), -inf)], values)[0][()]
-
     def _alphas(self, p: Params) -> Value:
         return np.stack(np.broadcast_arrays(*(p[name] for name in self.domains)), -1)
 
-    def mean(self) -> Any:
-        alphas = self._alphas(self.values())
-        return alphas / alphas.sum(-1, keepdims=True)
-
-    def var(self) -> Any:
-        return self.mean() * (1 - self.mean()) / (self._alphas(self.values()).sum(-1, keepdims=True) + 1)
+    def marginals(self, p: Params) -> list[tuple[Family, Params]]:
+        others = {name: sum(p[other] for other in self.domains if other != name) for name in self.domains}
+        return [(Beta(), Params(a=p[name], b=rest)) for name, rest in others.items()]
 
     def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
         # In logarithms, because a gamma draw with a small shape underflows.

@@ -1,6 +1,6 @@
 """The multivariate normal family. Its formulas are matrix algebra, so they are not traced."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -72,20 +72,16 @@ class MultivariateNormal(VectorFamily):
 
 
 class NormalMixture(MultivariateNormal, register=False):
-    """What `Mixture` makes of MultivariateNormal: components with their own means and covariances."""
+    """What `Mixture` makes of MultivariateNormal with nothing given. `general` makes the same as a traced mixture."""
 
     most_columns = 20
 
-    def __init__(self, count: int, component: Any, options: Sequence[str]) -> None:
-        if component.given or options:
-            raise ModelError(
-                "A mixture of MultivariateNormal takes k= and nothing else: no given parameters, weight= or extended=."
-            )
+    def __init__(self, count: int, general: Callable[[], Any]) -> None:
         super().__init__()
-        self.count = count
+        self.count, self.general = count, general
 
-    def with_formula(self, formula: Linear) -> Self:
-        raise ModelError("A mixture of MultivariateNormal takes no formula.")
+    def with_formula(self, formula: Linear) -> Any:
+        return self.general().with_formula(formula)
 
     @property
     def name(self) -> str:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from thetahat.engine.graph import symbol, where
 from thetahat.families.dependent.series import Judge, Series
-from thetahat.families.description import Params, Start, Working, shares_of_one
+from thetahat.families.description import Params, Start, Working, shares_of_one, together
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.mixture import Mixture, components_of, renumbered
+from thetahat.families.mixture import Mixture, components_of
 from thetahat.families.sample import Sample
 from thetahat.families.vector import VectorFamily
+from thetahat.families.vector_mixture import VectorMixture
 from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.parameters import Linear
@@ -32,6 +34,10 @@ class HiddenMarkov(Series, register=False):
     predictive: Mixture
     several_peaks = has_equivalents = may_be_censored = True
 
+    def __new__(cls, families: Any = None, k: Any = None, **options: Any) -> Any:
+        own = [] if families is None else components_of(families, k, MAX_STATES)
+        return super().__new__(VectorHiddenMarkov if any(isinstance(each, VectorFamily) for each in own) else cls)
+
     def __init__(
         self, families: Any, k: int | None = None, *, initial: str = "free", sequence: str | None = None
     ) -> None:
@@ -43,9 +49,9 @@ class HiddenMarkov(Series, register=False):
         self._transitions = [[f"transition[{i},{j}]" for j in states] for i in states]
         self._initial = [f"initial[{i}]" for i in states] if initial == "free" else []
         self.other_columns = () if sequence is None else (sequence,)
-        if any(isinstance(each, VectorFamily) for each in components_of(families, k, MAX_STATES)):
-            raise ModelError("HiddenMarkov takes emissions of single values, not vectors.")
-        self._adopt(Mixture(components_of(families, k, MAX_STATES)))
+        self._adopt(
+            (VectorMixture if isinstance(self, VectorFamily) else Mixture)(components_of(families, k, MAX_STATES))
+        )
 
     def _adopt(self, emissions: Mixture) -> None:
         self.predictive, self.given = emissions, dict(emissions.given)
@@ -86,7 +92,9 @@ class HiddenMarkov(Series, register=False):
 
     @property
     def working(self) -> Working | None:  # type: ignore[override]
-        return shares_of_one(self._transitions + [self._initial] * bool(self._initial) + self.predictive.label_shares())
+        return together(
+            [shares_of_one(self._transitions + [self._initial] * bool(self._initial)), *self.predictive.workings()]
+        )
 
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
         return (
@@ -137,17 +145,26 @@ class HiddenMarkov(Series, register=False):
         return self.filtered(state, p, judge)[0]
 
     def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
-        now = self.filtered(state, p, judge)[1]
+        return self._after(self.filtered(state, p, judge)[1], p)
+
+    def _after(self, now: Sequence[Value], p: Params) -> list[Value]:
         return [sum(share * onward for share, onward in zip(now, into)) for into in zip(*self.transitions(p))]
+
+    def picked(self, state: Sequence[Value], p: Params, level: Value) -> tuple[Params, list[Value]]:
+        """The row's distribution once a uniform `level` has picked its hidden state, and the chain's next step."""
+        own, names = self.conditional(state, p), self.predictive.weight_names
+        passed = [1, *(1.0 * (level >= total) for total in accumulate(own[name] for name in names[:-1])), 0]
+        sure = [before - after for before, after in pairwise(passed)]
+        return Params(own | dict(zip(names, sure))), self._after(sure, p)
 
     def conventional(
         self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
     ) -> dict[str, float] | None:
-        return renumbered(values, self.predictive.order(typical))
+        return self.predictive.conventional(values, typical, plain)
 
     def starts(self, sample: Sample) -> list[Start]:
         count, found = len(self._transitions), []
-        for index, start in enumerate(self.predictive.starts(sample)[: 8 if len(sample.y) > 2000 else 24]):
+        for index, start in enumerate(self.predictive.starts(sample)[: 8 if sample.y.shape[-1] > 2000 else 24]):
             stay = (0.85, 0.85, 0.6, 1 / count)[index % 4]
             chain = np.where(np.eye(count, dtype=bool), stay, (1 - stay) / (count - 1))
             found.append(
@@ -156,3 +173,23 @@ class HiddenMarkov(Series, register=False):
                 | dict.fromkeys(self._initial, 1 / count)
             )
         return found
+
+
+class VectorHiddenMarkov(HiddenMarkov, VectorFamily, register=False):
+    """What `HiddenMarkov` makes of a family of vectors."""
+
+    predictive: VectorMixture
+
+    @property
+    def name(self) -> str:
+        return "HiddenMarkov"
+
+    @property
+    def labels(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.predictive.labels
+
+    def resolved(self, labels: Sequence[str]) -> Self:
+        return self._changed(self.predictive.resolved(labels))
+
+    def inside(self, y: Value, p: Params) -> Value:
+        return self.predictive.inside(y, p)

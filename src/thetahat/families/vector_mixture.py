@@ -1,0 +1,92 @@
+"""Mixtures whose components are families of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.engine.graph import lift
+from thetahat.engine.kernel import evaluate
+from thetahat.families.continuous.multivariate_normal import MultivariateNormal
+from thetahat.families.continuous.normal_vector import NormalVector
+from thetahat.families.description import Params, Working
+from thetahat.families.family import Family
+from thetahat.families.mixture import MAX_COMPONENTS, Mixture, components_of
+from thetahat.families.sample import Sample
+from thetahat.families.vector import VectorFamily
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Ints, Value
+
+
+def nearest_of_random_centres(space: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """For each line of `space`. Each next centre is a line that is likelier the farther it is from those before."""
+    distances = [((space - space[rng.integers(len(space))]) ** 2).sum(1)]
+    for _ in range(count - 1):
+        gaps = np.min(distances, axis=0) + 1e-12
+        distances.append(((space - space[rng.choice(len(space), p=gaps / gaps.sum())]) ** 2).sum(1))
+    return np.argmin(distances, axis=0)
+
+
+class VectorMixture(Mixture, VectorFamily, register=False):
+    """A component's number comes before its column's name, as in `mu[1][height]`."""
+
+    _NUMBER = r"(?<!\])\[(\d+(?:,\d+)?)\]"
+    _SPIKE = "a point or a plane"
+    components: list[Any]
+
+    def __init__(self, families: Any, k: int | None = None, **options: Any) -> None:
+        given = components_of(families, k, MAX_COMPONENTS)
+        own: list[Any] = [NormalVector(each) if type(each) is MultivariateNormal else each for each in given]
+        if len(set(map(type, own))) > 1:
+            raise ModelError("Components that are vectors must all be of one family.")
+        self.labels = max(each.labels for each in own)
+        super().__init__([each.resolved(self.labels) for each in own] if self.labels else own, **options)
+
+    @staticmethod
+    def name_in(name: str, j: int) -> str:
+        head, bracket, label = name.partition("[")
+        return f"{head}[{j}]{bracket}{label}"
+
+    @property
+    def name(self) -> str:
+        return "Mixture"
+
+    def resolved(self, labels: Sequence[str]) -> Self:
+        other = self._with_each(lambda each: each.resolved(labels))
+        other.labels = tuple(labels)
+        return other
+
+    def workings(self) -> list[Working]:
+        found = (each.working_as(partial(self.name_in, j=j)) for j, each in enumerate(self._given_components(), 1))
+        return [working for working in found if working]
+
+    def inside(self, y: Value, p: Params) -> Value:
+        first, own = self.parts(p)[0]
+        return first.inside(y, own)
+
+    def marginals(self, p: Params) -> list[tuple[Family, Params]]:
+        found: list[tuple[Family, Params]] = []
+        for column in zip(*(each.marginals(own) for each, own in self.parts(p))):  # type: ignore[attr-defined]
+            values = {f"{name}[{j}]": value for j, (_, own) in enumerate(column, 1) for name, value in own.items()}
+            mixture = Mixture([each for each, _ in column], extended=self.extended)
+            found.append((mixture, Params({name: p[name] for name in self.weight_names} | values)))
+        return found
+
+    def _centre(self, each: Any, own: Params) -> float:
+        first, values = each.marginals(each.symbols())[0]
+        return float(
+            evaluate([lift(first.moments(values)[0])], {f"={name}": value for name, value in own.items()}).mean()
+        )
+
+    def _splits(self, sample: Sample) -> Iterator[Floats]:
+        """Clumps around random centres, by turns with the ways to split the direction of greatest spread."""
+        count, rng = len(self.components), np.random.default_rng(0)
+        scaled = (sample.y.T - sample.y.mean(1)) / (sample.y.std(1) + 1e-300)
+        whitened = np.linalg.svd(scaled, full_matrices=False)[0]
+        for trial, along in zip(range(4 + 2 * count), super()._splits(sample.of(whitened[:, 0]))):
+            yield along
+            for space in (scaled, whitened if trial % 2 else scaled):
+                yield np.where(nearest_of_random_centres(space, count, rng) == np.arange(count)[:, None], 1.0, 1e-3)
