@@ -9,18 +9,19 @@ from thetahat.engine.graph import MAX_NODES, ONE, ZERO, Expr, build, hold, too_l
 from thetahat.spec.types import Value
 
 
-def differentiate(roots: Sequence[Expr], seeds: Mapping[str, Expr]) -> list[Expr]:
-    """The derivative of each root, given the derivative of each input that moves."""
-    moving = frozenset(seeds)
-    done: dict[Expr, Expr] = {}
-    for current in topological(roots, lambda candidate: not moving.isdisjoint(candidate.inputs)):
+def differentiate(roots: Sequence[Expr], seeds: Mapping[str, Expr], done: dict[Expr, Expr] | None = None) -> list[Expr]:
+    """The derivative of each root, given the derivative of each input that moves.
+
+    Calls with the same seeds can share what they have `done`.
+    """
+    moving, known = frozenset(seeds), {} if done is None else done
+    for current in topological(roots, lambda node: node not in known and not moving.isdisjoint(node.inputs)):
         if current.op == "input":
-            done[current] = seeds[current.data]
+            known[current] = seeds[current.data]
         else:
-            slopes = [done.get(arg, ZERO) for arg in current.args]
-            if any(slope is not ZERO for slope in slopes):
-                done[current] = _chain(current, slopes)
-    return [done.get(root, ZERO) for root in roots]
+            slopes = [known.get(arg, ZERO) for arg in current.args]
+            known[current] = _chain(current, slopes) if any(slope is not ZERO for slope in slopes) else ZERO
+    return [known.get(root, ZERO) for root in roots]
 
 
 def slope(root: Expr, name: str) -> Value:

@@ -4,7 +4,8 @@ Each takes a function `f(x, *args)` of traced values that reaches everything els
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
+from itertools import product
 from math import inf, nan
 
 import numpy as np
@@ -37,10 +38,19 @@ def _rule() -> tuple[Floats, Floats, Floats]:
     return (nodes + 1) / 2, to_terms[0], to_terms[-2:]
 
 
+@cache
 def gauss_rule(count: int) -> list[tuple[float, float]]:
     """Nodes and weights on (0, 1), for an integrand that is known to be smooth and needs no adapting."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
     return list(zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist()))
+
+
+@lru_cache(maxsize=32)
+def hermite_rule(nodes: int, dimension: int) -> tuple[Floats, Floats]:
+    """Nodes, and the logarithms of their weights for an integrand that includes the normal density's exponential."""
+    places, weights = np.polynomial.hermite_e.hermegauss(nodes)
+    index = np.array(list(product(range(nodes), repeat=dimension)))
+    return places[index], (np.log(weights / weights.sum()) + 0.5 * places**2)[index].sum(1)
 
 
 def _defined(value: Value) -> Value:

@@ -151,6 +151,8 @@ def plan(body: Body, wanted: Sequence[Orders]) -> Plan:
     moved = {k: _states_moved_by(body, k) for orders in wanted for k in orders}
     keys: dict[str, tuple[int, Orders]] = {f"s{index}": (index, ()) for index in range(len(body.start))}
 
+    done: dict[int, dict[Expr, Expr]] = {k: {} for k in moved}
+
     def derive(root: Expr, k: int) -> Expr:
         seeds = {f"a{k}": ONE}
         for name in root.inputs & keys.keys():
@@ -159,7 +161,7 @@ def plan(body: Body, wanted: Sequence[Orders]) -> Plan:
                 higher = tuple(sorted((*orders, k)))
                 keys[f"s{index}{higher}"] = index, higher
                 seeds[name] = symbol(f"s{index}{higher}")
-        return differentiate([root], seeds)[0]
+        return differentiate([root], seeds, done[k])[0]
 
     results = [reduce(derive, orders, body.result) for orders in wanted]
     states: dict[str, tuple[Expr, Expr]] = {}

@@ -12,15 +12,17 @@ from thetahat.spec.types import Flags, Floats, Ints
 _ALL_KINKS = 400  # up to this many, each one is tried
 _FEW_KINKS = 40  # up to this many, so are the places between them
 _MANY_ROWS = 20_000
+_JUMP = 1e-6  # a fall over a step of a rounding error
 
 
 def side_slopes(objective: Objective, points: Floats, coordinate: int, problems: Ints | None = None) -> Floats:
-    """How fast the value rises just below and just above each point, moving away from it. -inf is a wall."""
-    sides, both = np.repeat([-1.0, 1.0], len(points)), np.vstack([points, points])
-    place = both[:, coordinate]
+    """How fast the value rises just below and just above each point, moving away from it. -inf is a wall or a jump."""
+    sides, trials = np.repeat([-1.0, 1.0, 0.0], len(points)), np.tile(points, (3, 1))
+    place = trials[:, coordinate]
     place += sides * (1e-11 if objective.linked[coordinate] else 2 * np.spacing(np.maximum(abs(place), 1e-100)))
-    values, gradients, _ = objective.derivatives(both, None if problems is None else np.tile(problems, 2))
-    return np.where(values > -np.inf, sides * gradients[:, coordinate], -np.inf).reshape(2, -1)
+    values, gradients, _ = objective.derivatives(trials, None if problems is None else np.tile(problems, 3))
+    values, rises = values.reshape(3, -1), (sides * gradients[:, coordinate]).reshape(3, -1)
+    return np.where(values[:2] > values[2] - _JUMP * (1 + 1e-6 * abs(values[2])), rises[:2], -np.inf)
 
 
 def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | None = None) -> Flags:
@@ -99,9 +101,10 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
         finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
         # A climb that another kink stopped still shows how high its place can reach at least.
         heights = np.where(finished | ((len(kinks) > 1 or large) and not objective.unbounded), climbs.values, -np.inf)
-        if not np.isfinite(heights).any():
+        while heights[top := int(heights.argmax())] > -np.inf and objective.is_spike(climbs.points[top], heights[top]):
+            heights[top] = -np.inf
+        if heights[top] == -np.inf:
             return []
-        top = int(heights.argmax())
         if narrowed and 0 < tried[top] < len(places) - 1 and tried[top] in (first, last):
             first, last = 0, len(places) - 1  # the peak is farther off than it seemed
         elif whole:
@@ -112,8 +115,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
         narrowed = False
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]) & (heights > heights[top] - 1))
-    doubtful = len(kinks) > 1 and not large
-    chosen = peaks[np.argsort(-heights[peaks])][: 3 if doubtful else 1]
+    chosen = peaks[np.argsort(-heights[peaks])][: 3 if len(kinks) > 1 and not large else 1]
     return [replace(candidate, kinked=True).resumed(objective, climbs.points[index], held) for index in chosen]
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from math import inf
 from numbers import Integral
+from operator import and_
 from typing import Any, Self
 
 import numpy as np
@@ -23,11 +24,9 @@ from thetahat.families.function import Traced
 from thetahat.families.sample import Held, Sample
 from thetahat.families.vector import VectorFamily
 from thetahat.spec.domains import POSITIVE, PROBABILITY
-from thetahat.spec.errors import ModelError
+from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Floats, Value
-
-MAX_COMPONENTS = 20
 
 
 def components_of(families: Any, k: Any, most: int) -> list[Family]:
@@ -54,24 +53,25 @@ class Mixture(Family, register=False):
 
     several_peaks = has_equivalents = True
 
+    most_components = 20
     _SPIKE = "a single value"
     _NUMBER = r"\[(\d+(?:,\d+)?)\](?=$|\.)"  # finds a component's or a state's number in a parameter's name
 
     def __new__(cls, families: Any = None, k: Any = None, **options: Any) -> Any:
         if families is None or not any(
-            isinstance(each, VectorFamily) for each in components_of(families, k, MAX_COMPONENTS)
+            isinstance(each, VectorFamily) for each in components_of(families, k, cls.most_components)
         ):
             return super().__new__(cls)
         from thetahat.families.vector_mixture import VectorMixture
 
-        components = components_of(families, k, MAX_COMPONENTS)
+        components = components_of(families, k, cls.most_components)
         plain = all(type(each) is MultivariateNormal and not each.given for each in components)
         if cls is Mixture and plain and all(value is None or value is False for value in options.values()):
             return NormalMixture(len(components), partial(VectorMixture, components))
         return super().__new__(VectorMixture)
 
     def __init__(self, families: Any, k: int | None = None, *, extended: bool = False, weight: Any = None) -> None:
-        self.components, self.extended = components_of(families, k, MAX_COMPONENTS), extended
+        self.components, self.extended = components_of(families, k, self.most_components), extended
         if any(isinstance(each, (Mixture, NormalMixture)) or each.dependence for each in self.components):
             raise ModelError("Each component must be a family of independent rows, and not itself a mixture.")
         if len({(each.discrete, each.mass_at_zero) for each in self.components}) > 1:
@@ -201,8 +201,18 @@ class Mixture(Family, register=False):
         return [weight / sum(weights) for weight in weights] if self.extended else weights
 
     def support(self, p: Params) -> Pair:
-        lows, highs = zip(*(each.support(own) for each, own in self.parts(p)))
-        return reduce(minimum, dict.fromkeys(map(lift, lows))), reduce(maximum, dict.fromkeys(map(lift, highs)))
+        lows, highs = (
+            dict.fromkeys(map(lift, ends)) for ends in zip(*(each.support(own) for each, own in self.parts(p)))
+        )
+        return -inf if lift(-inf) in lows else reduce(minimum, lows), inf if lift(inf) in highs else reduce(
+            maximum, highs
+        )
+
+    def valid(self, p: Params) -> tuple[Value, str]:
+        conditions = [each.valid(own) for each, own in self.parts(p)]
+        return reduce(and_, (holds for holds, _ in conditions)), listing(
+            dict.fromkeys(text for _, text in conditions if text)
+        )
 
     def _log_densities(self, y: Value, p: Params) -> list[Value]:
         parts = self.parts(p)
@@ -233,7 +243,16 @@ class Mixture(Family, register=False):
         return both_tails(lower < upper, where(lower < upper, lower, upper))
 
     def corners(self, y: Value, p: Params) -> list[Value]:
-        return [corner for each, own in self.parts(p) for corner in each.corners(y, own)]
+        parts, whole = self.parts(p), set(map(lift, self.support(p)))
+        # A density that stops short at an end of its own support makes the mixture's jump there.
+        ends = (
+            end
+            for each, own in parts
+            if each.closed and not (each.discrete or each.innermost.unbounded)
+            for end in each.support(own)
+        )
+        jumps = [y - end for end in map(lift, ends) if end not in whole and end.inputs]
+        return [corner for each, own in parts for corner in each.corners(y, own)] + jumps
 
     def moments(self, p: Params) -> Pair:
         shares, moments = self._shares(p), [each.moments(own) for each, own in self.parts(p)]

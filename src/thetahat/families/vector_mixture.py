@@ -14,7 +14,7 @@ from thetahat.families.continuous.multivariate_normal import MultivariateNormal
 from thetahat.families.continuous.normal_vector import NormalVector
 from thetahat.families.description import Params, Working
 from thetahat.families.family import Family
-from thetahat.families.mixture import MAX_COMPONENTS, Mixture, components_of
+from thetahat.families.mixture import Mixture, components_of
 from thetahat.families.sample import Sample
 from thetahat.families.vector import VectorFamily
 from thetahat.spec.errors import ModelError
@@ -38,7 +38,7 @@ class VectorMixture(Mixture, VectorFamily, register=False):
     components: list[Any]
 
     def __init__(self, families: Any, k: int | None = None, **options: Any) -> None:
-        given = components_of(families, k, MAX_COMPONENTS)
+        given = components_of(families, k, self.most_components)
         own: list[Any] = [NormalVector(each) if type(each) is MultivariateNormal else each for each in given]
         if len(set(map(type, own))) > 1:
             raise ModelError("Components that are vectors must all be of one family.")

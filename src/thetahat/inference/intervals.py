@@ -12,13 +12,15 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID
 from thetahat.estimation.batch import Peaks
-from thetahat.estimation.candidate import ascend, inverse
+from thetahat.estimation.candidate import Candidate, ascend, inverse
+from thetahat.estimation.diagnosis import examine
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.bootstrap import bootstrap_intervals
+from thetahat.inference.jumps import jump_interval, jumps_of
 from thetahat.inference.profile import Profiles
 from thetahat.inference.rstar import modifier_for
 from thetahat.inference.targets import Targets
-from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.errors import EstimationError, ModelError, unknown
 from thetahat.spec.types import Flags, Floats, Ints
 
 METHODS = ("auto", "wald", "profile", "rstar", "bootstrap", "exact")
@@ -112,7 +114,7 @@ def peaks_of(fitted: Fitted) -> Peaks:
     peaks = Peaks.of(objective, maximum)
     at_end = maximum.pinned & ((maximum.point <= objective.far[0]) | (maximum.point >= objective.far[1]))
     on_a_kink = (objective.has_kinks or objective.has_corners) and maximum.kinked
-    if not (on_a_kink or (objective.has_walls and maximum.ends and not at_end.any())):
+    if jumps_of(fitted) or not (on_a_kink or (objective.has_walls and maximum.ends and not at_end.any())):
         return peaks
     start = inside_point(peaks)
     smooth = objective.smoothed(start, _SOFTNESS)
@@ -122,6 +124,27 @@ def peaks_of(fitted: Fitted) -> Peaks:
     point, pinned = found.points[0], at_end & (abs(found.points[0] - start) > 10)
     covariance = inverse(-found.hessians[0], pinned) if maximum.pinned.any() else maximum.covariance
     return Peaks.of(smooth, replace(maximum, point=point, value=found.values[0], covariance=covariance, pinned=pinned))
+
+
+def _without_mirrors(fitted: Fitted) -> Peaks | None:
+    """The peak in coordinates that stop where the model turns into a mirror image of itself, if that is near."""
+    objective, maximum = fitted.objective, fitted.maximum
+    if not (other := objective.unmirrored()):
+        return None
+    reach = 6 * maximum.covariance / np.sqrt(maximum.covariance.diagonal())
+    if all(
+        objective.equivalents(point) is None for point in np.nan_to_num(maximum.point + np.vstack([reach.T, -reach.T]))
+    ):
+        return None
+    start = np.clip(np.nan_to_num(other.point(fitted.values), nan=0), *np.where(other.linked, [[-9], [9]], other.far))[
+        None
+    ]
+    free = np.zeros(start.shape, bool)
+    try:
+        found = examine(other, Candidate.each(ascend(other, start), start, free)[0])
+    except EstimationError:
+        return None
+    return Peaks.of(other, found) if abs(found.value - maximum.value) < 1e-3 else None
 
 
 def is_regular(fitted: Fitted) -> bool:
@@ -139,8 +162,14 @@ def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alp
             # Too many to profile: keep to the few that need it most.
             needy = np.isnan(found.lower[chosen]) | (targets.has_ends[chosen] & targets.are_parameters)
             chosen = chosen[needy][: int(_MOST_WORK // work)]
+    if jumps := jumps_of(fitted):
+        for name, ends in (jump_interval(fitted, jump, -np.log(alpha)) for jump in jumps if targets.are_parameters):
+            for target in np.flatnonzero(np.array(targets.labels) == name):
+                found.lower[target], found.upper[target], found.methods[target] = *ends, "profile"
+                chosen = chosen[chosen != target]
     if not len(chosen):
         return
+    peaks = _without_mirrors(fitted) or peaks
     modifier = modifier_for(peaks) if method in ("auto", "rstar") and is_regular(fitted) else None
     if method == "rstar" and modifier is None:
         raise ModelError("r* needs a smooth interior maximum, no penalty, and a family with support=. Use 'profile'.")
@@ -156,7 +185,7 @@ def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alp
         which, signed = np.tile(part, 2), np.outer([-1, 1], goals[first : first + at_once]).ravel()
         places, modified = Profiles(peaks, targets, which).reach(signed, modifier)
         ends = targets.from_line(places, which).reshape(2, -1)
-        if peaks.pinned.any():
+        if peaks.pinned.any() and not jumps:
             ends = _widened(fitted, peaks, targets, which, signed, ends)
         elif fitted.maximum.ends:  # rounding the corners moved the peak a little way in from the boundary
             centres = estimates(fitted, targets)[0][part]

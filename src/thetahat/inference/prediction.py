@@ -145,11 +145,8 @@ def described(
             for label, column in distribution.columns().items()
             for name, values in described(column, complete, what, quantile, level).items()
         }
-    if (
-        isinstance(distribution, Mixture)
-        and (labelled := distribution.labelled)
-        and f"{what}[1]" not in distribution.given
-    ):
+    labelled = distribution.labelled if isinstance(distribution, (Mixture, Labelled)) else None
+    if labelled and f"{what}[1]" not in distribution.given:
         if what != "mean" or quantile is not None:
             raise ModelError("For labels in dependent rows, predict() gives the chance of each, or a parameter.")
         chances = (

@@ -23,8 +23,6 @@ class Profiles:
     then move only away from its end, so `sides` says which way each target is to go.
     """
 
-    _conventional_only = False  # whether to stop where the points turn into mirror images of others
-
     def __init__(
         self,
         peaks: Peaks,
@@ -77,9 +75,6 @@ class Profiles:
         """The likelihood root, which rises with the target, and its adjustment."""
         slices = self.constraints(entries, places).maximise(starts, self.held[entries])
         drops = self.top[entries] - slices.values
-        if self._conventional_only:
-            known = np.flatnonzero(np.isfinite(drops))
-            drops[[k for k in known if self.objective.equivalents(slices.points[k]) is not None]] = np.nan
         if np.any(drops < -1e-4):
             self._refuse_if_higher(slices.points[np.nanargmin(drops)], entries[np.nanargmin(drops)])
         roots = np.sign(places - self.centres[entries]) * np.sqrt(2 * np.maximum(drops, 0))
@@ -134,7 +129,6 @@ class Profiles:
         """Where each root equals its goal, or an infinite place if it never does; and whether r* held up there."""
         ends, modified = self._walk(goals, modifier)
         if self.objective.profiles_branch and self._batch is None and self._change_branches(ends, goals):
-            self._conventional_only = True
             further = self._walk(goals, modifier)[0]
             ends = np.where((further - ends) * goals > 0, further, ends)
         return ends, modified

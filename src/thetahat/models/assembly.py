@@ -13,7 +13,8 @@ from thetahat.models.binding import Binding
 from thetahat.models.charted import Charted
 from thetahat.models.gaussian import Gaussian
 from thetahat.models.gaussian_mixture import GaussianMixture
-from thetahat.models.grouped import Grouped
+from thetahat.models.grouped_hermite import GroupedHermite
+from thetahat.models.grouped_kinked import GroupedKinked
 from thetahat.models.grouped_normal import GroupedNormal, is_linear
 from thetahat.models.independent import Independent
 from thetahat.models.joint import Joint
@@ -24,7 +25,7 @@ from thetahat.models.spatial import Spatial
 from thetahat.spec.domains import Between
 from thetahat.spec.errors import ModelError
 
-_OBJECTIVES: dict[type, type[Charted]] = {Series: Sequential, Mixed: Grouped, GaussianField: Spatial}
+_OBJECTIVES: dict[type, type[Charted]] = {Series: Sequential, Mixed: GroupedHermite, GaussianField: Spatial}
 
 
 def single(binding: Binding, rows: Rows | None = None, natural: bool = False) -> Objective:
@@ -32,7 +33,9 @@ def single(binding: Binding, rows: Rows | None = None, natural: bool = False) ->
     if isinstance(family, MultivariateNormal):
         return GaussianMixture(binding, rows) if isinstance(family, NormalMixture) else Gaussian(binding, rows)
     kind = next((own for base, own in _OBJECTIVES.items() if isinstance(family, base)), Independent)
-    return (GroupedNormal if is_linear(binding) else kind)(binding, rows, natural=natural)
+    if isinstance(family, Mixed):
+        kind = GroupedNormal if is_linear(binding) else GroupedKinked if binding.graphs(binding.rows).rough else kind
+    return kind(binding, rows, natural=natural)
 
 
 def assemble(bindings: Sequence[Binding], natural: bool = False) -> Objective:

@@ -149,7 +149,6 @@ class Charted(Objective):
         checks.refuse_extreme_units(self)
         checks.refuse_empty_domains(self)
         checks.refuse_empty_levels(self.binding)
-        checks.refuse_free_ends(self.binding)
 
     def verify(self, point: Floats) -> None:
         checks.refuse_unnormalised(self, point)

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.engine.elementary import minimum
-from thetahat.engine.graph import lift, symbol
-from thetahat.families.continuous.uniform import Uniform
+from thetahat.engine.graph import symbol
 from thetahat.families.custom import Custom
 from thetahat.families.description import Params
 from thetahat.families.mixture import Mixture
@@ -19,7 +18,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.models.binding import Binding, kinds_in
 from thetahat.models.columns import Column
 from thetahat.models.design import spread_rows
-from thetahat.models.graphs import is_estimated, response_symbol
+from thetahat.models.graphs import response_symbol
 from thetahat.models.response import EXACT, KINDS, LEFT, RIGHT
 from thetahat.models.rows import Rows
 from thetahat.models.starting import representative
@@ -99,15 +98,6 @@ def refuse_empty_domains(objective: Charted) -> None:
                 f"No {axis.name} fits {objective.binding.response.name}: the values need it to be {need}, which its "
                 "domain or the other end of the support does not allow."
             )
-
-
-def refuse_free_ends(binding: Binding) -> None:
-    """A flat component's likelihood jumps at every row that an end passes, so it has no peak to climb."""
-    family = binding.family.innermost
-    if isinstance(family, Mixture):
-        for each, own in family.parts(binding.params()):
-            if isinstance(each, Uniform) and any(is_estimated(lift(end)) for end in each.support(own)):
-                raise ModelError("A Uniform component needs known ends. Give it low= and high=.")
 
 
 def has_collapsed_component(objective: Charted, point: Floats) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -12,12 +13,15 @@ from thetahat.families.continuous.multivariate_normal import MultivariateNormal,
 from thetahat.families.description import Params
 from thetahat.models.binding import Binding
 from thetahat.models.checks import refuse_collinear
+from thetahat.models.design import spread_rows
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives
 from thetahat.models.simulation import copies, resampled_rows, vector_columns, with_response
 from thetahat.spec.errors import ModelError, NoMLEError, listing
 from thetahat.spec.types import Flags, Floats, Ints
+
+_BLOCK = 8192
 
 
 class Gaussian(Objective):
@@ -33,15 +37,9 @@ class Gaussian(Objective):
         self.weight = self.rows.weight
         self.dimension, self._cov = len(labels), family.given.get("cov")
         self._predictor = binding.arguments.predictors.get("eta:mu")
-        y = np.column_stack([self.rows.columns[f"y{index}"] for index in range(self.dimension)])
         self.x = self.design(self.rows)
-        y = y - self.known_mean(self.rows)
-        weights = self.row_weights()
-        self._centre, self._factor = whitening or self._whiten(y, weights)
-        self.whitened = (y - self.x @ self._centre) @ np.linalg.inv(self._factor).T
-        both = np.hstack([self.x, self.whitened])
-        spans = map(slice, self.rows.bounds, self.rows.bounds[1:])
-        self._products = np.array([(both[span].T * weights[span]) @ both[span] for span in spans])
+        self._centre, self._factor = whitening or self._whitening()
+        self._products = np.array(list(map(self._sums_of_products, self.rows.bounds, self.rows.bounds[1:])))
         self._upper = np.triu_indices(0 if self._cov is not None else self.dimension)
         terms = [f".{name}" for name in self._predictor.basis.names] if self._predictor else [""] * self.x.shape[1]
         means = [f"mu[{label}]{term}" for label in labels for term in terms]
@@ -52,7 +50,7 @@ class Gaussian(Objective):
     def design(self, rows: Rows) -> Floats:
         if self._predictor:
             return rows.designs["eta:mu"].block(0, len(rows)).T
-        return np.ones((len(rows), 0 if "mu" in self.binding.family.given else 1))
+        return np.broadcast_to(1.0, (len(rows), 0 if "mu" in self.binding.family.given else 1))
 
     def known_mean(self, rows: Rows) -> Floats:
         if self._predictor or "mu" not in self.binding.family.given:
@@ -62,15 +60,49 @@ class Gaussian(Objective):
             raise ModelError("A known mu of MultivariateNormal must be one vector of numbers.")
         return mean
 
-    def _whiten(self, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    def _responses(self, rows: slice | Ints) -> Floats:
+        """Less any known mean: columns x rows."""
+        y, mean = (
+            np.array([self.rows.columns[f"y{index}"][rows] for index in range(self.dimension)]),
+            self.known_mean(self.rows),
+        )
+        y -= mean[:, None] if mean.ndim == 1 else mean[rows if len(mean) > 1 else slice(1)].T
+        return y
+
+    def _whitened(self, rows: slice) -> Floats:
+        y = self._responses(rows)
+        y -= self._centre.T @ self.x[rows].T if self._predictor else self._centre.sum(0)[:, None]
+        return np.linalg.inv(self._factor) @ y
+
+    @cached_property
+    def whitened(self) -> Floats:
+        return self._whitened(slice(None)).T
+
+    def _sums_of_products(self, start: int, stop: int) -> Floats:
+        """Of the design's columns and the whitened responses, a block of rows at a time so that it stays in cache."""
+        weights, total = self.rows.columns.get("weight"), np.zeros(())
+        for first in range(start, stop, _BLOCK):
+            rows = slice(first, min(first + _BLOCK, stop))
+            both = np.vstack([self.x[rows].T, self._whitened(rows)])
+            total = total + both @ (both if weights is None else both * weights[rows]).T
+        return total
+
+    def _whitening(self) -> tuple[Floats, Floats]:
+        """A sample of the rows will do, unless it is flat, which only all of them can confirm."""
+        found = self._whiten(slice(None) if self._predictor else spread_rows(len(self.rows), _BLOCK // 4))
+        return self._whiten(slice(None)) if self._flat else found
+
+    def _whiten(self, rows: slice | Ints) -> tuple[Floats, Floats]:
+        x, y = self.x[rows], self._responses(rows).T
+        weights = self.rows.columns["weight"][rows] if "weight" in self.rows.columns else np.ones(len(y))
         root = np.sqrt(weights / weights.sum())[:, None]
         centre = np.zeros((self.x.shape[1], self.dimension))
         for _ in range(2):  # the second round recovers what a large mean took from the first
-            centre += np.linalg.lstsq((self.x * root**2).T @ self.x, (self.x * root**2).T @ (y - self.x @ centre))[0]
+            centre += np.linalg.lstsq((x * root**2).T @ x, (x * root**2).T @ (y - x @ centre))[0]
         self._flat: list[str] = []
         if self._cov is not None:
             return centre, np.linalg.cholesky(self._cov)
-        factor = np.linalg.qr((y - self.x @ centre) * root, mode="r")
+        factor = np.linalg.qr((y - x @ centre) * root, mode="r")
         sizes = np.hypot(np.linalg.norm(factor, axis=0), 1e-2 * abs(y).max(axis=0)) + 1e-300
         _, values, vectors = np.linalg.svd(factor / sizes)
         null = vectors[np.concatenate([values, np.zeros(self.dimension - len(values))]) < 1e-12]
@@ -196,7 +228,7 @@ class Gaussian(Objective):
         return Starts(points[None], np.zeros((1, *points.shape), bool))
 
     def row_weights(self) -> Floats:
-        return self.rows.columns.get("weight", np.ones(len(self.rows)))
+        return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))
 
     def on(self, rows: Rows) -> Gaussian:
         """The same model and coordinates for other data."""

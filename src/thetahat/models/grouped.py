@@ -1,22 +1,23 @@
-"""The log-likelihood of a mixed model, by adaptive Gauss-Hermite quadrature, with its exact gradient.
+"""The log-likelihood of a mixed model: its groups, predictions and simulation. Subclasses do the integrals.
 
-A group's effects are L u, with u standard normal, so each row's predictor moves by a'u for a = L'z.
+A group's effects are L u, with u standard normal. They shift each of a row's channels by z'L u, where a channel is a
+set of predictors that move together. Most families have one.
 """
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from functools import lru_cache
-from itertools import product
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from thetahat.engine.derivative import slope
-from thetahat.engine.graph import Expr, substitute, symbol
-from thetahat.families.continuous.normal import Normal
+from thetahat.engine.graph import Expr, lift, substitute, symbol
+from thetahat.engine.quadrature import hermite_rule
 from thetahat.families.dependent.mixed import Mixed
 from thetahat.families.description import Params
 from thetahat.families.discrete.bernoulli import Bernoulli
+from thetahat.families.discrete.categorical import Categorical
 from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture
 from thetahat.models import checks
@@ -33,51 +34,40 @@ from thetahat.models.table import as_table
 from thetahat.spec.errors import DataError, ModelError, NoMLEError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
-_DEFAULT_NODES = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3}
-_CELLS_AT_ONCE, _PREDICTIVE_NODES, _MOST_BY_DEFAULT = 2**21, 15, 600
+_CELLS_AT_ONCE, _PREDICTIVE_NODES = 2**21, 15
 
 
-@lru_cache(maxsize=32)
-def _rule(nodes: int, dimension: int) -> tuple[Floats, Floats]:
-    """Nodes, and the logarithms of their weights for an integrand that includes the normal density's exponential."""
-    places, weights = np.polynomial.hermite_e.hermegauss(nodes)
-    index = np.array(list(product(range(nodes), repeat=dimension)))
-    return places[index], (np.log(weights / weights.sum()) + 0.5 * places**2)[index].sum(1)
+@lru_cache(maxsize=256)
+def _shifted(graph: Expr, shifts: tuple[tuple[str, str], ...]) -> Expr:
+    return substitute([graph], {key: symbol(key) + symbol(name) for key, name in shifts})[0]
 
 
-@lru_cache(maxsize=64)
-def _in_shift(row: Expr, key: str) -> tuple[Expr, Expr, Expr]:
-    """A row's log-likelihood with the input "shift" added to its predictor, and its first two slopes in that."""
-    shifted = substitute([row], {key: symbol(key) + symbol("shift")})[0]
-    first = slope(shifted, key)
-    return shifted, first, slope(first, key)
+class _Blend(Mixture, register=False):
+    """A prediction averaged over the nodes of a quadrature."""
 
+    most_components = _PREDICTIVE_NODES * Mixture.most_components
 
-class _Modes(NamedTuple):
-    u: Floats  # groups x effects
-    spread: Floats  # groups x effects x effects: S with S S' the inverse of the curvature
-    loadings: Floats  # rows x effects
+    @property
+    def name(self) -> str:
+        return "Mixture"
 
 
 class Grouped(Dependent):
     _codes: Ints | None = None
-    _more_nodes: int | None = None
+    _exact = False  # whether the response is normal and linear in the effects
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
-        family = self.binding.family
+        family, layout = self.binding.family, self.chart.layout
         assert isinstance(family, Mixed)
-        self.family, self._key, self._last = family, f"eta:{family.main}", dict[int, Floats]()
+        self.family, self._channels = family, [[f"eta:{name}" for name in names] for names in family.channels.values()]
         if self._codes is None:
             self._read_groups()
-        self._exact = isinstance(family.base, Normal) and "kind" not in rows.columns and family.given["mu"].link is None
-        self._nodes = _rule(
-            family.nodes or self._more_nodes or (1 if self._exact else _DEFAULT_NODES[len(family.effects)]),
-            len(family.effects),
-        )
         lines = family.factor(self.binding.params())
         self._entries = [entry for line in lines for entry in [*line, *[0] * (len(lines) - len(line))]]
-        self._place = len(self.chart.layout.scalars) + self.chart.layout.predictors.index(self._key) + 1
+        self._shifts = tuple(f"shift {index}" for index in range(len(self._channels)))
+        self._places = [[len(layout.scalars) + layout.predictors.index(key) for key in keys] for keys in self._channels]
+        self._row = self._conditional(self.graphs.unweighted)
 
     def refuse_early(self) -> None:
         super().refuse_early()
@@ -91,20 +81,6 @@ class Grouped(Dependent):
                     ("sd.Intercept",),
                 )
 
-    def sharpen(self, point: Floats) -> bool:
-        size = len(self.family.effects)
-        now = self._more_nodes or _DEFAULT_NODES[size]
-        more = 2 * now if size == 1 else 3 * now // 2 + 1
-        if self.family.nodes or self._exact or more > 200 or more**size > _MOST_BY_DEFAULT:
-            return False
-        finer = self._variant(self.rows)
-        finer._more_nodes, finer._nodes = more, _rule(more, size)
-        gap = abs(finer._group_scores(point, 0)[0].sum() - self._group_scores(point, 0)[0].sum())
-        if not gap > 0.003 * max(1, self._members.shape[0] / 100):
-            return False
-        self._more_nodes, self._nodes = finer._more_nodes, finer._nodes
-        return True
-
     def _read_groups(self) -> None:
         from scipy import sparse
 
@@ -115,24 +91,59 @@ class Grouped(Dependent):
             raise DataError(
                 f"{self.family.group} has only one group, so the spread between groups cannot be estimated."
             )
-        if self.graphs.moving_support or self.graphs.rough:
-            raise ModelError("A mixed model needs a family that is smooth in its main parameter, with a fixed support.")
+        moved = {key for keys in self._channels for key in keys}
+        holds, wording = self.family.valid(self.binding.params())
+        if lift(holds).inputs & moved:
+            raise ModelError(
+                f"{self.family.base.name} needs {wording}, which normal effects on {self.family.main} would break."
+            )
+        for *ends, closed in self.family.constraints(self.binding.params()):
+            # A family that can be unbounded at an end is one whose density otherwise falls to zero there.
+            if closed and not self.family.unbounded and any(lift(end).inputs & moved for end in ends):
+                raise ModelError(
+                    f"The effects would move an end of the support of {self.family.base.name} where its density jumps, "
+                    "so the likelihood would have no smooth peak. Choose a family whose support they leave alone."
+                )
         self._z = self._effect_columns(columns, len(self._codes))
         self._members = sparse.csr_array((np.ones(len(self._codes)), (self._codes, np.arange(len(self._codes)))))
 
     def _effect_columns(self, columns: dict[str, Column], rows: int) -> Floats:
+        """Rows x channels x effects."""
         matrix = self._terms.matrix(columns, rows)
-        if matrix.names != self.family.effects:
+        if matrix.names != tuple(self.family.random_columns):
             raise DataError("A level of a random effect occurs only in rows with a missing value. Drop those rows.")
-        return np.column_stack([matrix.dense[name] for name in matrix.names])
+        return np.kron(
+            np.eye(len(self._channels)), np.column_stack([matrix.dense[name] for name in matrix.names])[:, None]
+        )
 
     def _totals(self, values: Floats) -> Floats:
         """Sums over each group's rows, along the first axis."""
         return (self._members @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
     def _rows_at(self, rows: Rows, graph: Expr, point: Floats, shifts: Floats, what: str = "slopes") -> Floats:
-        """A graph, and its slope in each scalar and predictor, at each line of shifts: outputs x lines x rows."""
-        return self.of(graph, rows).with_input("shift", shifts, point, what)
+        """A graph, and its slope in each scalar and predictor: outputs x lines x rows, from channels x lines x rows."""
+        return self.of(graph, rows).with_inputs(dict(zip(self._shifts, shifts)), point, what)
+
+    def _by_channel(self, slopes: Floats) -> Floats:
+        """Slopes in the scalars and predictors, along the first axis, as slopes in the shifts."""
+        if len(self._places) == len(self._places[0]) == 1:
+            return slopes[self._places[0][0]][None]
+        return np.array([slopes[places].sum(0) for places in self._places])
+
+    def _loadings(self, factor: Floats) -> Floats:
+        return (self._z.reshape(-1, len(factor)) @ factor).reshape(self._z.shape)
+
+    def _parts(self, lines: int) -> list[Ints]:
+        """The lines of shifts, in sets that are small enough to evaluate at once."""
+        return np.array_split(np.arange(lines), min(-(-lines * len(self._z) // _CELLS_AT_ONCE), lines))
+
+    @staticmethod
+    def _normalised(heights: Floats) -> tuple[Floats, Floats]:
+        """For each line of logarithms, that of their sum, and each one's share."""
+        heights = np.where(heights == heights, heights, -np.inf)
+        shares = np.exp(heights - (top := heights.max(1, keepdims=True)))
+        total = shares.sum(1, keepdims=True)
+        return (top + np.log(total))[:, 0], shares / total
 
     def _factor(self, point: Floats) -> tuple[Floats, Floats]:
         """L, and its slopes in the coordinates."""
@@ -140,93 +151,13 @@ class Grouped(Dependent):
         values, slopes = self.chart.functions(self._entries, point[None], self.rows)
         return values.reshape(size, size), slopes.reshape(size, size, self.size)
 
-    def _modes(self, rows: Rows, point: Floats, factor: Floats, problem: int) -> _Modes | None:
-        """Each group's likeliest effects, by Newton's method from where they were last found."""
-        (row, first, _), loadings, codes = _in_shift(self.graphs.unweighted, self._key), self._z @ factor, self._codes
-        pairs, identity = loadings[:, :, None] * loadings[:, None, :], np.eye(len(factor))
-        u = self._last.get(problem, np.zeros((self._members.shape[0], len(factor))))
-        best, step = np.full(len(u), -np.inf), np.zeros(u.shape)
-        for _ in range(100):
-            shifts = np.einsum("ni,ni->n", loadings, u[codes])[None]
-            found = self._rows_at(rows, first, point, shifts)[:, 0]
-            if not self._exact:
-                height = self._totals(self._rows_at(rows, row, point, shifts, "values")[0, 0]) - 0.5 * (u * u).sum(1)
-                if (worse := ~(height >= best - 1e-9 * (1 + abs(best)))).any():
-                    if not step[worse].any() and not u.any():
-                        return None
-                    step = np.where(worse[:, None], 0.5 * np.where(np.isfinite(best)[:, None], step, 2 * u), 0)
-                    u = u - step
-                    continue
-                best = height
-            curvature = identity - self._totals(pairs * found[self._place, :, None, None])
-            gradient = self._totals(loadings * found[0, :, None]) - u
-            root = small_cholesky(curvature)
-            if not (concave := np.isfinite(root).all()):
-                root = small_cholesky(identity + self._totals(pairs * abs(found[self._place, :, None, None])))
-            spread = inverse_transposed(root)
-            step = np.einsum("gij,gj->gi", spread, np.einsum("gji,gj->gi", spread, gradient))
-            if not np.isfinite(step).all():
-                return None
-            u = u + step
-            if concave and (self._exact or (step * gradient).sum(1).max() < 1e-20):
-                self._last[problem] = u
-                return _Modes(u, spread, loadings)
-        return None
-
+    @abstractmethod
     def _by_group(self, point: Floats, problem: int) -> tuple[Floats, Floats, Floats] | None:
         """Each group's log-likelihood; each row's share of its group's score, by scalar and predictor; and in L."""
-        rows, (factor, _) = self.problem(problem).rows, self._factor(point)
-        modes = self._modes(rows, point, factor, problem) if np.isfinite(factor).all() else None
-        if modes is None:
-            self._last.pop(problem, None)
-            return None
-        (row, first, second), (u, spread, loadings), codes, (nodes, log_weights) = (
-            _in_shift(self.graphs.unweighted, self._key),
-            modes,
-            self._codes,
-            self._nodes,
-        )
-        centre, reach = np.einsum("ni,ni->n", loadings, u[codes]), np.einsum("ni,nij->nj", loadings, spread[codes])
-        places = u[:, None] + nodes @ spread.mT  # groups x nodes x effects
-        parts = np.array_split(np.arange(len(nodes)), -(-len(nodes) * len(centre) // _CELLS_AT_ONCE))
 
-        def at_nodes(part: Ints, what: str) -> Floats:
-            return self._rows_at(rows, row, point, centre + np.einsum("kj,nj->kn", nodes[part], reach), what)
-
-        kept = at_nodes(parts[0], "slopes") if len(parts) == 1 else None
-        sums = np.hstack([self._totals((at_nodes(part, "values") if kept is None else kept)[0].T) for part in parts])
-        heights = np.nan_to_num(sums, nan=-np.inf) - 0.5 * (places * places).sum(2) + log_weights
-        shares = np.exp(heights - heights.max(1, keepdims=True))
-        values = heights.max(1) + np.log(shares.sum(1)) + np.log(spread.diagonal(0, 1, 2)).sum(1)
-        shares /= shares.sum(1, keepdims=True)
-        direct: Value = 0
-        tilted: Value = 0
-        for part in parts:
-            found, weights = at_nodes(part, "slopes") if kept is None else kept, shares[:, part].T[:, codes]
-            weighted = np.where(weights > 1e-300, found[1:] * weights, 0)
-            direct, tilted = (
-                direct + weighted.sum(1),
-                tilted + np.einsum("kn,kj->nj", weighted[self._place - 1], nodes[part]),
-            )
-        # The nodes move with the mode and the curvature, and those with the parameters. This undoes each step.
-        pull = direct[self._place - 1][:, None]
-        in_mode = self._totals(loadings * pull) - np.einsum("gk,gki->gi", shares, places)
-        moment = self._totals(tilted[:, :, None] * loadings[:, None, :]) - np.einsum(
-            "gk,ka,gki->gai", shares, nodes, places, optimize=True
-        )
-        lower = np.tril(moment @ spread) * (1 - 0.5 * np.eye(len(factor)))
-        in_curvature = spread @ (-0.5 * (lower + lower.mT + np.eye(len(factor)))) @ spread.mT
-        pressed = np.einsum("nij,nj->ni", in_curvature[codes], loadings)
-        in_second = -np.einsum("ni,ni->n", pressed, loadings)
-        of_first, of_second = (self._rows_at(rows, graph, point, centre[None])[:, 0] for graph in (first, second))
-        in_mode += self._totals(loadings * (in_second * of_second[self._place])[:, None])
-        drift = np.einsum("gij,gj->gi", spread, np.einsum("gji,gj->gi", spread, in_mode))[codes]
-        indirect = in_second * of_second[1:] + np.einsum("ni,ni->n", loadings, drift) * of_first[1:]
-        in_loadings = (pull + indirect[self._place - 1][:, None]) * u[codes] + np.einsum(
-            "nij,nj->ni", spread[codes], tilted
-        )
-        in_loadings += of_first[0][:, None] * drift - 2 * of_second[0][:, None] * pressed
-        return values, direct + indirect, self._z[:, :, None] * in_loadings[:, None, :]
+    @abstractmethod
+    def effects(self, point: Floats, problem: int = 0) -> tuple[Floats, Floats]:
+        """Each group's likeliest effects given its rows, and a factor of their covariance."""
 
     def _group_scores(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
         """Each group's log-likelihood and score."""
@@ -264,29 +195,24 @@ class Grouped(Dependent):
         ]
         return np.array([own[0] for own in found]), np.array([own[1] for own in found])
 
-    @property
-    def work(self) -> float:
-        return (2.0 * self.size + 1) * (len(self.rows) * (100 + 10 * len(self._nodes[0])) + 5e5)
-
     def row_weights(self) -> Floats:
         return np.ones(self._members.shape[0])
 
     def far_from_peak(self) -> Self | None:  # type: ignore[override]
         return super().far_from_peak() if self._members.shape[0] > 20 * self.size else None
 
-    def effects(self, point: Floats, problem: int = 0) -> tuple[Floats, Floats]:
-        """Each group's likeliest effects given its rows, and a factor of their covariance."""
-        factor = self._factor(point)[0]
-        modes = self._modes(self.problem(problem).rows, point, factor, problem)
-        if modes is None:
-            raise ModelError("The groups' effects cannot be found at these parameters.")
-        return modes.u @ factor.T, factor @ modes.spread
+    def _conditional(self, graph: Value) -> Expr:
+        """The graph with each channel's shift, an input, added to its predictors."""
+        return _shifted(
+            lift(graph), tuple((key, name) for name, keys in zip(self._shifts, self._channels) for key in keys)
+        )
 
-    def _conditional(self, graph: Value) -> Value:
-        return substitute([graph], {self._key: symbol(self._key) + symbol("shift")})[0]
+    def _with_effects(self, rows: Rows, z: Floats, effects: Floats) -> Rows:
+        """The rows, as one problem, with the shifts that each one's own effects make."""
+        return rows.as_one().with_columns(dict(zip(self._shifts, np.einsum("nci,ni->cn", z, effects, order="C"))))
 
-    def _base_at(self, point: Floats, rows: Rows, shifts: Floats) -> Family:
-        rows, base = rows.as_one().with_columns({"shift": np.ascontiguousarray(shifts)}), self.family.base
+    def _base_at(self, point: Floats, rows: Rows) -> Family:
+        base = self.family.base
         p = self.binding.params()
         return base.with_given(
             {
@@ -299,11 +225,12 @@ class Grouped(Dependent):
         effects = (
             rng.standard_normal((times, self._members.shape[0], len(self.family.effects))) @ self._factor(point)[0].T
         )
-        shifts = (effects[:, self._codes] * self._z).sum(2).ravel()
-        base = self._base_at(point, copies(self.rows, False, times), shifts)
+        rows = copies(self.rows, False, times)
+        own = effects[:, self._codes].reshape(len(rows), -1)
+        base = self._base_at(point, self._with_effects(rows, np.tile(self._z, (times, 1, 1)), own))
         if not base.can_draw:
             raise CannotSimulateError(f"{base.name} has no support= or sampler=, so it cannot be simulated.")
-        return np.asarray(base.draw(rng, Params(base.given), (len(shifts),)), float).reshape(times, -1)
+        return np.asarray(base.draw(rng, Params(base.given), (len(rows),)), float).reshape(times, -1)
 
     def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
         """Given one draw of each group's effects from what its rows imply, the rows are again independent."""
@@ -320,11 +247,9 @@ class Grouped(Dependent):
             problem = 0 if problems is None else int(problems[index])
             modes, spread = self.effects(point, problem)
             effects = modes + np.einsum("gij,gj->gi", spread, rng.standard_normal(modes.shape))
-            columns = {
-                "shift": (effects[self._codes] * self._z).sum(1),
-                "share": rng.integers(1, 2**53, len(self._z)) / 2**53,
-            }
-            signed.append(self.of(graph, self.problem(problem).rows.with_columns(columns)).values(point[None])[0])
+            rows = self._with_effects(self.problem(problem).rows, self._z, effects[self._codes])
+            rows = rows.with_columns({"share": rng.integers(1, 2**53, len(rows)) / 2**53})
+            signed.append(self.of(graph, rows).values(point[None])[0])
         return unsigned_tails(np.array(signed))
 
     def predicted(self, point: Floats, at: Any) -> tuple[Family, Flags]:
@@ -347,33 +272,37 @@ class Grouped(Dependent):
                 )
                 lookup = np.array([*(places.get(level, -1) for level in named.levels or ()), -1])
                 codes = lookup[np.nan_to_num(named.values, nan=-1).astype(int)]
-        shifts = (np.vstack([modes, np.zeros(len(factor))])[codes] * z).sum(1)
-        doubts = np.linalg.norm(np.einsum("ni,nij->nj", z, np.concatenate([spreads, factor[None]])[codes]), axis=1)
+        centres, spreads = (
+            np.vstack([modes, np.zeros(len(factor))])[codes],
+            np.concatenate([spreads, factor[None]])[codes],
+        )
+        return self._averaged(point, rows, z, centres, spreads), complete
+
+    def _averaged(self, point: Floats, rows: Rows, z: Floats, centres: Floats, spreads: Floats) -> Family:
+        """Each row's distribution, given normal effects with these means and factors of their covariance."""
+        # Only as many directions matter as there are channels.
+        _, doubts, directions = np.linalg.svd(z @ spreads, full_matrices=False)
         if self._exact:
-            centre = self._base_at(point, rows, shifts)
-            return centre.with_given(centre.given | {"sigma": np.hypot(centre.given["sigma"], doubts)}), complete
-        nodes, weights = np.polynomial.hermite_e.hermegauss(_PREDICTIVE_NODES)
-        return Mixture(
-            [self._base_at(point, rows, shifts + node * doubts) for node in nodes], weight=weights / weights.sum()
-        ), complete
+            centre = self._base_at(point, self._with_effects(rows, z, centres))
+            return centre.with_given(centre.given | {"sigma": np.hypot(centre.given["sigma"], doubts[:, 0])})
+        nodes, weights = hermite_rule(max(_PREDICTIVE_NODES // len(self._channels), 4), len(self._channels))
+        weights, reach = np.exp(weights - 0.5 * (nodes * nodes).sum(1)), spreads @ directions.mT
+        parts = (self._base_at(point, self._with_effects(rows, z, centres + reach @ node)) for node in nodes)
+        base = self.family.base
+        if isinstance(base, Categorical):
+            codes = np.arange(base.count)[:, None]
+            chances = sum(
+                weight * np.exp(part.compute("logpdf", codes, part.given)) for weight, part in zip(weights, parts)
+            )
+            return Categorical(p=np.transpose(chances), levels=base.levels)
+        if not isinstance(base, Mixture):
+            return _Blend(list(parts), weight=weights)
+        pairs = [
+            (each.with_given(own), weight * np.ravel(part.given[name])[0])
+            for weight, part in zip(weights, parts)
+            for name, (each, own) in zip(base.weight_names, base.parts(part.given))
+        ]
+        return _Blend([each for each, _ in pairs], weight=[weight for _, weight in pairs])
 
     def is_spike(self, point: Floats, value: float) -> bool:
         return checks.is_spike(self, value)
-
-
-def small_cholesky(matrices: Floats) -> Floats:
-    """Of many tiny matrices, an entry at a time, far quicker than a call for each. NaN if one is not definite."""
-    root = np.zeros(matrices.shape)
-    for i in range(matrices.shape[1]):
-        for j in range(i + 1):
-            left = matrices[:, i, j] - (root[:, i, :j] * root[:, j, :j]).sum(1)
-            root[:, i, j] = np.sqrt(left) if i == j else left / root[:, j, j]
-    return root
-
-
-def inverse_transposed(root: Floats) -> Floats:
-    upper = np.zeros(root.shape)
-    for j in range(root.shape[1]):
-        for i in range(j, root.shape[1]):
-            upper[:, j, i] = ((i == j) - (root[:, i, j:i] * upper[:, j, j:i]).sum(1)) / root[:, i, i]
-    return upper

@@ -8,7 +8,7 @@ from thetahat.engine.special import LOG_SQRT_2PI
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.dependent.mixed import Mixed
 from thetahat.models.binding import Binding
-from thetahat.models.grouped import Grouped, inverse_transposed, small_cholesky
+from thetahat.models.grouped_hermite import GroupedHermite, inverse_transposed, small_cholesky
 from thetahat.spec.types import Floats
 
 
@@ -19,39 +19,34 @@ def is_linear(binding: Binding) -> bool:
     return family.given["mu"].link in (None, "identity") and binding.params()["sigma"].inputs.isdisjoint(inputs)
 
 
-class GroupedNormal(Grouped):
+class GroupedNormal(GroupedHermite):
     @cached_property
     def _products(self) -> Floats:
-        return self._totals(self._z[:, :, None] * self._z[:, None, :])
+        return self._totals(self._z.mT * self._z)
 
     @property
     def work(self) -> float:
         return (2.0 * self.size + 1) * (len(self.rows) * 30 + 2e5)
 
     def _group_scores(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
-        span, block, count = (
-            slice(*self.rows.bounds[problem : problem + 2]),
-            self.chart.layout.blocks[0],
-            self._z.shape[1],
-        )
+        span, block, z = slice(*self.rows.bounds[problem : problem + 2]), self.chart.layout.blocks[0], self._z[:, 0]
+        count = z.shape[1]
         (own,), (slopes,) = self.chart.functions(
             [self.binding.params()["sigma"], *self._entries], point[None], self.rows
         )
         sigma, factor, design = (
             own[0],
             own[1:].reshape(count, count),
-            self.rows.designs[self._key].block(span.start, span.stop),
+            self.rows.designs["eta:mu"].block(span.start, span.stop),
         )
         residuals = self.rows.columns["y"][span] - np.einsum("p,pn->n", point[block], design)
         residuals -= self.rows.columns["offset:mu"][span] if "offset:mu" in self.rows.columns else 0
         reach = np.einsum("gij,jk->gik", self._products, factor / sigma**2)
         spread = inverse_transposed(small_cholesky(np.eye(count) + np.einsum("ji,gjk->gik", factor, reach)))
         doubt = np.einsum("gij,gkj->gik", spread, spread)
-        u = np.einsum("gij,gj->gi", doubt, self._totals(self._z * residuals[:, None]) @ factor) / sigma**2
-        left = (residuals - np.einsum("ni,ni->n", self._z, (u @ factor.T).take(self._codes, axis=0))) / sigma
-        totals = self._totals(
-            np.column_stack([np.ones(len(left)), left * left, self._z * left[:, None], (design * left).T])
-        )
+        u = np.einsum("gij,gj->gi", doubt, self._totals(z * residuals[:, None]) @ factor) / sigma**2
+        left = (residuals - np.einsum("ni,ni->n", z, (u @ factor.T).take(self._codes, axis=0))) / sigma
+        totals = self._totals(np.column_stack([np.ones(len(left)), left * left, z * left[:, None], (design * left).T]))
         sizes, squares = totals[:, 0], totals[:, 1]
         values = (
             np.log(spread.diagonal(0, 1, 2)).sum(1)

@@ -228,6 +228,10 @@ class Objective(ABC):
         """The point in the model's conventional order, such as components by increasing mean, if this is not it."""
         return None
 
+    def unmirrored(self) -> Objective | None:
+        """Where equivalent points mirror each other across an edge, this model in coordinates that end there."""
+        return None
+
     def neighbours(self, point: Floats) -> Starts | None:
         """Starts that differ from a maximum in a choice that no climb can make."""
         return None

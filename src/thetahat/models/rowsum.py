@@ -5,7 +5,7 @@ The kernel differentiates by the scalar coordinates and the few linear predictor
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -200,15 +200,18 @@ class RowSum:
             )[1]
         return result
 
-    def with_input(self, name: str, lines: Floats, point: Floats, what: str) -> Floats:
-        """As `by_row` at one point, for each line of values of one more input: outputs x lines x rows."""
+    def with_inputs(self, inputs: Mapping[str, Floats], point: Floats, what: str) -> Floats:
+        """As `by_row` at one point, for each line of values of some more inputs: outputs x lines x rows."""
         count, layout = len(self.layout.scalars), self.layout
-        program = _program(self.root, what, layout.scalars, layout.predictors, frozenset(self.rows.columns), (name,))
+        program = _program(
+            self.root, what, layout.scalars, layout.predictors, frozenset(self.rows.columns), tuple(inputs)
+        )
+        lines = next(iter(inputs.values()))
         predictors = [
             self.rows.designs[key].whole.times(point[None, block])
             for key, block in zip(layout.predictors, self._blocks)
         ]
-        packed = [np.broadcast_to(values, lines.shape).reshape(-1) for values in (*predictors, lines)]
+        packed = [np.broadcast_to(values, lines.shape).reshape(-1) for values in (*predictors, *inputs.values())]
         scalars = self.rows.scalar_table(np.tile(point[:count], (len(lines), 1)), program.known, None)
         columns = Columns([self.rows.columns[key] for key in program.kernel.signature.columns])
         found = program.kernel(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -167,6 +169,14 @@ class Sequential(Dependent):
     def profiles_branch(self) -> bool:  # type: ignore[override]
         """In a short series, autoregressive and moving-average roots can nearly cancel in more than one way."""
         return isinstance(self.family, ARMA) and min(self.family.orders) > 0 and len(self.rows) * self.size <= 2000
+
+    def unmirrored(self) -> Sequential | None:
+        if not (isinstance(self.family, ARMA) and self.family.orders[1]):
+            return None
+        arguments = copy.copy(self.binding.arguments)
+        arguments.family = self.family.invertible()
+        other = Sequential(replace(self.binding, family=arguments.family, arguments=arguments), self.rows)
+        return other if other.chart.reworked else None
 
     @property
     def work(self) -> float:

@@ -13,6 +13,8 @@ from thetahat.spec.errors import ModelError
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Floats, Value
 
+_MOST_TRACED = 20  # parameters of a mixture
+
 
 def log_normal_density(residuals: Floats, factor: Floats) -> Floats:
     """The log-density of each residual vector, given the lower Cholesky factor of their covariance."""
@@ -79,6 +81,11 @@ class NormalMixture(MultivariateNormal, register=False):
     def __init__(self, count: int, general: Callable[[], Any]) -> None:
         super().__init__()
         self.count, self.general = count, general
+
+    def resolved(self, labels: Sequence[str]) -> Any:
+        """A small model is quicker traced, and a large one would take long to compile."""
+        small = self.count * (len(labels) + 1) * (len(labels) + 2) // 2 <= _MOST_TRACED
+        return (self.general() if small else super()).resolved(labels)
 
     def with_formula(self, formula: Linear) -> Any:
         return self.general().with_formula(formula)

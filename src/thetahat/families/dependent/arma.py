@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from thetahat.engine.graph import symbol, where
 from thetahat.families.dependent.series import Judge, Lagged
-from thetahat.families.description import Params, Start, Working, same
+from thetahat.families.description import Params, Start, Working, same, together
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL, Between
 from thetahat.spec.errors import ModelError
@@ -42,10 +42,26 @@ def _to_partial(coefficients: Sequence[Value] | Floats) -> list[Value]:
     return partial
 
 
+def _partials(names: Sequence[str], sign: int) -> Working:
+    return Working(
+        tuple(names),
+        dict.fromkeys(names, Between(-1, 1)),
+        lambda w: {name: sign * own for name, own in zip(names, _from_partial([w[name] for name in names]))},
+        # A root on the unit circle is moved just inside it, where the recursion is still defined.
+        lambda p: dict(
+            zip(
+                names,
+                _to_partial([sign * p[name] * (1 - 1e-5 * (sign < 0)) ** lag for lag, name in enumerate(names, 1)]),
+            )
+        ),
+    )
+
+
 class ARMA(Lagged, register=False):
     """ARMA(p, q): y - mu = ar[1] (y[-1] - mu) + ... + e + ma[1] e[-1] + ..., with e normal of deviation sigma."""
 
     position = "mu", same, same
+    _stays_invertible = False
 
     def __init__(self, p: int, q: int = 0, **given: Any) -> None:
         self.orders = checked_orders("ARMA", p, q)
@@ -59,14 +75,18 @@ class ARMA(Lagged, register=False):
 
     @property
     def working(self) -> Working | None:  # type: ignore[override]
-        """Partial autocorrelations, which keep the series stationary."""
-        names = tuple(self._ar)
-        return Working(
-            names,
-            dict.fromkeys(names, Between(-1, 1)),
-            lambda w: dict(zip(names, _from_partial([w[name] for name in names]))),
-            lambda p: dict(zip(names, _to_partial([p[name] for name in names]))),
-        )
+        """Partial autocorrelations, which keep the series stationary, and in the same way can keep it invertible."""
+        return together([_partials(self._ar, 1), *[_partials(self._ma, -1)] * self._stays_invertible])
+
+    def invertible(self) -> Self:
+        """The same model, in coordinates that cannot leave the invertible moving averages."""
+        other = self.with_given(self.given)
+        other._stays_invertible = other.many_limits = True
+        return other
+
+    @property
+    def structure(self) -> object:
+        return super().structure, self._stays_invertible
 
     # The state is the latest values of the pure autoregression that the moving average filters, and their covariance
     # in units of sigma squared.
@@ -124,14 +144,8 @@ class ARMA(Lagged, register=False):
 
     def starts(self, sample: Sample) -> list[Start]:
         centred, (p, q) = sample.y - sample.mean, self.orders
-        # Hannan and Rissanen: a long autoregression stands in for the innovations, and one regression does the rest.
-        long = min(max(2 * (p + q), 12) if q else 0, len(centred) // 4)
-        shocks = centred - _lagged(centred, long) @ _regress(_lagged(centred, long), centred)
-        design = np.hstack([_lagged(centred, p), _lagged(shocks, q)])
-        coefficients = _regress(design, centred)
-        sigma = np.std(centred - design @ coefficients) + 1e-3 * sample.sd
-        partial = np.clip(np.nan_to_num(_to_partial(coefficients[:p])), -0.99, 0.99)
-        tries = [(partial, coefficients[p:])]
+        ar, ma, sigma = _by_regression(centred, p, q)
+        tries, sigma = [(ar, ma)], sigma + 1e-3 * sample.sd
         if q:
             # Short series have rival peaks where an autoregressive root nearly cancels a moving-average one.
             rng = np.random.default_rng(0)
@@ -140,6 +154,8 @@ class ARMA(Lagged, register=False):
                 tries.append(
                     (near[:p], -np.array(_from_partial(np.clip(near[:q] + rng.normal(0, 0.3, q), -0.95, 0.95))))
                 )
+        if p and q and 30 < len(centred) <= 2000:
+            tries += _with_near_cancellation(centred, p, q)
         return [
             {
                 **dict(zip(self._ar, _from_partial(ar))),
@@ -149,6 +165,51 @@ class ARMA(Lagged, register=False):
             }
             for index, (ar, ma) in enumerate(tries)
         ]
+
+
+def _by_regression(centred: Floats, p: int, q: int) -> tuple[Floats, Floats, float]:
+    """Hannan and Rissanen: a long autoregression stands in for the innovations, and one regression does the rest.
+
+    It gives the partial autocorrelations, the moving average and sigma.
+    """
+    long = min(max(2 * (p + q), 12) if q else 0, len(centred) // 4)
+    shocks = centred - _lagged(centred, long) @ _regress(_lagged(centred, long), centred)
+    design = np.hstack([_lagged(centred, p), _lagged(shocks, q)])
+    coefficients = _regress(design, centred)
+    partial = np.clip(np.nan_to_num(_to_partial(coefficients[:p])), -0.99, 0.99)
+    return partial, coefficients[p:], float(np.std(centred - design @ coefficients))
+
+
+def _with_near_cancellation(centred: Floats, p: int, q: int) -> list[tuple[Floats, Floats]]:
+    """A smaller model with a narrow dip or bump added to its spectrum, wherever the periodogram most favours one."""
+    power = abs(np.fft.rfft(centred)[1:]) ** 2
+    waves = np.exp(-2j * np.pi * np.arange(1, len(power) + 1) / len(centred))
+    angles, found = np.linspace(0, np.pi, min(len(centred), 300)), []
+
+    def gain(polynomials: Floats) -> Floats:
+        return abs(polynomials @ waves ** np.arange(polynomials.shape[-1])[:, None]) ** 2
+
+    for roots in range(1, min(p, q, 2) + 1):
+        partial, ma, _ = _by_regression(centred, p - roots, q - roots)
+        ar, ma = np.array([1, *(-np.array(_from_partial(partial)))]), np.array([1, *ma])
+        for radii in ((0.85, 0.995), (0.96, 0.995), (0.97, 0.85)):
+            below, above = (
+                np.array(
+                    [[1, -radius], [1, radius]]
+                    if roots == 1
+                    else np.transpose([1 + 0 * angles, -2 * radius * np.cos(angles), radius**2 + 0 * angles])
+                )
+                for radius in radii
+            )
+            spectra = gain(ma) * gain(above) / (gain(ar) * gain(below))
+            whittle = -np.log((power / spectra).mean(1)) - np.log(spectra).mean(1)
+            padded = np.pad(whittle, 1, constant_values=-np.inf)
+            peaks = np.flatnonzero((whittle >= padded[:-2]) & (whittle >= padded[2:])) if roots == 2 else np.arange(2)
+            for best in peaks[np.argsort(-whittle[peaks])][:4]:
+                found.append(
+                    (np.array(_to_partial(-np.convolve(ar, below[best])[1:])), np.convolve(ma, above[best])[1:])
+                )
+    return found
 
 
 def _lagged(values: Floats, lags: int) -> Floats:

@@ -57,9 +57,11 @@ class GARCH(Lagged, register=False):
         ]
 
     def starts(self, sample: Sample) -> list[Start]:
+        # With no clustering, the best may be a variance that only drifts from its first value.
+        drifting = [(0.01 / sample.count, 1 - 0.5 / sample.count)] * bool(self._beta)
         return [
             {"mu": sample.mean, "omega": sample.sd**2 * (1 - alpha - beta * bool(self._beta))}
             | dict.fromkeys(self._alpha, alpha / len(self._alpha))
             | dict.fromkeys(self._beta, beta / max(len(self._beta), 1))
-            for alpha, beta in ((0.1, 0.8), (0.03, 0.96), (0.3, 0.3), (0.05, 0.05))
+            for alpha, beta in ((0.1, 0.8), (0.03, 0.96), (0.3, 0.3), (0.05, 0.05), *drifting)
         ]

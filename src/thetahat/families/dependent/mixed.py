@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, cycle
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from thetahat.families.description import Pair, Params, Start, Working, same
-from thetahat.families.discrete.ordinal import Ordinal
+from thetahat.families.description import Pair, Params, Start, Working, same, together
+from thetahat.families.discrete.categorical import Categorical
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.mixture import Mixture
 from thetahat.families.sample import Sample
 from thetahat.families.wrappers import Wrapper
 from thetahat.spec.domains import POSITIVE, Between
@@ -30,9 +32,9 @@ class Mixed(Wrapper, register=False):
 
     dependence = "the groups of a mixed model"
     many_limits = True
-    _labels_taken = (Ordinal,)
+    _labels_taken = (Labelled,)
     effects: tuple[str, ...] = ()
-    sizes: tuple[float, ...] = ()  # of each effect's column
+    random_columns: Mapping[str, float] = {}  # the size of each
 
     def __init__(self, base: Any, /, *, random: str = "~ 1", group: str, nodes: int | None = None) -> None:
         if not (isinstance(random, str) and isinstance(group, str)):
@@ -41,40 +43,54 @@ class Mixed(Wrapper, register=False):
             raise ModelError(f"nodes must be a whole number from 1 to 200, not {nodes!r}.")
         self.random, self.group, self.nodes = random, group, nodes
         super().__init__(base, {}, {})
-        if self.base.innermost.has_equivalents:
-            raise ModelError("A mixture has no one parameter for the groups' effects to add to.")
-
-    def with_effects(self, effects: Mapping[str, float], columns: tuple[str, ...]) -> Self:
-        """The model once the columns of `random`, with their sizes, are known."""
-        if not 1 <= len(effects) <= MAX_EFFECTS or (self.nodes or 1) ** len(effects) > MAX_NODES:
+        inner = self.base.innermost
+        if isinstance(inner, Mixture) and (inner is not self.base or inner.extended or inner.labelled):
             raise ModelError(
-                f"random makes {len(effects)} effects for each group. The limits are {MAX_EFFECTS} effects, and "
-                f"{MAX_NODES:,} quadrature nodes in all."
+                "Mixed takes a plain mixture of numbers: not extended, of labels, or inside another model."
             )
-        other = self.with_given({self.main: Linear("~ 1")} | self.given)
-        if not isinstance(other.given[self.main], Linear):
-            raise ModelError(f"The random effects add to {self.main}, so that must be a formula or left out.")
-        other.effects, other.sizes, other.other_columns = (
-            tuple(effects),
-            tuple(effects.values()),
-            (self.group, *columns),
-        )
-        other.own = {f"sd.{name}": POSITIVE for name in effects}
-        other.own.update(dict.fromkeys(other._correlations.values(), Between(-1, 1)))
-        other._inherit()
-        return other
 
     @property
-    def labelled(self) -> Ordinal | None:
-        return self.base if isinstance(self.base, Ordinal) else None
+    def channels(self) -> dict[str, tuple[str, ...]]:
+        """The parameters that each set of effects adds to, by the prefix of those effects' names."""
+        base = self.base
+        if isinstance(base, Categorical) and base.by_log_odds:
+            return {f"{level}.": (level,) for level in base.domains}
+        if isinstance(base, Mixture):
+            return {"": tuple(base.name_in(each.main, j) for j, each in enumerate(base.components, 1))}
+        return {"": (self.main,)}
+
+    def with_effects(self, sizes: Mapping[str, float], variables: tuple[str, ...]) -> Self:
+        """The model once the columns of `random`, with their sizes, are known."""
+        moved = [name for names in self.channels.values() for name in names]
+        other = self.with_given(dict.fromkeys(moved, Linear("~ 1")) | self.given)
+        if fixed := [name for name in moved if not isinstance(other.given.get(name), Linear)]:
+            raise ModelError(f"The random effects add to {fixed[0]}, so that must be a formula or left out.")
+        other.random_columns, other.other_columns = dict(sizes), (self.group, *variables)
+        other._name_effects()
+        return other
+
+    def _name_effects(self) -> None:
+        self.effects = tuple(prefix + column for prefix in self.channels for column in self.random_columns)
+        if not 1 <= len(self.effects) <= MAX_EFFECTS or (self.nodes or 1) ** len(self.effects) > MAX_NODES:
+            raise ModelError(
+                f"random makes {len(self.effects)} effects for each group. The limits are {MAX_EFFECTS} effects, and "
+                f"{MAX_NODES:,} quadrature nodes in all."
+            )
+        self.own = {f"sd.{name}": POSITIVE for name in self.effects}
+        self.own.update(dict.fromkeys(self._correlations.values(), Between(-1, 1)))
+        self._inherit()
+
+    @property
+    def labelled(self) -> Labelled | None:
+        return self.base if isinstance(self.base, Labelled) else None
 
     def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
-        """The model of an ordinal response with these levels."""
+        """The model of a response with these levels."""
         assert self.labelled
         other = self.with_given(self.given)
         other.base = self.labelled.with_given(self.given).with_levels(levels, ordered)
         other.given, other.intercepts = other.base.given, other.base.intercepts
-        other._inherit()
+        other._name_effects()
         return other
 
     @property
@@ -110,9 +126,9 @@ class Mixed(Wrapper, register=False):
     @property
     def working(self) -> Working | None:  # type: ignore[override]
         """Partial correlations, any values of which make a valid matrix."""
-        pairs = self._correlations
+        pairs, shares = self._correlations, self.base.working if isinstance(self.base, Mixture) else None
         if len(self.effects) < 3:
-            return None
+            return shares
 
         def to_parameters(w: Params) -> Start:
             root = self._root(w, True)
@@ -124,9 +140,10 @@ class Mixed(Wrapper, register=False):
                 name: root[i][j] / np.sqrt(1 - sum(own * own for own in root[i][:j])) for (i, j), name in pairs.items()
             }
 
-        return Working(
+        own = Working(
             tuple(pairs.values()), dict.fromkeys(pairs.values(), Between(-1, 1)), to_parameters, from_parameters
         )
+        return together([own, shares]) if shares else own
 
     # Given its group's effects, a row follows the base family.
 
@@ -149,8 +166,8 @@ class Mixed(Wrapper, register=False):
         return self.base.draw(rng, Params({name: value for name, value in p.items() if name not in self.own}), size)
 
     def starts(self, sample: Sample) -> list[Start]:
-        spread = 0.6 * (sample.sd if self.position and self.position[1] is same else 1) / np.sqrt(len(self.effects))
-        own = {f"sd.{name}": spread / size for name, size in zip(self.effects, self.sizes)} | dict.fromkeys(
-            self._correlations.values(), 0.0
-        )
-        return [start | own for start in (self.base.starts(sample) or [{}])[:1]]
+        position = self.base.components[0].position if isinstance(self.base, Mixture) else self.position
+        spread = 0.6 * (sample.sd if position and position[1] is same else 1) / np.sqrt(len(self.random_columns))
+        own = {f"sd.{name}": spread / size for name, size in zip(self.effects, cycle(self.random_columns.values()))}
+        own |= dict.fromkeys(self._correlations.values(), 0.0)
+        return [start | own for start in (self.base.starts(sample) or [{}])[: 4 if self.has_equivalents else 1]]
