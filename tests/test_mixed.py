@@ -280,7 +280,7 @@ def test_resampling_and_robust_methods_respect_the_groups():
         lambda: th.Mixed(th.Normal(), random="~ x + w", group="g", nodes=30),
         lambda: th.Mixed(th.Normal(mu=0), group="g"),
         lambda: th.Mixed(th.Normal(), group="one"),
-        lambda: th.Mixed(th.Laplace(), group="g"),
+        lambda: th.Mixed(th.Laplace(), group="g", nodes=5),
         lambda: th.Mixed(th.ARMA(1, 0), group="g"),
     ],
 )

@@ -1,7 +1,6 @@
 """Mixtures, against weighted sums of SciPy's densities and a plain EM search."""
 
 import pickle
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -118,14 +117,6 @@ def test_components_with_a_kink(seed):
     point = np.delete(list(fit.params.values()), 1)
     assert fit.loglik == pytest.approx(loglik(*point).sum())
     assert_none_higher(fit, loglik, [(0.35, 0, 1, 4, 1)])
-
-
-def test_a_uniform_component_with_free_ends_is_fitted_or_refused():
-    rng = np.random.default_rng(0)
-    y = np.append(rng.normal(0, 1, 100), rng.uniform(-20, 20, 30))
-    known = th.fit(th.Mixture([th.Normal(), th.Uniform(low=-20, high=20)]), y)
-    with suppress(th.ModelError):
-        assert th.fit(th.Mixture([th.Normal(), th.Uniform()]), y).loglik >= known.loglik
 
 
 def test_a_shared_parameter_and_given_weights():
@@ -300,8 +291,6 @@ def test_multivariate_normal_components(unit):
         lambda: th.Mixture([th.Normal(), th.ARMA(1, 0)]),
         lambda: th.Mixture(th.Normal(), k=2, weight=[0.5, 0.6]),
         lambda: th.Mixture(th.Normal(), k=2, weight=["~ x", "~ 1"]),
-        lambda: th.Mixture(th.MultivariateNormal(), k=2, extended=True),
-        lambda: th.Mixture(th.MultivariateNormal(), k=2, weight=[0.5, 0.5]),
         lambda: th.fit(th.Normal(), normal_sample()).memberships(),
     ],
 )

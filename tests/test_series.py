@@ -415,3 +415,29 @@ def test_an_interval_follows_the_higher_of_two_ridges():
     held = th.fit(th.ARMA(1, 1)(**{"ar[1]": 0.9}), y)
     assert 2 * (fit.loglik - held.loglik) < stats.chi2.ppf(0.95, 1)
     assert fit.conf_int().loc["ar[1]", "upper"] > 0.9
+
+
+def test_a_dip_in_the_spectrum_is_found():
+    y = arma_series(200, seed=2)
+    fit = th.fit(th.ARMA(2, 2), y)
+    for angle in np.linspace(0.1, 3, 8):
+        start = {"ar[1]": 1.8 * np.cos(angle), "ar[2]": -0.81, "ma[1]": -1.98 * np.cos(angle), "ma[2]": 0.98}
+        assert th.fit(th.ARMA(2, 2), y, start=start).loglik < fit.loglik + 1e-6
+
+
+def test_a_variance_that_only_drifts_is_found():
+    y = np.random.default_rng(0).standard_normal(400) * np.linspace(1.25, 0.8, 400)
+    likelihood = th.Likelihood(th.GARCH(1, 1), y)
+    corners = [{"mu": y.mean(), "omega": 1e-12, "alpha[1]": 0, "beta[1]": beta} for beta in np.linspace(0.997, 1, 30)]
+    assert th.fit(likelihood).loglik >= max(map(likelihood.loglik, corners))
+
+
+def test_intervals_stop_at_the_invertible_edge():
+    y = arma_series(60, ma=[-0.85], seed=1)
+    fit = th.fit(th.ARMA(0, 1), y)
+    ends = fit.conf_int()
+    assert ends.loc["ma[1]", "lower"] == pytest.approx(-1, abs=1e-3)
+    at_end = th.fit(th.ARMA(0, 1, **{"ma[1]": ends.loc["ma[1]", "upper"]}), y)
+    assert 2 * (fit.loglik - at_end.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.01)
+    held = th.fit(th.ARMA(0, 1, sigma=ends.loc["sigma", "lower"], **{"ma[1]": -1}), y)
+    assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.01)

@@ -11,3 +11,8 @@ def test_slice(name):
     seeds = [SCALAR_FAMILIES.index(name) + turn * len(SCALAR_FAMILIES) for turn in range(8)]
     results = [run_case(seed, with_scipy=turn < 2) for turn, seed in enumerate(seeds)]
     assert [(label, fault) for label, _, fault in results if fault] == []
+
+
+@pytest.mark.parametrize("seed", [1494, 4668, 10828, 10847, 11444, 12163, 13402, 15672, 17576])
+def test_few_rows_with_rival_peaks_or_a_crease(seed):
+    assert not run_case(seed)[2]
