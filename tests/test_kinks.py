@@ -67,3 +67,16 @@ def test_a_uniform_component_with_free_ends(seed):
     likely = [low for low, height in profile.items() if height > fit.loglik + np.log(0.05)]
     assert lower < min(likely)
     assert upper == pytest.approx(max(likely))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "given"),
+    [("truncexpon", [4.7], {"loc": 0}), ("truncnorm", [-1.1, 2.7], {"loc": 0}), ("bradford", [0.3], {})],
+)
+def test_a_scipy_distribution_that_is_cut_off(name, shapes, given):
+    distribution = getattr(stats, name)
+    y = distribution.rvs(*shapes, size=200, random_state=1)
+    fit = th.fit(th.from_scipy(distribution, **given), y)
+    assert fit.status == "boundary"
+    assert fit.loglik > distribution.logpdf(y, *shapes).sum()
+    assert distribution.support(**fit.params)[1] == pytest.approx(y.max())

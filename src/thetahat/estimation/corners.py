@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, PEAK
+from thetahat.engine.solver import INVALID, LEVEL, PEAK
 from thetahat.estimation.candidate import Candidate
+from thetahat.estimation.diagnosis import at_its_limits
 from thetahat.models.objective import Objective
 from thetahat.spec.types import Floats
 
@@ -24,11 +25,23 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
         smooth = objective.smoothed(current.point, softness)
         if (
             smooth is None
-            or (following := current.resumed(smooth, iterations=80, tolerance=1e-6 * softness**0.6)).state == INVALID
+            or (
+                following := current.resumed(
+                    smooth,
+                    iterations=80 if curvature.size or objective.unbounded else 500,
+                    tolerance=1e-6 * softness**0.6,
+                )
+            ).state
+            == INVALID
         ):
             return candidate
+        if curvature.size and not objective.values(following.point[None])[0] > -np.inf:
+            break  # so near a wall that the last step rounded onto its far side
         current = following
         if not curvature.size:
+            if objective.edge_parameters and current.state == LEVEL:  # one end of the support may be an edge as well
+                current = at_its_limits(smooth, current)
+                held = current.held
             curvature = abs(current.hessian.diagonal())
             if current.state != PEAK:  # the trouble is not the corners
                 return candidate if candidate.value > current.value else current.resumed(objective, iterations=0)
@@ -36,7 +49,7 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
     if not value > candidate.value - 1e-6:
         return candidate
     stiffened = (abs(current.hessian.diagonal()) > 1e5 * curvature) & ~held
-    ran_off = (objective.linked & (abs(current.point - candidate.origin) > 12)).any()
+    ran_off = (objective.linked & ~held & (abs(current.point - candidate.origin) > 12)).any()
     if ran_off or not (objective.has_corners or stiffened.any()):
         return current.resumed(objective, iterations=0 if objective.has_corners else 50)
     walled = None if objective.has_corners else stiffened

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, PEAK, RUNNING
+from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.kinks import side_slopes
@@ -67,6 +67,11 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     if view.far.any() or view.sharpened.any() or objective.cause():
         moved = view.far & objective.linked if (view.far & objective.linked).any() else view.far
         raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
+    if objective.has_walls and (smooth := objective.smoothed(candidate.origin, 0.3)):
+        # A ridge that runs along a wall shows only once the wall is a slope.
+        rounded = _View(smooth, candidate.resumed(smooth, candidate.origin))
+        if rounded.candidate.decrement < 1e-3 and rounded.weak.size:
+            raise messages.ridge(objective, rounded.on_ridge())
     raise messages.lost(objective, candidate.point)
 
 
@@ -118,8 +123,9 @@ class _View:
         covariance = inverse(-candidate.hessian, candidate.held)
         # Rounding can stop a climb a small part of a standard error from the top.
         near = candidate.state != RUNNING or candidate.decrement < 1e-6
+        longest = 3e-3 if candidate.state == STALLED and candidate.decrement < 1e-4 else 1e-4
         near &= bool(
-            candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, 1e-4 * self.reach))
+            candidate.decrement < 1e-2 and np.all(abs(candidate.step) < np.where(linked, 0.02, longest * self.reach))
         )
         if (
             not (candidate.state == PEAK or near)

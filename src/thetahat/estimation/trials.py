@@ -26,6 +26,8 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     trials = np.where(np.isnan(pattern), few.trials(rng, count), pattern)
     values = _values(few, trials)
     if not np.isfinite(values).any():
+        if not incomplete.all():
+            return Starts(starts.points[~incomplete], starts.held[~incomplete])
         few.explain_impossible(trials)
         raise ModelError(
             f"The log-likelihood is not finite at any of {count:,} trial values of the parameters.\n"

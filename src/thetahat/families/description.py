@@ -90,6 +90,7 @@ class Description:
     is_complete = True  # whether its tails, quantiles and random values can be had
     sufficient: Mapping[str, Callable[[Value], Value]] = {}  # statistics whose means a fit of every parameter matches
     carrier: Callable[[Value], Value] | None = None  # the term in y alone, unless the statistics make it up
+    is_opaque = False  # whether its formulas cannot be read, so that any kinks in them are unknown
     many_limits = False  # whether several parameters are often at the ends of their domains at once
     has_equivalents = False  # whether other values of the parameters give the same model
     other_columns: tuple[str, ...] = ()  # that the model needs besides those of its parameters, such as groups

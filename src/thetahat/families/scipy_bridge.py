@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from math import inf
 from typing import Any
 
@@ -35,7 +36,6 @@ class _Standard:
         self.domains = {
             name: Between(*described[name].endpoints) if name in described else REAL for name in self.shapes
         }
-        self.logpdf = Foreign(distribution.logpmf if self.discrete else distribution.logpdf, self._steps)
         self.logcdf, self.logsf = Foreign(distribution.logcdf, self._steps), Foreign(distribution.logsf, self._steps)
         self.ppf, self.isf = Foreign(distribution.ppf, self._tail_steps), Foreign(distribution.isf, self._tail_steps)
         self.mean, self.var = (
@@ -44,15 +44,43 @@ class _Standard:
         )
         self._ends = [Foreign(partial(self._end, side), self._shape_steps) for side in (0, 1)]
         trials = np.random.default_rng(0).choice(_TRIAL_SHAPES, (len(self.shapes), 200))
-        with np.errstate(all="ignore"):
-            seen = [np.unique(ends[~np.isnan(ends)]) for ends in map(np.atleast_1d, distribution.support(*trials))]
-        self._fixed_ends = [float(ends[0]) if len(ends) == 1 else None for ends in seen]
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            ends = np.array([np.broadcast_to(own, 200) for own in distribution.support(*trials)], float)
+            valid = ~np.isnan(ends[0])
+            seen = [np.unique(own[valid]) for own in ends]
+            self._fixed_ends = [float(own[0]) if len(own) == 1 else None for own in seen]
+            # As in a truncated distribution, a shape may simply be an end.
+            self.end_shapes = [
+                next((k for k, shape in enumerate(trials) if np.all((shape == own)[valid])), None) for own in ends
+            ]
+            self._abrupt = [self._is_abrupt(own[valid], side, trials[:, valid]) for side, own in zip((-1, 1), ends)]
+        density = (
+            distribution.logpmf if self.discrete else self._continued if any(self._abrupt) else distribution.logpdf
+        )
+        self.logpdf = Foreign(density, self._steps)
+
+    def _is_abrupt(self, ends: Floats, side: int, shapes: Floats) -> bool:
+        """Whether the density is simply cut off at this end, so that its formula goes on smoothly beyond."""
+        if self.discrete or not np.isfinite(ends).all():
+            return False
+        inside, beyond = (self._continued(ends + way * 1e-9 * side, *shapes) for way in (-1, 1))
+        return bool(np.mean(abs(inside - beyond) < 1e-4) > 0.9)
+
+    def _continued(self, *args: Floats) -> Floats:
+        """The log-density by the method that a SciPy distribution defines, which does not look at the support."""
+        args, found = tuple(np.broadcast_arrays(*args)), np.full(np.broadcast(*args).shape, np.nan)
+        valid = np.broadcast_to(~np.isnan(self.distribution.support(*args[1:])[0]), found.shape)
+        found[valid] = self.distribution._logpdf(*(each[valid] for each in args))
+        return found
 
     def _end(self, side: int, *shapes: Floats) -> Floats:
         return self.distribution.support(*shapes)[side]
 
     def support(self, shapes: Sequence[Value]) -> Pair:
-        low, high = (end(*shapes) if fixed is None else fixed for end, fixed in zip(self._ends, self._fixed_ends))
+        low, high = (
+            fixed if fixed is not None else end(*shapes) if shape is None else shapes[shape]
+            for end, fixed, shape in zip(self._ends, self._fixed_ends, self.end_shapes)
+        )
         return low, high
 
     def _shape_steps(self, *shapes: Value) -> list[Value]:
@@ -60,7 +88,11 @@ class _Standard:
         return [_step(shape, domain.low, domain.high) for shape, domain in zip(shapes, ranges)]
 
     def _steps(self, z: Value, *shapes: Value) -> list[Value]:
-        return [_step(z, *self.support(shapes)), *self._shape_steps(*shapes)]
+        """Short enough that neither z, nor an end that a shape moves, takes the row out of the formula's range."""
+        ends = [side * inf if abrupt else end for side, abrupt, end in zip((-1, 1), self._abrupt, self.support(shapes))]
+        gaps = (abs(z - end) / (1 + abs(z)) for end, fixed in zip(ends, self._fixed_ends) if fixed is None)
+        room = clip(reduce(minimum, gaps, 1), 1e-6, 1)
+        return [_step(z, *ends), *(room * step for step in self._shape_steps(*shapes))]
 
     def _tail_steps(self, q: Value, *shapes: Value) -> list[Value]:
         return [_step(q, 0, 1), *self._shape_steps(*shapes)]
@@ -79,7 +111,7 @@ def _standard(distribution: Any) -> _Standard:
 
 
 class FromScipy(Family, register=False):
-    several_peaks = True
+    several_peaks = is_opaque = True
     closed = True
 
     def __init__(self, distribution: Any, **given: Any) -> None:
@@ -165,7 +197,13 @@ class FromScipy(Family, register=False):
             loc = np.minimum(sample.median - scale * middle, sample.minimum - scale * low - 0.05 * sample.half_iqr)
             loc = np.maximum(loc, sample.maximum - scale * high + 0.05 * sample.half_iqr)
             if np.all(np.isfinite(scale) & (scale > 0)):
-                found.append({**dict(zip(names, shapes)), "loc": loc, "scale": scale})
+                start = {**dict(zip(names, shapes)), "loc": loc, "scale": scale}
+                # Far beyond the data an end has no slope to bring it back, so it starts close to them.
+                centre = sample.given("loc", loc)
+                for shape, edge, side in zip(self.standard.end_shapes, sample.edges, (-1, 1)):
+                    if shape is not None:
+                        start[names[shape]] = (edge - centre) / scale + side * 0.02 * abs(edge - centre) / scale
+                found.append(start)
         return found
 
 

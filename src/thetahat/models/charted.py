@@ -45,7 +45,9 @@ class Charted(Objective):
         self.several_peaks = binding.family.several_peaks or bool(binding.arguments.functions)
         self.unbounded, self.has_kinks = binding.family.unbounded, bool(self.graphs.kinks)
         self.has_corners, self.has_walls = self.graphs.rough, bool(self.graphs.walls)
-        self.may_crease = "kind" in rows.columns and not binding.family.dependence
+        self.may_crease = (
+            "kind" in rows.columns or binding.family.innermost.is_opaque
+        ) and not binding.family.dependence
         self.curve_parameters = frozenset(binding.arguments.scalars.keys() - binding.arguments.plain.values())
         self.has_own_starts = any(scalar.start is not None for scalar in binding.arguments.scalars.values())
         self.edge_parameters = frozenset(name for name, _ in self.graphs.edges)

@@ -1,8 +1,9 @@
 """Rounds a graph's corners, so that Newton's method can follow a path to a maximum that lies on one."""
 
 from functools import lru_cache
+from math import inf
 
-from thetahat.engine.elementary import log, sqrt
+from thetahat.engine.elementary import log1p, sqrt
 from thetahat.engine.graph import Expr, hold, lift, rewrite, symbol, where
 from thetahat.models.graphs import is_estimated
 from thetahat.spec.types import Value
@@ -33,7 +34,11 @@ def rounded(row: Expr, walls: tuple[Expr, ...]) -> tuple[Expr, tuple[Expr, ...]]
         return lift(where(abs(a - b) < 1e300, blend, new))
 
     smooth = rewrite([row], change)[0]
-    return smooth + symbol("softness") * sum(map(log, walls)), tuple(gaps)
+    for wall in walls:  # a barrier fades with distance, or it would push a flat direction on for ever
+        gaps.append(wall)
+        reach = symbol(f"radius {len(gaps) - 1}") / symbol("softness")
+        smooth -= symbol("softness") * where(wall > 0, log1p(0.03 * reach / wall), inf)
+    return smooth, tuple(gaps)
 
 
 def _switches(condition: Expr) -> bool:
