@@ -34,7 +34,11 @@ def signature(name, function):
 
 
 def constructor(kind):
-    return "" if kind in (*RESULTS, th.Fit, th.Estimate) else f"`{signature(kind.__name__, kind)}`"
+    return (
+        ""
+        if kind in (*RESULTS, th.Fit, th.Estimate)
+        else f"`{signature(kind.__name__, kind.__init__ if '__new__' in vars(kind) else kind)}`"
+    )
 
 
 def text(thing):

@@ -1,6 +1,7 @@
 """Mixtures, against weighted sums of SciPy's densities and a plain EM search."""
 
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest

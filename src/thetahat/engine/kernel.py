@@ -31,7 +31,7 @@ def _address(array: Floats) -> int:
     return _own_address(array) if array.flags.writeable else array.ctypes.data
 
 
-def _own_address(array: Floats) -> int:
+def _own_address(array: Any) -> int:
     """Of an array that is known to be contiguous and writeable. It takes a quarter of the time of `array.ctypes`."""
     return ctypes.addressof(_NO_BYTES.from_buffer(array))
 
@@ -105,7 +105,7 @@ class Kernel:
         return segments.add_up(sums), rows
 
     def tally(self, scalars: Floats, columns: Columns, segments: Segments, cells: int) -> Floats:
-        """The table (cells x powers). The rows are split among copies of it by their number, and not by the threads'."""
+        """The table (cells x powers). The number of rows, and not of threads, sets how the work is split."""
         self._check(scalars, columns, segments, NO_COLUMNS, tallying=True)
         if not 0 < cells < 2**31:
             raise ValueError("a table needs cells")

@@ -22,18 +22,11 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
     current = replace(candidate, point=candidate.origin)
     curvature, held = np.zeros(0), candidate.held
     for softness in np.logspace(-0.5, -9.5, 10):
-        smooth = objective.smoothed(current.point, softness)
-        if (
-            smooth is None
-            or (
-                following := current.resumed(
-                    smooth,
-                    iterations=80 if curvature.size or objective.unbounded else 500,
-                    tolerance=1e-6 * softness**0.6,
-                )
-            ).state
-            == INVALID
-        ):
+        if (smooth := objective.smoothed(current.point, softness)) is None:
+            return candidate
+        steps = 80 if curvature.size or objective.unbounded else 500  # the first climb may have far to go along a wall
+        following = current.resumed(smooth, iterations=steps, tolerance=1e-6 * softness**0.6)
+        if following.state == INVALID:
             return candidate
         if curvature.size and not objective.values(following.point[None])[0] > -np.inf:
             break  # so near a wall that the last step rounded onto its far side

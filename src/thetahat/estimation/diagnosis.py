@@ -171,7 +171,7 @@ class _View:
         return None if found.state == INVALID else found
 
     def past_a_ledge(self) -> Candidate | None:
-        """The best of the profile nearby along the flattest direction, where a mere inflection would pass for a ridge."""
+        """The best of the profile along the flattest direction, since an inflection can pass for a ridge."""
         if not self.weak.size or self.candidate.decrement > 1e-3:
             return None
         lead, valley = int(abs(self.weak[:, 0]).argmax()), self.weak[:, 0] / self.scale

@@ -75,7 +75,8 @@ class VectorFamily(Family, register=False):
     def _unordered(self, *_: Any, **__: Any) -> NoReturn:
         raise ModelError(f"{self.name} is a family of vectors, so it has no CDF, quantiles or censoring.")
 
-    logcdf = logsf = ppf = log_tails = inverse = _unordered
+    logcdf = logsf = ppf = inverse = _unordered
+    log_tails: Any = _unordered
 
 
 def numbered(count: int) -> list[str]:

@@ -165,7 +165,7 @@ def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alp
     if jumps := jumps_of(fitted):
         for name, ends in (jump_interval(fitted, jump, -np.log(alpha)) for jump in jumps if targets.are_parameters):
             for target in np.flatnonzero(np.array(targets.labels) == name):
-                found.lower[target], found.upper[target], found.methods[target] = *ends, "profile"
+                (found.lower[target], found.upper[target]), found.methods[target] = ends.tolist(), "profile"
                 chosen = chosen[chosen != target]
     if not len(chosen):
         return

@@ -14,8 +14,14 @@ def jumps_of(fitted: Fitted) -> list[Kink]:
     maximum = fitted.maximum
     if not (fitted.objective.has_kinks and maximum.ends):
         return []
-    own = (kink for kink in fitted.objective.kinks() if maximum.pinned[kink.coordinate] and not kink.is_edge)
-    return [kink for kink in own if maximum.point[kink.coordinate] in kink.places]
+    found = []
+    for kink in fitted.objective.kinks():
+        place, beside = maximum.point[kink.coordinate], np.tile(maximum.point, (2, 1))
+        beside[:, kink.coordinate] = place + np.array([-4, 4]) * np.spacing(abs(place))
+        held = maximum.pinned[kink.coordinate] and not kink.is_edge and place in kink.places
+        if held and np.isfinite(fitted.objective.values(beside)).all():  # or else it is a wall
+            found.append(kink)
+    return found
 
 
 def jump_interval(fitted: Fitted, jump: Kink, drop: float) -> tuple[str, Floats]:

@@ -54,7 +54,7 @@ def _place(censored: bool) -> Expr:
 class Bins:
     """Bins widen with their distance from the least value, the median or the greatest, whichever is nearest.
 
-    So they are fine in the bulk and where a density may be singular, and few in a long tail. Only bins that hold rows are kept.
+    So they are fine in the bulk and by a singular end, and few in a long tail. Empty bins are dropped.
     """
 
     def __init__(self, rows: Rows, anchors: Floats, reaches: Floats, kinds: int) -> None:

@@ -33,7 +33,7 @@ class _Modes(NamedTuple):
 
 
 class GroupedHermite(Grouped):
-    """In its sums, g runs over groups, n over rows, k over nodes, c and e over channels, and a, i and j over effects."""
+    """In its sums g is a group, n a row, k a node, c and e channels, o an output, and a, i and j effects."""
 
     _more_nodes: int | None = None
 

@@ -45,7 +45,7 @@ class GroupedKinked(Grouped):
 
     @property
     def work(self) -> float:
-        return (2.0 * self.size + 1) * (100 * len(self.rows) * (20 + self._rank.max()) + 5e5)
+        return (2.0 * self.size + 1) * (100 * len(self.rows) * (20 + int(self._rank.max())) + 5e5)
 
     def _kink(self, rows: Rows, corner: Expr, point: Floats) -> Floats:
         """For each row, the shift at which it meets this corner."""

@@ -28,9 +28,9 @@ def rounded(row: Expr, walls: tuple[Expr, ...]) -> tuple[Expr, tuple[Expr, ...]]
         if old.op != "where" or new.op != "where" or not _switches(old.args[0]):
             return lift(new)
         # Where two formulas meet, the result is the larger or the smaller of them.
-        condition, a, b = new.args
-        side = hold(where(where(condition, a - b, b - a) < 0, -1, 1))
-        blend = 0.5 * (a + b + side * soft_size(a - b, old.args[1] - old.args[2]))
+        (condition, first, second), (_, a, b) = old.args, new.args
+        side = hold(where(where(condition, first - second, second - first) < 0, -1, 1))
+        blend = 0.5 * (a + b + side * soft_size(a - b, lift(first) - second))
         return lift(where(abs(a - b) < 1e300, blend, new))
 
     smooth = rewrite([row], change)[0]

@@ -85,7 +85,7 @@ class NormalMixture(MultivariateNormal, register=False):
     def resolved(self, labels: Sequence[str]) -> Any:
         """A small model is quicker traced, and a large one would take long to compile."""
         small = self.count * (len(labels) + 1) * (len(labels) + 2) // 2 <= _MOST_TRACED
-        return (self.general() if small else super()).resolved(labels)
+        return self.general().resolved(labels) if small else super().resolved(labels)
 
     def with_formula(self, formula: Linear) -> Any:
         return self.general().with_formula(formula)

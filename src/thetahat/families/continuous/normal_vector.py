@@ -1,4 +1,4 @@
-"""The multivariate normal with each entry a parameter of its own, so that it can be traced as part of a larger model."""
+"""The multivariate normal with each entry a parameter of its own, so that a larger model can trace it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
