@@ -34,11 +34,10 @@ def signature(name, function):
 
 
 def constructor(kind):
-    return (
-        ""
-        if kind in (*RESULTS, th.Fit, th.Estimate)
-        else f"`{signature(kind.__name__, kind.__init__ if '__new__' in vars(kind) else kind)}`"
-    )
+    if kind in (*RESULTS, th.Fit, th.Estimate):
+        return ""
+    # A __new__ only picks a subclass, and hides the arguments.
+    return f"`{signature(kind.__name__, kind.__init__ if '__new__' in vars(kind) else kind)}`"
 
 
 def text(thing):

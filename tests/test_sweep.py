@@ -13,6 +13,6 @@ def test_slice(name):
     assert [(label, fault) for label, _, fault in results if fault] == []
 
 
-@pytest.mark.parametrize("seed", [1494, 4668, 10828, 10847, 11444, 12163, 13402, 15672, 17576])
+@pytest.mark.parametrize("seed", [1494, 4668, 10828, 10847, 11444, 12163, 13086, 13402, 15672, 17576])
 def test_few_rows_with_rival_peaks_or_a_crease(seed):
     assert not run_case(seed)[2]

@@ -43,8 +43,13 @@ class GenPareto(Family):
 
     def starts(self, sample: Sample) -> list[Start]:
         typical = np.where(sample.median > 0, sample.median, sample.mean)
-        shapes = [sample.given("shape", trial) for trial in (0.1, -0.4, 1.5, 5.0)[: 3 + sample.is_small]]
+        shapes = [sample.given("shape", trial) for trial in (0.1, -0.4, 1.5)]
         scales = [typical * (shape + 1e-9) / np.expm1((shape + 1e-9) * np.log(2)) for shape in shapes]
-        # A short tail must reach the largest value, and a very heavy one has its scale near the smallest.
-        least = [np.maximum(-1.25 * shape * sample.maximum, (shape - 2) * sample.minimum) for shape in shapes]
-        return [{"scale": np.maximum(*both), "shape": shape} for *both, shape in zip(scales, least, shapes)]
+        found = [
+            {"scale": np.maximum(scale, -1.25 * shape * sample.maximum), "shape": shape}
+            for scale, shape in zip(scales, shapes)
+        ]
+        if sample.is_small and "shape" not in sample.known:
+            # A very heavy tail, with its scale set by the lowest row.
+            found.append({"scale": np.where(sample.minimum > 0, 10 * sample.minimum, typical), "shape": 5.0})
+        return found
