@@ -119,6 +119,26 @@ def test_kaplan_meier_by_hand():
     assert steps.x.tolist() == [1, 3] and steps.cdf == approx([1 / 4, 1 - 3 / 4 * 1 / 2])
 
 
+def test_kaplan_meier_and_its_band_against_scipy():
+    steps = of_censored(DATA["t"], np.where(DATA["died"], DATA["t"], np.inf), np.ones(120))
+    curve = stats.ecdf(stats.CensoredData.right_censored(DATA["t"], ~DATA["died"])).cdf
+    assert steps.cdf == approx(curve.evaluate(steps.x))
+    assert steps.band[:, 40] == approx([end.evaluate(steps.x[40]) for end in curve.confidence_interval()], abs=0.012)
+
+
+def test_delayed_entry_draws_the_survival_of_the_whole_population():
+    rng = np.random.default_rng(0)
+    life, entry = 5 * rng.weibull(2, 8000), rng.uniform(0, 5, 8000)
+    life, entry = life[life > entry], entry[life > entry]
+    seen = th.censored(np.minimum(life, entry + 2), event=life < entry + 2)
+    figure, ax = pyplot.subplots()
+    th.fit(th.Truncated(th.Weibull(), low=entry), seen).plot("survival", ax=ax)
+    for line in ax.lines:
+        assert line.get_ydata() == approx(stats.weibull_min.sf(line.get_xdata(), 2, scale=5), abs=0.04)
+    assert len(ax.lines) == 2
+    pyplot.close(figure)
+
+
 def test_turnbull_for_current_status_data_is_isotonic_regression():
     visit = np.sort(np.random.default_rng(1).uniform(0, 10, 120))
     failed = visit > LIFE

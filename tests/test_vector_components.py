@@ -126,6 +126,11 @@ def test_the_predicted_variance_of_shares():
     np.testing.assert_allclose(fit.predict(what="variance").iloc[0], stats.dirichlet.var(list(fit.params.values())))
 
 
+def test_columns_in_a_plane_are_named_as_the_cause():
+    with pytest.raises(th.NoMLEError, match="a and b lie exactly in a plane"):
+        th.fit(th.Mixture(th.MultivariateNormal(), k=2), ["a", "b"], data=table(vectors(100)[:, [0, 0]]))
+
+
 @pytest.mark.parametrize(
     "make",
     [

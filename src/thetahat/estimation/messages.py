@@ -27,7 +27,8 @@ def unbounded(objective: Objective, ends: Mapping[str, float], point: Floats) ->
     reason = objective.cause()
     if not reason and objective.unbounded:
         reason = f"This family is unbounded {objective.unbounded}, and these data have no peak away from there. "
-        reason += f"Give {' or '.join(names)} a known value or bounds, or try another family."
+        other = "fewer components" if objective.has_equivalents else "another family"
+        reason += f"Give {' or '.join(names)} a known value or bounds, or try {other}."
     elif not reason:
         reason = "The density is collapsing onto data that the model can match exactly. "
         reason += (

@@ -123,9 +123,11 @@ def collapsed(shares: Floats, sizes: Sequence[int], y: Floats | None = None) -> 
     needed = np.array(sizes) + 0.5
     if y is not None:
         # A few rows that merely lie close together, amid a wider component's, are a spike too.
-        spreads = np.sqrt((shares * (y - (shares @ y / totals)[:, None]) ** 2).sum(1) / totals)
-        amid = (shares * shares).sum(1) < 0.95 * totals
-        needed = np.where(amid & (spreads < 0.15 * spreads[totals.argmax()]), 5 * np.array(sizes), needed)
+        centres = shares @ y / totals
+        spreads = np.sqrt((shares * (y - centres[:, None]) ** 2).sum(1) / totals)
+        shared = ((shares * shares).sum(1) < 0.95 * totals) & (spreads < 0.15 * spreads[totals.argmax()])
+        inside = (abs(centres[:, None] - centres) < 3 * spreads) & (spreads[:, None] < 0.05 * spreads)
+        needed = np.where(shared | inside.any(1), 5 * np.array(sizes), needed)
     return bool(np.any((totals > 0.5) & (totals < needed) & (np.array(sizes) > 1)))
 
 
@@ -203,6 +205,10 @@ def evident_cause(objective: Charted) -> str:
     kinds, y = kinds_in(rows), representative(rows)
     if kinds in ((RIGHT,), (LEFT,)):
         return f"Every row is {KINDS[kinds[0]]}, so the data give only a bound. At least one observed value is needed."
+    if y.ndim == 2 and not np.allclose(y.sum(0), 1):
+        centred = y.T - y.mean(1)
+        if np.linalg.matrix_rank(centred / (np.linalg.norm(centred, axis=0) + 1e-300), tol=1e-10) < len(y):
+            return f"The columns {name} lie exactly in a plane. Remove one that the others determine, or that never varies."
     exact = y[rows.columns["kind"] == EXACT] if "kind" in rows.columns else y
     if exact.size and not np.ptp(exact, axis=-1).any():
         which = "observed value" if "kind" in rows.columns else "value"

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from thetahat.engine.graph import substitute, symbol
+from thetahat.engine.graph import lift, substitute, symbol
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.custom import Custom
 from thetahat.families.family import Family, formula
 from thetahat.families.vector import VectorFamily
+from thetahat.families.wrappers import Truncated
 from thetahat.models.design import spread_rows
 from thetahat.models.independent import Independent
 from thetahat.models.objective import Objective
@@ -29,6 +30,7 @@ class Drawable:
 
     objective: Independent
     point: Floats
+    entry: float | None = None  # stands in for each row's own lower truncation limit
 
     @staticmethod
     def suits(objective: Objective) -> bool:
@@ -76,6 +78,19 @@ class Drawable:
         upper = np.where(self.kinds == INTERVAL, self.objective.rows.columns.get("upper", self.y), self.y)
         return np.where(self.kinds == LEFT, -np.inf, self.y), np.where(self.kinds == RIGHT, np.inf, upper)
 
+    @cached_property
+    def entries(self) -> Floats | None:
+        """With delayed entry and no other truncation, and only right censoring, when each row came under watch."""
+        family, rows = self.family, self.objective.rows
+        if not isinstance(family, Truncated) or np.isin(self.kinds, (LEFT, INTERVAL)).any():
+            return None
+        low, high = family.window(self.objective.binding.params())
+        return rows.columns.get(low.data) if low.op == "input" and high is lift(np.inf) else None
+
+    def from_first_entry(self) -> Drawable:
+        """The model as if every row had entered with the first, which is what Kaplan and Meier's steps estimate."""
+        return self if self.entries is None else replace(self, entry=float(self.entries.min()))
+
     @property
     def alike(self) -> bool:
         """Whether every row has the same distribution."""
@@ -90,6 +105,8 @@ class Drawable:
     def sum_over(self, what: str, x: Floats, rows: Ints) -> RowSum:
         """A family's "logpdf", "logcdf", "logsf" or "ppf", with a term for each x in each of these rows."""
         inputs = {f"={name}": graph for name, graph in self.objective.binding.params().items()}
+        if self.entry is not None and isinstance(self.family, Truncated):
+            inputs[f"={next(iter(self.family.own))}"] = lift(self.entry)
         graph = substitute([formula(self.family, what)], {"y": symbol("drawn at"), **inputs})[0]
         grid = self.objective.rows.take(np.repeat(rows, len(x))).with_columns({"drawn at": np.tile(x, len(rows))})
         return self.objective.of(graph, grid)

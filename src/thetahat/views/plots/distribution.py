@@ -21,8 +21,8 @@ _RIVAL_STYLES = ((ORANGE, "-"), ("#2e8555", "--"), ("#7a4fa3", "-."), (GREY, ":"
 
 
 def empirical(drawable: Drawable) -> Empirical:
-    if drawable.censored:
-        return of_censored(*drawable.ends, drawable.weights)
+    if drawable.censored or drawable.entries is not None:
+        return of_censored(*drawable.ends, drawable.weights, drawable.entries)
     return of_exact(drawable.y, drawable.weights)
 
 
@@ -50,6 +50,7 @@ def plot_comparison(fits: Mapping[str, Fitted], ax: Axes) -> None:
 def _overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: bool = False) -> None:
     data = next(iter(models.values()))
     if survival or data.censored:
+        models = {name: model.from_first_entry() for name, model in models.items()}
         x, what, label = _survival_steps(data, ax), "sf", "share above"
     elif data.family.discrete and (data.levels or np.ptp(_bulk(data)) < _MOST_BARS):
         x, what, label = _bars(data, ax), "pdf", "probability"

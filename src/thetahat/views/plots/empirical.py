@@ -50,13 +50,12 @@ def of_exact(y: Floats, weights: Floats) -> Empirical:
     return Empirical("data", x, x, (ranks + 1) / total, (ranks + 0.5) / total, band)
 
 
-def of_censored(low: Floats, high: Floats, weights: Floats) -> Empirical:
-    whole = np.all(weights % 1 == 0) and weights.sum() <= max(_KAPLAN_MEIER_ROWS, len(weights))
-    if whole and np.all((low == high) | (high == np.inf)):
-        method, most, estimate = "Kaplan\N{EN DASH}Meier", _KAPLAN_MEIER_ROWS, _kaplan_meier
-    else:
-        method, most, estimate = "Turnbull", _TURNBULL_ROWS, _turnbull
-    if estimate is _turnbull:  # rows that repeat, as inspections at set times do, lose nothing when merged
+def of_censored(low: Floats, high: Floats, weights: Floats, entries: Floats | None = None) -> Empirical:
+    """`entries` are for rows that are exact or right-censored, and that could be seen only from then on."""
+    method, most = ("Kaplan\N{EN DASH}Meier", _KAPLAN_MEIER_ROWS)
+    if not (by_risk := np.all((low == high) | (high == np.inf))):
+        method, most = "Turnbull", _TURNBULL_ROWS
+        # Rows that repeat, as inspections at set times do, lose nothing when merged.
         lower, upper = (np.unique(end, return_inverse=True)[1] for end in (low, high))
         _, first, inverse = np.unique(lower * len(low) + upper, return_index=True, return_inverse=True)
         if len(first) <= most:
@@ -64,7 +63,9 @@ def of_censored(low: Floats, high: Floats, weights: Floats) -> Empirical:
     rows = some_rows(len(low), most)
     if len(rows) < len(low):
         method += f" of {len(rows):,} rows"
-    x, cdf, error = estimate(low[rows], high[rows], weights[rows])
+    chosen = low[rows], high[rows], weights[rows]
+    began = np.full(len(rows), -np.inf) if entries is None else entries[rows]
+    x, cdf, error = _kaplan_meier(*chosen, began) if by_risk else _turnbull(*chosen)
     rise = np.diff(cdf, prepend=0)
     steps = np.flatnonzero((rise > 1e-3 / weights[rows].sum()) & np.isfinite(x))
     steps = steps[thinned(len(steps))]
@@ -78,18 +79,15 @@ def of_censored(low: Floats, high: Floats, weights: Floats) -> Empirical:
     return Empirical(method, x, np.where(exact, x, lows[np.searchsorted(lows, x) - 1]), cdf, middle, band)
 
 
-def _kaplan_meier(low: Floats, high: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+def _kaplan_meier(low: Floats, high: Floats, weights: Floats, entries: Floats) -> tuple[Floats, Floats, Floats]:
     """The times, the distribution function and Greenwood's standard error."""
-    from scipy import stats
-
-    counts = weights.astype(np.int64)
-    times, censored = np.repeat(low, counts), np.repeat(high == np.inf, counts)
-    curve = stats.ecdf(stats.CensoredData.right_censored(times, censored)).cdf
-    x, cdf = curve.quantiles, curve.probabilities
-    # SciPy's own band is clipped at 0 and 1, which a probability scale cannot draw.
-    at_risk, after = len(times) - np.searchsorted(np.sort(times), x), 1 - cdf
+    x, places = np.unique(low, return_inverse=True)
+    leaving, ending = (np.bincount(places, own, len(x)) for own in (weights, weights * (low == high)))
+    entered = np.cumsum(np.bincount(np.searchsorted(x, entries), weights, len(x)))
+    at_risk = np.maximum(entered - np.cumsum(leaving) + leaving, leaving)
+    after = np.cumprod(1 - ending / at_risk)
     with np.errstate(all="ignore"):
-        return x, cdf, after * np.sqrt(np.cumsum((np.append(1, after[:-1]) / after - 1) / at_risk))
+        return x, 1 - after, after * np.sqrt(np.cumsum(ending / (at_risk * (at_risk - ending))))
 
 
 def _turnbull(low: Floats, high: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
