@@ -100,3 +100,32 @@ def test_a_censored_limit_is_a_boundary_in_any_units(unit):
     y = np.linspace(-1, 1, 40)
     fit = th.fit(th.StudentT(), th.censored(unit * np.minimum(y, 0.9), event=y < 0.9))
     assert (fit.status, fit.params["df"]) == ("boundary", np.inf)
+
+
+def profile_drop(fit, loglik_at_best, name, end):
+    return fit.loglik - loglik_at_best(fit.conf_int().loc[name, end])
+
+
+@pytest.mark.parametrize("end", ["lower", "upper"])
+def test_the_interval_of_a_frontier_turns_its_corners(end):
+    rng = np.random.default_rng(3)
+    x = rng.uniform(0, 2, 200)
+    y = x + rng.exponential(size=200)
+    fit = th.fit(th.Shifted(th.Exponential(), shift="~ x"), "y", data={"x": x, "y": y})
+    drop = profile_drop(fit, lambda b: -200 * np.log(np.mean(y - b * x - (y - b * x).min())) - 200, "shift.x", end)
+    assert drop == pytest.approx(-np.log(0.05) * 200 / 198, abs=0.03)
+
+
+@pytest.mark.parametrize("end", ["lower", "upper"])
+def test_the_interval_of_a_relative_risk_goes_on_along_a_wall(end):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 2, 200)
+    y = rng.random(200) < np.exp(0.6 * x - 1.25)
+    fit = th.fit(th.Bernoulli(p=th.Linear("~ x", link="log")), "y", data={"x": x, "y": y})
+
+    def at_best(slope):
+        levels = (-slope * x).min() - np.geomspace(1e-9, 2, 5000)[:, None]
+        return stats.bernoulli.logpmf(y, np.exp(levels + slope * x)).sum(1).max()
+
+    assert fit.status == "converged"
+    assert profile_drop(fit, at_best, "p.x", end) == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.02)

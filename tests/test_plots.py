@@ -123,7 +123,9 @@ def test_kaplan_meier_and_its_band_against_scipy():
     steps = of_censored(DATA["t"], np.where(DATA["died"], DATA["t"], np.inf), np.ones(120))
     curve = stats.ecdf(stats.CensoredData.right_censored(DATA["t"], ~DATA["died"])).cdf
     assert steps.cdf == approx(curve.evaluate(steps.x))
-    assert steps.band[:, 40] == approx([end.evaluate(steps.x[40]) for end in curve.confidence_interval()], abs=0.012)
+    assert steps.band[:, 40] == approx(
+        [float(end.evaluate(steps.x[40])) for end in curve.confidence_interval()], abs=0.012
+    )
 
 
 def test_delayed_entry_draws_the_survival_of_the_whole_population():

@@ -17,11 +17,20 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
     The path must begin strictly inside the walls, so at one of the `others` if the candidate began on one.
     """
     origins = np.vstack([candidate.origin, np.where(candidate.held, candidate.origin, others)])
-    first = objective.smoothed(candidate.origin, 0.3) or objective
-    candidate = replace(candidate, origin=origins[np.isfinite(first.values(origins)).argmax()])
-    current = replace(candidate, point=candidate.origin)
-    curvature, held = np.zeros(0), candidate.held
-    for softness in np.logspace(-0.5, -9.5, 10):
+    heights, _, hessians = (objective.smoothed(candidate.origin, 0.3) or objective).derivatives(origins)
+    stiffness = np.where(heights > -np.inf, np.nan_to_num(abs(hessians).max((1, 2)), nan=np.inf), np.inf)
+    # A start that only rounding keeps off a wall is as bad as one on it.
+    candidate = replace(candidate, origin=origins[(stiffness < 1e10 * stiffness.min()).argmax()])
+    found = _followed(objective, candidate, candidate.origin, np.logspace(-0.5, -9.5, 10))
+    if found is candidate and objective.has_corners:  # so much rounding led to a lower peak
+        return _followed(objective, candidate, candidate.point, np.logspace(-2.5, -9.5, 8))
+    return found
+
+
+def _followed(objective: Objective, candidate: Candidate, start: Floats, softnesses: Floats) -> Candidate:
+    current = replace(candidate, point=start)
+    curvature, held, gain = np.zeros(0), candidate.held, 0.0
+    for softness in softnesses:
         if (smooth := objective.smoothed(current.point, softness)) is None:
             return candidate
         steps = 80 if curvature.size or objective.unbounded else 500  # the first climb may have far to go along a wall
@@ -30,7 +39,7 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
             return candidate
         if curvature.size and not objective.values(following.point[None])[0] > -np.inf:
             break  # so near a wall that the last step rounded onto its far side
-        current = following
+        current, gain = following, following.value - current.value
         if not curvature.size:
             if objective.edge_parameters and current.state == LEVEL:  # one end of the support may be an edge as well
                 current = at_its_limits(smooth, current)
@@ -43,7 +52,8 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
         return candidate
     stiffened = (abs(current.hessian.diagonal()) > 1e5 * curvature) & ~held
     ran_off = (objective.linked & ~held & (abs(current.point - candidate.origin) > 12)).any()
-    if ran_off or not (objective.has_corners or stiffened.any()):
+    rises_on = gain > 1e-4 and not objective.has_corners  # as it does up a spike
+    if ran_off or rises_on or not (objective.has_corners or stiffened.any()):
         return current.resumed(objective, iterations=0 if objective.has_corners else 50)
     walled = None if objective.has_corners else stiffened
     return replace(current, value=value, state=PEAK, kinked=objective.has_corners, walled=walled)

@@ -112,16 +112,24 @@ def peaks_of(fitted: Fitted) -> Peaks:
     if not objective.is_current(maximum.point, maximum.value):
         raise ModelError("The function no longer gives the value that it gave in the fit. Fit it again.")
     peaks = Peaks.of(objective, maximum)
-    at_end = maximum.pinned & ((maximum.point <= objective.far[0]) | (maximum.point >= objective.far[1]))
     on_a_kink = (objective.has_kinks or objective.has_corners) and maximum.kinked
-    if jumps_of(fitted) or not (on_a_kink or (objective.has_walls and maximum.ends and not at_end.any())):
+    if jumps_of(fitted) or not (on_a_kink or (objective.has_walls and maximum.ends and not _at_end(peaks).any())):
         return peaks
-    start = inside_point(peaks)
+    return _rounded(fitted, peaks)
+
+
+def _at_end(peaks: Peaks) -> Flags:
+    point, (low, high) = peaks.points[0], peaks.objective.far
+    return peaks.pinned[0] & ((point <= low) | (point >= high))
+
+
+def _rounded(fitted: Fitted, peaks: Peaks) -> Peaks:
+    objective, maximum, start = fitted.objective, peaks.special[0], inside_point(peaks)
     smooth = objective.smoothed(start, _SOFTNESS)
     if smooth is None or (found := ascend(smooth, start[None])).states[0] == INVALID:
         return peaks
     # What ran to its end again stays there, and the rest take their scale from the rounded likelihood.
-    point, pinned = found.points[0], at_end & (abs(found.points[0] - start) > 10)
+    point, pinned = found.points[0], _at_end(peaks) & (abs(found.points[0] - start) > 10)
     covariance = inverse(-found.hessians[0], pinned) if maximum.pinned.any() else maximum.covariance
     return Peaks.of(smooth, replace(maximum, point=point, value=found.values[0], covariance=covariance, pinned=pinned))
 
@@ -170,7 +178,9 @@ def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alp
     if not len(chosen):
         return
     peaks = _without_mirrors(fitted) or peaks
-    modifier = modifier_for(peaks) if method in ("auto", "rstar") and is_regular(fitted) else None
+    if near_a_wall := is_regular(fitted) and _meets_a_wall(peaks, targets, chosen, 1.3 * z):
+        peaks = _rounded(fitted, peaks)  # so that a profile can go on along it
+    modifier = modifier_for(peaks) if method in ("auto", "rstar") and is_regular(fitted) and not near_a_wall else None
     if method == "rstar" and modifier is None:
         raise ModelError("r* needs a smooth interior maximum, no penalty, and a family with support=. Use 'profile'.")
     goals, exact = np.full(len(chosen), z), np.zeros(len(chosen), bool)
@@ -195,6 +205,14 @@ def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alp
                 found.lower[target], found.upper[target] = ends[:, index]
                 both = modified.reshape(2, -1)[:, index].all()
                 found.methods[target] = "exact" if exact[first + index] else "rstar" if both else "profile"
+
+
+def _meets_a_wall(peaks: Peaks, targets: Targets, chosen: Ints, root: float) -> bool:
+    if not peaks.objective.has_walls or peaks.objective.unbounded:  # the wall of such a family is a spike
+        return False
+    profiles = Profiles(peaks, targets, np.tile(chosen, 2))
+    profiles.reach(np.repeat([-root, root], len(chosen)))
+    return bool(profiles.stopped.any())
 
 
 def _wald_will_do(fitted: Fitted, peaks: Peaks, targets: Targets, wald: Intervals, z: float) -> Flags:

@@ -34,6 +34,7 @@ class Profiles:
     ) -> None:
         self.objective, self.targets, self.which = peaks.objective, targets, which
         self.problems = np.zeros(len(which), int) if problems is None else problems
+        self.stopped = np.zeros(len(which), bool)  # whether a walk was brought up short of its goal
         self._batch = None if self.objective.count == 1 else self.problems
         self.top, self.origins = peaks.values[self.problems], peaks.points[self.problems]
         self.held, covariances = peaks.pinned[self.problems], peaks.covariances[self.problems]
@@ -73,6 +74,8 @@ class Profiles:
         self, entries: Ints, places: Floats, starts: Floats, modifier: Modifier | None
     ) -> tuple[Floats, Floats, Slices]:
         """The likelihood root, which rises with the target, and its adjustment."""
+        if self.objective.has_walls and self._batch is None:
+            starts = self._within_walls(entries, places, starts)
         slices = self.constraints(entries, places).maximise(starts, self.held[entries])
         drops = self.top[entries] - slices.values
         if np.any(drops < -1e-4):
@@ -81,6 +84,17 @@ class Profiles:
         if modifier is None:
             return roots, np.zeros(len(roots)), slices
         return roots, modifier.adjustment(roots, slices, self.leads[entries, 0], self.problems[entries]), slices
+
+    def _within_walls(self, entries: Ints, places: Floats, starts: Floats) -> Floats:
+        """Where the profile turns a corner, its next start is beyond a wall. A step in one coordinate brings it back."""
+        starts, size = self.constraints(entries, places).meet(starts, np.arange(len(entries)))[0], self.objective.size
+        for index in np.flatnonzero(~(self.objective.values(starts) > -np.inf) & np.isfinite(starts).all(1)):
+            reach = abs(starts[index] - self.origins[entries[index]]).max() * np.geomspace(1e-3, 100, 16)
+            steps = np.outer([-1, 1], reach).reshape(-1, 1, 1) * np.diag(~self.held[entries[index]])
+            trials, same = starts[index] + steps.reshape(-1, size), np.full(2 * len(reach) * size, index)
+            trials = self.constraints(entries[same], places[same]).meet(trials, np.arange(len(same)))[0]
+            starts[index] = trials[np.nan_to_num(self.objective.values(trials), nan=-np.inf).argmax()]
+        return starts
 
     def _refuse_if_higher(self, point: Floats, entry: int) -> None:
         """A profile may rise again towards a degenerate corner, but never to a higher peak."""
@@ -232,6 +246,7 @@ class Profiles:
                 )
                 previous[kept] = roots[valid]
                 ends[active] = np.where(met, places[active], np.where(endless, sides[active] * np.inf, good[active]))
+                self.stopped[active] = closed & ~(met | endless)
                 active = active[~(met | closed | endless)]
         # A walk that never got going says nothing, and must not pass for an interval of no width.
         return np.where(ends == self.anchors, np.nan, ends), modified

@@ -208,7 +208,7 @@ def evident_cause(objective: Charted) -> str:
     if y.ndim == 2 and not np.allclose(y.sum(0), 1):
         centred = y.T - y.mean(1)
         if np.linalg.matrix_rank(centred / (np.linalg.norm(centred, axis=0) + 1e-300), tol=1e-10) < len(y):
-            return f"The columns {name} lie exactly in a plane. Remove one that the others determine, or that never varies."
+            return f"The columns {name} lie exactly in a plane. Remove one that is constant or redundant."
     exact = y[rows.columns["kind"] == EXACT] if "kind" in rows.columns else y
     if exact.size and not np.ptp(exact, axis=-1).any():
         which = "observed value" if "kind" in rows.columns else "value"

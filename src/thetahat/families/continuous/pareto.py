@@ -43,5 +43,5 @@ class Pareto(Family):
     def starts(self, sample: Sample) -> list[Start]:
         scale = sample.given("scale", sample.minimum)
         excess = sample.average(np.log(sample.y / sample.by_row(scale)))
-        inside = scale * np.exp(-excess / sample.count)
+        inside = scale * np.exp(-excess / np.sqrt(sample.count))
         return [{"shape": 1 / excess, "scale": Held(sample.edges[0])}, {"shape": 1 / excess, "scale": inside}]
