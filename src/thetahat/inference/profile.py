@@ -86,7 +86,7 @@ class Profiles:
         return roots, modifier.adjustment(roots, slices, self.leads[entries, 0], self.problems[entries]), slices
 
     def _within_walls(self, entries: Ints, places: Floats, starts: Floats) -> Floats:
-        """Where the profile turns a corner, its next start is beyond a wall. A step in one coordinate brings it back."""
+        """Where a profile turns a corner its next start is beyond a wall, and a step in one coordinate returns it."""
         starts, size = self.constraints(entries, places).meet(starts, np.arange(len(entries)))[0], self.objective.size
         for index in np.flatnonzero(~(self.objective.values(starts) > -np.inf) & np.isfinite(starts).all(1)):
             reach = abs(starts[index] - self.origins[entries[index]]).max() * np.geomspace(1e-3, 100, 16)

@@ -1,0 +1,175 @@
+"""From starting values to the ends of their climbs, by way of samples of the rows and over any corners."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED
+from thetahat.estimation.candidate import Candidate, ascend, race
+from thetahat.estimation.corners import through_smoothing
+from thetahat.estimation.creases import along_crease
+from thetahat.estimation.kinks import along_kinks, holds
+from thetahat.models.objective import Objective, Starts
+from thetahat.spec.types import Flags, Floats
+
+_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
+
+
+def is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -> bool:
+    """A start that was held in place counts only if letting it go would not gain."""
+    if not np.count_nonzero(candidate.held):
+        return True
+    held = candidate.held & (ends | ((candidate.point > objective.far[0]) & (candidate.point < objective.far[1])))
+    return bool(candidate.kinked or not held.any() or holds(objective, candidate.point[None], held[None])[0])
+
+
+def explore(objective: Objective, starts: Starts) -> list[Candidate]:
+    """Climbs from every start, on a sample of the rows first if there are many."""
+    origins, held = starts.points[:, 0], starts.held[:, 0]
+    points = origins
+    cornered = objective.has_kinks or objective.has_corners
+    for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
+        if (few := objective.sketch(rows)) and not (held.any() if len(origins) == 1 else held.all()):
+            found = _worth_following(few, climb_from(few, points, origins, held, 25 if cornered else 60, 1e-8))
+            if len(found) == 1 and (others := few.neighbours(found[0].point)):  # cheaper to move now than later
+                heights = few.values(others.points[:, 0])
+                if heights.max() > found[0].value:
+                    found = [replace(found[0], point=others.points[heights.argmax(), 0])]
+            if found:
+                points = np.array([_onward(objective, each, cornered) for each in found])
+                origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
+    if points is not origins and not objective.has_kinks:
+        _sharpen_near(objective, points)
+    large = objective.weight[0] > 4 * _ROWS_FOR_ONE_START
+    # A climb among corners seldom finishes, and need only come near.
+    steps = 200 if not cornered else 40 if objective.has_corners and not large else 12
+    candidates = climb_from(objective, points, origins, held, steps)
+    if cornered and candidates and _sharpen_near(objective, ends := np.array([each.point for each in candidates])):
+        origins, held = np.array([each.origin for each in candidates]), np.array([each.held for each in candidates])
+        candidates = climb_from(objective, points := ends, origins, held, 2)
+    if not candidates and points is not origins:
+        candidates = climb_from(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
+    if candidates and (others := objective.neighbours(max(candidates, key=_proper_height).point)):
+        candidates += climb_from(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], 200)
+    if cornered or objective.has_walls:
+        candidates = _over_corners(objective, candidates, starts, large)
+    return _over_creases(objective, candidates) if objective.may_crease else candidates
+
+
+def _over_creases(objective: Objective, candidates: list[Candidate]) -> list[Candidate]:
+    """Follows the few stalled climbs that might yet beat the best peak."""
+    peak = max((each.value for each in candidates if each.state == PEAK), default=-np.inf)
+    stalled = [
+        each
+        for each in candidates
+        if each.state == STALLED and each.value > peak - 2 - 0.1 * objective.weight[0] ** 0.5
+    ]
+    leaders = set(map(id, sorted(stalled, key=lambda each: -each.value)[:3]))
+    return [along_crease(objective, each) if id(each) in leaders else each for each in candidates]
+
+
+def _sharpen_near(objective: Objective, points: Floats) -> bool:
+    """Finding that an approximation is too coarse before the last climbs saves doing them twice."""
+    return objective.is_approximate and sum(map(objective.sharpen, points)) > 0
+
+
+def _over_corners(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
+    candidates = distinct(candidates, 0.1 if large and not objective.several_peaks else 1e-7)
+    for index, candidate in enumerate(candidates[:3]):
+        on_kink = candidate.held & (candidate.point > objective.far[0]) & (candidate.point < objective.far[1])
+        rests = candidate.state == PEAK and candidate.held.any()
+        if (
+            rests
+            and on_kink.any()
+            and objective.has_kinks
+            and not objective.is_approximate
+            and is_verified(objective, candidate)
+        ):
+            candidate = replace(candidate, kinked=True)
+        elif objective.has_kinks and (on_kink.any() or not rests):
+            candidate = along_kinks(objective, candidate)
+        if (
+            (objective.has_corners or objective.has_walls)
+            and candidate.state != PEAK
+            and (index == 0 or objective.has_corners)
+        ):
+            candidate = through_smoothing(objective, candidate, starts.points[:8, 0])
+        candidates[index] = candidate
+    return candidates[:3] if objective.has_kinks or objective.has_corners else candidates
+
+
+def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
+    """Where to go on from with more rows. A limit that suited the sample is no safe start."""
+    if candidate.state == PEAK or cornered:
+        return candidate.point
+    if objective.many_limits:
+        ran_off = objective.linked & ~candidate.held & (abs(candidate.hessian.diagonal()) < 1e-2)
+        return np.where(ran_off, np.clip(candidate.point, candidate.origin - 5, candidate.origin + 5), candidate.point)
+    return candidate.origin
+
+
+def _proper_height(candidate: Candidate) -> tuple[bool, float]:
+    return candidate.state in (PEAK, LEVEL), candidate.value
+
+
+def climb_from(
+    objective: Objective,
+    points: Floats,
+    origins: Floats,
+    held: Flags,
+    iterations: int,
+    tolerance: float = 1e-12,
+) -> list[Candidate]:
+    near = points is not origins
+    if (not near or objective.dependence) and (gentle := objective.far_from_peak()):
+        # For a lone climb on many rows, a few more cheap steps save a pass for the exact curvature.
+        close = 0.1 * tolerance if near and len(points) == 1 and objective.weight[0] > 30_000 else 1e-7
+        climbs = ascend(gentle, points, held, iterations=25 if objective.dependence else 60, tolerance=close)
+        points = climbs.points
+        if objective.dependence and len(points) > 1:  # exact curvature is costly, so only the leaders get it
+            ends = distinct(Candidate.each(climbs, origins, held), 0.02)
+            sound = [each for each in ends if each.state != INVALID and not objective.is_spike(each.point, each.value)]
+            leaders = [
+                each
+                for each in sound
+                if each.value + each.decrement > sound[0].value - 4 - 0.2 * objective.weight[0] ** 0.5
+            ][:5] or ends[:1]
+            points, origins, held = (
+                np.array([getattr(each, field) for each in leaders]) for field in ("point", "origin", "held")
+            )
+    if len(points) > 2 and iterations > 40:
+        climbs = race(
+            objective,
+            points,
+            held,
+            40 if objective.has_equivalents or objective.curve_parameters else 15,
+            iterations,
+            tolerance,
+        )
+    else:
+        climbs = ascend(objective, points, held, iterations=iterations, tolerance=tolerance)
+    return [each for each in Candidate.each(climbs, origins, held) if each.state != INVALID]
+
+
+def distinct(candidates: list[Candidate], apart: float = 1e-7) -> list[Candidate]:
+    """One candidate for each height, highest first. Of equals, a peak is preferred, and then the earlier start."""
+    kept: list[Candidate] = []
+    for each in sorted(candidates, key=lambda each: (each.state != PEAK, each.state != LEVEL)):
+        if all(abs(each.value - other.value) > apart + 1e-12 * abs(each.value) for other in kept):
+            kept.append(each)
+    return sorted(kept, key=lambda each: -each.value)
+
+
+def _worth_following(sample: Objective, candidates: list[Candidate]) -> list[Candidate]:
+    """Those ends that could be the best on all the rows, allowing for the luck of the sample."""
+    ended = [
+        each for each in candidates if each.state in (PEAK, LEVEL) and not sample.is_spike(each.point, each.value)
+    ] or candidates
+    best, kept = max((each.value for each in ended), default=0), list[Candidate]()
+    for each in sorted(ended, key=lambda each: each.state != PEAK):
+        apart = all(abs(each.value - other.value) > 1e-3 or (each.held != other.held).any() for other in kept)
+        if apart and each.value > best - 5 - 0.4 * np.sqrt(sample.weight[0]):
+            kept.append(each)
+    return sorted(kept, key=lambda each: -each.value)[:6]
