@@ -22,7 +22,8 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
     # A start that only rounding keeps off a wall is as bad as one on it.
     candidate = replace(candidate, origin=origins[(stiffness < 1e10 * stiffness.min()).argmax()])
     found = _followed(objective, candidate, candidate.origin, np.logspace(-0.5, -9.5, 10))
-    if found is candidate and objective.has_corners:  # so much rounding led to a lower peak
+    # So much rounding can lead to a lower peak. But a climb that had levelled off was not stopped by a corner.
+    if found is candidate and objective.has_corners and candidate.decrement > 1e-4:
         return _followed(objective, candidate, candidate.point, np.logspace(-2.5, -9.5, 8))
     return found
 
