@@ -93,16 +93,28 @@ def mixture():
     return Race(lambda: fit_mixture(y), {"scikit-learn": peer}, 10, wait=20)
 
 
-def markov():
-    y = markov_data(100_000)
-
+def hmmlearn(y):
     def theirs():
         """It is given even probabilities to start from, since its random ones often lead to a far lower peak."""
-        model = GaussianHMM(3, n_iter=10_000, tol=1e-3, implementation="scaling", init_params="mc", random_state=0)
+        kind = "diag" if y.shape[1] == 1 else "full"
+        model = GaussianHMM(
+            3, kind, n_iter=10_000, tol=1e-3, implementation="scaling", init_params="mc", random_state=0
+        )
         model.startprob_, model.transmat_ = np.full(3, 1 / 3), np.full((3, 3), 1 / 3)
-        return model.fit(y[:, None])
+        return model.fit(y)
 
-    return Race(lambda: fit_markov(y), {"hmmlearn": Peer(theirs, lambda fitted: fitted.score(y[:, None]))}, 3)
+    return {"hmmlearn": Peer(theirs, lambda fitted: fitted.score(y))}
+
+
+def markov():
+    y = markov_data(100_000)
+    return Race(lambda: fit_markov(y), hmmlearn(y[:, None]), 3)
+
+
+def markov_of_vectors(rows):
+    first = markov_data(rows)
+    y = np.column_stack([first, np.random.default_rng(1).normal(0.3 * first[:, None], 1, (rows, 2))])
+    return Race(lambda: th.fit(th.HiddenMarkov(th.MultivariateNormal(), k=3), y), hmmlearn(y))
 
 
 def arma():
@@ -187,6 +199,8 @@ WITHOUT_R = "" if has_r() else " (no peer: Rscript with lme4 and glmmTMB is not 
 JOBS = {
     "Mixture of three normals, 200,000 rows": mixture,
     "Hidden Markov model, three states, 100,000 rows": markov,
+    "Hidden Markov model of three columns, 100,000 rows": lambda: markov_of_vectors(100_000),
+    "Hidden Markov model of three columns, 500 rows": lambda: markov_of_vectors(500),
     "ARMA(2, 1), 50,000 rows": arma,
     "GARCH(1, 1), 100,000 rows": garch,
     "Linear mixed model with a random slope, 2,000 groups of 10": linear_mixed,
