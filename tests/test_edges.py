@@ -102,6 +102,13 @@ def test_a_censored_limit_is_a_boundary_in_any_units(unit):
     assert (fit.status, fit.params["df"]) == ("boundary", np.inf)
 
 
+def test_a_ridge_along_a_wall_is_not_identified():
+    model = th.Shifted(th.Exponential(), shift=lambda x, *, a, b, c: a + c + b * x)
+    with pytest.raises(th.NotIdentifiedError) as raised:
+        th.fit(model, "y", data={"x": X, "y": X + NOISE})
+    assert set(raised.value.names) == {"a", "c"}
+
+
 def profile_drop(fit, loglik_at_best, name, end):
     return fit.loglik - loglik_at_best(fit.conf_int().loc[name, end])
 

@@ -120,6 +120,12 @@ def test_components_with_a_kink(seed):
     assert_none_higher(fit, loglik, [(0.35, 0, 1, 4, 1)])
 
 
+def test_surplus_components_on_many_rows_whose_climbs_are_slow():
+    rng = np.random.default_rng(6)
+    y = rng.normal(size=10_000) + 3 * (rng.random(10_000) < 0.3)
+    assert th.fit(th.Mixture(th.Normal(), k=4), y).loglik > th.fit(th.Mixture(th.Normal(), k=2), y).loglik
+
+
 def test_a_shared_parameter_and_given_weights():
     y = normal_sample()
     fit = th.fit(th.Mixture(th.Normal(sigma=th.Param("sigma")), k=2, weight=[0.65, 0.35]), y)

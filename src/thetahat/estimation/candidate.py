@@ -42,7 +42,7 @@ def race(
 ) -> Climbs:
     """As `ascend`, but after `heat` steps only those go on that may yet come within `margin` of the best finished."""
     climbs, gains = ascend(objective, starts, held, iterations=heat, tolerance=tolerance), np.full(len(starts), np.inf)
-    for steps in (heat, iterations - 2 * heat):
+    for steps in (heat, iterations - 2 * heat)[: 1 + (iterations > 2 * heat)]:
         best = climbs.values[(climbs.states == PEAK) | (climbs.states == LEVEL)].max(initial=-np.inf)
         # A climb that crawls along a wall has a large decrement, but gains next to nothing.
         reach = np.minimum(np.minimum(10 * climbs.decrements, 50), 1 + 10 * gains)

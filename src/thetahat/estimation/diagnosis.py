@@ -37,6 +37,8 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     """The maximum that the candidate is or leads to. Raises if it shows that there is none."""
     if objective.many_limits:
         candidate = at_its_limits(objective, candidate)
+    if candidate.walled is not None:
+        _refuse_ridge_along_walls(objective, candidate)
     if found := plain_peak(objective, candidate):
         return found
     for _ in range(4):
@@ -67,12 +69,17 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     if view.far.any() or view.sharpened.any() or objective.cause():
         moved = view.far & objective.linked if (view.far & objective.linked).any() else view.far
         raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
-    if objective.has_walls and (smooth := objective.smoothed(candidate.origin, 0.3)):
-        # A ridge that runs along a wall shows only once the wall is a slope.
-        rounded = _View(smooth, candidate.resumed(smooth, candidate.origin))
-        if rounded.candidate.decrement < 1e-3 and rounded.weak.size:
-            raise messages.ridge(objective, rounded.on_ridge())
+    _refuse_ridge_along_walls(objective, candidate)
     raise messages.lost(objective, candidate.point)
+
+
+def _refuse_ridge_along_walls(objective: Objective, candidate: Candidate) -> None:
+    """Such a ridge shows only once the walls are slopes."""
+    start = np.where(candidate.held, candidate.point, candidate.origin)
+    if objective.has_walls and (smooth := objective.smoothed(start, 0.3)):
+        rounded = _View(smooth, candidate.resumed(smooth, start))
+        if rounded.candidate.decrement < 1e-3 and rounded.weak.size and not rounded.far.any():
+            raise messages.ridge(objective, rounded.on_ridge())
 
 
 def at_its_limits(objective: Objective, candidate: Candidate) -> Candidate:

@@ -67,11 +67,15 @@ def _overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: boo
             marker="o" if marked else "",
             markersize=5,
             drawstyle="steps-post" if data.family.discrete and what == "sf" else "default",
-            label=literal(name if model.alike or len(models) > 1 else f"{name}, averaged over rows"),
+            label=literal(name if model.alike or len(models) > 1 else f"{name}, {_over_rows(model)}"),
         )
     ax.set_ylim(0, 1.02 if what == "sf" else min(max(ax.get_ylim()[1], 1.1 * top), 1.6 * top))
     finish(ax, title, data.name, label)
     ax.set_xlabel(ax.get_xlabel() + (_far_values(data, x) if what == "pdf" else ""))
+
+
+def _over_rows(model: Drawable) -> str:
+    return "averaged over rows" if model.entry is None else "from the first entry"
 
 
 def _bulk(data: Drawable) -> Floats:
