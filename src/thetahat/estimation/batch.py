@@ -118,7 +118,7 @@ def _put_in_conventional_order(peaks: Peaks) -> None:
         if problem not in peaks.special and (point := objective.equivalents(peaks.points[problem])) is not None:
             peaks.points[problem], peaks.pinned[problem] = (
                 point,
-                (point <= objective.far[0]) | (point >= objective.far[1]),
+                objective.at_ends(point),
             )
             hessian = objective.derivatives(point[None], np.array([problem]))[2][0]
             peaks.covariances[problem] = inverse(-hessian, peaks.pinned[problem])
@@ -144,7 +144,7 @@ def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -
         # Such a model nearly always has some coordinate on its way to an end, and that climb has found the maximum.
         top, held, plain, covariances = _with_limits(objective, top, held, plain, covariances)
     elif (to_verify := plain & held.any(1)).any():
-        at_end = (top.points <= objective.far[0]) | (top.points >= objective.far[1])
+        at_end = objective.at_ends(top.points)
         doubtful = held & ~(at_end & (starts > 1))  # an end that beat the starts inside needs no more proof
         plain[to_verify] = holds(objective, top.points[to_verify], doubtful[to_verify], problems[to_verify])
     if starts > 2 and objective.unbounded and peaks.hasty:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +77,13 @@ class Candidate:
         fields = *vars(climbs).values(), origins, held
         return [Candidate(*[field[index] for field in fields]) for index in range(len(held))]
 
+    @staticmethod
+    def climbed(objective: Objective, start: Floats, held: Flags, **limits: Any) -> Candidate:
+        return Candidate.each(ascend(objective, start[None], held[None], **limits), start[None], held[None])[0]
+
+    def units_at_origin(self, objective: Objective) -> Floats:
+        return ascend(objective, self.origin[None], iterations=0).units[0]
+
     def is_healthy(self, objective: Objective, inflation: float = 1e4) -> bool:
         covariance = inverse(-self.hessian, self.held)
         return bool(is_healthy(covariance, self.hessian, self.point, self.units, objective.linked, inflation))
@@ -86,8 +94,9 @@ class Candidate:
         """Climbs on, from here or from another point."""
         held = self.held if held is None else held
         start = self.point if point is None else point
-        found = Candidate.each(ascend(objective, start[None], held[None], **limits), self.origin[None], held[None])[0]  # type: ignore[arg-type]
-        return replace(found, units=np.minimum(found.units, self.units), kinked=self.kinked, walled=self.walled)
+        found = Candidate.climbed(objective, start, held, **limits)
+        units = np.minimum(found.units, self.units)
+        return replace(found, origin=self.origin, units=units, kinked=self.kinked, walled=self.walled)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.differences import differences
 from thetahat.engine.solver import PEAK, climb
-from thetahat.estimation.candidate import Candidate, ascend
+from thetahat.estimation.candidate import Candidate
 from thetahat.models.objective import Objective
 from thetahat.models.rowsum import Derivatives
 from thetahat.spec.types import Floats, Ints
@@ -24,7 +24,7 @@ def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
     """
     if objective.work > _MOST_WORK or objective.is_spike(candidate.point, candidate.value):
         return candidate
-    units = ascend(objective, candidate.origin[None], iterations=0).units[0]
+    units = candidate.units_at_origin(objective)
     steps = np.diag(np.where(candidate.held, 0, _PROBE * units))
     sides = objective.values(np.vstack([candidate.point + steps, candidate.point - steps])).reshape(2, -1)
     falls = np.where(candidate.held, 0, np.nan_to_num(2 * candidate.value - sides.sum(0), nan=np.inf))

@@ -305,7 +305,7 @@ def _maximum(
     objective: Objective, candidate: Candidate, ends: dict[str, float] | None = None, running: Flags | None = None
 ) -> Maximum:
     point, ends = candidate.point, dict(ends or {})
-    at_end = candidate.held & ((point <= objective.far[0]) | (point >= objective.far[1]))
+    at_end = candidate.held & objective.at_ends(point)
     pinned = at_end if running is None else at_end | running
     on_kink = candidate.held & ~pinned
     walled = np.zeros(len(point), bool) if candidate.walled is None else candidate.walled.copy()

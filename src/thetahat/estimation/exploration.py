@@ -21,7 +21,7 @@ def is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -
     """A start that was held in place counts only if letting it go would not gain."""
     if not np.count_nonzero(candidate.held):
         return True
-    held = candidate.held & (ends | ((candidate.point > objective.far[0]) & (candidate.point < objective.far[1])))
+    held = candidate.held & (ends | ~objective.at_ends(candidate.point))
     return bool(candidate.kinked or not held.any() or holds(objective, candidate.point[None], held[None])[0])
 
 
@@ -78,7 +78,7 @@ def _sharpen_near(objective: Objective, points: Floats) -> bool:
 def _over_corners(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
     candidates = distinct(candidates, 0.1 if large and not objective.several_peaks else 1e-7)
     for index, candidate in enumerate(candidates[:3]):
-        on_kink = candidate.held & (candidate.point > objective.far[0]) & (candidate.point < objective.far[1])
+        on_kink = candidate.held & ~objective.at_ends(candidate.point)
         rests = candidate.state == PEAK and candidate.held.any()
         if (
             rests

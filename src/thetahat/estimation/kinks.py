@@ -27,7 +27,7 @@ def side_slopes(objective: Objective, points: Floats, coordinate: int, problems:
 
 def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | None = None) -> Flags:
     """Whether the value falls when each held coordinate is let go."""
-    at_end = held & ((points <= objective.far[0]) | (points >= objective.far[1]))
+    at_end = held & objective.at_ends(points)
     verified = np.ones(len(points), bool)
     if (at_end & objective.linked).any():
         # Just short of an end, the slope still has its sign.
@@ -144,11 +144,8 @@ def _highest(
         held,
     )
     best = max(ends, key=lambda each: each.value + 1e-8 * (each.state == PEAK))
-    return replace(best, units=np.minimum(best.units, candidate.units), kinked=_is_kinked(objective, best))
-
-
-def _is_kinked(objective: Objective, candidate: Candidate) -> bool:
-    return bool(candidate.held.any() or candidate.state != PEAK)
+    kinked = bool(best.held.any() or best.state != PEAK)
+    return replace(best, units=np.minimum(best.units, candidate.units), kinked=kinked)
 
 
 def _stopped(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
@@ -176,7 +173,7 @@ def _let_go(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Ca
         coordinate = kink.coordinate
         if not candidate.held[coordinate]:
             continue
-        if not objective.far[0, coordinate] < point[coordinate] < objective.far[1, coordinate]:
+        if objective.at_ends(point)[coordinate]:
             if not holds(objective, point[None], (np.arange(len(point)) == coordinate)[None])[0]:
                 inwards = -int(np.sign(point[coordinate]))
                 moves.append((coordinate, _beside(candidate, kink, inwards) - 3 * inwards))

@@ -9,7 +9,7 @@ import numpy as np
 
 from thetahat.engine.solver import LEVEL, PEAK
 from thetahat.estimation import messages
-from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse
+from thetahat.estimation.candidate import Candidate, Maximum, inverse
 from thetahat.estimation.diagnosis import examine, plain_peak
 from thetahat.estimation.exploration import climb_from, distinct, explore, is_verified
 from thetahat.estimation.kinks import along_kinks
@@ -17,7 +17,6 @@ from thetahat.estimation.trials import fill, scattered
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.penalties import Firth, Penalised
 from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, ThetahatError, listing
-from thetahat.spec.types import Floats
 
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
 
@@ -67,8 +66,8 @@ def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
     point = objective.equivalents(found.point)
     if point is None:
         return found
-    held = objective.linked & ((point <= objective.far[0]) | (point >= objective.far[1]))
-    (candidate,) = Candidate.each(ascend(objective, point[None], held[None]), point[None], held[None])
+    held = objective.linked & objective.at_ends(point)
+    candidate = Candidate.climbed(objective, point, held)
     if objective.has_kinks:
         candidate = along_kinks(objective, candidate)
     return replace(examine(objective, candidate), notes=found.notes)
@@ -109,7 +108,7 @@ def _search(objective: Objective, given: Mapping[str, float], seed: int, thoroug
     more = objective.starts(None, True)
     if candidates and not candidates[0].held.any():
         more = _together(
-            more, scattered(objective, candidates[0].origin, _units_at_origin(objective, candidates[0]), seed)
+            more, scattered(objective, candidates[0].origin, candidates[0].units_at_origin(objective), seed)
         )
     more = fill(objective, more, seed + 1)
     released = more.held & (abs(more.points) < np.abs(objective.far).min(axis=0))
@@ -122,10 +121,6 @@ def _search(objective: Objective, given: Mapping[str, float], seed: int, thoroug
         objective.explain_impossible(more.points[:, 0])
         raise ModelError("The log-likelihood is not finite at any start. Check the model, or give start=.")
     return _choose(objective, candidates)
-
-
-def _units_at_origin(objective: Objective, candidate: Candidate) -> Floats:
-    return ascend(objective, candidate.origin[None], iterations=0).units[0]
 
 
 def _together(*groups: Starts) -> Starts:

@@ -40,7 +40,21 @@ class _Graphs(NamedTuple):
     logsf: Expr | None
 
 
-class Custom(Family, register=False):
+class UsersOwn(Family, register=False):
+    """A model made from a user's function. It has that function's name, and its first parameter is the main one."""
+
+    _name: str
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def main(self) -> str:
+        return next(iter(self.domains))
+
+
+class Custom(UsersOwn, register=False):
     """A user's family. Call it to give parameters, as with a built-in one."""
 
     closed = True
@@ -64,14 +78,6 @@ class Custom(Family, register=False):
         self.is_complete = self.has_support
         self.__doc__ = source.logpdf.__doc__
         self._source: _Source | None = source
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def main(self) -> str:
-        return next(iter(self.domains))
 
     @property
     def structure(self) -> object:

@@ -119,8 +119,7 @@ def peaks_of(fitted: Fitted) -> Peaks:
 
 
 def _at_end(peaks: Peaks) -> Flags:
-    point, (low, high) = peaks.points[0], peaks.objective.far
-    return peaks.pinned[0] & ((point <= low) | (point >= high))
+    return peaks.pinned[0] & peaks.objective.at_ends(peaks.points[0])
 
 
 def _rounded(fitted: Fitted, peaks: Peaks) -> Peaks:
@@ -144,12 +143,10 @@ def _without_mirrors(fitted: Fitted) -> Peaks | None:
         objective.equivalents(point) is None for point in np.nan_to_num(maximum.point + np.vstack([reach.T, -reach.T]))
     ):
         return None
-    start = np.clip(np.nan_to_num(other.point(fitted.values), nan=0), *np.where(other.linked, [[-9], [9]], other.far))[
-        None
-    ]
-    free = np.zeros(start.shape, bool)
+    start = np.nan_to_num(other.point(fitted.values), nan=0)
+    start = np.where(other.linked, np.clip(start, -9, 9), start)
     try:
-        found = examine(other, Candidate.each(ascend(other, start), start, free)[0])
+        found = examine(other, Candidate.climbed(other, start, np.zeros(other.size, bool)))
     except EstimationError:
         return None
     return Peaks.of(other, found) if abs(found.value - maximum.value) < 1e-3 else None

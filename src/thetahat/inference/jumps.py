@@ -12,13 +12,15 @@ _ROWS_EACH_WAY = 300
 
 def jumps_of(fitted: Fitted) -> list[Kink]:
     maximum = fitted.maximum
-    if not (fitted.objective.has_kinks and maximum.ends):
+    # Listing the kinks sorts every row, so the usual boundary, at the end of a domain, is ruled out first.
+    inside = maximum.pinned & ~fitted.objective.at_ends(maximum.point)
+    if not (fitted.objective.has_kinks and maximum.ends and inside.any()):
         return []
     found = []
     for kink in fitted.objective.kinks():
         place, beside = maximum.point[kink.coordinate], np.tile(maximum.point, (2, 1))
         beside[:, kink.coordinate] = place + np.array([-4, 4]) * np.spacing(abs(place))
-        held = maximum.pinned[kink.coordinate] and not kink.is_edge and place in kink.places
+        held = inside[kink.coordinate] and not kink.is_edge and place in kink.places
         if held and np.isfinite(fitted.objective.values(beside)).all():  # or else it is a wall
             found.append(kink)
     return found

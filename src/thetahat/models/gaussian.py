@@ -39,6 +39,7 @@ class Gaussian(Objective):
         self._predictor = binding.arguments.predictors.get("eta:mu")
         self.x = self.design(self.rows)
         self._centre, self._factor = whitening or self._whitening()
+        self._inverse_factor = np.linalg.inv(self._factor)
         self._products = np.array(list(map(self._sums_of_products, self.rows.bounds, self.rows.bounds[1:])))
         self._upper = np.triu_indices(0 if self._cov is not None else self.dimension)
         terms = [f".{name}" for name in self._predictor.basis.names] if self._predictor else [""] * self.x.shape[1]
@@ -72,7 +73,7 @@ class Gaussian(Objective):
     def _whitened(self, rows: slice) -> Floats:
         y = self._responses(rows)
         y -= self._centre.T @ self.x[rows].T if self._predictor else self._centre.sum(0)[:, None]
-        return np.linalg.inv(self._factor) @ y
+        return self._inverse_factor @ y
 
     @cached_property
     def whitened(self) -> Floats:

@@ -136,11 +136,21 @@ class Independent(Charted):
         return found
 
     def condensed(self) -> Independent | None:
+        return self._from_fewer_rows(exactly=True)
+
+    def approximated(self) -> Independent | None:
+        return self._from_fewer_rows(exactly=False)
+
+    def _from_fewer_rows(self, exactly: bool) -> Independent | None:
         if type(self._sum) is not RowSum:
             return None
-        rows = condense(self.binding, self.rows)
-        if rows is not None:
+        if (rows := condense(self.binding, self.rows)) is not None:
             return self.in_same_coordinates(rows)
+        if not exactly and self.count == 1 and len(self.rows) >= 50_000:
+            from thetahat.models.binned import binned
+
+            if found := binned(self):
+                return found
         if "kind" not in self.rows.columns or len(self.rows) < 30_000 or self.count > 1 or not has_loop(self.root):
             return None
         other = self._variant(self.rows)
@@ -150,14 +160,6 @@ class Independent(Charted):
     def _sum_by_kind(self) -> None:
         """A censored row's tail holds up its whole vector, so each kind of row is evaluated apart from the others."""
         self._sum = Sums([self.in_same_coordinates(part)._sum for part in by_kind(self.binding, self.rows)])
-
-    def approximated(self) -> Independent | None:
-        if type(self._sum) is not RowSum or self.count > 1 or len(self.rows) < 50_000:
-            return self.condensed()
-        from thetahat.models.binned import binned
-
-        rows = condense(self.binding, self.rows)
-        return self.in_same_coordinates(rows) if rows is not None else binned(self) or self.condensed()
 
     def thinned(self, rows: int) -> Independent | None:
         wanted = max(rows, 100 * self.size)

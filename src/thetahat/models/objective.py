@@ -124,6 +124,10 @@ class Objective(ABC):
         """Coordinates on a log or logit scale, where a step of 1 means the same whatever the data's units."""
         return self.far[0] > -np.inf
 
+    def at_ends(self, points: Floats) -> Flags:
+        """Which coordinates are at an end of their domain."""
+        return (points <= self.far[0]) | (points >= self.far[1])
+
     @property
     def coefficients(self) -> Floats:
         """For each parameter, the size of the column that it multiplies, or 0 if it is not a coefficient."""

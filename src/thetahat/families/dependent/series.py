@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from thetahat.engine.graph import Expr, lift, substitute, symbol
 from thetahat.engine.recurrence import state as state_symbols
 from thetahat.families.continuous.normal import Normal
+from thetahat.families.custom import UsersOwn
 from thetahat.families.description import Pair, Params
 from thetahat.families.family import Family
 from thetahat.families.function import arguments_of, one_per_row, trace
@@ -78,7 +79,7 @@ class _Graphs(NamedTuple):
     term: Expr
 
 
-class Recursion(Series, register=False):
+class Recursion(Series, UsersOwn, register=False):
     """A user's model of a series."""
 
     is_complete = False
@@ -118,14 +119,6 @@ class Recursion(Series, register=False):
         other._graphs = _Graphs(tuple(map(one_per_row, starts)), tuple(map(one_per_row, steps)), one_per_row(made[1]))
         other._source = None
         return other
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def main(self) -> str:
-        return next(iter(self.domains))
 
     @property
     def structure(self) -> object:
