@@ -432,6 +432,14 @@ def test_a_variance_that_only_drifts_is_found():
     assert th.fit(likelihood).loglik >= max(map(likelihood.loglik, corners))
 
 
+def test_a_drifting_variance_whose_beta_is_sharply_placed():
+    y = np.random.default_rng(56).standard_t(5, 3000)
+    fit = th.fit(th.GARCH(1, 1), y)
+    assert fit.at_boundary == ("alpha[1]",)
+    assert fit.params["beta[1]"] > 0.999
+    assert fit.loglik > th.fit(th.Normal(), y).loglik
+
+
 def test_intervals_stop_at_the_invertible_edge():
     y = arma_series(60, ma=[-0.85], seed=1)
     fit = th.fit(th.ARMA(0, 1), y)

@@ -44,14 +44,25 @@ class Dependent(Charted):
         """The distribution of each row, old or new, given what the fit has seen; and which new rows are complete."""
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        count, size = points.shape
-        problems = np.zeros(count, int) if problems is None else problems
+        problems = np.zeros(len(points), int) if problems is None else problems
         if self._approximate:
             values, gradients, information = self.slopes(points, problems, True)
             return values, gradients, -information
+        units = np.broadcast_to(self._units_near(points, problems), points.shape)
+        values, gradients, hessians = self._by_differences(points, problems, units)
+        # A coordinate can be far sharper here than where its unit was found, as a GARCH beta is near 1.
+        with np.errstate(all="ignore"):
+            own = np.sqrt(self.weight[problems, None] / abs(hessians.diagonal(0, 1, 2)))
+        sharp = (own < 0.01 * units) & (own > 0)
+        if (again := sharp.any(1)).any():
+            shorter = np.where(sharp, own, units)[again]
+            hessians[again] = self._by_differences(points[again], problems[again], shorter)[2]
+        return values, gradients, hessians
+
+    def _by_differences(self, points: Floats, problems: Ints, units: Floats) -> Derivatives:
+        count, size = points.shape
         # Over many rows rounding averages out, so a shorter step to one side is as exact, at half the cost.
         one_sided = len(self.rows) > _MANY_ROWS * self.count
-        units = self._units_near(points, problems)
         steps = np.maximum(_STEP * (0.01 if one_sided else 1) * units, 2e-15 * abs(points))
         shifts = np.concatenate(
             [np.zeros((count, 1, size)), *(side * steps[:, None] * np.eye(size) for side in (1, -1))], axis=1
