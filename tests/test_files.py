@@ -149,7 +149,7 @@ def test_subtotals_are_found_but_ordinary_labels_are_not(read):
         (b"PK\x03\x04 broken", "not an Excel workbook"),
         (b"PAR1 broken", "cannot be read"),
         (b"\xd0\xcf\x11\xe0 old", r"\.xls format"),
-        (gzip.compress(CLEAN.encode()), "not UTF-8"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "not UTF-8"),
         ("hours" + ",x" * 20_000 + "\n", "limit is 16,384"),
     ],
     ids=lambda value: repr(value[:20]),
