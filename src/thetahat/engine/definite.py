@@ -1,16 +1,16 @@
 """Inverts and solves with matrices that should be positive definite, and says when they are not."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from thetahat.spec.types import Floats
 
-_SMALL = 9  # entries, up to which plain Python is quicker than calling LAPACK
+FEW = 4  # rows, up to which plain Python is quicker than calling LAPACK
 
 
 def inverse_if_definite(matrices: Floats) -> Floats | None:
     """For one matrix or a stack. None unless every one is definite."""
-    if matrices.size <= _SMALL and 0 < matrices.size == matrices.shape[-1] ** 2:
-        return _by_elimination(matrices)
     try:
         np.linalg.cholesky(matrices)
         return np.linalg.inv(matrices)
@@ -20,9 +20,6 @@ def inverse_if_definite(matrices: Floats) -> Floats | None:
 
 def solve_if_definite(matrices: Floats, vectors: Floats) -> Floats | None:
     """For a stack of each."""
-    if matrices.size <= _SMALL and len(matrices) == 1:
-        inverse = _by_elimination(matrices)
-        return None if inverse is None else vectors.dot(inverse[0])
     try:
         np.linalg.cholesky(matrices)
         return np.linalg.solve(matrices, vectors[:, :, None])[:, :, 0]
@@ -30,9 +27,15 @@ def solve_if_definite(matrices: Floats, vectors: Floats) -> Floats | None:
         return None
 
 
-def _by_elimination(matrix: Floats) -> Floats | None:
-    rows = matrix.reshape(matrix.shape[-2:]).tolist()
-    span = range(len(rows))
+def by_elimination(entries: Sequence[float], size: int, sign: int = 1) -> list[list[float]] | None:
+    """The inverse of `sign` times one small matrix, whose rows are given end to end."""
+    if size == 2:  # the commonest size, written out
+        first, cross, _, last = entries
+        if not (sign * first > 0 and (rest := sign * (last - (share := cross / first) * cross)) > 0):
+            return None
+        return [[sign / first + share * (share / rest), -share / rest], [-share / rest, 1 / rest]]
+    span = range(size)
+    rows = [[sign * entry for entry in entries[k * size : (k + 1) * size]] for k in span]
     for k, own in enumerate(rows):
         pivot, own[k] = own[k], 1.0
         if not pivot > 0:
@@ -44,4 +47,4 @@ def _by_elimination(matrix: Floats) -> Floats | None:
                 share, other[k] = other[k], 0.0
                 for j in span:
                     other[j] -= share * own[j]
-    return np.array(rows, ndmin=matrix.ndim)
+    return rows

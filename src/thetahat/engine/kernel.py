@@ -21,6 +21,7 @@ _ENTRY = ctypes.CFUNCTYPE(None, _POINTER, _INTEGER, _INTEGER, *[_POINTER] * 5, _
 _NO_BYTES = ctypes.c_char * 0
 _FLOAT64 = np.dtype(np.float64)
 _WIDEN_AFTER_ROWS, _WIDEN_BELOW_NODES = 3_500_000, 1000
+_FEW_ROWS = 4096  # over more, a call costs little beside its work
 _BLOCKS_PER_TABLE, _MOST_TABLES = 16, 32
 _OPERATIONS_PER_THREAD = 10_000_000  # less work than this is done before another thread wakes
 
@@ -41,9 +42,10 @@ class Columns:
 
     def __init__(self, arrays: Sequence[Floats]) -> None:
         self.arrays = tuple(arrays)
-        if any(array.shape != (len(self.arrays[0]),) for array in self.arrays):
-            raise ValueError("columns must be one-dimensional and of equal length")
-        self.addresses = [_address(array) for array in self.arrays]
+        for array in self.arrays:
+            if array.shape != (len(self.arrays[0]),):
+                raise ValueError("columns must be one-dimensional and of equal length")
+        self.addresses = list(map(_address, self.arrays))
 
     def cover(self, count: int, rows: int) -> bool:
         return len(self.arrays) == count and (not count or rows <= len(self.arrays[0]))
@@ -66,6 +68,7 @@ class Kernel:
         self._lanes, self._rows_seen = lanes or jit.host_lanes(), 0
         self._narrow = self._compile(1)
         self._table = _POINTER * (len(signature.columns) + len(signature.packed))
+        self._scalars, self._sums = ctypes.c_double * len(signature.scalars), ctypes.c_double * len(signature.sums)
         by_row = frozenset(signature.columns + signature.packed)
         nodes = topological(signature.sums + signature.rows, lambda node: not node.inputs.isdisjoint(by_row))
         self._cost, self._may_widen = 1 + sum(_cost(node) for node in nodes), len(nodes) < _WIDEN_BELOW_NODES
@@ -103,6 +106,26 @@ class Kernel:
             cuts = [count * piece // pieces for piece in range(pieces + 1)]
             share(lambda span: entry(segments.address, *span, *inputs, *outputs), list(pairwise(cuts)))
         return segments.add_up(sums), rows
+
+    def sums_of(self, columns: Columns, segments: Segments) -> Callable[[list[float]], list[float]] | None:
+        """For one short segment, its sums as a function of the scalars, with every check made once. Not for threads."""
+        signature = self.signature
+        if len(segments.blocks) > 1 or signature.rows or signature.packed or segments.total > _FEW_ROWS:
+            return None
+        if not columns.cover(len(signature.columns), segments.reach):
+            raise ValueError("the arrays do not match the kernel or do not cover the segments")
+        scalars: Any = self._scalars()
+        sums = self._sums()
+        _, entry, constants = self._narrow
+        arguments = segments.address, 0, 1, scalars, constants, self._table(*columns.addresses), sums, None, 0
+
+        def run(values: list[float], owners: object = (self, columns, segments)) -> list[float]:
+            """`owners` keeps alive the code and the arrays behind the addresses."""
+            scalars[:] = values
+            entry(*arguments)
+            return sums[:]
+
+        return run
 
     def tally(self, scalars: Floats, columns: Columns, segments: Segments, cells: int) -> Floats:
         """The table (cells x powers). The number of rows, and not of threads, sets how the work is split."""
@@ -172,6 +195,9 @@ class _StagedKernel(Kernel):
                 values = foreign.function(*mine.reshape(len(calls), arity, -1).swapaxes(0, 1))
             results.extend(np.ascontiguousarray(values, float))
         return self._after(scalars, columns, segments, Columns(results), threads)
+
+    def sums_of(self, columns: Columns, segments: Segments) -> None:
+        return None
 
 
 @lru_cache(maxsize=256)

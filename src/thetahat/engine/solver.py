@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from math import inf
+from math import inf, sqrt
+from operator import add, mul
 
 import numpy as np
 
-from thetahat.engine.definite import solve_if_definite
+from thetahat.engine.definite import FEW, by_elimination, solve_if_definite
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 # Given points and which of the batch they are, returns values, gradients and Hessians.
 Evaluate = Callable[[Floats, Ints], tuple[Floats, Floats, Floats]]
+# The same for one point, in plain floats. The Hessian's rows come end to end, as an array if there are many.
+# The value is NaN unless every derivative is finite.
+Plain = tuple[float, list[float], Value]
+EvaluateOne = Callable[[list[float]], Plain]
 
 RUNNING, PEAK, LEVEL, STALLED, INVALID = range(5)
 """How a climb ends: out of steps; on a peak; still moving but gaining nothing; unable to move; at a bad start."""
@@ -54,70 +59,96 @@ def climb(
     iterations: int = 200,
     tolerance: float = 1e-12,
     patience: int = 3,
+    one: EvaluateOne | None = None,
 ) -> Climbs:
     """Climbs from each start, leaving `held` coordinates alone.
 
     `weight` is the number of terms in each sum. A step of 1 is moderate in a `linked` coordinate; the others may have
     any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short,
-    or has stayed that low for more than `patience` steps.
+    or has stayed that low for more than `patience` steps. `one` is a quicker `evaluate` for a lone start.
     """
     held = held if held is not None and np.count_nonzero(held) else None
+    if len(starts) == 1 and held is None and iterations:
+        straight = _Straight(evaluate, one, starts[0].tolist())
+        if peak := straight.run(weight.item(), linked.tolist(), min(iterations, _STRAIGHT_STEPS), tolerance):
+            return peak
+        evaluate, starts, iterations = straight.remembering, np.array([straight.point]), iterations - straight.taken
     with np.errstate(all="ignore"):
-        if len(starts) == 1 and held is None and iterations:
-            straight = _Straight(evaluate, starts)
-            if peak := straight.run(float(weight[0]), linked, min(iterations, _STRAIGHT_STEPS), tolerance):
-                return peak
-            evaluate, starts, iterations = straight.remembering, straight.point, iterations - straight.taken
         return _Search(evaluate, starts, weight, linked, held).run(iterations, tolerance, patience)
 
 
-def _is_final(step: Floats, units: Floats, decrement: Value, previous: Value, least: Value, tolerance: float) -> Value:
-    """Whether a step with a decrement below `least` is the last that a peak needs."""
+def _is_final(length: Value, decrement: Value, previous: Value, least: Value, tolerance: float) -> Value:
+    """Whether a step of this length in units, with a decrement below `least`, is the last that a peak needs."""
     # Near a peak the decrement collapses; on the way to infinity it only shrinks by a steady factor.
     collapsed = (decrement < 0.05 * previous) | (decrement < 1e-5 * least)
-    return collapsed & (abs(step) < 100 * tolerance**0.5 * units).all(-1)
+    return collapsed & (length < 100 * tolerance**0.5)
+
+
+def _newton_step(gradient: list[float], hessian: Value) -> list[float] | None:
+    """None unless the Hessian is that of a peak."""
+    size = len(gradient)
+    if size > FEW:
+        step = solve_if_definite(-np.reshape(hessian, (1, size, size)), np.array([gradient]))
+        return None if step is None else step[0].tolist()
+    inverse = by_elimination(hessian, size, -1)
+    return None if inverse is None else [sum(map(mul, row, gradient)) for row in inverse]
 
 
 class _Straight:
-    """A lone climb for as long as each step is a plain Newton step, which needs none of a batch's bookkeeping."""
+    """A lone climb for as long as each step is a plain Newton step, which needs none of a batch's bookkeeping.
 
-    def __init__(self, evaluate: Evaluate, start: Floats) -> None:
-        self.evaluate, self.point, self.taken = evaluate, start, 0
-        self.seen = [(start, evaluate(start, _ONLY))]
+    It works in plain floats, since NumPy would take longer over a few numbers than a kernel does over a small sample.
+    """
+
+    def __init__(self, evaluate: Evaluate, one: EvaluateOne | None, start: list[float]) -> None:
+        self.evaluate, self.one, self.point, self.taken = evaluate, one or self._from_batch, start, 0
+        self.seen = [(start, self.one(start))]
+
+    @np.errstate(all="ignore")
+    def _from_batch(self, point: list[float]) -> Plain:
+        values, gradients, hessians = self.evaluate(np.array([point]), _ONLY)
+        hessian = hessians.reshape(-1)
+        value = values.item() + 0 * float(gradients.sum() + hessian.sum())
+        return value, gradients[0].tolist(), hessian if len(point) > FEW else hessian.tolist()
 
     def remembering(self, points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
         """As `evaluate`, but the full search does not pay again for the last point and the step that failed."""
         while self.seen:
             known, found = self.seen.pop(0)
-            if np.allclose(points, known, rtol=1e-14, atol=0):
-                return found
+            if (abs(points - known) <= 1e-14 * abs(points)).all():
+                return _as_batch(*found)
         return self.evaluate(points, members)
 
-    def run(self, weight: float, linked: Flags, iterations: int, tolerance: float) -> Climbs | None:
-        (values, gradients, hessians), previous, sharpest = self.seen[0][1], inf, 0.0
-        while abs(value := float(values[0])) < inf and (step := solve_if_definite(-hessians, gradients)) is not None:
-            decrement = float(np.vdot(step, gradients))
-            sharpest = np.minimum(hessians[0].diagonal(), sharpest)
-            if 0 <= decrement < tolerance * weight:
-                units = np.where(linked, 1, np.sqrt(-weight / sharpest))
-                reach = np.where(linked, 1, np.maximum(units, abs(self.point[0])))
-                if not _is_final(step[0], reach, decrement, previous, tolerance * weight, tolerance):
+    def run(self, weight: float, linked: list[bool], iterations: int, tolerance: float) -> Climbs | None:
+        (value, gradient, hessian), previous, least = self.seen[0][1], inf, tolerance * weight
+        sharpest, diagonal = [0.0] * len(linked), slice(None, None, len(linked) + 1)
+        while abs(value) < inf and (step := _newton_step(gradient, hessian)):
+            decrement, trial = sum(map(mul, step, gradient)), list(map(add, self.point, step))
+            sharpest = list(map(min, map(float, hessian[diagonal]), sharpest))
+            if 0 <= decrement < least:
+                units = [1.0 if link else sqrt(-weight / curvature) for link, curvature in zip(linked, sharpest)]
+                moves = zip(linked, step, units, self.point)
+                if not min(units) > 0:
                     break
-                values, decrements = values + 0.5 * decrement, np.array([decrement])
-                return Climbs(
-                    self.point + step, values, gradients, hessians, np.array([PEAK]), decrements, step, units[None]
-                )
-            longest = max(map(abs, step[0][linked].tolist()), default=0)
+                length = max([abs(move) / (1 if link else max(unit, abs(place))) for link, move, unit, place in moves])
+                if not _is_final(length, decrement, previous, least, tolerance):
+                    break
+                top = _as_batch(value + 0.5 * decrement, gradient, hessian)
+                return Climbs(np.array([trial]), *top, *map(np.array, ([PEAK], [decrement], [step], [units])))
+            longest = max(map(abs, map(mul, step, linked)))
             if not 0 < decrement < 2 * weight or self.taken == iterations or longest > _LONGEST_LINKED_STEP:
                 break
-            trial = self.point + step
-            values, gradients, hessians = found = self.evaluate(trial, _ONLY)
+            higher, gradient, hessian = found = self.one(trial)
             self.seen.append((trial, found))
-            if not (0.1 * decrement < values[0] - value < inf and np.vdot(hessians, hessians) >= 0):
+            if not 0.1 * decrement < higher - value < inf:
                 break
-            self.point, self.taken, previous = trial, self.taken + 1, decrement
+            self.point, self.taken, previous, value = trial, self.taken + 1, decrement, higher
             del self.seen[0]
         return None
+
+
+def _as_batch(value: float, gradient: list[float], hessian: Value) -> tuple[Floats, Floats, Floats]:
+    return np.array([value]), np.array([gradient]), np.asarray(hessian).reshape(1, len(gradient), len(gradient))
 
 
 class _Search:
@@ -179,7 +210,8 @@ class _Search:
 
     def _states(self, model: _Model, step: Floats, small: Flags, tolerance: float, patience: int) -> Ints:
         units = np.where(self.linked, 1, np.maximum(np.sqrt(self.weight)[:, None] / self.largest, abs(self.points)))
-        short = _is_final(step, units, model.decrements, self.previous, tolerance * self.weight, tolerance)
+        length = (abs(step) / units).max(1, initial=0)
+        short = _is_final(length, model.decrements, self.previous, tolerance * self.weight, tolerance)
         # Only a falling decrement counts as idle: a rising one is the way back from a plateau.
         self.idle = np.where(small & (model.decrements < self.previous + 1e-300), self.idle + 1, 0)
         states = np.where(self.radius == 0, STALLED, np.where(small & (self.idle > patience), LEVEL, RUNNING))

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.engine.definite import inverse_if_definite
+from thetahat.engine.definite import FEW, by_elimination, inverse_if_definite
 from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
 from thetahat.models.objective import Objective
-from thetahat.spec.types import Flags, Floats, Ints
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 
 def ascend(
@@ -24,12 +24,16 @@ def ascend(
     tolerance: float = 1e-12,
 ) -> Climbs:
     """Climbs an objective from each start."""
-    weight = objective.weight[np.zeros(len(starts), int) if problems is None else problems]
+    lone = len(starts) == objective.count == 1
+    weight = objective.weight
+    if not lone:
+        weight = weight[np.zeros(len(starts), int) if problems is None else problems]
 
     def evaluate(points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
         return objective.derivatives(points, None if problems is None else problems[members])
 
-    return climb(evaluate, starts, weight, objective.linked, held, iterations=iterations, tolerance=tolerance)
+    one = objective.at_one_point() if lone else None
+    return climb(evaluate, starts, weight, objective.linked, held, iterations=iterations, tolerance=tolerance, one=one)
 
 
 def race(
@@ -55,8 +59,7 @@ def race(
     return climbs
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """One climb's end. `origin` is where it began."""
 
     point: Floats
@@ -96,18 +99,17 @@ class Candidate:
         start = self.point if point is None else point
         found = Candidate.climbed(objective, start, held, **limits)
         units = np.minimum(found.units, self.units)
-        return replace(found, origin=self.origin, units=units, kinked=self.kinked, walled=self.walled)
+        return found._replace(origin=self.origin, units=units, kinked=self.kinked, walled=self.walled)
 
 
-@dataclass(frozen=True)
-class Maximum:
+class Maximum(NamedTuple):
     """`point` is finite wherever it can be, and gives the limiting distribution if the maximum is on a boundary."""
 
     point: Floats
     value: float
     covariance: Floats  # of the coordinates; zero for those that are `pinned`
     pinned: Flags
-    ends: Mapping[str, float] = field(default_factory=dict)  # the parameters on a boundary, with their values
+    ends: Mapping[str, float] = {}  # the parameters on a boundary, with their values
     kinked: bool = False
     notes: tuple[str, ...] = ()
     heading: Floats | None = None  # the way on to the limit, where the point could not be taken all the way there
@@ -118,6 +120,9 @@ def inverse(information: Floats, pinned: Flags) -> Floats:
     if np.count_nonzero(pinned):
         either = pinned[..., :, None] | pinned[..., None, :]
         return np.where(either, 0, inverse(np.where(either, np.eye(pinned.shape[-1]), information), np.zeros(1, bool)))
+    size = information.shape[-1]
+    if information.size == size * size <= FEW * FEW and (rows := by_elimination(information.ravel().tolist(), size)):
+        return np.array(rows, ndmin=information.ndim)
     with np.errstate(all="ignore"):
         root = np.sqrt(information.diagonal(0, -2, -1))
         scale = root[..., :, None] * root[..., None, :]
@@ -139,12 +144,15 @@ def spent_coordinates(
 
 def is_healthy(
     covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = 1e4
-) -> Flags:
+) -> Value:
     """Whether a peak is curved enough in every direction to be trusted without a closer look."""
-    variances = covariance.diagonal(0, -2, -1)
-    reach = np.where(linked, 1, np.maximum(units, abs(points)))
+    parts = covariance.diagonal(0, -2, -1), hessian.diagonal(0, -2, -1), points, units, linked
+    if points.ndim == 1:
+        return all(map(_is_sound, *map(np.ndarray.tolist, parts), repeat(inflation)))
     with np.errstate(all="ignore"):
-        sound = (variances * -hessian.diagonal(0, -2, -1) < inflation) & (
-            variances < np.where(linked, 1e4, 1e6 * reach * reach)
-        )
-    return sound.all(-1)
+        return _is_sound(*parts, inflation).all(-1)
+
+
+def _is_sound(variance: Value, curvature: Value, place: Value, unit: Value, linked: Value, inflation: float) -> Value:
+    within_reach = (variance < 1e6 * unit * unit) | (variance < 1e6 * place * place)
+    return (variance * -curvature < inflation) & ((linked & (variance < 1e4)) | ((linked ^ True) & within_reach))

@@ -1,7 +1,5 @@
 """Maxima on corners and against walls that the model's graph shows, reached by rounding those off."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK
@@ -20,7 +18,7 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
     heights, _, hessians = (objective.smoothed(candidate.origin, 0.3) or objective).derivatives(origins)
     stiffness = np.where(heights > -np.inf, np.nan_to_num(abs(hessians).max((1, 2)), nan=np.inf), np.inf)
     # A start that only rounding keeps off a wall is as bad as one on it.
-    candidate = replace(candidate, origin=origins[(stiffness < 1e10 * stiffness.min()).argmax()])
+    candidate = candidate._replace(origin=origins[(stiffness < 1e10 * stiffness.min()).argmax()])
     found = _followed(objective, candidate, candidate.origin, np.logspace(-0.5, -9.5, 10))
     # So much rounding can lead to a lower peak. But a climb that had levelled off was not stopped by a corner.
     if found is candidate and objective.has_corners and candidate.decrement > 1e-4:
@@ -29,7 +27,7 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
 
 
 def _followed(objective: Objective, candidate: Candidate, start: Floats, softnesses: Floats) -> Candidate:
-    current = replace(candidate, point=start)
+    current = candidate._replace(point=start)
     curvature, held, gain = np.zeros(0), candidate.held, 0.0
     for softness in softnesses:
         if (smooth := objective.smoothed(current.point, softness)) is None:
@@ -57,4 +55,4 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
     if ran_off or rises_on or not (objective.has_corners or stiffened.any()):
         return current.resumed(objective, iterations=0 if objective.has_corners else 50)
     walled = None if objective.has_corners else stiffened
-    return replace(current, value=value, state=PEAK, kinked=objective.has_corners, walled=walled)
+    return current._replace(value=value, state=PEAK, kinked=objective.has_corners, walled=walled)

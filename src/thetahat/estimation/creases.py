@@ -1,7 +1,5 @@
 """Maxima on a crease that nothing in the model announces, as where the end of the support meets an interval's bound."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from thetahat.engine.differences import differences
@@ -63,7 +61,7 @@ def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
         return candidate
     if (free := candidate.resumed(objective, point, iterations=20)).state == PEAK:  # the crease led to a smooth peak
         return free
-    return replace(candidate, point=point, value=float(value), state=PEAK, kinked=True)
+    return candidate._replace(point=point, value=float(value), state=PEAK, kinked=True)
 
 
 def _crest(objective: Objective, points: Floats, lead: int, near: float, unit: float) -> tuple[Floats, Floats]:

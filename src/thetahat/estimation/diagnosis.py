@@ -5,7 +5,6 @@ The evidence is the likelihood itself, so a user's family gets the same answers 
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -282,12 +281,12 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     if not -1e-7 < there.value - candidate.value < 1e-3 or there.state != PEAK:
         there = candidate.resumed(objective, held=candidate.held | running)
     if there.state != PEAK and not there.held.all() and not objective.is_certain(there.value):
-        found = examine(objective, replace(there, origin=np.where(running, there.point, there.origin)))
-        return replace(found, ends={**found.ends, **ends})
+        found = examine(objective, there._replace(origin=np.where(running, there.point, there.origin)))
+        return found._replace(ends={**found.ends, **ends})
     if objective.coefficients.any() and not (running & objective.linked).any():
-        there = replace(there, walled=view.sharpened & ~running & ~objective.linked)  # the limit has an edge
+        there = there._replace(walled=view.sharpened & ~running & ~objective.linked)  # the limit has an edge
     found = _maximum(objective, there, ends, running)
-    return found if abs(there.point[lead]) >= 100 else replace(found, heading=heading / abs(heading[lead]))
+    return found if abs(there.point[lead]) >= 100 else found._replace(heading=heading / abs(heading[lead]))
 
 
 def _certain_at_one_end(objective: Objective, candidate: Candidate) -> Maximum | None:
@@ -296,8 +295,8 @@ def _certain_at_one_end(objective: Objective, candidate: Candidate) -> Maximum |
         point, alone = candidate.origin.copy(), np.arange(objective.size) == coordinate
         point[coordinate] = objective.far[side, coordinate]
         if objective.linked[coordinate] and abs(objective.values(point[None])[0]) < 1e-12:
-            found = _maximum(objective, replace(candidate, point=point, value=0.0, held=alone))
-            return replace(found, covariance=np.zeros_like(found.covariance), pinned=np.ones_like(alone))
+            found = _maximum(objective, candidate._replace(point=point, value=0.0, held=alone))
+            return found._replace(covariance=np.zeros_like(found.covariance), pinned=np.ones_like(alone))
     return None
 
 

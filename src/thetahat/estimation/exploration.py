@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED
@@ -36,7 +34,7 @@ def explore(objective: Objective, starts: Starts) -> list[Candidate]:
             if len(found) == 1 and (others := few.neighbours(found[0].point)):  # cheaper to move now than later
                 heights = few.values(others.points[:, 0])
                 if heights.max() > found[0].value:
-                    found = [replace(found[0], point=others.points[heights.argmax(), 0])]
+                    found = [found[0]._replace(point=others.points[heights.argmax(), 0])]
             if found:
                 points = np.array([_onward(objective, each, cornered) for each in found])
                 origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
@@ -87,7 +85,7 @@ def _over_corners(objective: Objective, candidates: list[Candidate], starts: Sta
             and not objective.is_approximate
             and is_verified(objective, candidate)
         ):
-            candidate = replace(candidate, kinked=True)
+            candidate = candidate._replace(kinked=True)
         elif objective.has_kinks and (on_kink.any() or not rests):
             candidate = along_kinks(objective, candidate)
         if (

@@ -1,7 +1,5 @@
 """Maxima where a coordinate has a kink at every value in the data, as a Laplace location has."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
@@ -116,7 +114,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]) & (heights > heights[top] - 1))
     chosen = peaks[np.argsort(-heights[peaks])][: 3 if len(kinks) > 1 and not large else 1]
-    return [replace(candidate, kinked=True).resumed(objective, climbs.points[index], held) for index in chosen]
+    return [candidate._replace(kinked=True).resumed(objective, climbs.points[index], held) for index in chosen]
 
 
 def _settled(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate:
@@ -126,7 +124,7 @@ def _settled(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> C
         if moved is None:
             return _midway(objective, candidate, kinks) if candidate.state == PEAK else candidate
         candidate = moved
-    return replace(candidate, state=RUNNING)
+    return candidate._replace(state=RUNNING)
 
 
 def _highest(
@@ -145,7 +143,7 @@ def _highest(
     )
     best = max(ends, key=lambda each: each.value + 1e-8 * (each.state == PEAK))
     kinked = bool(best.held.any() or best.state != PEAK)
-    return replace(best, units=np.minimum(best.units, candidate.units), kinked=kinked)
+    return best._replace(units=np.minimum(best.units, candidate.units), kinked=kinked)
 
 
 def _stopped(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -132,4 +132,4 @@ class _Unexamined(Fitted):
 
     def examined(self) -> Fitted:
         covariance = self.coordinate_covariance
-        return Fitted((), self.objective, replace(self.maximum, covariance=covariance, notes=()))
+        return Fitted((), self.objective, self.maximum._replace(covariance=covariance, notes=()))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -70,7 +69,7 @@ def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
     candidate = Candidate.climbed(objective, point, held)
     if objective.has_kinks:
         candidate = along_kinks(objective, candidate)
-    return replace(examine(objective, candidate), notes=found.notes)
+    return examine(objective, candidate)._replace(notes=found.notes)
 
 
 def _with_firth(objective: Penalised, firth: Firth, given: Mapping[str, float], seed: int) -> Maximum:
@@ -82,7 +81,7 @@ def _with_firth(objective: Penalised, firth: Firth, given: Mapping[str, float], 
         if np.all(abs(change) <= 1e-7 * np.sqrt(found.covariance.diagonal()[: firth.first])):
             break
     # As is usual for this penalty, the errors come from the information alone.
-    return replace(found, covariance=inverse(-objective.base.derivatives(found.point[None])[2][0], found.pinned))
+    return found._replace(covariance=inverse(-objective.base.derivatives(found.point[None])[2][0], found.pinned))
 
 
 def _search(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool = True) -> Maximum:
@@ -131,7 +130,7 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
     """The highest proper maximum. A corner where the likelihood is unbounded loses to any peak."""
     if len(candidates) == 1:
         found = examine(objective, candidates[0])
-        return replace(found, notes=_unbounded_note(objective, None)) if objective.unbounded else found
+        return found._replace(notes=_unbounded_note(objective, None)) if objective.unbounded else found
     degenerate: EstimationError | None = None
     ranked = distinct(candidates)
     for index, candidate in enumerate(ranked):
@@ -147,7 +146,7 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
         if any(other.state == PEAK and other.value > found.value + 1e-7 for other in ranked[index + 1 :]):
             continue
         rivals = [other for other in ranked[index + 1 :] if 1e-5 < found.value - other.value < _RIVAL_WITHIN]
-        return replace(found, notes=_unbounded_note(objective, degenerate) + _rival_note(objective, found, rivals))
+        return found._replace(notes=_unbounded_note(objective, degenerate) + _rival_note(objective, found, rivals))
     assert degenerate is not None
     raise degenerate
 

@@ -78,7 +78,7 @@ class Family(Description):
 
     def traced(self) -> Self:
         """A copy that holds graphs in place of the user's functions, so that later changes cannot reach it."""
-        if not any(map(callable, self.given.values())):
+        if not (self.given and any(map(callable, self.given.values()))):
             return self
         return self.with_given(
             {name: Traced.of(value) if callable(value) else value for name, value in self.given.items()}
@@ -95,6 +95,11 @@ class Family(Description):
     def main(self) -> str:
         """The parameter that a formula such as "y ~ x" models."""
         return next((name for name in _MAIN_PARAMETERS if name in self.domains), next(iter(self.domains), ""))
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it has no settings and no given parameters, so that its class says everything."""
+        return not self.given and len(vars(self)) == 1
 
     @property
     def innermost(self) -> Family:

@@ -34,6 +34,8 @@ class Line:
 
     def place(self, value: Value) -> Value:
         """The inverse of `value`, for traced values and for numbers."""
+        if self.has_high is False and isinstance(self.has_low, bool):
+            return np.log(value - self.low) if self.has_low else value
         above, below = np.log(value - self.low), np.log(self.high - value)
         return self._choose(above - below, above, -below, value)
 

@@ -47,7 +47,13 @@ class Sample:
         return replace(self, y=np.where(keep, self.y, self.by_row(self.maximum)), weights=weights)
 
     def by_row(self, summary: Value) -> Value:
-        return summary if np.ndim(summary) == 0 else np.repeat(summary, np.diff(self.bounds))
+        return (
+            summary if isinstance(summary, float) or np.ndim(summary) == 0 else np.repeat(summary, np.diff(self.bounds))
+        )
+
+    @property
+    def _is_one_column(self) -> bool:
+        return len(self.bounds) == 2 and self.y.ndim == 1
 
     def _reduce(self, ufunc: np.ufunc, values: Value) -> Value:
         return ufunc.reduce(values) if len(self.bounds) == 2 else ufunc.reduceat(values, self.bounds[:-1])
@@ -91,15 +97,17 @@ class Sample:
 
     @property
     def _stand_in(self) -> Value:
+        if self._is_one_column and self.y[0] != self.y[-1]:
+            return 0.0
         return (self.minimum == self.maximum) * (abs(self.minimum) + (self.minimum == 0))
 
     @cached_property
     def minimum(self) -> Value:
-        return self._reduce(np.minimum, self.y)
+        return self.y[self.y.argmin()] if self._is_one_column else self._reduce(np.minimum, self.y)
 
     @cached_property
     def maximum(self) -> Value:
-        return self._reduce(np.maximum, self.y)
+        return self.y[self.y.argmax()] if self._is_one_column else self._reduce(np.maximum, self.y)
 
     @cached_property
     def _ranked(self) -> tuple[Floats, Floats | None]:

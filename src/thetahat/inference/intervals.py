@@ -130,7 +130,7 @@ def _rounded(fitted: Fitted, peaks: Peaks) -> Peaks:
     # What ran to its end again stays there, and the rest take their scale from the rounded likelihood.
     point, pinned = found.points[0], _at_end(peaks) & (abs(found.points[0] - start) > 10)
     covariance = inverse(-found.hessians[0], pinned) if maximum.pinned.any() else maximum.covariance
-    return Peaks.of(smooth, replace(maximum, point=point, value=found.values[0], covariance=covariance, pinned=pinned))
+    return Peaks.of(smooth, maximum._replace(point=point, value=found.values[0], covariance=covariance, pinned=pinned))
 
 
 def _without_mirrors(fitted: Fitted) -> Peaks | None:

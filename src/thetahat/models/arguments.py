@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import inf
 from typing import Any
 
@@ -104,6 +105,17 @@ class Arguments:
             if name in family.required and (given is None or isinstance(given, (Param, Linear, Traced))):
                 raise ModelError(f"{family.name} cannot estimate {name}: give it as a number, an array or a column.")
             self.graphs[name] = self._graph(name, given, available)
+        self.inputs = frozenset().union(*(graph.inputs for graph in self.graphs.values()))
+        traced = {name: given for name, given in family.given.items() if isinstance(given, Traced)}
+        self.functions = [name for name, given in traced.items() if given.parameters]  # the nonlinear parameters
+        self.curve_parameters = frozenset(self.scalars.keys() - self.plain.values())
+        self.own_starts = {name: scalar.start for name, scalar in self.scalars.items() if scalar.start is not None}
+        self.given_graphs = {name: graph for name, graph in self.graphs.items() if not is_estimated(graph)}
+
+    @staticmethod
+    def of(family: Family, available: Sequence[str]) -> Arguments:
+        """A family that was told nothing has the same arguments in every fit, so they are shared."""
+        return _shared(type(family)) if family.is_bare else Arguments(family, available)
 
     def _graph(self, name: str, given: Any, available: Sequence[str]) -> Value:
         if given is None or isinstance(given, Param):
@@ -160,11 +172,6 @@ class Arguments:
         self.unchecked.append(name)
         return saturating(given(inputs))
 
-    @property
-    def functions(self) -> list[str]:
-        """The parameters that are nonlinear functions."""
-        return [name for name, given in self.family.given.items() if isinstance(given, Traced) and given.parameters]
-
     def widths(self) -> dict[str, int]:
         """For each of the family's parameters, how many estimated numbers it alone depends on."""
         users = Counter(key for graph in self.graphs.values() for key in graph.inputs)
@@ -183,12 +190,18 @@ class Arguments:
                     f"{absent[0]} is not a column. In the function for {name}, put a * between the columns and the "
                     "parameters: lambda x, *, a, b: ..."
                 )
+        if not self.table_columns:
+            return dict(self.arrays)
         return {f"column:{name}": table.column(name) for name in self.table_columns} | self.arrays
 
-    def rows(self, columns: Mapping[str, Column], count: int) -> Rows:
-        """The inputs for these columns, which have no missing values. The first call fixes each predictor's basis."""
-        used = frozenset().union(*(graph.inputs for graph in self.graphs.values()))
-        numbers = {key: column.numbers() for key, column in columns.items() if key in used}
+    def rows(self, columns: Mapping[str, Column], count: int, besides: Mapping[str, Floats] | None = None) -> Rows:
+        """The inputs for these columns, which have no missing values, and any `besides`.
+
+        The first call fixes each predictor's basis.
+        """
+        if not (columns or self.predictors):
+            return Rows(besides or {}, self.known, {}, np.array([0, count]))
+        numbers = {key: column.numbers() for key, column in columns.items() if key in self.inputs}
         for name, graph in self.graphs.items():
             if graph.op == "input" and graph.data in numbers:
                 bad, wanted = self.family.invalid(name, numbers[graph.data])
@@ -207,7 +220,7 @@ class Arguments:
             predictor.basis, designs[key], offset = made[predictor.terms]
             if offset is not None:
                 numbers[f"offset:{predictor.parameter}"] = np.ascontiguousarray(offset)
-        return Rows(numbers, self.known, designs, np.array([0, count]))
+        return Rows({**numbers, **(besides or {})}, self.known, designs, np.array([0, count]))
 
     def _design(
         self, predictor: Predictor, columns: Mapping[str, Column], count: int
@@ -225,6 +238,13 @@ class Arguments:
         """Whether an input is only ever used as a limit."""
         users = [name for name, graph in self.graphs.items() if key in graph.inputs]
         return bool(users) and all(not np.any(self.family.invalid(name, np.array(inf))[0]) for name in users)
+
+
+_shared: Callable[..., Arguments] = lru_cache(maxsize=256)(lambda kind: Arguments(kind(), ()))
+
+
+def is_estimated(graph: Expr) -> bool:
+    return any(name.startswith(("param:", "eta:")) for name in graph.inputs)
 
 
 class NoRowsError(DataError):

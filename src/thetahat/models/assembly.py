@@ -32,7 +32,9 @@ def single(binding: Binding, rows: Rows | None = None, natural: bool = False) ->
     family = binding.family
     if isinstance(family, MultivariateNormal):
         return GaussianMixture(binding, rows) if isinstance(family, NormalMixture) else Gaussian(binding, rows)
-    kind = next((own for base, own in _OBJECTIVES.items() if isinstance(family, base)), Independent)
+    if not family.dependence:
+        return Independent(binding, rows, natural=natural)
+    kind = next(own for base, own in _OBJECTIVES.items() if isinstance(family, base))
     if isinstance(family, Mixed):
         kind = GroupedNormal if is_linear(binding) else GroupedKinked if binding.graphs(binding.rows).rough else kind
     return kind(binding, rows, natural=natural)

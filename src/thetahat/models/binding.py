@@ -160,14 +160,15 @@ def bind(
         raise ModelError(f"{family.name} takes no weights, because of {family.dependence}.")
     if weights is not None and sampling_weights is not None:
         raise ModelError("Give weights= or sampling_weights=, not both.")
-    available = [name for name in table.names if name not in response.used]
-    arguments = like.arguments if like else Arguments(_for_arguments(family), available)
+    available = [name for name in table.names if name not in response.used] if table.given else []
+    arguments = like.arguments if like else Arguments.of(_for_arguments(family), available)
     columns = arguments.read(table)
     extra = {} if groups is None else {"groups": groups}
     if weights is not None or sampling_weights is not None:
         extra["weight"] = _read_weights(table, weights, sampling_weights)
     everything = response.columns | columns | extra
-    length, extremes = same_length(list(everything.values())), dict[str, tuple[float, float]]()
+    length = same_length(list(everything.values()))
+    extremes: dict[str, tuple[float, float]] = {}
     require_rows(length, 0)
     infinite = None
     if groups is not None:
@@ -185,15 +186,16 @@ def bind(
     if kept is not None:
         require_rows(len(kept), length)
         everything, extremes = {key: column.take(kept) for key, column in everything.items()}, {}
-    response = response._replace(columns={key: everything[key] for key in response.columns})
+    if kept is not None or infinite is not None:
+        response = response._replace(columns={key: everything[key] for key in response.columns})
+        columns = {key: everything[key] for key in columns}
     resolved, numbers, levels = encode(response.columns, family, like.levels if like else None)
     if resolved is not family and not like:
         family, arguments = resolved, Arguments(_for_arguments(resolved), available)
-    columns = {key: everything[key] for key in columns}
     if "weight" in extra:
         mean_weight = like.mean_weight if like else 1.0 if weights is not None else everything["weight"].values.mean()
         numbers["weight"] = everything["weight"].values / mean_weight
-    rows = arguments.rows(columns, length if kept is None else len(kept)).with_columns(numbers)
+    rows = arguments.rows(columns, length if kept is None else len(kept), numbers)
     sampling = sampling_weights is not None
     binding = Binding(
         family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes, infinite

@@ -42,6 +42,10 @@ class Axis(NamedTuple):
         return Line(low, high, (self.low != -inf, self.high != inf))
 
     @property
+    def is_fixed(self) -> bool:
+        return not (isinstance(self.low, str) or isinstance(self.high, str))
+
+    @property
     def far(self) -> tuple[float, float]:
         if self.low == -inf and self.high == inf:
             return -inf, inf
@@ -103,6 +107,8 @@ class Chart:
         self.layout = Layout(tuple(f"u{index}" for index in range(len(self.axes))), tuple(self.predictors), widths)
         self.size = self.layout.size
         self.far = np.hstack([far, np.tile([[-inf], [inf]], sum(widths))]) if self.predictors else far
+        self.linked = self.far[0] > -inf
+        self._lines = [axis.line() if axis.is_fixed else None for axis in self.axes]
         names: list[str] = []
         for key in arguments.order:
             names += self.predictors[key].names if key in self.predictors else [key.removeprefix("param:")]
@@ -162,13 +168,15 @@ class Chart:
 
     def scalar_coordinates(self, values: Mapping[str, Value], rows: Rows) -> list[Value]:
         """The coordinate on each axis, or NaN where a value is absent or outside its domain."""
-        known = {name: values.get(name, np.nan) for name in self.scalar_names}
         if self.reworked and (working := self.family.working):
             made = working.from_parameters(
-                Params(zip(working.replaces, (np.float64(known[name]) for name in self.reworked)))
+                Params(zip(working.replaces, (np.float64(values.get(name, np.nan)) for name in self.reworked)))
             )
-            known |= {f"~{name}": value for name, value in made.items()}
-        return [axis.line(rows.scalars).place(np.float64(known[axis.name])) for axis in self.axes]
+            values = {**values, **{f"~{name}": value for name, value in made.items()}}
+        return [
+            (line or axis.line(rows.scalars)).place(np.float64(values.get(axis.name, np.nan)))
+            for axis, line in zip(self.axes, self._lines)
+        ]
 
     def point(self, values: Floats, rows: Rows) -> Floats:
         """The coordinates of one full set of parameters."""
@@ -180,6 +188,16 @@ class Chart:
         with np.errstate(all="ignore"):
             point[:width] = self.scalar_coordinates(dict(zip(self.scalar_names, rest[self.scalar_places])), rows)
         return np.clip(point, *self.far)
+
+
+@lru_cache(maxsize=256)
+def shared_chart(arguments: Arguments, natural: bool) -> Chart:
+    """The chart of a bare family whose domains the data do not narrow."""
+    return Chart(arguments, declared_axes(arguments, {}), natural=natural)
+
+
+def declared_axes(arguments: Arguments, shared: Mapping[str, Between]) -> tuple[Axis, ...]:
+    return tuple(Axis(name, *_ends(shared.get(name, scalar.domain))) for name, scalar in arguments.scalars.items())
 
 
 def _replaceable(arguments: Arguments, axes: tuple[Axis, ...], apart: frozenset[str]) -> tuple[str, ...]:

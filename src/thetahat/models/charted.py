@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.engine.graph import ZERO, lift, symbol
 from thetahat.models import checks
 from thetahat.models.binding import Binding, numeric
-from thetahat.models.chart import Axis, Chart
+from thetahat.models.chart import Axis, Chart, declared_axes, shared_chart
 from thetahat.models.design import spread_rows
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.rows import Rows
@@ -38,32 +38,31 @@ class Charted(Objective):
     ) -> None:
         self.binding, self.shared, self.natural = binding, shared or {}, natural
         rows = binding.rows if rows is None else replace(rows, scalars=binding.rows.scalars)
-        self.graphs = binding.graphs(rows)
-        axes, edges = self._axes(rows)
-        self.chart = Chart(binding.arguments, axes, frozenset(self.shared), natural)
-        self.names, self.far = self.chart.names, self.chart.far
-        self.several_peaks = binding.family.several_peaks or bool(binding.arguments.functions)
-        self.unbounded, self.has_kinks = binding.family.unbounded, bool(self.graphs.kinks)
-        self.has_corners, self.has_walls = self.graphs.rough, bool(self.graphs.walls)
-        self.may_crease = (
-            "kind" in rows.columns or binding.family.innermost.is_opaque
-        ) and not binding.family.dependence
-        self.curve_parameters = frozenset(binding.arguments.scalars.keys() - binding.arguments.plain.values())
-        self.has_own_starts = any(scalar.start is not None for scalar in binding.arguments.scalars.values())
-        self.edge_parameters = frozenset(name for name, _ in self.graphs.edges)
-        self.is_complete = binding.family.is_complete
-        self.has_equivalents = self.many_limits = binding.family.has_equivalents
-        self.counts_rows = "row count" in self.graphs.row.inputs
+        family, arguments, graphs = binding.family, binding.arguments, binding.graphs(rows)
+        self.graphs = graphs
+        edges: dict[str, Value] = {}
+        if family.is_bare and not (shared or graphs.edges):
+            self.chart = shared_chart(arguments, natural)
+        else:
+            axes, edges = self._axes(rows)
+            self.chart = Chart(arguments, axes, frozenset(self.shared), natural)
+        self.names, self.far, self.linked = self.chart.names, self.chart.far, self.chart.linked
+        self.several_peaks = family.several_peaks or bool(arguments.functions)
+        self.unbounded, self.has_kinks = family.unbounded, bool(graphs.kinks)
+        self.has_corners, self.has_walls = graphs.rough, bool(graphs.walls)
+        self.may_crease = ("kind" in rows.columns or family.innermost.is_opaque) and not family.dependence
+        self.curve_parameters, self.has_own_starts = arguments.curve_parameters, bool(arguments.own_starts)
+        self.edge_parameters = frozenset(dict(graphs.edges))
+        self.is_complete = family.is_complete
+        self.has_equivalents = self.many_limits = family.has_equivalents
+        self.counts_rows = "row count" in graphs.row.inputs
         if self.counts_rows:
             edges["row count"] = rows.weight[0] if rows.count == 1 else rows.weight
         self._set_rows(rows.with_scalars(edges), self.graphs.row)
 
     def _axes(self, rows: Rows) -> tuple[tuple[Axis, ...], dict[str, Value]]:
         """Each scalar's domain. One that is an end of the support cannot pass the data, which so narrow its domain."""
-        axes = {}
-        for name, scalar in self.binding.arguments.scalars.items():
-            domain = self.shared.get(name, scalar.domain)
-            axes[name] = Axis(name, domain.low, domain.high)
+        axes = {axis.name: axis for axis in declared_axes(self.binding.arguments, self.shared)}
         edges: dict[str, Value] = {}
         for name, (side, rest, _) in () if self.natural else self.graphs.edges:
             exempt = numeric(lift(self.binding.family.exempt(symbol("y"), self.binding.params())), rows)
@@ -118,7 +117,8 @@ class Charted(Objective):
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         # Edges, corners and the reach of a support depend on every row.
-        if not (self.has_kinks or self.graphs.moving_support) and isinstance(few := self.sketch(_START_ROWS), Charted):
+        few = None if self.has_kinks or self.graphs.moving_support else self.sketch(_START_ROWS)
+        if few and isinstance(few, Charted):
             found = find_starts(self.binding, self.chart, few.rows, given, rest, self.known_for_starts())
             if not (found.held & np.isinf(found.points)).any():
                 return found

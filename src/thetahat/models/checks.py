@@ -52,9 +52,9 @@ def refuse_collinear(binding: Binding) -> None:
 
 def refuse_extreme_units(objective: Charted) -> None:
     """A location's curvature goes as one over the square of the units, and must itself be a double."""
-    if "y" in objective.rows.columns and not objective.linked.all():
+    if "y" in objective.rows.columns:
         size = max(map(abs, objective.binding.extremes_of(objective.rows)))
-        if size > _LARGEST or 0 < size < 1 / _LARGEST:
+        if (size > _LARGEST or 0 < size < 1 / _LARGEST) and not objective.linked.all():
             raise DataError(
                 f"{objective.binding.response.name} reaches {size:.3g}, and this model takes sizes from "
                 f"{1 / _LARGEST:g} to {_LARGEST:g}. Change its units."
@@ -165,11 +165,12 @@ def refuse_impossible(objective: Charted, points: Floats) -> None:
 
 def is_spike(objective: Charted, value: float) -> bool:
     family, rows = objective.binding.family, objective.rows
-    per_row = value / objective.weight[0]
+    per_row = value / objective.weight.item(0)
     if family.discrete or isinstance(family, VectorFamily):
         return False
     y = rows.columns["y"]
-    if per_row < 10 - log(abs(y[0]) + abs(y[-1]) + abs(y[len(y) // 2]) or 1e-300) or kinds_in(rows)[0] != EXACT:
+    size = abs(y.item(0)) + abs(y.item(-1)) + abs(y.item(len(y) // 2))
+    if per_row < 10 - log(size or 1e-300) or kinds_in(rows)[0] != EXACT:
         return False
     exact = rows.columns["kind"] == EXACT if "kind" in rows.columns else np.ones(len(y), bool)
     weights, sizes = rows.columns.get("weight", np.ones(len(y)))[exact], abs(y[exact])

@@ -39,8 +39,8 @@ class Column(NamedTuple):
 
     def extremes(self) -> tuple[float, float]:
         """NaN if any value is missing."""
-        extent = self.extent
-        return extent[1:3] if extent and extent.values is self.values else (self.values.min(), self.values.max())
+        extent, values = self.extent, self.values
+        return extent[1:3] if extent and extent.values is values else (values[values.argmin()], values[values.argmax()])
 
     def known_whole(self) -> bool:
         return bool(self.extent and self.extent.values is self.values and self.extent.whole)
@@ -104,6 +104,9 @@ def read_column(source: Any, name: str) -> Column:
     """A copy of a list, array or series."""
     if isinstance(source, Column):
         return source
+    if type(source) is np.ndarray and source.ndim == 1 and source.dtype.kind in "iuf":
+        values, extent = _copy(source)
+        return Column(name, values, extent=extent)
     order, ordered = None, False
     library = type(source).__module__.partition(".")[0]
     if library == "pandas" and hasattr(source, "dtype"):

@@ -15,6 +15,7 @@ from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
 from thetahat.families.function import corners_of
 from thetahat.families.vector import VectorFamily
+from thetahat.models.arguments import is_estimated
 from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.types import Floats, Value
 
@@ -36,10 +37,6 @@ class Graphs(NamedTuple):
     moving_support: bool
     kinks: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it has corners
     rough: bool  # whether there are corners of any other kind
-
-
-def is_estimated(graph: Expr) -> bool:
-    return any(name.startswith(("param:", "eta:")) for name in graph.inputs)
 
 
 def response_symbol(family: Family) -> Value:

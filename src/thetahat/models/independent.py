@@ -12,13 +12,15 @@ import numpy as np
 
 from thetahat.engine.derivative import linearised, slope
 from thetahat.engine.graph import hold, lift, rewrite, symbol, where
+from thetahat.engine.solver import EvaluateOne
 from thetahat.families.mixture import Mixture
 from thetahat.models import checks, simulation
+from thetahat.models.arguments import is_estimated
 from thetahat.models.binding import kinds_in, numeric
 from thetahat.models.charted import Charted
 from thetahat.models.condensing import by_kind, condense, has_loop, stratified
 from thetahat.models.design import spread_rows
-from thetahat.models.graphs import is_estimated, randomised_tails, signed_tail, unsigned_tails
+from thetahat.models.graphs import randomised_tails, signed_tail, unsigned_tails
 from thetahat.models.information import expected_information
 from thetahat.models.objective import Kink, Objective, Tangents
 from thetahat.models.response import EXACT
@@ -54,6 +56,9 @@ class Independent(Charted):
             gradients,
             hessians if self._curvature_kept is None else np.where(self._curvature_kept, hessians, 0),
         )
+
+    def at_one_point(self) -> EvaluateOne | None:
+        return self._sum.at_one_point() if type(self._sum) is RowSum and self._curvature_kept is None else None
 
     def expected_information(self, point: Floats) -> Floats | None:
         return expected_information(self, point)
@@ -162,8 +167,7 @@ class Independent(Charted):
         self._sum = Sums([self.in_same_coordinates(part)._sum for part in by_kind(self.binding, self.rows)])
 
     def thinned(self, rows: int) -> Independent | None:
-        wanted = max(rows, 100 * self.size)
-        if self.count > 1 or len(self.rows) < 4 * wanted:
+        if len(self.rows) < 4 * rows or self.count > 1 or len(self.rows) < 4 * (wanted := max(rows, 100 * self.size)):
             return None
         index = spread_rows(len(self.rows), wanted)
         if self.graphs.moving_support:
@@ -185,9 +189,9 @@ class Independent(Charted):
     def far_from_peak(self) -> Independent | None:
         """Gauss-Newton for nonlinear functions: their own curvature is dropped, and so is their tie to the rest."""
         arguments = self.binding.arguments
-        curves = {arguments.graphs[name] for name in arguments.functions}
-        if not curves:
+        if not arguments.functions:
             return None
+        curves = {arguments.graphs[name] for name in arguments.functions}
         other = self._variant(
             self.rows, rewrite([self.root], lambda old, new: linearised(new) if old in curves else new)[0]
         )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.engine.solver import EvaluateOne
 from thetahat.models.rowsum import Derivatives
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags, Floats, Ints
@@ -145,6 +146,10 @@ class Objective(ABC):
     def information_at_a_kink(self, point: Floats) -> Floats:
         expected = self.expected_information(point)
         return self.outer_product(point) if expected is None else expected
+
+    def at_one_point(self) -> EvaluateOne | None:
+        """The derivatives of the only problem in plain floats, where that is quicker."""
+        return None
 
     def values(self, points: Floats) -> Floats:
         """The log-likelihood alone, where that is quicker."""

@@ -27,18 +27,18 @@ class Rows:
         return len(self.bounds) - 1
 
     def __len__(self) -> int:
-        return int(self.bounds[-1])
+        return self.bounds.item(-1)
 
     @cached_property
     def weight(self) -> Floats:
         """Each problem's total weight."""
         if "weight" in self.columns:
             return np.add.reduceat(self.columns["weight"], self.bounds[:-1])
-        return (self.bounds[1:] - self.bounds[:-1]).astype(float)
+        return np.array([float(len(self))]) if len(self.bounds) == 2 else np.diff(self.bounds).astype(float)
 
     def segments(self, problems: Ints | None, points: int) -> Segments:
         if self.count == 1 or problems is None:
-            return repeated(0, int(self.bounds[1]), points)
+            return repeated(0, self.bounds.item(1), points)
         return Segments(self.bounds[problems], self.bounds[problems + 1])
 
     def take(self, index: Ints, bounds: Ints | None = None) -> Rows:

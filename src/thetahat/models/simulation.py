@@ -9,8 +9,8 @@ import numpy as np
 
 from thetahat.engine.segments import Segments
 from thetahat.families.description import Params
+from thetahat.models.arguments import is_estimated
 from thetahat.models.binding import kinds_in, numeric
-from thetahat.models.graphs import is_estimated
 from thetahat.models.objective import CannotSimulateError
 from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.models.rows import Rows

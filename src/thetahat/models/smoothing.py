@@ -5,7 +5,7 @@ from math import inf
 
 from thetahat.engine.elementary import log1p, sqrt
 from thetahat.engine.graph import Expr, hold, lift, rewrite, symbol, where
-from thetahat.models.graphs import is_estimated
+from thetahat.models.arguments import is_estimated
 from thetahat.spec.types import Value
 
 

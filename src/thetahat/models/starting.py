@@ -11,13 +11,13 @@ from thetahat.families.description import Start
 from thetahat.families.sample import Held, Sample
 from thetahat.models.binding import Binding, numeric
 from thetahat.models.chart import Chart
-from thetahat.models.graphs import is_estimated
 from thetahat.models.objective import Starts
 from thetahat.models.response import INTERVAL, LEFT, RIGHT
 from thetahat.models.rows import Rows
 from thetahat.spec.types import Floats, Value
 
 
+@np.errstate(all="ignore")
 def find_starts(
     binding: Binding,
     chart: Chart,
@@ -27,19 +27,15 @@ def find_starts(
     facts: Mapping[str, float],
 ) -> Starts:
     arguments = binding.arguments
-    chosen = {name: scalar.start for name, scalar in arguments.scalars.items() if scalar.start is not None}
-    chosen = {} if given is None else chosen | dict(given)
-    with np.errstate(all="ignore"):
-        sample, slopes = _sample(binding, chart, rows, chosen, facts)
-        found = binding.family.starts(sample) or [{}]
-        if len(found) > 1 and not rest:
-            found = found[:1]
-        points = np.empty((len(found), rows.count, chart.size))
-        held = np.zeros(points.shape, bool)
-        for index, start in enumerate(found):
-            _place_scalars(binding, chart, rows, start, chosen, points[index], held[index])
-            if arguments.predictors:
-                _place_predictors(chart, rows, start, slopes, chosen, points[index], np.random.default_rng(index))
+    chosen = {} if given is None else {**arguments.own_starts, **given}
+    sample, slopes = _sample(binding, chart, rows, chosen, facts)
+    found = binding.family.starts(sample)[: None if rest else 1] or [{}]
+    points = np.empty((len(found), rows.count, chart.size))
+    held = np.zeros(points.shape, bool)
+    for index, start in enumerate(found):
+        _place_scalars(binding, chart, rows, start, chosen, points[index], held[index])
+        if arguments.predictors:
+            _place_predictors(chart, rows, start, slopes, chosen, points[index], np.random.default_rng(index))
     return Starts(points, held)
 
 
@@ -81,14 +77,13 @@ def _sample(
         y = _inside(binding, rows, y)
         lowest, highest = (nearest_edge(rows, side, edge_values(rows, side)) for side in (-1, 1))
         edges = lowest, highest
-    known: dict[str, Value] = {**facts} | {
-        name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen
-    }
+    known: dict[str, Value] = dict(facts)
+    if chosen:
+        known |= {name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen}
     sample = Sample(y, rows.bounds, rows.columns.get("weight"), known, edges)
-    for name, graph in arguments.graphs.items():
-        if not is_estimated(graph):
-            values = numeric(graph, rows)
-            known[name] = sample.average(values) if np.ndim(values) else values
+    for name, graph in arguments.given_graphs.items():
+        values = numeric(graph, rows)
+        known[name] = sample.average(values) if np.ndim(values) else values
     if family.position is None or family.position[0] in arguments.plain:
         return sample, {}
     name, forwards, backwards = family.position
@@ -128,13 +123,18 @@ def _inside(binding: Binding, rows: Rows, y: Floats) -> Floats:
 def _place_scalars(
     binding: Binding, chart: Chart, rows: Rows, start: Start, chosen: Mapping[str, float], point: Floats, held: Value
 ) -> None:
-    own = {scalar: start[name] for name, scalar in binding.arguments.plain.items() if name in start}
-    values = {name: value.value if isinstance(value, Held) else value for name, value in own.items()} | dict(chosen)
+    values, holding = dict(chosen), set()
+    for name, scalar in binding.arguments.plain.items():
+        if name in start and scalar not in chosen:
+            values[scalar] = value = start[name]
+            holding.discard(scalar)
+            if isinstance(value, Held):
+                values[scalar] = value.value
+                holding.add(scalar)
     for index, (axis, place) in enumerate(zip(chart.axes, chart.scalar_coordinates(values, rows))):
-        holds = isinstance(own.get(axis.name), Held) and axis.name not in chosen
-        if holds:
+        if axis.name in holding:
             place, held[:, index] = np.clip(place, *axis.far), place == place
-        elif not (abs(place) < inf if np.ndim(place) == 0 else np.isfinite(place).all()):
+        elif not (abs(place) < inf if isinstance(place, float) else np.isfinite(place).all()):
             place = np.where(abs(place) < inf, place, np.nan)
         point[:, index] = place
 

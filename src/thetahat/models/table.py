@@ -25,15 +25,17 @@ class Table:
         self._detached = False
         self.index: Any = getattr(data, "index", None) if hasattr(data, "iloc") else None  # pandas' row labels
         self.names: tuple[str, ...] = ()
+        self.given = data is not None
+        if data is None:
+            return
         if isinstance(data, np.ndarray) and data.dtype.names:
             data = {name: data[name] for name in data.dtype.names}
         if isinstance(data, Mapping):
             self._source = {str(name): values for name, values in data.items()}
             self.names = tuple(self._source)
-        elif data is not None:
+        else:
             self._frame = _as_frame(data)
             self.names = tuple(map(str, self._frame.columns))
-        self.given = data is not None
 
     def __contains__(self, name: object) -> bool:
         return name in self.names

@@ -1,6 +1,6 @@
 """The Gumbel family, for maxima."""
 
-from math import pi
+from math import pi, sqrt
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Gumbel(Family):
         return "gumbel_r", {"loc": p.loc, "scale": p.scale}
 
     def starts(self, sample: Sample) -> list[Start]:
-        scale = sample.given("scale", np.maximum(np.sqrt(6) / pi * sample.sd, (sample.mean - sample.minimum) / 12))
+        scale = sample.given("scale", np.maximum(sqrt(6) / pi * sample.sd, (sample.mean - sample.minimum) / 12))
         # The best location for this scale, which keeps exp(-z) in range for every row.
         reach = np.exp((sample.by_row(sample.minimum) - sample.y) / sample.by_row(scale))
         return [{"loc": sample.minimum - scale * np.log(sample.average(reach)), "scale": scale}]

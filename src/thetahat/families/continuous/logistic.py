@@ -1,6 +1,6 @@
 """The logistic family."""
 
-from math import pi
+from math import pi, sqrt
 
 import numpy as np
 
@@ -35,4 +35,4 @@ class Logistic(Family):
         return "logistic", {"loc": p.loc, "scale": p.scale}
 
     def starts(self, sample: Sample) -> list[Start]:
-        return [{"loc": sample.mean, "scale": np.sqrt(3) / pi * sample.sd}]
+        return [{"loc": sample.mean, "scale": sqrt(3) / pi * sample.sd}]
