@@ -88,7 +88,7 @@ class Candidate(NamedTuple):
         return ascend(objective, self.origin[None], iterations=0).units[0]
 
     def is_healthy(self, objective: Objective, inflation: float = 1e4) -> bool:
-        covariance = inverse(-self.hessian, self.held)
+        covariance = inverse(-self.hessian, self.held if self.walled is None else self.held | self.walled)
         return bool(is_healthy(covariance, self.hessian, self.point, self.units, objective.linked, inflation))
 
     def resumed(

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
 from thetahat.estimation.candidate import Candidate
 from thetahat.estimation.diagnosis import at_its_limits
 from thetahat.models.objective import Objective
 from thetahat.spec.types import Floats
+
+_SOFT_ENOUGH = 1e-4  # under a harder barrier, the curvature along a wall is lost in rounding beside that across it
+_LEAD_IN = np.geomspace(100, 1, 7)
 
 
 def through_smoothing(objective: Objective, candidate: Candidate, others: Floats) -> Candidate:
@@ -14,6 +17,8 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
 
     The path must begin strictly inside the walls, so at one of the `others` if the candidate began on one.
     """
+    if not objective.has_kinks:  # a start that is held short of an end was put on a wall, and must be free to slide
+        candidate = candidate._replace(held=candidate.held & objective.at_ends(candidate.point))
     origins = np.vstack([candidate.origin, np.where(candidate.held, candidate.origin, others)])
     heights, _, hessians = (objective.smoothed(candidate.origin, 0.3) or objective).derivatives(origins)
     stiffness = np.where(heights > -np.inf, np.nan_to_num(abs(hessians).max((1, 2)), nan=np.inf), np.inf)
@@ -27,32 +32,52 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
 
 
 def _followed(objective: Objective, candidate: Candidate, start: Floats, softnesses: Floats) -> Candidate:
-    current = candidate._replace(point=start)
-    curvature, held, gain = np.zeros(0), candidate.held, 0.0
-    for softness in softnesses:
-        if (smooth := objective.smoothed(current.point, softness)) is None:
-            return candidate
-        steps = 80 if curvature.size or objective.unbounded else 500  # the first climb may have far to go along a wall
-        following = current.resumed(smooth, iterations=steps, tolerance=1e-6 * softness**0.6)
+    if (smooth := objective.smoothed(start, softnesses[0])) is None:
+        return candidate
+    current = _first_peak(objective, smooth, candidate._replace(point=start), softnesses[0])
+    if current.state != PEAK:  # the trouble is not the corners
+        lower = current.state == INVALID or candidate.value > current.value
+        return candidate if lower else current.resumed(objective, iterations=0)
+    curvature, along_walls, gains = abs(current.hessian.diagonal()), current.hessian, (0.0, 0.0)
+    for softness in softnesses[1:]:
+        following = _climbed(objective.smoothed(current.point, softness) or objective, current, softness)
         if following.state == INVALID:
             return candidate
-        if curvature.size and not objective.values(following.point[None])[0] > -np.inf:
+        if not objective.values(following.point[None])[0] > -np.inf:
             break  # so near a wall that the last step rounded onto its far side
-        current, gain = following, following.value - current.value
-        if not curvature.size:
-            if objective.edge_parameters and current.state == LEVEL:  # one end of the support may be an edge as well
-                current = at_its_limits(smooth, current)
-                held = current.held
-            curvature = abs(current.hessian.diagonal())
-            if current.state != PEAK:  # the trouble is not the corners
-                return candidate if candidate.value > current.value else current.resumed(objective, iterations=0)
+        current, gains = following, (gains[1], following.value - current.value)
+        along_walls = current.hessian if softness > _SOFT_ENOUGH else along_walls
     value = float(objective.derivatives(current.point[None])[0][0])
     if not value > candidate.value - 1e-6:
         return candidate
-    stiffened = (abs(current.hessian.diagonal()) > 1e5 * curvature) & ~held
-    ran_off = (objective.linked & ~held & (abs(current.point - candidate.origin) > 12)).any()
-    rises_on = gain > 1e-4 and not objective.has_corners  # as it does up a spike
+    stiffened = (abs(current.hessian.diagonal()) > 1e5 * curvature) & ~current.held
+    ran_off = (objective.linked & ~current.held & (abs(current.point - candidate.origin) > 12)).any()
+    rises_on = gains[1] > max(1e-4, 0.2 * gains[0]) and not objective.has_corners  # as it does up a spike
     if ran_off or rises_on or not (objective.has_corners or stiffened.any()):
         return current.resumed(objective, iterations=0 if objective.has_corners else 50)
-    walled = None if objective.has_corners else stiffened
-    return current._replace(value=value, state=PEAK, kinked=objective.has_corners, walled=walled)
+    if objective.has_corners:
+        return current._replace(value=value, state=PEAK, kinked=True, walled=None)
+    return current._replace(value=value, state=PEAK, kinked=False, walled=stiffened, hessian=along_walls)
+
+
+def _climbed(smooth: Objective, candidate: Candidate, softness: float, steps: int = 80) -> Candidate:
+    tolerance = 1e-6 * softness**0.6
+    if smooth.has_walls:  # a last step that promises more than the barrier's strength would cross the wall
+        tolerance = min(tolerance, 0.01 * softness / smooth.weight[0])
+    return candidate.resumed(smooth, iterations=steps, tolerance=tolerance)
+
+
+def _first_peak(objective: Objective, smooth: Objective, start: Candidate, softness: float) -> Candidate:
+    """The top of the most rounded objective."""
+    current = _climbed(smooth, start, softness, 80 if objective.unbounded else 500)
+    if current.state == RUNNING and objective.has_walls and not objective.has_corners:
+        # Among many walls a climb creeps from one to the next, unless stronger barriers first lead it to the middle.
+        led = start
+        for stronger in softness * _LEAD_IN:
+            led = _climbed(objective.smoothed(start.point, stronger) or objective, led, stronger)
+        current = led if led.state in (PEAK, LEVEL) else current
+    if current.state == LEVEL:  # a wall that lies aslant makes the last steps to a peak slow
+        current = current.resumed(smooth, iterations=30)
+    if current.state == LEVEL and objective.edge_parameters:  # one end of the support may be an edge as well
+        current = at_its_limits(smooth, current)
+    return current

@@ -14,6 +14,7 @@ from thetahat.estimation import messages
 from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.kinks import side_slopes
 from thetahat.models.objective import Objective
+from thetahat.spec.errors import ConvergenceError
 from thetahat.spec.types import Flags, Floats
 
 _FAR = 6.0  # steps on a log or logit scale: a factor of 400
@@ -37,7 +38,7 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     if objective.many_limits:
         candidate = at_its_limits(objective, candidate)
     if candidate.walled is not None:
-        _refuse_ridge_along_walls(objective, candidate)
+        _refuse_along_walls(objective, candidate)
     if found := plain_peak(objective, candidate):
         return found
     for _ in range(4):
@@ -60,25 +61,32 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
     against_a_wall = view.sharpened.any() and not view.far.any()
     heading = view.heading() if level and not against_a_wall else None
     if heading is not None:
-        return _limit(objective, view, heading)
-    if level and view.weak.size and not against_a_wall:
+        try:
+            return _limit(objective, view, heading)
+        except ConvergenceError:
+            _refuse_along_walls(objective, candidate)
+            raise
+    if level and view.weak.size and not (against_a_wall or (objective.has_walls and view.is_hemmed_in())):
         if objective.is_certain(candidate.value):  # which only a limit can make the data
             raise messages.escaping(objective, view.movers(view.travel * objective.linked))
         raise messages.ridge(objective, view.on_ridge())
     if view.far.any() or view.sharpened.any() or objective.cause():
         moved = view.far & objective.linked if (view.far & objective.linked).any() else view.far
         raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
-    _refuse_ridge_along_walls(objective, candidate)
+    _refuse_along_walls(objective, candidate)
     raise messages.lost(objective, candidate.point)
 
 
-def _refuse_ridge_along_walls(objective: Objective, candidate: Candidate) -> None:
-    """Such a ridge shows only once the walls are slopes."""
+def _refuse_along_walls(objective: Objective, candidate: Candidate) -> None:
+    """A ridge, or a slope without end, that runs along a wall shows only once the walls are slopes."""
     start = np.where(candidate.held, candidate.point, candidate.origin)
     if objective.has_walls and (smooth := objective.smoothed(start, 0.3)):
         rounded = _View(smooth, candidate.resumed(smooth, start))
-        if rounded.candidate.decrement < 1e-3 and rounded.weak.size and not rounded.far.any():
+        if rounded.candidate.decrement < 0.1 and not rounded.far.any() and rounded.is_level_both_ways():
             raise messages.ridge(objective, rounded.on_ridge())
+        levelled = candidate.walled is None and rounded.candidate.decrement < 0.1 and rounded.leads
+        if levelled and (heading := rounded.heading()) is not None:
+            raise messages.escaping(objective, rounded.movers(heading))
 
 
 def at_its_limits(objective: Objective, candidate: Candidate) -> Candidate:
@@ -155,6 +163,26 @@ class _View:
             for side in profiles
         )
 
+    def is_level_both_ways(self) -> bool:
+        """Whether the profile along the flattest direction keeps its height. Beside a wall, curvature cannot tell."""
+        if not self.weak.size:
+            return False
+        for share in 0.1, 0.02, 0.004:  # a long step leaves a wall that curves
+            before, here, after = (each.value for each in self._along_valley(-share, 0, share))
+            if min(before, after) > -np.inf:
+                return abs(before - here) + abs(after - here) < 0.01 * share**2
+        return bool(abs(self.curvatures).min() < self.objective.precision)
+
+    def is_hemmed_in(self) -> bool:
+        """Whether walls bar the flattest direction, as they do at the tip of a linear likelihood."""
+        return any(side.state == INVALID for side in self._along_valley(-0.004, 0.004))
+
+    def _along_valley(self, *shares: float) -> list[Candidate]:
+        lead, valley = int(abs(self.weak[:, 0]).argmax()), self.weak[:, 0] / self.scale
+        step = valley / abs(valley / self.reach).max()
+        starts = [self.candidate.point + share * step for share in shares]
+        return [self.profile(lead, start[lead], start) for start in starts]
+
     def _falls(self, other: Candidate, by: float) -> bool:
         return other.state != INVALID and other.value < self.candidate.value - by - 1e-13 * abs(self.candidate.value)
 
@@ -180,10 +208,7 @@ class _View:
         """The best of the profile along the flattest direction, since an inflection can pass for a ridge."""
         if not self.weak.size or self.candidate.decrement > 1e-3:
             return None
-        lead, valley = int(abs(self.weak[:, 0]).argmax()), self.weak[:, 0] / self.scale
-        step = valley / abs(valley / self.reach).max()
-        starts = [self.candidate.point + share * step for share in (-0.3, -0.03, 0.03, 0.3)]
-        return max((self.profile(lead, start[lead], start) for start in starts), key=lambda each: each.value)
+        return max(self._along_valley(-0.3, -0.03, 0.03, 0.3), key=lambda each: each.value)
 
     def heading(self) -> Floats | None:
         """The direction in which the likelihood levels off towards a limit, or None if it is level both ways."""
@@ -325,6 +350,11 @@ def _maximum(
     # With every row certain, or at a jump, a coordinate has no information at all.
     pinned |= ~(information.diagonal() > (1e-9 if objective.is_certain(candidate.value) and ends else 0))
     covariance = inverse(information, pinned)
+    if candidate.walled is not None and not pinned.all():
+        # Coordinates that press on a wall can still slide along it together, which the others' errors must allow for.
+        sliding = inverse(information, pinned & (on_kink | at_end | ~candidate.walled))
+        if not np.isnan(sliding).any():
+            covariance = np.where(pinned[:, None] | pinned, 0, sliding)
     if np.isnan(covariance).any() and on_kink.any():  # too few rows to say how sure the kink's place is
         pinned |= on_kink
         covariance = inverse(-candidate.hessian, pinned)

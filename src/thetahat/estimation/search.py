@@ -37,7 +37,7 @@ def maximise(
             found = _on_fewest_rows(objective, given or {}, seed, thorough)
     except EstimationError as error:
         # A density that is not normalised often has no maximum, and that is the more useful thing to say.
-        objective.verify(fill(objective, objective.starts(given or {}, False), seed).points[0, 0])
+        objective.verify(fill(objective, objective.starts(given or {}, True), seed).points[0, 0])
         if isinstance(error, messages.UnboundedError):
             raise NoMLEError(str(error), error.names) from None
         raise

@@ -174,8 +174,11 @@ class Description:
         lower, upper = self.log_tails(y, p)
         return where(below, -inf, where(above, 0, lower)), where(below, 0, where(above, -inf, upper))
 
-    def log_between(self, low: Value, high: Value, p: Params) -> Value:
-        """log P(low < Y <= high), from whichever tail is smaller."""
+    def log_between(self, low: Value, high: Value, p: Params, may_be_wide: bool = False) -> Value:
+        """log P(low < Y <= high), from whichever tail is smaller.
+
+        With `may_be_wide`, a tiny probability that matters may come from a long interval and a thinly spread density.
+        """
         (cdf_low, sf_low), (cdf_high, sf_high) = self.log_tails_anywhere(low, p), self.log_tails_anywhere(high, p)
         use_cdf = cdf_high < sf_low
         outer, inner = where(use_cdf, cdf_high, sf_low), where(use_cdf, cdf_low, sf_high)
@@ -183,9 +186,12 @@ class Description:
         if self.discrete:
             return difference
         # The tails cancel over a very short interval, where the midpoint rule is exact enough.
-        return where(
-            outer - inner < 1e-6, self.log_density_anywhere(0.5 * (low + high), p) + log(high - low), difference
-        )
+        middle = self.log_density_anywhere(0.5 * (low + high), p)
+        short = middle + log(high - low)
+        if may_be_wide:
+            uneven = abs(self.log_density_anywhere(0.9 * low + 0.1 * high, p) - middle) > 1e-4
+            short = where(uneven, where(outer - inner < 1e-9, np.nan, difference), short)
+        return where(outer - inner < 1e-6, short, difference)
 
 
 def same(value: Value) -> Value:

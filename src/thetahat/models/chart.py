@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.engine.derivative import gradient_and_hessian, slope
 from thetahat.engine.graph import Expr, lift, substitute, symbol
-from thetahat.engine.kernel import NO_COLUMNS, Kernel, compile_kernel
+from thetahat.engine.kernel import NO_COLUMNS, Kernel, compile_kernel, evaluate
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import repeated
 from thetahat.families.description import MAX_SCALARS, Params, per_structure
@@ -26,6 +26,9 @@ from thetahat.spec.types import Floats, Ints, Value
 
 # So far along the line that a finite end is met exactly, and an infinite one in every digit that matters.
 _AT_FINITE_END, _AT_INFINITE_END = 800.0, 100.0
+
+
+Slant = tuple[str, Expr]
 
 
 class Axis(NamedTuple):
@@ -61,7 +64,9 @@ class _Scalars(NamedTuple):
 
 
 @per_structure
-def _scalars(family: Family, axes: tuple[Axis, ...], reworked: tuple[str, ...], natural: bool) -> _Scalars:
+def _scalars(
+    family: Family, axes: tuple[Axis, ...], reworked: tuple[str, ...], natural: bool, slant: Slant | None
+) -> _Scalars:
     """`reworked` are the scalars that the family's working coordinates replace, in its order."""
     working = family.working if reworked else None
     own = [Axis(axis.name, -inf, inf) if natural else axis for axis in axes if axis.name not in reworked]
@@ -71,6 +76,8 @@ def _scalars(family: Family, axes: tuple[Axis, ...], reworked: tuple[str, ...], 
     if working:
         made = working.to_parameters(Params({name: values[f"~{name}"] for name in working.domains}))
         values |= {name: made[parameter] for name, parameter in zip(reworked, working.replaces)}
+    if slant:
+        values[slant[0]] -= substitute([slant[1]], {f"param:{name}": lift(value) for name, value in values.items()})[0]
     far = np.array([axis.far for axis in own]).reshape(-1, 2).T
     return _Scalars(tuple(own), tuple(lift(values[axis.name]) for axis in axes), far)
 
@@ -91,17 +98,28 @@ def _in_coordinates(root: Expr, names: tuple[str, ...], graphs: tuple[Expr, ...]
 
 
 class Chart:
-    """`axes` gives each scalar's domain. Scalars in `apart` keep an axis of their own; `natural` drops all links."""
+    """`axes` gives each scalar's domain. Scalars in `apart` keep an axis of their own; `natural` drops all links.
+
+    Where an end of the support is one of the `slants`, a scalar plus a term in the others, that sum is the scalar's
+    coordinate. The wall is then straight, and a climb need not creep around it.
+    """
 
     def __init__(
-        self, arguments: Arguments, axes: tuple[Axis, ...], apart: frozenset[str] = frozenset(), natural: bool = False
+        self,
+        arguments: Arguments,
+        axes: tuple[Axis, ...],
+        apart: frozenset[str] = frozenset(),
+        natural: bool = False,
+        slants: tuple[Slant, ...] = (),
     ) -> None:
         family = self.family = arguments.family
         if len(axes) > MAX_SCALARS:
             raise ModelError(f"The model has {len(axes)} parameters outside formulas, and the limit is {MAX_SCALARS}.")
         self.declared, self.scalar_names = axes, tuple(axis.name for axis in axes)
         self.reworked = () if natural else _replaceable(arguments, axes, apart)
-        self.axes, self._graphs, far = _scalars(family, axes, self.reworked, natural)
+        free = (each for each in slants if Axis(each[0], -inf, inf) in axes and each[0] not in {*apart, *self.reworked})
+        self._slant = None if natural else next(free, None)
+        self.axes, self._graphs, far = _scalars(family, axes, self.reworked, natural, self._slant)
         self.predictors = arguments.predictors
         widths = tuple(len(predictor.basis.names) for predictor in self.predictors.values())
         self.layout = Layout(tuple(f"u{index}" for index in range(len(self.axes))), tuple(self.predictors), widths)
@@ -168,6 +186,10 @@ class Chart:
 
     def scalar_coordinates(self, values: Mapping[str, Value], rows: Rows) -> list[Value]:
         """The coordinate on each axis, or NaN where a value is absent or outside its domain."""
+        if self._slant:
+            name, rest = self._slant
+            inputs = {key: values.get(key.removeprefix("param:"), np.nan) for key in rest.inputs}
+            values = {**values, name: values.get(name, np.nan) + evaluate([rest], inputs)[0]}
         if self.reworked and (working := self.family.working):
             made = working.from_parameters(
                 Params(zip(working.replaces, (np.float64(values.get(name, np.nan)) for name in self.reworked)))
@@ -192,7 +214,7 @@ class Chart:
 
 @lru_cache(maxsize=256)
 def shared_chart(arguments: Arguments, natural: bool) -> Chart:
-    """The chart of a bare family whose domains the data do not narrow."""
+    """The chart of a bare family with a fixed support."""
     return Chart(arguments, declared_axes(arguments, {}), natural=natural)
 
 

@@ -10,16 +10,15 @@ from typing import Self
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, lift, symbol
 from thetahat.models import checks
-from thetahat.models.binding import Binding, numeric
+from thetahat.models.binding import Binding
 from thetahat.models.chart import Axis, Chart, declared_axes, shared_chart
 from thetahat.models.design import spread_rows
 from thetahat.models.objective import Objective, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import RowSum
 from thetahat.models.simulation import parameter_values
-from thetahat.models.starting import edge_values, find_starts, nearest_edge, random_trials
+from thetahat.models.starting import find_starts, nearest_edge, random_trials
 from thetahat.spec.domains import Between
 from thetahat.spec.types import Floats, Ints, Value
 
@@ -41,11 +40,11 @@ class Charted(Objective):
         family, arguments, graphs = binding.family, binding.arguments, binding.graphs(rows)
         self.graphs = graphs
         edges: dict[str, Value] = {}
-        if family.is_bare and not (shared or graphs.edges):
+        if family.is_bare and not (shared or graphs.moving_support):
             self.chart = shared_chart(arguments, natural)
         else:
             axes, edges = self._axes(rows)
-            self.chart = Chart(arguments, axes, frozenset(self.shared), natural)
+            self.chart = Chart(arguments, axes, frozenset(self.shared), natural, graphs.slants)
         self.names, self.far, self.linked = self.chart.names, self.chart.far, self.chart.linked
         self.several_peaks = family.several_peaks or bool(arguments.functions)
         self.unbounded, self.has_kinks = family.unbounded, bool(graphs.kinks)
@@ -65,9 +64,7 @@ class Charted(Objective):
         axes = {axis.name: axis for axis in declared_axes(self.binding.arguments, self.shared)}
         edges: dict[str, Value] = {}
         for name, (side, rest, _) in () if self.natural else self.graphs.edges:
-            exempt = numeric(lift(self.binding.family.exempt(symbol("y"), self.binding.params())), rows)
-            room = edge_values(rows, side) if rest is ZERO else edge_values(rows, side) - numeric(rest, rows)
-            edge = nearest_edge(rows, side, np.where(exempt, -side * inf, room) if np.any(exempt) else room)
+            edge = nearest_edge(self.binding, rows, side, rest)
             if name in self.shared or not np.isfinite(edge).all():
                 continue
             key, declared = ("high", axes[name].high) if side < 0 else ("low", axes[name].low)

@@ -37,6 +37,7 @@ class Graphs(NamedTuple):
     moving_support: bool
     kinks: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it has corners
     rough: bool  # whether there are corners of any other kind
+    slants: tuple[tuple[str, Expr], ...]  # a scalar, and a term in other scalars: their sum is a wall
 
 
 def response_symbol(family: Family) -> Value:
@@ -89,6 +90,7 @@ def build_graphs(
         bool(moving),
         tuple(kinks.items()),
         rough,
+        tuple(each for limit in free_limits if limit.closed for each in _slants(limit.end) if each[0] not in kinks),
     )
 
 
@@ -141,6 +143,13 @@ def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:
     if len(estimated) != 1 or not estimated[0].startswith("param:") or slope(end, estimated[0]) is not ONE:
         return []
     return [(estimated[0].removeprefix("param:"), substitute([end], {estimated[0]: ZERO})[0])]
+
+
+def _slants(end: Expr) -> list[tuple[str, Expr]]:
+    if not all(name.startswith("param:") for name in end.inputs):
+        return []
+    added = [name for name in sorted(end.inputs) if slope(end, name) is ONE]
+    return [(name.removeprefix("param:"), substitute([end], {name: ZERO})[0]) for name in added]
 
 
 def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:

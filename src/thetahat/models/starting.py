@@ -7,6 +7,7 @@ from math import inf
 
 import numpy as np
 
+from thetahat.engine.graph import ZERO, Expr, lift, symbol
 from thetahat.families.description import Start
 from thetahat.families.sample import Held, Sample
 from thetahat.models.binding import Binding, numeric
@@ -51,7 +52,7 @@ def representative(rows: Rows) -> Floats:
     )
 
 
-def edge_values(rows: Rows, side: int) -> Floats:
+def _edge_values(rows: Rows, side: int) -> Floats:
     """For each row, the value that the lower (side -1) or the upper end of the support must not pass."""
     y, kind = rows.columns["y"], rows.columns.get("kind")
     if kind is None:
@@ -61,10 +62,18 @@ def edge_values(rows: Rows, side: int) -> Floats:
     return np.where(kind == (RIGHT if side < 0 else LEFT), -side * inf, y)
 
 
-def nearest_edge(rows: Rows, side: int, values: Floats) -> Value:
-    """The tightest of those values in each problem."""
+def nearest_edge(binding: Binding, rows: Rows, side: int, rest: Expr = ZERO) -> Value:
+    """The tightest of those values, less `rest`, in each problem."""
+    values = _edge_values(rows, side) if rest is ZERO else _edge_values(rows, side) - numeric(rest, rows)
+    if np.any(exempt := _exempt(binding, rows)):
+        values = np.where(exempt, -side * inf, values)
     edge = (np.minimum if side < 0 else np.maximum).reduceat(values, rows.bounds[:-1])
     return edge[0] if rows.count == 1 else edge
+
+
+def _exempt(binding: Binding, rows: Rows) -> Value:
+    """The rows that are possible wherever the support ends."""
+    return numeric(lift(binding.family.exempt(symbol("y"), binding.params())), rows) != 0
 
 
 def _sample(
@@ -75,8 +84,7 @@ def _sample(
     edges = None
     if "kind" in rows.columns:
         y = _inside(binding, rows, y)
-        lowest, highest = (nearest_edge(rows, side, edge_values(rows, side)) for side in (-1, 1))
-        edges = lowest, highest
+        edges = nearest_edge(binding, rows, -1), nearest_edge(binding, rows, 1)
     known: dict[str, Value] = dict(facts)
     if chosen:
         known |= {name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen}
@@ -113,9 +121,9 @@ def _inside(binding: Binding, rows: Rows, y: Floats) -> Floats:
     for side, graph, closed in binding.graphs(rows).fixed_limits:
         end = numeric(graph, rows)
         room = side * (end - y)
-        outside = (room < 0) if closed else (room <= 0)
+        outside = ((room < 0) if closed else (room <= 0)) & ~np.asarray(_exempt(binding, rows))
         if outside.any():
-            step = 0 if closed else 0.5 * room[~outside].min(initial=1.0)
+            step = 0 if closed else 0.5 * room[room > 0].min(initial=1.0)
             y = np.where(outside, end - side * step, y)
     return y
 

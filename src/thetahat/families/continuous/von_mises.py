@@ -69,11 +69,11 @@ class VonMises(Family):
         tail = self.log_density(y, p) + _log_arc(angle, p.kappa)
         return both_tails(y < p.mu, tail)
 
-    def log_between(self, low: Value, high: Value, p: Params) -> Value:
+    def log_between(self, low: Value, high: Value, p: Params, may_be_wide: bool = False) -> Value:
         turns = 2 * pi * np.floor((low - p.mu + pi) / (2 * pi))
         low, high = low - turns, high - turns
         wrapped = self.log_tails_anywhere(high - 2 * pi, p)[0]
-        return np.minimum(logaddexp(super().log_between(low, high, p), wrapped), 0)
+        return np.minimum(logaddexp(super().log_between(low, high, p, may_be_wide), wrapped), 0)
 
     def moments(self, p: Params) -> Pair:
         return p.mu, super().moments(p)[1]
