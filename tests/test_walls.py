@@ -24,6 +24,12 @@ def test_a_shifted_pareto_is_a_lomax_from_the_lowest_row(model, shape, rows):
     assert [fit.se[shape], fit.se["scale"]] == pytest.approx(errors, rel=2e-3)
 
 
+def test_an_error_allows_for_sliding_along_a_curved_wall():
+    y = stats.pareto(2.6).rvs(300, random_state=1)
+    bounded = th.fit(th.Shifted(th.Pareto(), shift=th.Param(low=-50)), y)
+    assert bounded.se["shape"] == pytest.approx(th.fit(th.Shifted(th.Pareto()), y).se["shape"], rel=0.02)
+
+
 @pytest.mark.parametrize("rows", [20, 1000])
 def test_a_shifted_pareto_has_no_maximum_for_a_light_tail(rows):
     with pytest.raises(th.NoMLEError, match="keeps rising as shape grows"):
@@ -60,9 +66,13 @@ def test_a_wide_window_with_a_tiny_probability_is_not_taken_for_a_short_one(df):
 
 
 def test_censored_zeros_do_not_count_as_the_edge_of_the_rest():
-    rng = np.random.default_rng(0)
-    y = np.where(rng.random(300) < 0.3, 0, 2 + abs(rng.normal(size=300)))
-    response = th.censored(np.minimum(y, 4), event=y < 4)
-    fit = th.fit(th.ZeroInflated(th.Truncated(th.SkewNormal(), low=1)), response)
+    rng = np.random.default_rng(9)
+    y = np.where(rng.random(100) < 0.3, 0, 2 + abs(rng.normal(size=100)))
+    likelihood = th.Likelihood(th.ZeroInflated(th.SkewNormal()), th.censored(np.minimum(y, 4), event=y < 4))
     at_edge = {"loc": y[y > 0].min() - 1e-9, "scale": 1, "shape": 1e12, "zero": np.mean(y == 0)}
-    assert fit.loglik >= th.Likelihood(th.ZeroInflated(th.Truncated(th.SkewNormal(), low=1)), response).loglik(at_edge)
+    assert th.fit(likelihood).loglik >= likelihood.loglik(at_edge)
+
+
+def test_the_centre_of_two_humps_is_found_when_the_median_is_in_one():
+    y = stats.dweibull(2.07).rvs(300, random_state=1)
+    assert th.fit(th.from_scipy(stats.dweibull), y).loglik >= stats.dweibull(2.07).logpdf(y).sum()

@@ -8,7 +8,7 @@ from thetahat.estimation.diagnosis import at_its_limits
 from thetahat.models.objective import Objective
 from thetahat.spec.types import Floats
 
-_SOFT_ENOUGH = 1e-4  # under a harder barrier, the curvature along a wall is lost in rounding beside that across it
+_SOFT_ENOUGH = 3e-3  # under a harder barrier, the curvature along a wall is lost in rounding beside that across it
 _LEAD_IN = np.geomspace(100, 1, 7)
 
 
@@ -38,7 +38,7 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
     if current.state != PEAK:  # the trouble is not the corners
         lower = current.state == INVALID or candidate.value > current.value
         return candidate if lower else current.resumed(objective, iterations=0)
-    curvature, along_walls, gains = abs(current.hessian.diagonal()), current.hessian, (0.0, 0.0)
+    first, curvature, gains = current, abs(current.hessian.diagonal()), (0.0, 0.0)
     for softness in softnesses[1:]:
         following = _climbed(objective.smoothed(current.point, softness) or objective, current, softness)
         if following.state == INVALID:
@@ -46,7 +46,6 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
         if not objective.values(following.point[None])[0] > -np.inf:
             break  # so near a wall that the last step rounded onto its far side
         current, gains = following, (gains[1], following.value - current.value)
-        along_walls = current.hessian if softness > _SOFT_ENOUGH else along_walls
     value = float(objective.derivatives(current.point[None])[0][0])
     if not value > candidate.value - 1e-6:
         return candidate
@@ -57,6 +56,8 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
         return current.resumed(objective, iterations=0 if objective.has_corners else 50)
     if objective.has_corners:
         return current._replace(value=value, state=PEAK, kinked=True, walled=None)
+    soft = objective.smoothed(first.point, _SOFT_ENOUGH) or objective
+    along_walls = first.resumed(soft, iterations=60, tolerance=1e-18).hessian
     return current._replace(value=value, state=PEAK, kinked=False, walled=stiffened, hessian=along_walls)
 
 

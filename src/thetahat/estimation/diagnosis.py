@@ -344,7 +344,7 @@ def _maximum(
                 ends.setdefault(name, float(values[k]))
             elif moved[k] @ at_end > 0 and abs(values[k]) > objective.huge:
                 ends.setdefault(name, float(np.sign(values[k]) * np.inf))
-    pinned |= walled
+    pinned = pinned | walled
     kinked = bool(candidate.kinked or (on_kink & ~walled).any())
     information = objective.information_at_a_kink(point) if kinked else -candidate.hessian
     # With every row certain, or at a jump, a coordinate has no information at all.
@@ -352,7 +352,7 @@ def _maximum(
     covariance = inverse(information, pinned)
     if candidate.walled is not None and not pinned.all():
         # Coordinates that press on a wall can still slide along it together, which the others' errors must allow for.
-        sliding = inverse(information, pinned & (on_kink | at_end | ~candidate.walled))
+        sliding = inverse(information, pinned & (candidate.held | ~candidate.walled))
         if not np.isnan(sliding).any():
             covariance = np.where(pinned[:, None] | pinned, 0, sliding)
     if np.isnan(covariance).any() and on_kink.any():  # too few rows to say how sure the kink's place is

@@ -183,7 +183,8 @@ class FromScipy(Family, register=False):
             return []
         names, found = self.standard.shapes, []
         trials = np.random.default_rng(0).choice(_TRIAL_SHAPES, (24, len(names)))
-        for trial in dict.fromkeys(map(tuple, [*np.outer(_TRIAL_SHAPES, np.ones(len(names))), *trials])):
+        distinct = dict.fromkeys(map(tuple, [*np.outer(_TRIAL_SHAPES, np.ones(len(names))), *trials]))
+        for index, trial in enumerate(distinct):
             shapes = [sample.given(name, value) for name, value in zip(names, trial)]
             low, first, middle, third, high = (self.standard.distribution.ppf(q, *shapes) for q in np.linspace(0, 1, 5))
             scale = 2 * sample.half_iqr / (third - first)
@@ -194,7 +195,10 @@ class FromScipy(Family, register=False):
                 scale = np.fmax(scale, 1.1 * np.where(high > 0, (sample.maximum - centre) / high, 0))
                 scale = np.fmax(scale, 1.1 * np.where(low < 0, (sample.minimum - centre) / low, 0))
             scale = sample.given("scale", np.fmax(scale, 1.2 * (sample.maximum - sample.minimum) / (high - low)))
-            loc = np.minimum(sample.median - scale * middle, sample.minimum - scale * low - 0.05 * sample.half_iqr)
+            # Between two humps the median is unsure, so every other start is placed by the quartiles.
+            between = sample.quantile(0.25) + sample.half_iqr - scale * (first + third) / 2
+            loc = between if index % 2 else sample.median - scale * middle
+            loc = np.minimum(loc, sample.minimum - scale * low - 0.05 * sample.half_iqr)
             loc = np.maximum(loc, sample.maximum - scale * high + 0.05 * sample.half_iqr)
             if np.all(np.isfinite(scale) & (scale > 0)):
                 start = {**dict(zip(names, shapes)), "loc": loc, "scale": scale}

@@ -41,7 +41,7 @@ def notes(fitted: Fitted) -> list[str]:
     if fitted.corrected:
         lines.append(f"Estimates are corrected for bias ({fitted.corrected.label}).")
     if fitted.maximum.ends:
-        lines.append("A parameter on a boundary has no standard error, and its interval is one-sided.")
+        lines.append("A parameter on a boundary has no standard error, and its interval may be one-sided.")
     return [*lines, *fitted.maximum.notes]
 
 
