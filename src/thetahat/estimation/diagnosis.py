@@ -86,7 +86,9 @@ def _refuse_along_walls(objective: Objective, candidate: Candidate) -> None:
             raise messages.ridge(objective, rounded.on_ridge())
         levelled = candidate.walled is None and rounded.candidate.decrement < 0.1 and rounded.leads
         if levelled and (heading := rounded.heading()) is not None:
-            raise messages.escaping(objective, rounded.movers(heading))
+            ends = rounded.movers(heading)
+            if np.isinf(list(ends.values())).any():  # at a finite end there may well be a distribution
+                raise messages.escaping(objective, ends)
 
 
 def at_its_limits(objective: Objective, candidate: Candidate) -> Candidate:
