@@ -1,6 +1,8 @@
 """A lone climb on a small sample works in plain floats, and fits of a bare family share its arguments and chart."""
 
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,3 +48,15 @@ def test_fits_of_a_bare_family_do_not_reach_each_other():
     for fit, y in zip(fits, samples * 20):
         np.testing.assert_allclose(list(fit.params.values()), stats.logistic.fit(y), rtol=1e-6)
     assert first.params == fits[0].params == pickle.loads(stored).params
+
+
+@pytest.mark.parametrize("response", ["y", "y ~ x"])
+def test_the_rows_go_with_the_fit_and_do_not_wait_for_the_collector(response):
+    data = dict(zip("xy", np.random.default_rng(0).normal(size=(2, 100))))
+    th.fit(th.Logistic(), response, data=data)
+    gc.disable()
+    try:
+        rows = weakref.ref(th.fit(th.Logistic(), response, data=data)._fitted.objective.rows)
+        assert rows() is None
+    finally:
+        gc.enable()

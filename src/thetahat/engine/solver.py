@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 from math import inf, sqrt
 from operator import add, mul
 
@@ -101,15 +102,8 @@ class _Straight:
     """
 
     def __init__(self, evaluate: Evaluate, one: EvaluateOne | None, start: list[float]) -> None:
-        self.evaluate, self.one, self.point, self.taken = evaluate, one or self._from_batch, start, 0
+        self.evaluate, self.one, self.point, self.taken = evaluate, one or partial(_from_batch, evaluate), start, 0
         self.seen = [(start, self.one(start))]
-
-    @np.errstate(all="ignore")
-    def _from_batch(self, point: list[float]) -> Plain:
-        values, gradients, hessians = self.evaluate(np.array([point]), _ONLY)
-        hessian = hessians.reshape(-1)
-        value = values.item() + 0 * float(gradients.sum() + hessian.sum())
-        return value, gradients[0].tolist(), hessian if len(point) > FEW else hessian.tolist()
 
     def remembering(self, points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
         """As `evaluate`, but the full search does not pay again for the last point and the step that failed."""
@@ -145,6 +139,14 @@ class _Straight:
             self.point, self.taken, previous, value = trial, self.taken + 1, decrement, higher
             del self.seen[0]
         return None
+
+
+@np.errstate(all="ignore")
+def _from_batch(evaluate: Evaluate, point: list[float]) -> Plain:
+    values, gradients, hessians = evaluate(np.array([point]), _ONLY)
+    hessian = hessians.reshape(-1)
+    value = values.item() + 0 * float(gradients.sum() + hessian.sum())
+    return value, gradients[0].tolist(), hessian if len(point) > FEW else hessian.tolist()
 
 
 def _as_batch(value: float, gradient: list[float], hessian: Value) -> tuple[Floats, Floats, Floats]:
