@@ -60,17 +60,17 @@ def climb(
     iterations: int = 200,
     tolerance: float = 1e-12,
     patience: int = 3,
-    one: EvaluateOne | None = None,
+    quicker: Callable[[], EvaluateOne | None] = lambda: None,
 ) -> Climbs:
     """Climbs from each start, leaving `held` coordinates alone.
 
     `weight` is the number of terms in each sum. A step of 1 is moderate in a `linked` coordinate; the others may have
     any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short,
-    or has stayed that low for more than `patience` steps. `one` is a quicker `evaluate` for a lone start.
+    or has stayed that low for more than `patience` steps. `quicker` may give an `evaluate` for a lone start.
     """
     held = held if held is not None and np.count_nonzero(held) else None
     if len(starts) == 1 and held is None and iterations:
-        straight = _Straight(evaluate, one, starts[0].tolist())
+        straight = _Straight(evaluate, quicker(), starts[0].tolist())
         if peak := straight.run(weight.item(), linked.tolist(), min(iterations, _STRAIGHT_STEPS), tolerance):
             return peak
         evaluate, starts, iterations = straight.remembering, np.array([straight.point]), iterations - straight.taken

@@ -24,16 +24,17 @@ def ascend(
     tolerance: float = 1e-12,
 ) -> Climbs:
     """Climbs an objective from each start."""
-    lone = len(starts) == objective.count == 1
     weight = objective.weight
-    if not lone:
+    if not len(starts) == objective.count == 1:
         weight = weight[np.zeros(len(starts), int) if problems is None else problems]
 
     def evaluate(points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
         return objective.derivatives(points, None if problems is None else problems[members])
 
-    one = objective.at_one_point() if lone else None
-    return climb(evaluate, starts, weight, objective.linked, held, iterations=iterations, tolerance=tolerance, one=one)
+    quicker = objective.at_one_point
+    return climb(
+        evaluate, starts, weight, objective.linked, held, iterations=iterations, tolerance=tolerance, quicker=quicker
+    )
 
 
 def race(

@@ -38,7 +38,7 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
     if current.state != PEAK:  # the trouble is not the corners
         lower = current.state == INVALID or candidate.value > current.value
         return candidate if lower else current.resumed(objective, iterations=0)
-    first, curvature, gains = current, abs(current.hessian.diagonal()), (0.0, 0.0)
+    first, gains = current, (0.0, 0.0)
     for softness in softnesses[1:]:
         following = _climbed(objective.smoothed(current.point, softness) or objective, current, softness)
         if following.state == INVALID:
@@ -49,7 +49,7 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
     value = float(objective.derivatives(current.point[None])[0][0])
     if not value > candidate.value - 1e-6:
         return candidate
-    stiffened = (abs(current.hessian.diagonal()) > 1e5 * curvature) & ~current.held
+    stiffened = (abs(current.hessian.diagonal()) > 1e5 * abs(first.hessian.diagonal())) & ~current.held
     ran_off = (objective.linked & ~current.held & (abs(current.point - candidate.origin) > 12)).any()
     rises_on = gains[1] > max(1e-4, 0.2 * gains[0]) and not objective.has_corners  # as it does up a spike
     if ran_off or rises_on or not (objective.has_corners or stiffened.any()):

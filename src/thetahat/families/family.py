@@ -78,7 +78,7 @@ class Family(Description):
 
     def traced(self) -> Self:
         """A copy that holds graphs in place of the user's functions, so that later changes cannot reach it."""
-        if not (self.given and any(map(callable, self.given.values()))):
+        if not any(map(callable, self.given.values())):
             return self
         return self.with_given(
             {name: Traced.of(value) if callable(value) else value for name, value in self.given.items()}

@@ -152,18 +152,14 @@ class Truncated(Wrapper, register=False):
 
     def _log_from(self, y: Value, p: Params) -> Value:
         """The base family's log-probability from y up to the upper limit."""
-        return (
-            self.base.log_between(y, p[self._high], p, True)
-            if self._high in p
-            else self.base.log_tails_anywhere(y, p)[1]
-        )
+        if self._high in p:
+            return self.base.log_between(y, p[self._high], p, may_be_wide=True)
+        return self.base.log_tails_anywhere(y, p)[1]
 
     def _log_up_to(self, y: Value, p: Params) -> Value:
-        return (
-            self.base.log_between(self._floor(p), y, p, True)
-            if self._low in p
-            else self.base.log_tails_anywhere(y, p)[0]
-        )
+        if self._low in p:
+            return self.base.log_between(self._floor(p), y, p, may_be_wide=True)
+        return self.base.log_tails_anywhere(y, p)[0]
 
     def _log_kept(self, p: Params) -> Value:
         return self._log_from(self._floor(p), p) if self._low in p else self._log_up_to(p[self._high], p)

@@ -190,8 +190,6 @@ class Arguments:
                     f"{absent[0]} is not a column. In the function for {name}, put a * between the columns and the "
                     "parameters: lambda x, *, a, b: ..."
                 )
-        if not self.table_columns:
-            return dict(self.arrays)
         return {f"column:{name}": table.column(name) for name in self.table_columns} | self.arrays
 
     def rows(self, columns: Mapping[str, Column], count: int, besides: Mapping[str, Floats] | None = None) -> Rows:

@@ -160,7 +160,7 @@ def bind(
         raise ModelError(f"{family.name} takes no weights, because of {family.dependence}.")
     if weights is not None and sampling_weights is not None:
         raise ModelError("Give weights= or sampling_weights=, not both.")
-    available = [name for name in table.names if name not in response.used] if table.given else []
+    available = [name for name in table.names if name not in response.used]
     arguments = like.arguments if like else Arguments.of(_for_arguments(family), available)
     columns = arguments.read(table)
     extra = {} if groups is None else {"groups": groups}
@@ -280,6 +280,11 @@ def numeric(graph: Expr, rows: Rows) -> Value:
     )
 
 
+def exempt_rows(binding: Binding, rows: Rows) -> Flags:
+    """The rows that are possible wherever the support ends; one flag if it is the same for all."""
+    return np.asarray(numeric(lift(binding.family.exempt(symbol("y"), binding.params())), rows) != 0)
+
+
 def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
     """The rows that no parameter values could explain, with what the response must be."""
     family, found = binding.family, []
@@ -304,7 +309,7 @@ def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
             if kind is not None:
                 bad = np.where(kind == EXACT, bad, _outside(binding, rows, side, end))
         if bad.any():
-            bad &= numeric(lift(family.exempt(symbol("y"), binding.params())), rows) == 0
+            bad &= ~exempt_rows(binding, rows)
             word = ("at least", "above") if side < 0 else ("at most", "below")
             limit = f"{end:.15g}" if np.ndim(end) == 0 else _limit_name(binding, graph)
             found.append((bad, f"{word[not closed]} {limit}"))

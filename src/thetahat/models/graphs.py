@@ -138,18 +138,18 @@ def unsigned_tails(signed: Floats) -> Floats:
     return np.array([np.where(signed < 0, near, far), np.where(signed < 0, far, near)])
 
 
+def _added_scalars(end: Expr) -> list[tuple[str, Expr]]:
+    """Each scalar that the expression simply adds, with what it is added to."""
+    added = [name for name in sorted(end.inputs) if name.startswith("param:") and slope(end, name) is ONE]
+    return [(name.removeprefix("param:"), substitute([end], {name: ZERO})[0]) for name in added]
+
+
 def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:
-    estimated = [name for name in end.inputs if name.startswith(("param:", "eta:"))]
-    if len(estimated) != 1 or not estimated[0].startswith("param:") or slope(end, estimated[0]) is not ONE:
-        return []
-    return [(estimated[0].removeprefix("param:"), substitute([end], {estimated[0]: ZERO})[0])]
+    return _added_scalars(end) if sum(name.startswith(("param:", "eta:")) for name in end.inputs) == 1 else []
 
 
 def _slants(end: Expr) -> list[tuple[str, Expr]]:
-    if not all(name.startswith("param:") for name in end.inputs):
-        return []
-    added = [name for name in sorted(end.inputs) if slope(end, name) is ONE]
-    return [(name.removeprefix("param:"), substitute([end], {name: ZERO})[0]) for name in added]
+    return _added_scalars(end) if all(name.startswith("param:") for name in end.inputs) else []
 
 
 def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:

@@ -167,7 +167,8 @@ class Independent(Charted):
         self._sum = Sums([self.in_same_coordinates(part)._sum for part in by_kind(self.binding, self.rows)])
 
     def thinned(self, rows: int) -> Independent | None:
-        if len(self.rows) < 4 * rows or self.count > 1 or len(self.rows) < 4 * (wanted := max(rows, 100 * self.size)):
+        wanted = max(rows, 100 * self.size)
+        if len(self.rows) < 4 * wanted or self.count > 1:
             return None
         index = spread_rows(len(self.rows), wanted)
         if self.graphs.moving_support:

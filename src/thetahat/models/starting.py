@@ -7,10 +7,10 @@ from math import inf
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Expr, lift, symbol
+from thetahat.engine.graph import ZERO, Expr
 from thetahat.families.description import Start
 from thetahat.families.sample import Held, Sample
-from thetahat.models.binding import Binding, numeric
+from thetahat.models.binding import Binding, exempt_rows, numeric
 from thetahat.models.chart import Chart
 from thetahat.models.objective import Starts
 from thetahat.models.response import INTERVAL, LEFT, RIGHT
@@ -65,15 +65,10 @@ def _edge_values(rows: Rows, side: int) -> Floats:
 def nearest_edge(binding: Binding, rows: Rows, side: int, rest: Expr = ZERO) -> Value:
     """The tightest of those values, less `rest`, in each problem."""
     values = _edge_values(rows, side) if rest is ZERO else _edge_values(rows, side) - numeric(rest, rows)
-    if np.any(exempt := _exempt(binding, rows)):
+    if (exempt := exempt_rows(binding, rows)).any():
         values = np.where(exempt, -side * inf, values)
     edge = (np.minimum if side < 0 else np.maximum).reduceat(values, rows.bounds[:-1])
     return edge[0] if rows.count == 1 else edge
-
-
-def _exempt(binding: Binding, rows: Rows) -> Value:
-    """The rows that are possible wherever the support ends."""
-    return numeric(lift(binding.family.exempt(symbol("y"), binding.params())), rows) != 0
 
 
 def _sample(
@@ -121,26 +116,21 @@ def _inside(binding: Binding, rows: Rows, y: Floats) -> Floats:
     for side, graph, closed in binding.graphs(rows).fixed_limits:
         end = numeric(graph, rows)
         room = side * (end - y)
-        outside = ((room < 0) if closed else (room <= 0)) & ~np.asarray(_exempt(binding, rows))
+        outside = (room < 0) if closed else (room <= 0)
         if outside.any():
             step = 0 if closed else 0.5 * room[room > 0].min(initial=1.0)
-            y = np.where(outside, end - side * step, y)
+            y = np.where(outside & ~exempt_rows(binding, rows), end - side * step, y)
     return y
 
 
 def _place_scalars(
     binding: Binding, chart: Chart, rows: Rows, start: Start, chosen: Mapping[str, float], point: Floats, held: Value
 ) -> None:
-    values, holding = dict(chosen), set()
-    for name, scalar in binding.arguments.plain.items():
-        if name in start and scalar not in chosen:
-            values[scalar] = value = start[name]
-            holding.discard(scalar)
-            if isinstance(value, Held):
-                values[scalar] = value.value
-                holding.add(scalar)
+    own = {scalar: start[name] for name, scalar in binding.arguments.plain.items() if name in start}
+    own.update(chosen)
+    values = {name: value.value if isinstance(value, Held) else value for name, value in own.items()}
     for index, (axis, place) in enumerate(zip(chart.axes, chart.scalar_coordinates(values, rows))):
-        if axis.name in holding:
+        if isinstance(own.get(axis.name), Held):
             place, held[:, index] = np.clip(place, *axis.far), place == place
         elif not (abs(place) < inf if isinstance(place, float) else np.isfinite(place).all()):
             place = np.where(abs(place) < inf, place, np.nan)
