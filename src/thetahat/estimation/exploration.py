@@ -8,11 +8,13 @@ from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED
 from thetahat.estimation.candidate import Candidate, ascend, race
 from thetahat.estimation.corners import through_smoothing
 from thetahat.estimation.creases import along_crease
-from thetahat.estimation.kinks import along_kinks, holds
+from thetahat.estimation.kinks import along_kinks, by_turns, holds
 from thetahat.models.objective import Objective, Starts
 from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
+_MOST_SPIKES = 12
+_MOST_MOVES = 6  # from one maximum to a higher neighbour
 
 
 def is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -> bool:
@@ -49,11 +51,28 @@ def explore(objective: Objective, starts: Starts) -> list[Candidate]:
         candidates = climb_from(objective, points := ends, origins, held, 2)
     if not candidates and points is not origins:
         candidates = climb_from(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
-    if candidates and (others := objective.neighbours(max(candidates, key=_proper_height).point)):
-        candidates += climb_from(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], 200)
-    if cornered or objective.has_walls:
+    candidates = _finished(objective, candidates, starts, large)
+    for _ in range(_MOST_MOVES if candidates else 0):
+        best = max(candidates, key=_proper_height)
+        if not (others := objective.neighbours(best.point)):
+            break
+        found = climb_from(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], steps)
+        near = [each for each in found if each.value > best.value - _luck(objective)]
+        candidates += _finished(objective, near, others, large)
+        if max(candidates, key=_proper_height).value < best.value + 1e-3:
+            break
+    return candidates
+
+
+def _finished(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
+    if objective.has_kinks or objective.has_corners or objective.has_walls:
         candidates = _over_corners(objective, candidates, starts, large)
     return _over_creases(objective, candidates) if objective.may_crease else candidates
+
+
+def _luck(objective: Objective) -> float:
+    """How far behind a climb can be and yet end in front."""
+    return float(5 + 0.4 * np.sqrt(objective.weight[0]))
 
 
 def _over_creases(objective: Objective, candidates: list[Candidate]) -> list[Candidate]:
@@ -75,7 +94,12 @@ def _sharpen_near(objective: Objective, points: Floats) -> bool:
 
 def _over_corners(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
     candidates = distinct(candidates, 0.1 if large and not objective.several_peaks else 1e-7)
-    for index, candidate in enumerate(candidates[:3]):
+    if objective.has_equivalents:  # collapsed components are high, and would crowd out the real peaks
+        candidates.sort(key=lambda each: objective.is_spike(each.point, each.value))
+    wanted = 3
+    for index, candidate in enumerate(candidates):
+        if index >= wanted:
+            break
         on_kink = candidate.held & ~objective.at_ends(candidate.point)
         rests = candidate.state == PEAK and candidate.held.any()
         if (
@@ -95,11 +119,17 @@ def _over_corners(objective: Objective, candidates: list[Candidate], starts: Sta
         ):
             candidate = through_smoothing(objective, candidate, starts.points[:8, 0])
         candidates[index] = candidate
-    return candidates[:3] if objective.has_kinks or objective.has_corners else candidates
+        if objective.has_equivalents and wanted < _MOST_SPIKES and objective.is_spike(candidate.point, candidate.value):
+            wanted += 1
+    return candidates[:wanted] if objective.has_kinks or objective.has_corners else candidates
 
 
 def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
     """Where to go on from with more rows. A limit that suited the sample is no safe start."""
+    if objective.has_equivalents and (cornered or objective.has_walls):
+        # The ends that suit the sample may shut out other rows.
+        nearer = candidate.point + np.array([0, 1e-3, 0.01, 0.1, 0.3])[:, None] * (candidate.origin - candidate.point)
+        return next((point for point in nearer if objective.values(point[None])[0] > -np.inf), candidate.origin)
     if candidate.state == PEAK or cornered:
         return candidate.point
     if objective.many_limits:
@@ -137,6 +167,8 @@ def climb_from(
             points, origins, held = (
                 np.array([getattr(each, field) for each in leaders]) for field in ("point", "origin", "held")
             )
+    if objective.has_kinks and objective.has_equivalents:
+        points = by_turns(objective.far_from_peak() or objective, points, held)
     if len(points) > 2 and iterations > 40:
         climbs = race(
             objective,
@@ -162,12 +194,12 @@ def distinct(candidates: list[Candidate], apart: float = 1e-7) -> list[Candidate
 
 def _worth_following(sample: Objective, candidates: list[Candidate]) -> list[Candidate]:
     """Those ends that could be the best on all the rows, allowing for the luck of the sample."""
-    ended = [
-        each for each in candidates if each.state in (PEAK, LEVEL) and not sample.is_spike(each.point, each.value)
-    ] or candidates
+    seldom_end = sample.has_equivalents and (sample.has_kinks or sample.has_corners or sample.has_walls)
+    ended = [each for each in candidates if seldom_end or each.state in (PEAK, LEVEL)]
+    ended = [each for each in ended if not sample.is_spike(each.point, each.value)] or candidates
     best, kept = max((each.value for each in ended), default=0), list[Candidate]()
     for each in sorted(ended, key=lambda each: each.state != PEAK):
         apart = all(abs(each.value - other.value) > 1e-3 or (each.held != other.held).any() for other in kept)
-        if apart and each.value > best - 5 - 0.4 * np.sqrt(sample.weight[0]):
+        if apart and each.value > best - _luck(sample):
             kept.append(each)
     return sorted(kept, key=lambda each: -each.value)[:6]

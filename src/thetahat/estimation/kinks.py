@@ -10,14 +10,20 @@ from thetahat.spec.types import Flags, Floats, Ints
 _ALL_KINKS = 400  # up to this many, each one is tried
 _FEW_KINKS = 40  # up to this many, so are the places between them
 _MANY_ROWS = 20_000
+_OFFSETS = np.array([-4, -3, -2, -1, 1, 2, 3, 4]) / 8
 _JUMP = 1e-6  # a fall over a step of a rounding error
+
+
+def least_step(objective: Objective, coordinate: int, places: Floats) -> Floats | float:
+    """One that takes a coordinate off a kink, and little farther."""
+    return 1e-11 if objective.linked[coordinate] else 2 * np.spacing(np.maximum(abs(places), 1e-100))
 
 
 def side_slopes(objective: Objective, points: Floats, coordinate: int, problems: Ints | None = None) -> Floats:
     """How fast the value rises just below and just above each point, moving away from it. -inf is a wall or a jump."""
     sides, trials = np.repeat([-1.0, 1.0, 0.0], len(points)), np.tile(points, (3, 1))
     place = trials[:, coordinate]
-    place += sides * (1e-11 if objective.linked[coordinate] else 2 * np.spacing(np.maximum(abs(place), 1e-100)))
+    place += sides * least_step(objective, coordinate, place)
     values, gradients, _ = objective.derivatives(trials, None if problems is None else np.tile(problems, 3))
     values, rises = values.reshape(3, -1), (sides * gradients[:, coordinate]).reshape(3, -1)
     return np.where(values[:2] > values[2] - _JUMP * (1 + 1e-6 * abs(values[2])), rises[:2], -np.inf)
@@ -44,6 +50,33 @@ def _rounding(objective: Objective, points: Floats, coordinate: int) -> float:
     slopes = abs((one.thinned(256) or one).scores(points[:1])[1][0, :, coordinate])
     slopes = np.sort(slopes[slopes == slopes])
     return float(1e-11 * slopes[len(slopes) // 2] * one.weight[0]) if len(slopes) else 0.0
+
+
+def by_turns(objective: Objective, points: Floats, held: Flags) -> Floats:
+    """Higher points, from moving each kinked coordinate alone and then all the others, which a kink would stall."""
+    kinks = [kink for kink in objective.kinks() if len(kink.places)]
+    kinked = np.isin(np.arange(objective.size), [kink.coordinate for kink in kinks])
+    for turn in range(3):
+        for kink in kinks if turn else ():
+            points = np.where(held[:, kink.coordinate, None], points, _moved_alone(objective, points, kink))
+        points = ascend(objective, points, held | kinked, iterations=5, tolerance=1e-4).points
+    return points
+
+
+def _moved_alone(objective: Objective, points: Floats, kink: Kink) -> Floats:
+    """Each point with one coordinate on the best of ever closer kinks, if that is higher."""
+    count, last = len(points), len(kink.places) - 1
+    best, heights, reach = points.copy(), np.nan_to_num(objective.values(points), nan=-np.inf), float(last)
+    while reach >= 2:
+        centres = np.searchsorted(kink.places, best[:, kink.coordinate])
+        tried = np.clip(centres[:, None] + (reach * _OFFSETS).round().astype(int), 0, last)
+        trials = np.repeat(best[:, None], len(_OFFSETS), axis=1)
+        trials[..., kink.coordinate] = kink.places[tried]
+        values = np.nan_to_num(objective.values(trials.reshape(-1, objective.size)), nan=-np.inf).reshape(count, -1)
+        higher = values.max(axis=1) > heights
+        best[higher], heights[higher] = trials[np.arange(count), values.argmax(axis=1)][higher], values.max(1)[higher]
+        reach /= 4
+    return best
 
 
 def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
@@ -83,8 +116,11 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
     held[coordinate] = True
     if len(places) <= _FEW_KINKS and len(kinks) > 1:
         places = np.sort(np.concatenate([places, 0.5 * (places[1:] + places[:-1])]))
-    large = objective.weight[0] > _MANY_ROWS and len(places) > _ALL_KINKS
+    large = (objective.weight[0] > _MANY_ROWS) and len(places) > _ALL_KINKS
     first, last, count = 0, len(places) - 1, 21 if large else _ALL_KINKS
+    quick = objective
+    if objective.dependence:  # whose exact curvature takes a pass over the rows for each coordinate
+        quick, count = objective.far_from_peak() or objective, min(count, _FEW_KINKS)
     if narrowed := large:
         centre, reach = np.searchsorted(places, base[coordinate]), int(8 * np.sqrt(objective.weight[0]))
         first, last = max(int(centre) - reach, 0), min(int(centre) + reach, last)
@@ -94,7 +130,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
         starts = np.tile(base, (len(tried), 1))
         starts[:, coordinate] = places[tried]
         climbs = race(
-            objective, starts, np.tile(held, (len(tried), 1)), 3 if large else 6, 60, 1e-9 if large else 1e-12, margin=1
+            quick, starts, np.tile(held, (len(tried), 1)), 3 if large else 6, 60, 1e-9 if large else 1e-12, margin=1
         )
         finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
         # A climb that another kink stopped still shows how high its place can reach at least.

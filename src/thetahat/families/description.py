@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from thetahat.engine.elementary import floor, log, log1mexp
-from thetahat.engine.graph import lift, symbol, where
+from thetahat.engine.graph import Expr, lift, symbol, where
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import PROBABILITY, Between
 from thetahat.spec.types import Value
@@ -149,6 +149,10 @@ class Description:
 
     def symbols(self) -> Params:
         return Params({name: symbol(f"={name}") for name in (*self.domains, *self.required)})
+
+    def jumps(self, p: Params) -> list[tuple[int, Expr]]:
+        """Where a component stops short inside the support: each end, after -1 if it is a lower one or else 1."""
+        return []
 
     def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
         """Ranges that y must lie in, each as its ends and whether they are included."""

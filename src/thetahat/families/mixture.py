@@ -6,15 +6,16 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import combinations
 from math import inf
-from numbers import Integral
+from numbers import Integral, Real
 from operator import and_
 from typing import Any, Self
 
 import numpy as np
 
 from thetahat.engine.elementary import exp, log, maximum, minimum
-from thetahat.engine.graph import hold, lift, symbol, where
+from thetahat.engine.graph import Expr, hold, lift, symbol, where
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
 from thetahat.families.description import Pair, Params, Start, Working, same, shares_of_one, together
@@ -242,17 +243,18 @@ class Mixture(Family, register=False):
         )
         return both_tails(lower < upper, where(lower < upper, lower, upper))
 
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        parts, whole = self.parts(p), set(map(lift, self.support(p)))
-        # A density that stops short at an end of its own support makes the mixture's jump there.
-        ends = (
-            end
-            for each, own in parts
+    def jumps(self, p: Params) -> list[tuple[int, Expr]]:
+        ends = [
+            (side, end)
+            for each, own in self.parts(p)
             if each.closed and not (each.discrete or each.innermost.unbounded)
-            for end in each.support(own)
-        )
-        jumps = [y - end for end in map(lift, ends) if end not in whole and end.inputs]
-        return [corner for each, own in parts for corner in each.corners(y, own)] + jumps
+            for side, end in zip((-1, 1), map(lift, each.support(own)))
+        ]
+        return [(side, end) for side, end in ends if end.inputs and end not in set(map(lift, self.support(p)))]
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        inner = [corner for each, own in self.parts(p) for corner in each.corners(y, own)]
+        return inner + [y - end for _, end in self.jumps(p)]
 
     def moments(self, p: Params) -> Pair:
         shares, moments = self._shares(p), [each.moments(own) for each, own in self.parts(p)]
@@ -273,13 +275,13 @@ class Mixture(Family, register=False):
         mean = np.mean(each.compute("mean", 0.0, own)) if each.is_complete else np.nan
         return float(mean if np.isfinite(mean) else np.mean(own[each.main]))
 
+    def _kinds(self) -> list[tuple[object, str]]:
+        return [(each.structure, repr(self._component(j))) for j, each in self._numbered()]
+
     def order(self, typical: Params) -> list[int]:
         """For each place, the component that belongs there: like ones go by increasing mean."""
         centres = [self._centre(each, own) for each, own in self.parts(typical)]
-        order, kinds = (
-            list(range(len(centres))),
-            [(each.structure, repr(self._component(j))) for j, each in self._numbered()],
-        )
+        order, kinds = list(range(len(centres))), self._kinds()
         for kind in set(kinds):
             places = [place for place in range(len(kinds)) if kinds[place] == kind]
             if not any(name in self.given for name in self.weight_names):
@@ -304,19 +306,40 @@ class Mixture(Family, register=False):
             return [
                 dict.fromkeys(self.weight_names, (sample.known["rows"] if self.extended else 1) / len(self.components))
             ]
-        return [self._start(sample, shares, index) for index, shares in enumerate(self._splits(sample))]
+        if "memberships" in sample.known:
+            return [self._start(sample, sample.known["memberships"][order], 0, True) for order in self.exchanges()]
+        splits, count = list(self._splits(sample)), len(self.components)
+        stop_short = any(map(_has_moving_end, self._given_components()))
+        if stop_short and len(sample.bounds) == 2:
+            labels = np.searchsorted(sample.widest_gaps(count - 1), sample.y)
+            splits = [np.where(labels == np.arange(count)[:, None], 1.0, 1e-9)] * count + splits
+        # Unlike components must each get a turn at each part of the data.
+        return [
+            self._start(sample, np.roll(shares, index, axis=0), index, tight)
+            for index, shares in enumerate(splits)
+            for tight in (True, False)[not stop_short :]
+        ]
+
+    def exchanges(self) -> list[list[int]]:
+        """The orders of the components in which two unlike ones have changed places."""
+        kinds, places = self._kinds(), range(len(self.components))
+        pairs = [{a: b, b: a} for a, b in combinations(places, 2) if kinds[a] != kinds[b]]
+        return [[pair.get(place, place) for place in places] for pair in pairs]
 
     def _splits(self, sample: Sample) -> Iterator[Floats]:
         return _splits(sample, len(self.components))
 
-    def _start(self, sample: Sample, shares: Floats, index: int) -> Start:
+    def _start(self, sample: Sample, shares: Floats, index: int, tight: bool) -> Start:
+        """If `tight`, ends of a support begin at the component's own rows: no slope would lead them there."""
         start: Start = {}
-        shares = np.roll(shares, index, axis=0)  # unlike components must each get a turn at each part of the data
         for (j, each), share in zip(self._numbered(), shares):
             names = {self.name_in(name, j): name for name in (*each.domains, *each.required)}
             known = {names[name]: value for name, value in sample.known.items() if name in names}
             weights = share if sample.weights is None else share * sample.weights
-            own = each.starts(Sample(sample.y, sample.bounds, weights, known))[0]
+            part = Sample(sample.y, sample.bounds, weights, known)
+            if tight and _has_moving_end(self._component(j)):
+                part = part.within(share == shares.max(axis=0))
+            own = each.starts(part)[0]
             start |= {
                 self.name_in(name, j): value.value if isinstance(value, Held) else value for name, value in own.items()
             }
@@ -326,6 +349,13 @@ class Mixture(Family, register=False):
                     sample.sd if each.position and each.position[1] is same else 1
                 )
         return start
+
+
+def _has_moving_end(family: Family) -> bool:
+    if isinstance(family, VectorFamily) or family.discrete:
+        return False
+    free = {f"={name}" for name in family.domains if not isinstance(family.given.get(name), Real)}
+    return any(lift(end).inputs & free for end in family.support(family.symbols()))
 
 
 def _numbered_function(function: Traced, j: int) -> Traced:

@@ -46,6 +46,11 @@ class Sample:
         weights = keep.astype(float) if self.weights is None else self.weights * keep
         return replace(self, y=np.where(keep, self.y, self.by_row(self.maximum)), weights=weights)
 
+    def within(self, keep: Flags) -> Sample:
+        """The same, but with the extremes too taken from the rows that are kept, of which there must be some."""
+        low, high = self._reduce(np.minimum, np.where(keep, self.y, np.inf)), self.of(np.where(keep, self.y, -np.inf))
+        return replace(self.only(keep), y=np.clip(self.y, self.by_row(low), self.by_row(high.maximum)))
+
     def by_row(self, summary: Value) -> Value:
         return (
             summary if isinstance(summary, float) or np.ndim(summary) == 0 else np.repeat(summary, np.diff(self.bounds))
@@ -127,6 +132,13 @@ class Sample:
         below, above = (np.clip(running.searchsorted(target, side), first, last) for side in ("left", "right"))
         middle = 0.5 * (values[below] + values[above])
         return middle[0] if len(middle) == 1 else middle
+
+    def widest_gaps(self, count: int) -> Floats:
+        """The middles of the emptiest stretches of one data set, not counting the thinning of its tails."""
+        values, running = self._ranked
+        below = (np.arange(1, len(values) + 1) if running is None else running)[:-1]
+        widest = np.sort(np.argsort(np.diff(values) * below * (self.count - below))[-count:])
+        return 0.5 * (values[widest] + values[widest + 1])
 
     @cached_property
     def median(self) -> Value:

@@ -4,6 +4,7 @@ import numpy as np
 
 from thetahat.estimation.candidate import ascend
 from thetahat.estimation.fitted import Fitted
+from thetahat.estimation.kinks import least_step
 from thetahat.models.objective import Kink
 from thetahat.spec.types import Floats
 
@@ -19,7 +20,7 @@ def jumps_of(fitted: Fitted) -> list[Kink]:
     found = []
     for kink in fitted.objective.kinks():
         place, beside = maximum.point[kink.coordinate], np.tile(maximum.point, (2, 1))
-        beside[:, kink.coordinate] = place + np.array([-4, 4]) * np.spacing(abs(place))
+        beside[:, kink.coordinate] = place + np.array([-2, 2]) * least_step(fitted.objective, kink.coordinate, place)
         held = inside[kink.coordinate] and not kink.is_edge and place in kink.places
         if held and np.isfinite(fitted.objective.values(beside)).all():  # or else it is a wall
             found.append(kink)
@@ -33,9 +34,8 @@ def jump_interval(fitted: Fitted, jump: Kink, drop: float) -> tuple[str, Floats]
     places = places[max(here - _ROWS_EACH_WAY, 0) : here + _ROWS_EACH_WAY]
     beyond = np.ptp(places) * np.geomspace(1e-4, 30, 80)
     # A jump lies just to one side of each row, and between rows the profile is nearly straight.
-    grid = np.unique(
-        [*(places[0] - beyond), *np.nextafter(places, [[-np.inf], [np.inf]]).ravel(), *places, *(places[-1] + beyond)]
-    )
+    beside = places + np.array([[-1], [0], [1]]) * least_step(objective, coordinate, places)
+    grid = np.unique([*(places[0] - beyond), *beside.ravel(), *(places[-1] + beyond)])
     starts = np.tile(maximum.point, (len(grid), 1))
     starts[:, coordinate] = grid
     climbs = ascend(objective, starts, np.tile(maximum.pinned, (len(grid), 1)), iterations=15, tolerance=1e-8)

@@ -10,9 +10,7 @@ from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture
 from thetahat.inference.replicates import checked_count
 from thetahat.models import hidden_states
-from thetahat.models.binding import kinds_in
 from thetahat.models.gaussian_mixture import GaussianMixture
-from thetahat.models.graphs import row_likelihood
 from thetahat.models.grouped import Grouped
 from thetahat.models.independent import Independent
 from thetahat.models.sequential import Sequential
@@ -30,11 +28,9 @@ def memberships(fitted: Fitted) -> Floats:
     family = family.innermost
     if not (isinstance(objective, Independent) and isinstance(family, Mixture)):
         raise ModelError("Only a mixture or a hidden Markov model has components for rows to belong to.")
-    p = objective.binding.params()
-    logs = [row_likelihood(each, own, kinds_in(objective.rows), guarded=True) for each, own in family.parts(p)]
-    if "shift" in p or "zero" in p:
+    if (found := objective.memberships(fitted.point)) is None:
         raise ModelError("Memberships need the Shifted or ZeroInflated inside the mixture, not around it.")
-    return np.array([objective.of(share).values(fitted.point[None])[0] for share in family.shares_given(p, logs)[1]])
+    return found
 
 
 def states(fitted: Fitted) -> Ints:

@@ -73,6 +73,9 @@ class Binned(Independent):
         rough, bins = np.zeros_like(self._opened), self._bins
         values = self.contributions(point[None])[0, : NODES * len(closed)].reshape(-1, NODES)
         rough[closed] = are_rough(values, bins.counts[closed])
+        for name, value in zip(self.names, self.parameters(point[None])[0][0]) if self.has_kinks else ():
+            if name in dict(self.graphs.kinks):  # a jump from a bin's last node into empty space looks smooth
+                rough[closed] |= abs(bins.nodes[closed] - value).min(axis=1) <= 1e-12 * abs(value)
         if not rough.any():
             return False
         # A kink is found by looking to both sides of it.

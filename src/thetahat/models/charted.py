@@ -11,14 +11,14 @@ from typing import Self
 import numpy as np
 
 from thetahat.models import checks
-from thetahat.models.binding import Binding
+from thetahat.models.binding import Binding, numeric
 from thetahat.models.chart import Axis, Chart, declared_axes, shared_chart
 from thetahat.models.design import spread_rows
-from thetahat.models.objective import Objective, Starts
+from thetahat.models.objective import Kink, Objective, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import RowSum
 from thetahat.models.simulation import parameter_values
-from thetahat.models.starting import find_starts, nearest_edge, random_trials
+from thetahat.models.starting import find_starts, nearest_edge, outwards, random_trials
 from thetahat.spec.domains import Between
 from thetahat.spec.types import Floats, Ints, Value
 
@@ -127,6 +127,20 @@ class Charted(Objective):
 
     def trials(self, rng: np.random.Generator, count: int) -> Floats:
         return random_trials(self.binding, self.chart, self.rows, rng, count)
+
+    def kinks(self) -> list[Kink]:
+        found, names = [], [axis.name for axis in self.chart.axes]
+        for name, column in self.graphs.kinks if self.has_kinks else ():
+            if name in names and column in self.rows.columns:
+                with np.errstate(all="ignore"):
+                    line = self.chart.axes[names.index(name)].line(self.rows.scalars)
+                    keys = (column, "upper")[: 1 + (column == "y")]
+                    values = np.array([self.rows.columns[key] for key in keys if key in self.rows.columns])
+                    rests = [numeric(limit.end, self.rows) for own, limit in self.graphs.edges if own == name]
+                    places = np.sort(line.place(np.unique([values - rest for rest in rests or [0]])))
+                places += outwards(self.binding, self.chart)[names.index(name)]
+                found.append(Kink(names.index(name), places[np.isfinite(places)], name in self.edge_parameters))
+        return found
 
     def row_weights(self) -> Floats:
         return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))

@@ -16,17 +16,18 @@ from thetahat.engine.solver import EvaluateOne
 from thetahat.families.mixture import Mixture
 from thetahat.models import checks, simulation
 from thetahat.models.arguments import is_estimated
-from thetahat.models.binding import kinds_in, numeric
+from thetahat.models.binding import kinds_in
 from thetahat.models.charted import Charted
 from thetahat.models.condensing import by_kind, condense, has_loop, stratified
 from thetahat.models.design import spread_rows
-from thetahat.models.graphs import randomised_tails, signed_tail, unsigned_tails
+from thetahat.models.graphs import randomised_tails, row_likelihood, signed_tail, unsigned_tails
 from thetahat.models.information import expected_information
-from thetahat.models.objective import Kink, Objective, Tangents
+from thetahat.models.objective import Objective, Starts, Tangents
 from thetahat.models.response import EXACT
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives, RowSum, Sums
 from thetahat.models.smoothing import rounded
+from thetahat.models.starting import find_starts
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _CELLS_AT_ONCE = 2**22
@@ -127,18 +128,23 @@ class Independent(Charted):
         directions = self.of(tail / hold(-slope(tail, "y"))).gradients(points, problems)[1]
         return [(np.nan_to_num(directions, posinf=0, neginf=0), self.of(slope(self.graphs.row, "y")).gradients)]
 
-    def kinks(self) -> list[Kink]:
-        found, names = [], [axis.name for axis in self.chart.axes]
-        for name, column in self.graphs.kinks:
-            if name in names and column in self.rows.columns:
-                with np.errstate(all="ignore"):
-                    line = self.chart.axes[names.index(name)].line(self.rows.scalars)
-                    keys = (column, "upper")[: 1 + (column == "y")]
-                    values = np.array([self.rows.columns[key] for key in keys if key in self.rows.columns])
-                    rests = [numeric(limit.end, self.rows) for own, limit in self.graphs.edges if own == name]
-                    places = np.sort(line.place(np.unique([values - rest for rest in rests or [0]])))
-                found.append(Kink(names.index(name), places[np.isfinite(places)], name in self.edge_parameters))
-        return found
+    def memberships(self, point: Floats) -> Floats | None:
+        """For a mixture, the probability that each row came from each component: components x rows."""
+        family, p = self.binding.family.innermost, self.binding.params()
+        if not isinstance(family, Mixture) or "shift" in p or "zero" in p:
+            return None
+        logs = [row_likelihood(each, own, kinds_in(self.rows), guarded=True) for each, own in family.parts(p)]
+        return np.array([self.of(share).values(point[None])[0] for share in family.shares_given(p, logs)[1]])
+
+    def neighbours(self, point: Floats) -> Starts | None:
+        """Two unlike components of a mixture, each begun afresh on the rows of the other."""
+        family = self.binding.family.innermost
+        if not (isinstance(family, Mixture) and family.exchanges()) or (shares := self.memberships(point)) is None:
+            return None
+        facts = {**self.known_for_starts(), "memberships": np.nan_to_num(shares) + 1e-9}
+        points, held = find_starts(self.binding, self.chart, self.rows, None, True, facts)
+        complete = ~np.isnan(points).any(axis=(1, 2))
+        return Starts(points[complete], held[complete]) if complete.any() else None
 
     def condensed(self) -> Independent | None:
         return self._from_fewer_rows(exactly=True)

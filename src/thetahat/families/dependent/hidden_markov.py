@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from thetahat.engine.graph import symbol, where
+from thetahat.engine.graph import Expr, lift, symbol, where
 from thetahat.families.dependent.series import Judge, Series
 from thetahat.families.description import Params, Start, Working, shares_of_one, together
 from thetahat.families.discrete.labelled import Labelled
@@ -105,6 +105,16 @@ class HiddenMarkov(Series, register=False):
 
     def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
         return self.predictive.constraints(p)
+
+    def jumps(self, p: Params) -> list[tuple[int, Expr]]:
+        """Not the ends of a density that rises to a corner, as a triangle does: smooth climbs find those sooner."""
+        cornered = [(each, own) for each, own in self.predictive.parts(p) if each.corners(symbol("y"), own)]
+        gentle = {lift(end) for each, own in cornered for end in each.support(own)}
+        return [(side, end) for side, end in self.predictive.jumps(p) if end not in gentle]
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        inner = [corner for each, own in self.predictive.parts(p) for corner in each.corners(y, own)]
+        return inner + [y - end for _, end in self.jumps(p)]
 
     def transitions(self, p: Mapping[str, Value]) -> list[list[Value]]:
         return [[p[name] for name in line] for line in self._transitions]
