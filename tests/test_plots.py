@@ -173,6 +173,13 @@ def test_the_surface_has_its_contours_at_the_stated_levels():
         assert stats.chi2.cdf(2 * drops, 2) == approx(level, abs=0.005)
 
 
+def test_the_overview_has_no_surface_of_two_shares_of_a_whole():
+    (surface,) = (ax for ax in FITS["mixture"]().plot().axes if ax.get_title("left") == "Likelihood surface")
+    assert (surface.get_xlabel(), surface.get_ylabel()) == ("weight[1]", "mu[1]") and len(surface.texts) >= 4
+    two_labels = th.fit(th.Categorical(), np.where(X > 1, "a", "b")).plot()
+    assert "Likelihood surface" not in [ax.get_title("left") for ax in two_labels.axes]
+
+
 def test_large_data_are_drawn_with_few_points_and_their_extremes():
     y = np.random.default_rng(0).normal(size=50_000)
     _, drawn = line(th.fit(th.Normal(), y).plot("qq"), "data")
@@ -196,6 +203,7 @@ def test_comparison_and_study():
         ("plain", ["residuals", "absent"], "no column 'absent'"),
         ("counts", ["probability"], "one continuous distribution"),
         ("no support", ["surface"], "two parameters"),
+        ("mixture", ["surface", "weight[1]", "weight[2]"], "fixes the other"),
         ("no support", ["survival"], "support="),
         ("vector", ["fit"], "one response"),
     ],

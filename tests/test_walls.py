@@ -36,6 +36,31 @@ def test_a_shifted_pareto_has_no_maximum_for_a_light_tail(rows):
         th.fit(th.Shifted(th.Pareto()), 5 + np.random.default_rng(0).weibull(1.3, rows))
 
 
+@pytest.mark.parametrize("origin", [1e4, 1e7])
+@pytest.mark.parametrize(
+    ("model", "truth"),
+    [
+        (th.Shifted(th.Pareto()), stats.pareto(2.6)),
+        (th.Shifted(th.Exponential(), shift="~ x"), stats.expon()),
+        (th.Uniform(low="~ x", high="~ x"), stats.uniform()),
+    ],
+    ids=["Pareto", "frontier", "band"],
+)
+def test_a_wall_far_from_zero_is_reached_and_its_rows_are_no_outliers(model, truth, origin):
+    rng = np.random.default_rng(1)
+    x, y = rng.uniform(0, 2, 3000), truth.rvs(3000, random_state=rng)
+    near, far = (th.fit(model, "y", data={"x": x, "y": y + shift}) for shift in (0, origin))
+    assert far.status == "boundary" and far.loglik == pytest.approx(near.loglik, abs=1e-3)
+    for fit in near, far:
+        assert np.abs(fit.residuals()).max() < 4.5
+
+
+def test_a_true_outlier_stays_one_beside_a_wall():
+    y = np.append(np.random.default_rng(0).exponential(size=300), 40)
+    fit = th.fit(th.Shifted(th.Exponential(), shift="~ x"), "y", data={"x": np.arange(301) % 7, "y": y})
+    assert np.asarray(fit.residuals())[-1] > 7
+
+
 @pytest.mark.parametrize("rows", [5000, 30_000])
 def test_a_frontier_under_many_rows_solves_its_linear_programme(rows):
     rng = np.random.default_rng(0)

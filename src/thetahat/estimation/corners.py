@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING, STALLED
 from thetahat.estimation.candidate import Candidate
 from thetahat.estimation.diagnosis import at_its_limits
 from thetahat.models.objective import Objective
@@ -38,7 +38,7 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
     if current.state != PEAK:  # the trouble is not the corners
         lower = current.state == INVALID or candidate.value > current.value
         return candidate if lower else current.resumed(objective, iterations=0)
-    first, gains = current, (0.0, 0.0)
+    first, gains, curvature, hardening = current, (0.0, 0.0), current.hessian.diagonal(), 1.0
     for softness in softnesses[1:]:
         following = _climbed(objective.smoothed(current.point, softness) or objective, current, softness)
         if following.state == INVALID:
@@ -46,10 +46,12 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
         if not objective.values(following.point[None])[0] > -np.inf:
             break  # so near a wall that the last step rounded onto its far side
         current, gains = following, (gains[1], following.value - current.value)
+        if current.state != STALLED:  # far from zero, rounding stops the path well before its end
+            curvature, hardening = current.hessian.diagonal(), softnesses[0] / softness
     value = float(objective.derivatives(current.point[None])[0][0])
     if not value > candidate.value - 1e-6:
         return candidate
-    stiffened = (abs(current.hessian.diagonal()) > 1e5 * abs(first.hessian.diagonal())) & ~current.held
+    stiffened = (abs(curvature) > np.clip(0.01 * hardening, 5, 1e5) * abs(first.hessian.diagonal())) & ~current.held
     ran_off = (objective.linked & ~current.held & (abs(current.point - candidate.origin) > 12)).any()
     rises_on = gains[1] > max(1e-4, 0.2 * gains[0]) and not objective.has_corners  # as it does up a spike
     if ran_off or rises_on or not (objective.has_corners or stiffened.any()):

@@ -10,7 +10,9 @@ from typing import Self
 
 import numpy as np
 
+from thetahat.engine.graph import lift, symbol
 from thetahat.models import checks
+from thetahat.models.arguments import is_estimated
 from thetahat.models.binding import Binding, numeric
 from thetahat.models.chart import Axis, Chart, declared_axes, shared_chart
 from thetahat.models.design import spread_rows
@@ -141,6 +143,16 @@ class Charted(Objective):
                 places += outwards(self.binding, self.chart)[names.index(name)]
                 found.append(Kink(names.index(name), places[np.isfinite(places)], name in self.edge_parameters))
         return found
+
+    def at_ends_marked(self, signed: Floats, points: Floats, problems: Ints | None) -> Floats:
+        """Signed log tails, made infinite for the rows that an estimated end lies on but for rounding."""
+        family, p, y = self.binding.family, self.binding.params(), self.rows.columns["y"]
+        ends = [lift(end) for *both, closed in family.constraints(p) if closed for end in both]
+        for end in filter(is_estimated, ends + [end for _, end in family.innermost.jumps(p)]):
+            gaps = self.of(abs(symbol("y") - end) - 1e-13 * abs(end)).values(points, problems)
+            slight = (gaps < 1e-7 * y.std()) & (abs(signed) > np.log(2 * self.weight.mean()))
+            signed = np.where(slight, np.copysign(inf, signed), signed)
+        return signed
 
     def row_weights(self) -> Floats:
         return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))

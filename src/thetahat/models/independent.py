@@ -113,7 +113,8 @@ class Independent(Charted):
         )
         if "share" in graphs[0].inputs:
             rows = rows.with_columns({"share": rng.integers(1, 2**53, len(rows)) / 2**53})
-        return unsigned_tails(self.of(signed_tail(*graphs), rows).values(points, problems))
+        signed = self.of(signed_tail(*graphs), rows).values(points, problems)
+        return unsigned_tails(self.at_ends_marked(signed, points, problems))
 
     def tangents(self, points: Floats) -> Tangents | None:
         family, p, columns = self.binding.family, self.binding.params(), self.rows.columns

@@ -223,7 +223,7 @@ class Sequential(Dependent):
         problems = np.zeros(len(points), int) if problems is None else problems
         columns = self._columns
         columns["share"] = rng.integers(1, 2**53, len(columns["y"])) / 2**53
-        signed = self.by_row(self.run([graph], points, problems)[0])
+        signed = self.at_ends_marked(self.by_row(self.run([graph], points, problems)[0]), points, problems)
         return unsigned_tails(signed[:, int(self.family.conditions_on_first) :])
 
     def drawn(self, point: Floats, rng: np.random.Generator, times: int) -> Floats:

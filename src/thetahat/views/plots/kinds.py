@@ -52,7 +52,8 @@ def suitable(fitted: Fitted) -> list[tuple[str, ...]]:
         found += [("qq",), ("residuals",)]
     names = likelihood.leading(fitted) if fitted.has_covariance else []  # too many to refit unasked
     profiles = [("profile", name) for name in names[:4]]
-    surface = [("surface", *names[:2])] if len(names) > 1 and fitted.status == "converged" else []
+    pair = likelihood.free_pair(fitted, names) if fitted.status == "converged" else []
+    surface = [("surface", *pair)] if pair else []
     return found[:3] + surface + found[3:] + profiles
 
 

@@ -28,12 +28,30 @@ def leading(fitted: Fitted) -> list[str]:
     return sorted(finite, key=lambda name: name.endswith(".Intercept"))
 
 
+@np.errstate(all="ignore")
+def _are_tied(fitted: Fitted, pair: Sequence[str]) -> bool:
+    """Whether the model makes one a function of the other, as with two shares of a whole."""
+    if len(set(pair) & set(fitted.names)) < 2:
+        return False
+    slopes = fitted.objective.parameters(np.where(fitted.maximum.pinned, 0, fitted.point)[None])[1][0]
+    first, second = (row / row[abs(row).argmax()] for row in slopes[[fitted.names.index(name) for name in pair]])
+    return bool(abs(first - second).max() < 1e-13)
+
+
+def free_pair(fitted: Fitted, names: Sequence[str]) -> list[str]:
+    """The first of the names, and the next that is not tied to it. Empty if there is none."""
+    return next(([names[0], name] for name in names[1:] if not _are_tied(fitted, [names[0], name])), [])
+
+
 def _named(fitted: Fitted, names: Sequence[str], count: int) -> list[str]:
-    chosen = [*names, *(name for name in (*leading(fitted), *fitted.names) if name not in names)]
-    chosen = list(dict.fromkeys(chosen)) if len(names) < count else chosen
+    chosen = list(dict.fromkeys([*names, *leading(fitted), *fitted.names]) if len(names) < count else names)
     if len(chosen) < count:
         raise ModelError(f"That plot needs {('a parameter', 'two parameters')[count - 1]} to be estimated.")
-    return chosen[:count]
+    if count == 1:
+        return chosen[:1]
+    if not (pair := free_pair(fitted, chosen)):
+        raise ModelError(f"Each of {listing(chosen[:2])} fixes the other, so they have no surface. Plot a 'profile'.")
+    return pair
 
 
 def _fewer_points(fitted: Fitted) -> dict[int, int] | None:
