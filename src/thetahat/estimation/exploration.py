@@ -65,9 +65,13 @@ def explore(objective: Objective, starts: Starts) -> list[Candidate]:
 
 
 def _finished(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
-    if objective.has_kinks or objective.has_corners or objective.has_walls:
+    if _is_rough(objective):
         candidates = _over_corners(objective, candidates, starts, large)
     return _over_creases(objective, candidates) if objective.may_crease else candidates
+
+
+def _is_rough(objective: Objective) -> bool:
+    return objective.has_kinks or objective.has_corners or objective.has_walls
 
 
 def _luck(objective: Objective) -> float:
@@ -126,7 +130,7 @@ def _over_corners(objective: Objective, candidates: list[Candidate], starts: Sta
 
 def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
     """Where to go on from with more rows. A limit that suited the sample is no safe start."""
-    if objective.has_equivalents and (cornered or objective.has_walls):
+    if objective.has_equivalents and _is_rough(objective):
         # The ends that suit the sample may shut out other rows.
         nearer = candidate.point + np.array([0, 1e-3, 0.01, 0.1, 0.3])[:, None] * (candidate.origin - candidate.point)
         return next((point for point in nearer if objective.values(point[None])[0] > -np.inf), candidate.origin)
@@ -194,7 +198,7 @@ def distinct(candidates: list[Candidate], apart: float = 1e-7) -> list[Candidate
 
 def _worth_following(sample: Objective, candidates: list[Candidate]) -> list[Candidate]:
     """Those ends that could be the best on all the rows, allowing for the luck of the sample."""
-    seldom_end = sample.has_equivalents and (sample.has_kinks or sample.has_corners or sample.has_walls)
+    seldom_end = sample.has_equivalents and _is_rough(sample)
     ended = [each for each in candidates if seldom_end or each.state in (PEAK, LEVEL)]
     ended = [each for each in ended if not sample.is_spike(each.point, each.value)] or candidates
     best, kept = max((each.value for each in ended), default=0), list[Candidate]()

@@ -116,7 +116,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
     held[coordinate] = True
     if len(places) <= _FEW_KINKS and len(kinks) > 1:
         places = np.sort(np.concatenate([places, 0.5 * (places[1:] + places[:-1])]))
-    large = (objective.weight[0] > _MANY_ROWS) and len(places) > _ALL_KINKS
+    large = objective.weight[0] > _MANY_ROWS and len(places) > _ALL_KINKS
     first, last, count = 0, len(places) - 1, 21 if large else _ALL_KINKS
     quick = objective
     if objective.dependence:  # whose exact curvature takes a pass over the rows for each coordinate

@@ -228,10 +228,6 @@ class Mixture(Family, register=False):
         total = sum(p[name] for name in self.weight_names)
         return log(total) - total / symbol("row count") if self.extended else 0
 
-    def memberships(self, y: Value, p: Params) -> list[Value]:
-        """The probability that a row came from each component."""
-        return _weighted_log_sum(self._shares(p), self._log_densities(y, p))[1]
-
     def shares_given(self, p: Params, logs: Sequence[Value]) -> tuple[Value, list[Value]]:
         """A row's log-likelihood and its memberships, from its log-likelihood in each component."""
         return _weighted_log_sum(self._shares(p), logs)
@@ -244,17 +240,20 @@ class Mixture(Family, register=False):
         return both_tails(lower < upper, where(lower < upper, lower, upper))
 
     def jumps(self, p: Params) -> list[tuple[int, Expr]]:
-        ends = [
+        whole = set(map(lift, self.support(p)))
+        return [
             (side, end)
             for each, own in self.parts(p)
             if each.closed and not (each.discrete or each.innermost.unbounded)
             for side, end in zip((-1, 1), map(lift, each.support(own)))
+            if end.inputs and end not in whole
         ]
-        return [(side, end) for side, end in ends if end.inputs and end not in set(map(lift, self.support(p)))]
 
     def corners(self, y: Value, p: Params) -> list[Value]:
-        inner = [corner for each, own in self.parts(p) for corner in each.corners(y, own)]
-        return inner + [y - end for _, end in self.jumps(p)]
+        return self.inner_corners(y, p) + [y - end for _, end in self.jumps(p)]
+
+    def inner_corners(self, y: Value, p: Params) -> list[Value]:
+        return [corner for each, own in self.parts(p) for corner in each.corners(y, own)]
 
     def moments(self, p: Params) -> Pair:
         shares, moments = self._shares(p), [each.moments(own) for each, own in self.parts(p)]

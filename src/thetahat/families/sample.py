@@ -48,8 +48,9 @@ class Sample:
 
     def within(self, keep: Flags) -> Sample:
         """The same, but with the extremes too taken from the rows that are kept, of which there must be some."""
-        low, high = self._reduce(np.minimum, np.where(keep, self.y, np.inf)), self.of(np.where(keep, self.y, -np.inf))
-        return replace(self.only(keep), y=np.clip(self.y, self.by_row(low), self.by_row(high.maximum)))
+        low = self._reduce(np.minimum, np.where(keep, self.y, np.inf))
+        high = self._reduce(np.maximum, np.where(keep, self.y, -np.inf))
+        return replace(self.only(keep), y=np.clip(self.y, self.by_row(low), self.by_row(high)))
 
     def by_row(self, summary: Value) -> Value:
         return (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
@@ -161,6 +161,17 @@ class Chart:
         sums, slopes = self._run(own, points, rows, None, False), np.zeros((len(points), len(own), self.size))
         slopes[:, :, :width] = sums[:, len(own) :].reshape(len(points), len(own), width)
         return sums[:, : len(own)], slopes
+
+    def sides(self, jumps: Sequence[tuple[int, Expr]]) -> Floats:
+        """-1 or 1 for each coordinate that is a lower or an upper end of a component, and 0 for the others."""
+        sides = np.zeros(self.size)
+        for side, end in jumps:
+            sides[[index for index, axis in enumerate(self.axes) if f"param:{axis.name}" in end.inputs]] = side
+        return sides
+
+    def outwards(self, jumps: Sequence[tuple[int, Expr]]) -> Floats:
+        """What to add to each coordinate so that such an end keeps the row that it lies on, however its link rounds."""
+        return 1e-13 * self.linked * self.sides(jumps)
 
     def parameters(self, points: Floats, rows: Rows, problems: Ints | None) -> tuple[Floats, Floats]:
         """The parameters at each point, and their derivatives (points x parameters x coordinates)."""

@@ -10,9 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from thetahat.engine.graph import lift, symbol
+from thetahat.engine.graph import symbol
 from thetahat.models import checks
-from thetahat.models.arguments import is_estimated
 from thetahat.models.binding import Binding, numeric
 from thetahat.models.chart import Axis, Chart, declared_axes, shared_chart
 from thetahat.models.design import spread_rows
@@ -20,7 +19,7 @@ from thetahat.models.objective import Kink, Objective, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import RowSum
 from thetahat.models.simulation import parameter_values
-from thetahat.models.starting import find_starts, nearest_edge, outwards, random_trials
+from thetahat.models.starting import find_starts, nearest_edge, random_trials
 from thetahat.spec.domains import Between
 from thetahat.spec.types import Floats, Ints, Value
 
@@ -140,15 +139,14 @@ class Charted(Objective):
                     values = np.array([self.rows.columns[key] for key in keys if key in self.rows.columns])
                     rests = [numeric(limit.end, self.rows) for own, limit in self.graphs.edges if own == name]
                     places = np.sort(line.place(np.unique([values - rest for rest in rests or [0]])))
-                places += outwards(self.binding, self.chart)[names.index(name)]
+                places += self.chart.outwards(self.graphs.jumps)[names.index(name)]
                 found.append(Kink(names.index(name), places[np.isfinite(places)], name in self.edge_parameters))
         return found
 
     def at_ends_marked(self, signed: Floats, points: Floats, problems: Ints | None) -> Floats:
         """Signed log tails, made infinite for the rows that an estimated end lies on but for rounding."""
-        family, p, y = self.binding.family, self.binding.params(), self.rows.columns["y"]
-        ends = [lift(end) for *both, closed in family.constraints(p) if closed for end in both]
-        for end in filter(is_estimated, ends + [end for _, end in family.innermost.jumps(p)]):
+        y = self.rows.columns["y"]
+        for end in self.graphs.ends_on_rows:
             gaps = self.of(abs(symbol("y") - end) - 1e-13 * abs(end)).values(points, problems)
             slight = (gaps < 1e-7 * y.std()) & (abs(signed) > np.log(2 * self.weight.mean()))
             signed = np.where(slight, np.copysign(inf, signed), signed)

@@ -18,7 +18,6 @@ from thetahat.families.vector import VectorFamily
 from thetahat.models.binding import Binding, kinds_in
 from thetahat.models.columns import Column
 from thetahat.models.design import spread_rows
-from thetahat.models.graphs import response_symbol
 from thetahat.models.response import EXACT, KINDS, LEFT, RIGHT
 from thetahat.models.rows import Rows
 from thetahat.models.starting import representative
@@ -28,6 +27,7 @@ from thetahat.spec.types import Floats
 
 if TYPE_CHECKING:
     from thetahat.models.charted import Charted
+    from thetahat.models.independent import Independent
 
 _EPSILON, _LARGEST = 2.0**-52, 1e100
 
@@ -100,7 +100,7 @@ def refuse_empty_domains(objective: Charted) -> None:
             )
 
 
-def has_collapsed_component(objective: Charted, point: Floats) -> bool:
+def has_collapsed_component(objective: Independent, point: Floats) -> bool:
     """Whether a mixture has a peak only because one narrow component sits on a row or two."""
     family = objective.binding.family
     if not isinstance(family, Mixture) or family.discrete or "kind" in objective.rows.columns:
@@ -109,9 +109,9 @@ def has_collapsed_component(objective: Charted, point: Floats) -> bool:
     weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 1))
     if weights.values(point[None]).max() * objective.weight[0] > 50:
         return False
-    shares = [objective.of(share).values(point[None])[0] for share in family.memberships(response_symbol(family), p)]
-    return collapsed(
-        np.array(shares) * objective.row_weights(),
+    shares = objective.memberships(point)
+    return shares is not None and collapsed(
+        shares * objective.row_weights(),
         family.free_counts(objective.binding.arguments.widths()),
         objective.rows.columns.get("y"),
     )

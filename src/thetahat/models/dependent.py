@@ -14,7 +14,6 @@ from thetahat.models.objective import Objective, Starts
 from thetahat.models.rows import Rows
 from thetahat.models.rowsum import Derivatives
 from thetahat.models.simulation import copies, vector_columns, with_response
-from thetahat.models.starting import sides_of_jumps
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
@@ -31,7 +30,7 @@ class Dependent(Charted):
         family = self.binding.family
         self.dependence, self.many_limits = family.dependence, self.many_limits or family.many_limits
         self.has_corners = self.has_walls = False
-        self.has_kinks = self.has_kinks and bool(family.jumps(self.binding.params()))
+        self.has_kinks = self.has_kinks and bool(self.graphs.jumps) and family is family.innermost
 
     @abstractmethod
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
@@ -67,7 +66,7 @@ class Dependent(Charted):
         one_sided = len(self.rows) > _MANY_ROWS * self.count or self.has_kinks
         steps = np.maximum(_STEP * (0.01 if one_sided else 1) * units, 2e-15 * abs(points))
         if self.has_kinks:  # a step inwards would drop the row that an end lies on
-            steps = np.where(sides_of_jumps(self.binding, self.chart) < 0, -steps, steps)
+            steps = np.where(self.chart.sides(self.graphs.jumps) < 0, -steps, steps)
         shifts = np.concatenate(
             [np.zeros((count, 1, size)), *(side * steps[:, None] * np.eye(size) for side in (1, -1))], axis=1
         )

@@ -38,6 +38,8 @@ class Graphs(NamedTuple):
     kinks: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it has corners
     rough: bool  # whether there are corners of any other kind
     slants: tuple[tuple[str, Expr], ...]  # a scalar, and a term in other scalars: their sum is a wall
+    jumps: tuple[tuple[int, Expr], ...]  # where a component stops short: the side, as in a Limit, and the end
+    ends_on_rows: tuple[Expr, ...]  # the estimated ends, of the support or of a component, that may lie on a row
 
 
 def response_symbol(family: Family) -> Value:
@@ -81,6 +83,7 @@ def build_graphs(
         kinks = {name: column for name, column in kinks.items() if name not in bounded or column != "y"}
     else:
         kinks |= dict.fromkeys(sorted(bounded) if any(limit.closed for _, limit in edges) else (), "y")
+    jumps = tuple(family.innermost.jumps(p))
     return Graphs(
         symbol("weight") * row if weighted else row,
         row,
@@ -91,6 +94,8 @@ def build_graphs(
         tuple(kinks.items()),
         rough,
         tuple(each for limit in free_limits if limit.closed for each in _slants(limit.end) if each[0] not in kinks),
+        jumps,
+        (*(limit.end for limit in moving if limit.closed), *(end for _, end in jumps if is_estimated(end))),
     )
 
 

@@ -37,20 +37,9 @@ def find_starts(
         _place_scalars(binding, chart, rows, start, chosen, points[index], held[index])
         if arguments.predictors:
             _place_predictors(chart, rows, start, slopes, chosen, points[index], np.random.default_rng(index))
-    return Starts(points + outwards(binding, chart) if binding.family.has_equivalents else points, held)
-
-
-def outwards(binding: Binding, chart: Chart) -> Floats:
-    """What to add to each coordinate so that a component's end that lies on a row keeps it, however its link rounds."""
-    return 1e-13 * chart.linked * sides_of_jumps(binding, chart)
-
-
-def sides_of_jumps(binding: Binding, chart: Chart) -> Floats:
-    """-1 or 1 for each coordinate that is a lower or an upper end of a component, and 0 for the others."""
-    sides, names = np.zeros(chart.size), [f"param:{axis.name}" for axis in chart.axes]
-    for side, end in binding.family.innermost.jumps(binding.params()):
-        sides[[index for index, name in enumerate(names) if name in end.inputs]] = side
-    return sides
+    if binding.family.has_equivalents:
+        points += chart.outwards(binding.graphs(rows).jumps)
+    return Starts(points, held)
 
 
 def representative(rows: Rows) -> Floats:

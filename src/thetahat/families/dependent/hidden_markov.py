@@ -113,8 +113,7 @@ class HiddenMarkov(Series, register=False):
         return [(side, end) for side, end in self.predictive.jumps(p) if end not in gentle]
 
     def corners(self, y: Value, p: Params) -> list[Value]:
-        inner = [corner for each, own in self.predictive.parts(p) for corner in each.corners(y, own)]
-        return inner + [y - end for _, end in self.jumps(p)]
+        return self.predictive.inner_corners(y, p) + [y - end for _, end in self.jumps(p)]
 
     def transitions(self, p: Mapping[str, Value]) -> list[list[Value]]:
         return [[p[name] for name in line] for line in self._transitions]
