@@ -1,6 +1,7 @@
 """What the plots draw, against SciPy and hand formulas."""
 
 import io
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -178,6 +179,15 @@ def test_the_overview_has_no_surface_of_two_shares_of_a_whole():
     assert (surface.get_xlabel(), surface.get_ylabel()) == ("weight[1]", "mu[1]") and len(surface.texts) >= 4
     two_labels = th.fit(th.Categorical(), np.where(X > 1, "a", "b")).plot()
     assert "Likelihood surface" not in [ax.get_title("left") for ax in two_labels.axes]
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 30_000])
+def test_the_labels_of_a_log_axis_stay_apart(unit):
+    ax = th.fit(th.LogNormal(), unit * np.geomspace(0.3, 30, 60)).plot("probability")
+    ax.figure.canvas.draw()
+    low, high = ax.get_xlim()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels() if low <= label.get_position()[0] <= high]
+    assert len(boxes) > 1 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
 
 
 def test_large_data_are_drawn_with_few_points_and_their_extremes():

@@ -63,6 +63,7 @@ def dots(count: int) -> dict[str, Any]:
 def plain_log_ticks(axis: Any) -> None:
     """1, 2, 5, 10 in place of powers."""
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
+    widest = 2000 if low >= 0.01 and high < 1e4 else 100  # longer labels need more room
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < widest * low else (1,)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
