@@ -27,8 +27,8 @@ from thetahat.inference import (
 from thetahat.inference import targets as target_of
 from thetahat.inference.intervals import intervals, normal_tail, reported, tail_area
 from thetahat.inference.replicates import checked_count
-from thetahat.models.dependent import Dependent
-from thetahat.models.quantity import traced_quantity
+from thetahat.likelihood.dependent import Dependent
+from thetahat.likelihood.quantity import traced_quantity
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats
 from thetahat.views import summary

@@ -16,11 +16,11 @@ from thetahat.estimation.many_parameters import estimate_function
 from thetahat.inference import comparison, hypotheses, nesting
 from thetahat.inference import study as studies
 from thetahat.inference.robust import with_robust_covariance
-from thetahat.models.assembly import assemble, move_to_device
-from thetahat.models.binding import Binding
-from thetahat.models.objective import Objective
-from thetahat.models.partitioned import Partitioned, Source, is_dask
-from thetahat.models.whole_data import WholeData
+from thetahat.likelihood.assembly import assemble, move_to_device
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.partitioned import Partitioned, Source, is_dask
+from thetahat.likelihood.whole_data import WholeData
+from thetahat.model.binding import Binding
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.views.grid import Grid
 from thetahat.views.summary import side_by_side

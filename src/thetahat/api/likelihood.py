@@ -13,12 +13,12 @@ from thetahat.estimation.fitted import Fitted, checked_values
 from thetahat.estimation.search import maximise
 from thetahat.families.family import LIMIT
 from thetahat.inference import information
-from thetahat.models.assembly import assemble
-from thetahat.models.binding import Binding, bind, check_response
-from thetahat.models.checks import check_shares
-from thetahat.models.objective import Objective
-from thetahat.models.partitioned import Partitioned
-from thetahat.models.whole_data import WholeData
+from thetahat.likelihood.assembly import assemble
+from thetahat.likelihood.checks import check_shares
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.partitioned import Partitioned
+from thetahat.likelihood.whole_data import WholeData
+from thetahat.model.binding import Binding, bind, check_response
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.types import Floats
 

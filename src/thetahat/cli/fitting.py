@@ -19,8 +19,8 @@ from thetahat.inference.checking import Checked
 from thetahat.inference.comparison import Entry
 from thetahat.inference.intervals import intervals
 from thetahat.inference.targets import parameters
-from thetahat.models.table import as_table
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing, unknown
+from thetahat.tables.table import as_table
 from thetahat.views.checked import check_or_reason
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import number

@@ -14,7 +14,7 @@ from thetahat.estimation.groups import GroupFits, fit_each_group, fit_partitione
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import LIMIT, Family
 from thetahat.families.vector import VectorFamily
-from thetahat.models.partitioned import is_dask
+from thetahat.likelihood.partitioned import is_dask
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Floats
 from thetahat.views.grid import Grid

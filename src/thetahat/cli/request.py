@@ -17,11 +17,11 @@ from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import REGISTRY, Family
 from thetahat.families.vector import VectorFamily
 from thetahat.families.wrappers import Truncated, ZeroInflated
-from thetahat.models.columns import Column
-from thetahat.models.formula import Terms, split
 from thetahat.spec.censoring import censored
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.parameters import Linear
+from thetahat.tables.columns import Column
+from thetahat.terms.formula import Terms, split
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from thetahat.cli import cells
 from thetahat.cli.layout import find_header
 from thetahat.cli.sources import Dialect, Source, open_source
 from thetahat.cli.totals import totals_rows
-from thetahat.models.columns import Column
 from thetahat.spec.errors import DataError, listing, unknown
 from thetahat.spec.types import Flags, Floats, Ints
+from thetahat.tables.columns import Column
 
 Note = Callable[[str], None]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.models.columns import Column
+from thetahat.tables.columns import Column
 
 _SPREADSHEET_ROWS = 2**20  # a longer file did not come from a spreadsheet, so its labels are not searched
 _WORDS = r"(?i)^\s*((grand |sub-? ?)?totals?|totale?|sum|summe|gesamt|average|mean|median|.* total)\s*(:|\(.*\))?\s*$"

@@ -10,7 +10,7 @@ from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED, Climbs
 from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.kinks import holds
 from thetahat.estimation.search import maximise
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, EstimationError, ModelError, NoMLEError
 from thetahat.spec.types import Flags, Floats, Ints
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.engine.definite import FEW, by_elimination, inverse_if_definite
 from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING, STALLED
 from thetahat.estimation.candidate import Candidate
 from thetahat.estimation.diagnosis import at_its_limits
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Floats
 
 _SOFT_ENOUGH = 3e-3  # under a harder barrier, the curvature along a wall is lost in rounding beside that across it

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.differences import differences
 from thetahat.engine.solver import PEAK, climb
 from thetahat.estimation.candidate import Candidate
-from thetahat.models.objective import Objective
-from thetahat.models.rowsum import Derivatives
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Floats, Ints
 
 _PROBE = 1e-6  # in units: a crease falls away by about this much over such a step, and a smooth top by its square

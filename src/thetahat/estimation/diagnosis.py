@@ -13,7 +13,7 @@ from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.kinks import side_slopes
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError
 from thetahat.spec.types import Flags, Floats
 

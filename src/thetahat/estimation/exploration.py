@@ -9,7 +9,7 @@ from thetahat.estimation.candidate import Candidate, ascend, race
 from thetahat.estimation.corners import through_smoothing
 from thetahat.estimation.creases import along_crease
 from thetahat.estimation.kinks import along_kinks, by_turns, holds
-from thetahat.models.objective import Objective, Starts
+from thetahat.likelihood.objective import Objective, Starts
 from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000

@@ -13,10 +13,10 @@ import numpy as np
 
 from thetahat.estimation.candidate import Maximum
 from thetahat.estimation.search import maximise
-from thetahat.models.assembly import assemble
-from thetahat.models.binding import Binding
-from thetahat.models.objective import Objective
-from thetahat.models.penalties import Penalised, penalty_for
+from thetahat.likelihood.assembly import assemble
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.penalties import Penalised, penalty_for
+from thetahat.model.binding import Binding
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats
 

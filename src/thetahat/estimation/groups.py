@@ -11,16 +11,16 @@ import numpy as np
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.search import maximise
 from thetahat.families.continuous.multivariate_normal import NormalMixture
-from thetahat.models.arguments import NoRowsError
-from thetahat.models.assembly import single
-from thetahat.models.binding import Binding, bind, impossible_rows
-from thetahat.models.columns import Column, read_column
-from thetahat.models.objective import Objective
-from thetahat.models.partitioned import Source
-from thetahat.models.response import same_length
-from thetahat.models.table import as_table
+from thetahat.likelihood.assembly import single
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.partitioned import Source
+from thetahat.model.arguments import NoRowsError
+from thetahat.model.binding import Binding, bind, impossible_rows
+from thetahat.model.response import same_length
 from thetahat.spec.errors import EstimationError, ModelError, ThetahatError, unknown
 from thetahat.spec.types import Floats, Ints
+from thetahat.tables.columns import Column, read_column
+from thetahat.tables.table import as_table
 
 
 class GroupFits(NamedTuple):

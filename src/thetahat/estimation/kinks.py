@@ -4,7 +4,7 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
 from thetahat.estimation.candidate import Candidate, ascend, race
-from thetahat.models.objective import Kink, Objective
+from thetahat.likelihood.objective import Kink, Objective
 from thetahat.spec.types import Flags, Floats, Ints
 
 _ALL_KINKS = 400  # up to this many, each one is tried

@@ -13,7 +13,7 @@ from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse
 from thetahat.estimation.diagnosis import examine
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
-from thetahat.models.whole_data import WholeData
+from thetahat.likelihood.whole_data import WholeData
 from thetahat.spec.errors import ConvergenceError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Flags, Floats
 

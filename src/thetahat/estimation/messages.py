@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import inf
 
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError, NoMLEError, NotIdentifiedError, listing
 from thetahat.spec.types import Floats
 

@@ -13,8 +13,8 @@ from thetahat.estimation.diagnosis import examine, plain_peak
 from thetahat.estimation.exploration import climb_from, distinct, explore, is_verified
 from thetahat.estimation.kinks import along_kinks
 from thetahat.estimation.trials import fill, scattered
-from thetahat.models.objective import Objective, Starts
-from thetahat.models.penalties import Firth, Penalised
+from thetahat.likelihood.objective import Objective, Starts
+from thetahat.likelihood.penalties import Firth, Penalised
 from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, ThetahatError, listing
 
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.estimation.candidate import ascend
-from thetahat.models.objective import Objective, Starts
+from thetahat.likelihood.objective import Objective, Starts
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 

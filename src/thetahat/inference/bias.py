@@ -12,8 +12,8 @@ from thetahat.inference.bootstrap import DEFAULT_REPS, replicate
 from thetahat.inference.intervals import estimates, is_regular
 from thetahat.inference.replicates import affordable
 from thetahat.inference.targets import Targets
-from thetahat.models.independent import Independent
-from thetahat.models.information import first_order_bias
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.information import first_order_bias
 from thetahat.spec.errors import ModelError
 
 

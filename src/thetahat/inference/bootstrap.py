@@ -13,7 +13,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference.replicates import reasons, refits
 from thetahat.inference.robust import cluster_codes
 from thetahat.inference.targets import Targets
-from thetahat.models.objective import CannotSimulateError, Objective
+from thetahat.likelihood.objective import CannotSimulateError, Objective
 from thetahat.spec.errors import ModelError, NoMLEError, unknown
 from thetahat.spec.types import Floats
 

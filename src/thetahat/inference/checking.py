@@ -13,10 +13,10 @@ from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.replicates import affordable, reasons, refits
 from thetahat.inference.residuals import normal_scores, off_the_edge
-from thetahat.models.independent import Independent
-from thetahat.models.objective import Objective
-from thetahat.models.sequential import Sequential
-from thetahat.models.simulation import copies
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.sequential import Sequential
+from thetahat.likelihood.simulation import copies
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
 

@@ -12,10 +12,10 @@ from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import REGISTRY, Family, as_family
 from thetahat.families.wrappers import ZeroInflated
 from thetahat.inference.checking import ANDERSON_DARLING, KOLMOGOROV_SMIRNOV, check, distances
-from thetahat.models.binding import bind, check_response
-from thetahat.models.response import EXACT
-from thetahat.models.table import as_table
+from thetahat.model.binding import bind, check_response
+from thetahat.model.response import EXACT
 from thetahat.spec.errors import DataError, EstimationError, ModelError, ThetahatError, listing, unknown
+from thetahat.tables.table import as_table
 
 # Triangular is left out: its fitted ends gain more than AICc charges for them, so it wins on data of other shapes.
 _REAL = ("Normal", "StudentT", "SkewNormal", "Logistic", "Laplace", "Cauchy", "Gumbel", "GEV", "Uniform")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.solver import INVALID, PEAK, climb
 from thetahat.inference.targets import Targets
-from thetahat.models.objective import Objective
-from thetahat.models.rowsum import Derivatives
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints
 
 

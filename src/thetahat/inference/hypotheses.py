@@ -16,7 +16,7 @@ from thetahat.inference.constrained import Constraints, choose_leads
 from thetahat.inference.intervals import inside_point, peaks_of
 from thetahat.inference.replicates import refits
 from thetahat.inference.restrictions import equations
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError, ModelError, unknown
 from thetahat.spec.types import Flags, Floats, Ints
 

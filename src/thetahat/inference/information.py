@@ -3,9 +3,9 @@
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.models.independent import Independent
-from thetahat.models.information import expected_mean
-from thetahat.models.objective import Objective
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.information import expected_mean
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 

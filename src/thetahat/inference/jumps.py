@@ -5,7 +5,7 @@ import numpy as np
 from thetahat.estimation.candidate import ascend
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.kinks import least_step
-from thetahat.models.objective import Kink
+from thetahat.likelihood.objective import Kink
 from thetahat.spec.types import Floats
 
 _ROWS_EACH_WAY = 300

@@ -9,11 +9,11 @@ from thetahat.families.dependent.hidden_markov import HiddenMarkov
 from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture
 from thetahat.inference.replicates import checked_count
-from thetahat.models import hidden_states
-from thetahat.models.gaussian_mixture import GaussianMixture
-from thetahat.models.grouped import Grouped
-from thetahat.models.independent import Independent
-from thetahat.models.sequential import Sequential
+from thetahat.likelihood import hidden_states
+from thetahat.likelihood.gaussian_mixture import GaussianMixture
+from thetahat.likelihood.grouped import Grouped
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.sequential import Sequential
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
 

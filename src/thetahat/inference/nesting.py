@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.solver import climb
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.hypotheses import DEFAULT_REPS, Test, by_chi_square, by_simulation
 from thetahat.inference.intervals import inside_point, peaks_of
 from thetahat.inference.replicates import refits
-from thetahat.models.grouped import Grouped
-from thetahat.models.objective import Objective
-from thetahat.models.rowsum import Derivatives
+from thetahat.likelihood.grouped import Grouped
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Ints
 

@@ -20,17 +20,17 @@ from thetahat.families.vector import VectorFamily
 from thetahat.inference import targets as target_of
 from thetahat.inference.intervals import tail_area
 from thetahat.inference.targets import Targets
-from thetahat.models.binding import Binding
-from thetahat.models.columns import Column
-from thetahat.models.dependent import Dependent
-from thetahat.models.gaussian import Gaussian
-from thetahat.models.gaussian_mixture import GaussianMixture
-from thetahat.models.independent import Independent
-from thetahat.models.partitioned import Partitioned
-from thetahat.models.rows import Rows
-from thetahat.models.simulation import copies, draw, parameter_values
+from thetahat.likelihood.dependent import Dependent
+from thetahat.likelihood.gaussian import Gaussian
+from thetahat.likelihood.gaussian_mixture import GaussianMixture
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.partitioned import Partitioned
+from thetahat.likelihood.simulation import copies, draw, parameter_values
+from thetahat.model.binding import Binding
+from thetahat.model.rows import Rows
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
 from thetahat.spec.types import Flags, Floats, Value
+from thetahat.tables.columns import Column
 
 
 class Place(NamedTuple):

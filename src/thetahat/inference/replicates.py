@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.estimation.batch import Peaks, maximise_each
 from thetahat.inference.progress import batches
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted, Robust
-from thetahat.models.partitioned import Partitioned
+from thetahat.likelihood.partitioned import Partitioned
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Ints
 

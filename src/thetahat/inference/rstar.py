@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.estimation.batch import Peaks
 from thetahat.inference.constrained import Slices
-from thetahat.models.objective import CannotSimulateError, Objective, Tangents
+from thetahat.likelihood.objective import CannotSimulateError, Objective, Tangents
 from thetahat.spec.types import Flags, Floats, Ints
 
 _SIMULATED_ROWS = 3000

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import lift
 from thetahat.engine.solver import PEAK, climb
 from thetahat.estimation.batch import Peaks
@@ -24,13 +25,12 @@ from thetahat.inference.profile import Profiles
 from thetahat.inference.replicates import checked_count, reasons, refits
 from thetahat.inference.rstar import modifier_for
 from thetahat.inference.targets import Targets
-from thetahat.models.binding import bind, check_response
-from thetahat.models.independent import Independent
-from thetahat.models.rowsum import Derivatives
-from thetahat.models.simulation import copies, draw
-from thetahat.models.table import as_table
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.simulation import copies, draw
+from thetahat.model.binding import bind, check_response
 from thetahat.spec.errors import ModelError, ThetahatError, listing
 from thetahat.spec.types import Floats, Ints
+from thetahat.tables.table import as_table
 
 _POPULATION = 200_000
 

@@ -8,12 +8,12 @@ from math import inf
 
 import numpy as np
 
+from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import Expr
-from thetahat.models.independent import Independent
-from thetahat.models.objective import Objective
-from thetahat.models.quantity import of_parameters
-from thetahat.models.rows import Rows
-from thetahat.models.rowsum import Derivatives
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.quantity import of_parameters
+from thetahat.model.rows import Rows
 from thetahat.spec.types import Floats, Ints, Value
 
 # (objective, points, which target for each point, problems) -> derivatives in the coordinates

@@ -7,19 +7,19 @@ from functools import cached_property
 
 import numpy as np
 
+from thetahat.compute.rowsum import RowSum
 from thetahat.engine.graph import lift, substitute, symbol
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.custom import Custom
 from thetahat.families.family import Family, formula
 from thetahat.families.vector import VectorFamily
 from thetahat.families.wrappers import Truncated
-from thetahat.models.design import spread_rows
-from thetahat.models.independent import Independent
-from thetahat.models.objective import Objective
-from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
-from thetahat.models.rowsum import RowSum
+from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.objective import Objective
+from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
+from thetahat.terms.design import spread_rows
 
 _AVERAGED_ROWS = 300
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import Family
-from thetahat.models.binding import Binding
-from thetahat.models.columns import Column
-from thetahat.models.partitioned import Partitioned
-from thetahat.models.response import EXACT, INTERVAL, LEFT, RIGHT
+from thetahat.likelihood.partitioned import Partitioned
+from thetahat.model.binding import Binding
+from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
+from thetahat.tables.columns import Column
 
 _MOST_ROWS, _MOST_COLUMNS = 100, 4  # of data that are written out
 # In a model's name: text in quotes, a stand-in for what cannot be written out, a call, or a number.

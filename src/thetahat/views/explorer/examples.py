@@ -11,7 +11,7 @@ from thetahat.families.continuous.normal import Normal
 from thetahat.families.continuous.uniform import Uniform
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family
-from thetahat.models.binding import bind
+from thetahat.model.binding import bind
 from thetahat.views.explorer.build import page_of
 from thetahat.views.explorer.scene import Scene, scene_of, scene_without_maximum
 from thetahat.views.page import Page

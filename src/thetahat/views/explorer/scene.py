@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.models.binding import Binding
-from thetahat.models.independent import Independent
-from thetahat.models.response import EXACT, KINDS
+from thetahat.likelihood.independent import Independent
+from thetahat.model.binding import Binding
+from thetahat.model.response import EXACT, KINDS
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats, Ints
 from thetahat.views.drawable import Drawable, some_rows

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted
-from thetahat.models.objective import Objective
+from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.types import Floats
 

@@ -10,7 +10,7 @@ from scipy import special
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.curves import profile
-from thetahat.models.partitioned import Partitioned
+from thetahat.likelihood.partitioned import Partitioned
 from thetahat.spec.errors import ModelError, listing
 from thetahat.views.plots.style import BLUE, GREY, INK, LEVEL, ORANGE, PALE, finish
 

@@ -9,10 +9,10 @@ from scipy import special
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.residuals import quantile_residuals
-from thetahat.models.columns import Column
-from thetahat.models.independent import Independent
+from thetahat.likelihood.independent import Independent
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
+from thetahat.tables.columns import Column
 from thetahat.views.drawable import require_rows, some_rows
 from thetahat.views.plots.empirical import of_exact
 from thetahat.views.plots.style import GREY, LEVEL, ORANGE, PALE, dots, finish, literal

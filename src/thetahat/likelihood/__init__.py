@@ -1,0 +1,1 @@
+"""Log-likelihoods, and the ways to combine them."""

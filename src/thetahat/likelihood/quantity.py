@@ -1,0 +1,62 @@
+"""A function of the parameters, with its derivatives in the coordinates."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.compute.rowsum import Derivatives
+from thetahat.engine.derivative import gradient_and_hessian
+from thetahat.engine.graph import Expr, symbol
+from thetahat.engine.kernel import NO_COLUMNS, Kernel, compile_kernel
+from thetahat.engine.loops import Signature
+from thetahat.engine.segments import repeated
+from thetahat.families.function import one_per_row, trace
+from thetahat.likelihood.objective import Objective
+from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.types import Floats, Ints, Value
+
+
+class Symbols(Mapping[str, Value]):
+    """The parameters as traced values, by name."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names = names
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._names:
+            raise ModelError(unknown("parameter", name, self._names))
+        return symbol(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def traced_quantity(function: Callable[[Mapping[str, Value]], Value], names: tuple[str, ...]) -> Expr:
+    return one_per_row(trace(function, Symbols(names)))
+
+
+@lru_cache(maxsize=256)
+def _kernel(graph: Expr) -> Kernel:
+    used = tuple(sorted(graph.inputs))
+    gradient, hessian = gradient_and_hessian(graph, used)
+    return compile_kernel(Signature((graph, *gradient, *(entry for line in hessian for entry in line)), scalars=used))
+
+
+def of_parameters(graph: Expr, objective: Objective, points: Floats, problems: Ints | None = None) -> Derivatives:
+    """The value, gradient and Hessian of a graph whose inputs are named after the objective's parameters."""
+    kernel, (values, jacobian) = _kernel(graph), objective.parameters(points, problems)
+    places = [objective.names.index(name) for name in kernel.signature.scalars]
+    sums = kernel(np.ascontiguousarray(values[:, places]), NO_COLUMNS, repeated(0, 1, len(points)))[0]
+    count, weights = len(places), np.zeros(values.shape)
+    weights[:, places], slopes = sums[:, 1 : count + 1], jacobian[:, places]
+    with np.errstate(all="ignore"):
+        hessians = slopes.mT @ sums[:, count + 1 :].reshape(len(points), count, count) @ slopes
+        gradients = (weights[:, None, places] @ slopes)[:, 0]
+        return sums[:, 0], gradients, hessians + objective.bend(points, weights, problems)

@@ -1,0 +1,257 @@
+"""A log-likelihood that is any Python function of its parameters, and not a traceable sum over rows."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from thetahat.compute.rowsum import Derivatives
+from thetahat.engine.differences import differences
+from thetahat.engine.graph import symbol
+from thetahat.engine.kernel import evaluate
+from thetahat.families.function import declared_domain
+from thetahat.families.line import Line
+from thetahat.likelihood.objective import Described, Objective, Starts
+from thetahat.spec.domains import REAL, Between, domain_of
+from thetahat.spec.errors import ModelError, listing, unknown
+from thetahat.spec.types import Flags, Floats, Ints, Value
+
+MAX_PARAMETERS, MAX_FOR_CURVATURE = 10**7, 5000
+_NOMINAL_ROWS = 100.0  # sets the solver's tolerances, since the function has no rows to count
+
+
+class _Block:
+    """One argument of the function: a number or an array, with its place among the coordinates."""
+
+    def __init__(self, name: str, start: Any, domain: Between, first: int) -> None:
+        try:
+            self.start = np.array(start, float)
+        except (TypeError, ValueError):
+            raise ModelError(f"The start of {name} must be a number or an array, not {start!r:.60}.") from None
+        if not self.start.size or not np.all((self.start > domain.low) & (self.start < domain.high)):
+            raise ModelError(f"The start of {name} must be {domain}.")
+        self.name, self.domain, self.span = name, domain, slice(first, first + self.start.size)
+
+    @property
+    def names(self) -> list[str]:
+        indices = np.ndindex(self.start.shape)
+        return [f"{self.name}[{','.join(str(k + 1) for k in index)}]" if index else self.name for index in indices]
+
+
+class WholeData(Objective):
+    is_complete = False
+    many_limits = True
+    dependence = "whatever structure the function has"
+    scores_are_uncorrelated = False
+
+    def __init__(
+        self, function: Callable[..., Any], start: Any, domains: Mapping[str, Any] | None, nobs: int | None
+    ) -> None:
+        if not callable(function) or not isinstance(start, Mapping) or not start:
+            raise ModelError("Write th.maximize(function, start={name: value, ...}), with a start for every parameter.")
+        self.function, self.blocks, first = function, list[_Block](), 0
+        for name, domain in _domains(function, start, domains or {}).items():
+            self.blocks.append(_Block(name, start[name], domain, first))
+            first = self.blocks[-1].span.stop
+        if first > MAX_PARAMETERS:
+            raise ModelError(f"The function has {first:,} parameters, and the limit is {MAX_PARAMETERS:,}.")
+        self.names, self.weight = (
+            tuple(name for block in self.blocks for name in block.names),
+            np.array([_NOMINAL_ROWS]),
+        )
+        self._ends = np.hstack(
+            [np.tile([[block.domain.low], [block.domain.high]], block.start.size) for block in self.blocks]
+        )
+        self._set_links(True)
+        self.described = Described(f"{getattr(function, '__name__', 'function').strip('<>')}(...)", nobs, ())
+        self._jax: Any = None
+        self._start = np.concatenate([block.start.ravel() for block in self.blocks])
+        self._steps = np.where(self.linked, 1e-2, 1e-3 * abs(self._start) + 1e-5 * (self._start == 0))
+        self._first_call()
+
+    def _set_links(self, linked: Flags) -> None:
+        self._bounds = np.where(linked, self._ends, [[-inf], [inf]])
+        finite = np.isfinite(self._bounds)
+        self.far = np.where(finite.any(axis=0), np.where(finite, 800.0, 100.0), inf) * [[-1], [1]]
+        self.__dict__.pop("linked", None)
+
+    def without_links(self, which: Flags = True) -> WholeData:
+        """The same function, with these coordinates the parameters themselves."""
+        other = object.__new__(WholeData)
+        other.__dict__.update(self.__dict__, _steps=np.where(which, 1e-3 * abs(self._start) + 1e-5, self._steps))
+        other._set_links(~np.asarray(which))
+        return other
+
+    def block_masks(self) -> Flags:
+        """For each argument of the function, which coordinates are its."""
+        places = np.arange(self.size)
+        return np.array([(places >= block.span.start) & (places < block.span.stop) for block in self.blocks])
+
+    def _first_call(self) -> None:
+        """Errors in the function surface here, where they are plainly its own."""
+        jax = sys.modules.get("jax")
+        if jax is None:
+            result = self.function(**self._arguments(self._start))
+        else:
+            with jax.enable_x64(True):
+                result = self.function(**self._arguments(self._start))
+            if isinstance(result, jax.Array) and not result.shape:
+                from thetahat.compute.with_jax import JaxFunction
+
+                with suppress(jax.errors.TracerArrayConversionError):  # part of it is NumPy, so differences must do
+                    self._jax = JaxFunction(lambda values: self.function(**self._arguments(values)), self._start)
+        if np.shape(result) != () or not np.isfinite(float(result)):
+            raise ModelError(f"The function must return one finite number at the start, and returned {result!r:.60}.")
+        self.curve_parameters = frozenset(name for name, linked in zip(self.names, self.linked) if not linked)
+        self.precision = 1e-7 if self._jax else 3e-5
+
+    def _arguments(self, values: Value) -> dict[str, Value]:
+        return {block.name: values[block.span].reshape(block.start.shape)[()] for block in self.blocks}
+
+    def _links(self, points: Floats) -> Floats:
+        """The parameters, and the first and second slope of each in its own coordinate."""
+        plain = np.array([points, np.ones(points.shape), np.zeros(points.shape)])
+        if not self.linked.any():
+            return plain
+        (low, high), (has_low, has_high) = self._bounds, np.isfinite(self._bounds)
+        with np.errstate(all="ignore"):
+            rising, falling = np.exp(points), np.exp(-points)
+            share, rest, width = 1 / (1 + falling), 1 / (1 + rising), high - low
+            slope = width * share * rest
+            between = [np.where(points < 0, low + width * share, high - width * rest), slope, slope * (rest - share)]
+            above, below = [low + rising, rising, rising], [high - falling, falling, -falling]
+            return np.where(has_low, np.where(has_high, between, above), np.where(has_high, below, plain))
+
+    def _call(self, values: Floats) -> float:
+        if self._jax:
+            return float(self._jax.value_and_gradient(values)[0])
+        try:
+            with np.errstate(all="ignore"):
+                result = float(self.function(**self._arguments(values.copy())))
+        except (ArithmeticError, ValueError):  # such as a covariance that is not definite: no likelihood here
+            return -inf
+        except Exception:
+            if (values == self.domains()).any():  # the very end of a domain, which the function need not expect
+                return -inf
+            raise
+        return result if result == result else -inf
+
+    def values(self, points: Floats) -> Floats:
+        return np.array([self._call(values) for values in self._links(points)[0]], float)
+
+    def value_and_gradient(self, point: Floats) -> tuple[float, Floats]:
+        if self._jax:
+            values, stretch, _ = self._links(point)
+            value, gradient = self._jax.value_and_gradient(values)
+            return value, gradient * stretch
+        steps = 0.02 * np.minimum(self._steps, 1e-3 * np.where(self.linked, 1, abs(point) + self._steps))
+        # At an end of a domain that has no link here, the difference is one-sided.
+        low, high = np.where(self.linked, [[-inf], [inf]], self._ends)
+        above, below = np.minimum(point + steps, high), np.maximum(point - steps, low)
+        values = self._links(np.array([point, above, below]))[0]
+        moved = [
+            [self._call(np.where(np.arange(self.size) == k, side, values[0])) for k in range(self.size)]
+            for side in values[1:]
+        ]
+        return self._call(values[0]), (np.array(moved[0]) - moved[1]) / (above - below)
+
+    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
+        if self.size > MAX_FOR_CURVATURE:
+            raise ModelError(f"A covariance takes at most {MAX_FOR_CURVATURE:,} parameters, not {self.size:,}.")
+        values, gradients, hessians = map(np.array, zip(*map(self._at, points)))
+        return values, gradients, hessians
+
+    def _at(self, point: Floats) -> tuple[float, Floats, Floats]:
+        if self._jax:
+            values, stretch, bend = self._links(point)
+            value, gradient = self._jax.value_and_gradient(values)
+            return (
+                value,
+                gradient * stretch,
+                self._jax.hessian(values) * np.outer(stretch, stretch) + np.diag(gradient * bend),
+            )
+        moving = (point > self.far[0]) & (point < self.far[1])
+        value, gradient, hessian, self._steps = differences(
+            self.values, point, self._steps, np.where(self.linked, 0.1, inf), moving
+        )
+        return value, gradient, hessian
+
+    @property
+    def work(self) -> float:
+        return 2e4 * (self.size + 2) ** 2 * (1 + 4 * (self.size > 8))
+
+    def natural_values(self, point: Floats) -> Floats:
+        return self._links(point)[0]
+
+    def parameters(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        values, stretch, _ = self._links(points)
+        return values, stretch[:, :, None] * np.eye(self.size)
+
+    def bend(self, points: Floats, weights: Floats, problems: Ints | None = None) -> Floats:
+        return (self._links(points)[2] * weights)[:, :, None] * np.eye(self.size)
+
+    def point(self, values: Floats) -> Floats:
+        place = Line(symbol("low"), symbol("high")).place(symbol("value"))
+        return np.clip(
+            evaluate([place], {"value": values, "low": self._bounds[0], "high": self._bounds[1]})[0], *self.far
+        )
+
+    def domains(self) -> Floats:
+        return self._ends
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        values = (
+            np.array([(given or {}).get(name, value) for name, value in zip(self.names, self._start)])
+            if given
+            else self._start
+        )
+        return Starts(self.point(values)[None, None], np.zeros((1, 1, self.size), bool))
+
+    def scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        raise ModelError("A whole-data function has no rows, so it has no scores by row, residuals or resampling.")
+
+    def row_weights(self) -> Floats:
+        return np.ones(1)
+
+    def problem(self, index: int) -> WholeData:
+        return self
+
+    def settles(self, before: Floats, after: Floats) -> bool:
+        """With no distribution to look at, only a limit that a parameter's domain names is taken for one."""
+        return bool(np.all(self.linked | (abs(after - before) <= 1e-3 * (abs(after) + abs(before)))))
+
+    def is_current(self, point: Floats, value: float) -> bool:
+        return bool(abs(self.values(point[None])[0] - value) < 1e-3 + 1e-9 * abs(value))
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle
+
+        return self.__dict__ | {"function": cloudpickle.dumps(self.function), "_jax": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        import cloudpickle
+
+        self.__dict__.update(state, function=cloudpickle.loads(state["function"]))
+        self._first_call()
+
+
+def _domains(function: Callable[..., Any], start: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Between]:
+    try:
+        arguments = inspect.signature(function).parameters
+    except ValueError:  # compiled code may have no signature
+        arguments = {}  # type: ignore[assignment]
+    named = {name: each for name, each in arguments.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+    for name in given.keys() - start.keys():
+        raise ModelError(unknown("parameter", name, start))
+    for name in start.keys() - named.keys() if len(named) == len(arguments) > 0 else ():
+        raise ModelError(unknown("argument", name, named))
+    if absent := [name for name, each in named.items() if name not in start and each.default is each.empty]:
+        raise ModelError(f"Give a start for {listing(absent)} too.")
+    declared = {name: declared_domain(function, name, each.annotation) for name, each in named.items() if name in start}
+    return {name: domain_of(given[name]) if name in given else declared.get(name, REAL) for name in start}

@@ -1,0 +1,1 @@
+"""A model, its parameters, and how it is bound to data."""

@@ -1,0 +1,255 @@
+"""What stands in for each of a family's parameters: a known value, a free parameter, a predictor or a function."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.derivative import saturating
+from thetahat.engine.elementary import exp, expit, expm1
+from thetahat.engine.graph import Expr, symbol
+from thetahat.engine.kernel import evaluate
+from thetahat.engine.special import ndtr, normal_quantile
+from thetahat.families.family import Family
+from thetahat.families.function import Traced
+from thetahat.families.line import Line
+from thetahat.model.rows import Rows
+from thetahat.spec.domains import POSITIVE, PROBABILITY, REAL, Between
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.parameters import Linear, Param
+from thetahat.spec.types import Floats, Value
+from thetahat.tables.columns import Column, read_column
+from thetahat.tables.table import Table
+from thetahat.terms.design import Basis, Design
+from thetahat.terms.formula import Terms, split
+
+# Each link's range, its inverse, and the link itself.
+_LINKS: dict[str, tuple[Between, Callable[[Value], Value], Callable[[Value], Value]]] = {
+    "identity": (REAL, lambda eta: eta, lambda value: value),
+    "log": (POSITIVE, exp, np.log),
+    "logit": (PROBABILITY, expit, lambda p: np.log(p) - np.log1p(-p)),
+    "probit": (PROBABILITY, ndtr, lambda p: normal_quantile(np.log(p), np.log1p(-p))),
+    "cloglog": (PROBABILITY, lambda eta: -expm1(-exp(eta)), lambda p: np.log(-np.log1p(-p))),
+}
+
+
+@dataclass
+class Predictor:
+    """A linear predictor for one of the family's parameters."""
+
+    parameter: str
+    terms: Terms
+    link: str | None
+    domain: Between
+    basis: Basis = field(init=False)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.parameter}.{name}" for name in self.basis.names]
+
+    @property
+    def line(self) -> Line:
+        reach = _LINKS[self.link][0] if self.link else self.domain
+        return Line(reach.low, reach.high)
+
+    def value(self, eta: Value) -> Value:
+        return _LINKS[self.link][1](eta) if self.link else self.line.value(eta)
+
+    def place(self, value: Value) -> Value:
+        """The predictor that gives this value."""
+        if self.link:
+            return evaluate([_LINKS[self.link][2](symbol("value"))], {"value": value})[0]
+        return self.line.place(value)
+
+    @property
+    def stays_inside(self) -> bool:
+        return bool(self.domain.low <= self.line.low and self.line.high <= self.domain.high)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """One estimated number."""
+
+    domain: Between
+    start: float | None
+
+
+class Arguments:
+    """`graphs` gives each of the family's parameters in terms of inputs, whose names say what they are.
+
+    "param:a" is estimated, "eta:a" is a linear predictor with the column "offset:a", "known:a" is a given number
+    or array, and "column:x" comes from the table.
+    """
+
+    def __init__(self, family: Family, available: Sequence[str]) -> None:
+        self.family = family
+        self.graphs: dict[str, Expr] = {}
+        self.scalars: dict[str, Scalar] = {}
+        self.predictors: dict[str, Predictor] = {}
+        self.order: list[str] = []  # of the scalars' and predictors' inputs, as results list them
+        self.plain: dict[str, str] = {}  # parameter -> the scalar that it simply is
+        self.unchecked: list[str] = []  # parameters that might leave their domain
+        self.known: dict[str, float] = {}
+        self.arrays: dict[str, Column] = {}
+        self.table_columns: dict[str, None] = {}
+        self.table_columns |= dict.fromkeys(family.other_columns)
+        self._terms: dict[str, Terms] = {}
+        for name in (*family.domains, *family.required):
+            given = family.given.get(name)
+            if name in family.required and (given is None or isinstance(given, (Param, Linear, Traced))):
+                raise ModelError(f"{family.name} cannot estimate {name}: give it as a number, an array or a column.")
+            self.graphs[name] = self._graph(name, given, available)
+        self.inputs = frozenset().union(*(graph.inputs for graph in self.graphs.values()))
+        traced = {name: given for name, given in family.given.items() if isinstance(given, Traced)}
+        self.functions = [name for name, given in traced.items() if given.parameters]  # the nonlinear parameters
+        self.curve_parameters = frozenset(self.scalars.keys() - self.plain.values())
+        self.own_starts = {name: scalar.start for name, scalar in self.scalars.items() if scalar.start is not None}
+        self.given_graphs = {name: graph for name, graph in self.graphs.items() if not is_estimated(graph)}
+
+    @staticmethod
+    def of(family: Family, available: Sequence[str]) -> Arguments:
+        """A family that was told nothing has the same arguments in every fit, so they are shared."""
+        return _shared(type(family)) if family.is_bare else Arguments(family, available)
+
+    def _graph(self, name: str, given: Any, available: Sequence[str]) -> Value:
+        if given is None or isinstance(given, Param):
+            declared = getattr(self.family.innermost, "parameters", {}).get(name)
+            self.plain[name] = (given and given.name) or name
+            start = given.start if given and given.start is not None else declared and declared.start
+            domain = self.family.domains[name] & given.domain if given else self.family.domains[name]
+            return self._scalar(self.plain[name], domain, start)
+        if isinstance(given, Linear):
+            return self._predictor(name, given, available)
+        if isinstance(given, Traced):
+            return self._function(name, given)
+        if isinstance(given, str):
+            self.table_columns[given] = None
+            return symbol(f"column:{given}")
+        if np.ndim(given) == 0:
+            self.known[f"known:{name}"] = float(self.family.known(name, given))
+        else:
+            self.arrays[f"known:{name}"] = read_column(given, name)
+        return symbol(f"known:{name}")
+
+    def _scalar(self, name: str, domain: Between, start: float | None) -> Value:
+        if earlier := self.scalars.get(name):
+            domain, start = earlier.domain & domain, earlier.start if start is None else start
+        else:
+            self.order.append(f"param:{name}")
+        self.scalars[name] = Scalar(domain, start)
+        return symbol(f"param:{name}")
+
+    def _predictor(self, name: str, given: Linear, available: Sequence[str]) -> Value:
+        left, text = split(given.formula)
+        if left:
+            raise ModelError(f"The formula for {name} takes nothing left of the ~: write '~ {text}'.")
+        if text not in self._terms:
+            self._terms[text] = Terms(text, available)
+        terms, domain = self._terms[text], self.family.domains[name]
+        default = (
+            given.link is not None and _LINKS[given.link][0] == domain and given.link in ("identity", "log", "logit")
+        )
+        predictor = self.predictors[f"eta:{name}"] = Predictor(name, terms, None if default else given.link, domain)
+        self.order.append(f"eta:{name}")
+        self.table_columns |= dict.fromkeys(terms.variables)
+        if not predictor.stays_inside:
+            self.unchecked.append(name)
+        return predictor.value(symbol(f"eta:{name}") + (symbol(f"offset:{name}") if "offset(" in text else 0))
+
+    def _function(self, name: str, given: Traced) -> Value:
+        inputs = {own: self._scalar(own, spec.domain, spec.start) for own, spec in given.parameters.items()}
+        inputs |= {column: symbol(f"column:{column}") for column in given.columns}
+        self.table_columns |= dict.fromkeys(given.columns)
+        for label, values in given.arrays.items():
+            self.arrays[f"known:{name} {label}"] = Column(f"the array in the function for {name}", values)
+            inputs[label] = symbol(f"known:{name} {label}")
+        self.unchecked.append(name)
+        return saturating(given(inputs))
+
+    def widths(self) -> dict[str, int]:
+        """For each of the family's parameters, how many estimated numbers it alone depends on."""
+        users = Counter(key for graph in self.graphs.values() for key in graph.inputs)
+        sizes = {key: len(self.predictors[key].names) if key in self.predictors else 1 for key in self.order}
+        return {
+            name: sum(sizes.get(key, 0) for key in graph.inputs if users[key] == 1)
+            for name, graph in self.graphs.items()
+        }
+
+    def read(self, table: Table) -> dict[str, Column]:
+        """Every column that the arguments use, by input name."""
+        for name, given in self.family.given.items():
+            absent = [column for column in given.columns if column not in table] if isinstance(given, Traced) else []
+            if absent and not given.parameters:
+                raise ModelError(
+                    f"{absent[0]} is not a column. In the function for {name}, put a * between the columns and the "
+                    "parameters: lambda x, *, a, b: ..."
+                )
+        return {f"column:{name}": table.column(name) for name in self.table_columns} | self.arrays
+
+    def rows(self, columns: Mapping[str, Column], count: int, besides: Mapping[str, Floats] | None = None) -> Rows:
+        """The inputs for these columns, which have no missing values, and any `besides`.
+
+        The first call fixes each predictor's basis.
+        """
+        if not (columns or self.predictors):
+            return Rows(besides or {}, self.known, {}, np.array([0, count]))
+        numbers = {key: column.numbers() for key, column in columns.items() if key in self.inputs}
+        for name, graph in self.graphs.items():
+            if graph.op == "input" and graph.data in numbers:
+                bad, wanted = self.family.invalid(name, numbers[graph.data])
+                columns[graph.data].refuse(
+                    bad, f"must be {wanted}" + f" to serve as {name}" * graph.data.startswith("column")
+                )
+                numbers[graph.data] = (
+                    self.family.known(name, numbers[graph.data]) if name in self.family.limits else numbers[graph.data]
+                )
+        by_name = {key.removeprefix("column:"): column for key, column in columns.items()}
+        made: dict[Terms, tuple[Basis, Design, Floats | None]] = {}
+        designs = {}
+        for key, predictor in self.predictors.items():
+            if predictor.terms not in made:
+                made[predictor.terms] = self._design(predictor, by_name, count)
+            predictor.basis, designs[key], offset = made[predictor.terms]
+            if offset is not None:
+                numbers[f"offset:{predictor.parameter}"] = np.ascontiguousarray(offset)
+        return Rows({**numbers, **(besides or {})}, self.known, designs, np.array([0, count]))
+
+    def _design(
+        self, predictor: Predictor, columns: Mapping[str, Column], count: int
+    ) -> tuple[Basis, Design, Floats | None]:
+        matrix = predictor.terms.matrix(columns, count)
+        if hasattr(predictor, "basis"):
+            return predictor.basis, predictor.basis.design(matrix), matrix.offset
+        basis = Basis(matrix, absorbed=bool(self.family.intercepts))
+        design = basis.design(matrix)
+        if design.sparse is not None:
+            basis.check_sparse_rank(design)
+        return basis, design, matrix.offset
+
+    def may_be_infinite(self, key: str) -> bool:
+        """Whether an input is only ever used as a limit."""
+        users = [name for name, graph in self.graphs.items() if key in graph.inputs]
+        return bool(users) and all(not np.any(self.family.invalid(name, np.array(inf))[0]) for name in users)
+
+
+_shared: Callable[..., Arguments] = lru_cache(maxsize=256)(lambda kind: Arguments(kind(), ()))
+
+
+def is_estimated(graph: Expr) -> bool:
+    return any(name.startswith(("param:", "eta:")) for name in graph.inputs)
+
+
+class NoRowsError(DataError):
+    """No row is left to fit."""
+
+
+def require_rows(count: int, dropped: int) -> None:
+    if not count:
+        reason = f"all {dropped:,} rows have a missing value or no weight" if dropped else "the data are empty"
+        raise NoRowsError(f"There is nothing to fit: {reason}.")

@@ -1,0 +1,342 @@
+"""Binds a family to data: reads every column once, leaves out incomplete rows and checks the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import Expr, lift, symbol
+from thetahat.engine.kernel import evaluate
+from thetahat.families.continuous.multivariate_normal import MultivariateNormal
+from thetahat.families.dependent.mixed import Mixed
+from thetahat.families.dependent.series import Series
+from thetahat.families.description import Params
+from thetahat.families.discrete.bernoulli import Bernoulli
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.family import Family, as_family
+from thetahat.families.vector import VectorFamily
+from thetahat.model.arguments import Arguments, require_rows
+from thetahat.model.graphs import Graphs, build_graphs, response_symbol
+from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response, same_length
+from thetahat.model.rows import Rows
+from thetahat.spec.errors import DataError, ModelError, listing
+from thetahat.spec.parameters import Linear
+from thetahat.spec.types import Flags, Ints, Value
+from thetahat.tables.columns import Column
+from thetahat.tables.table import Table, as_table
+from thetahat.terms.formula import Terms, split
+
+
+@dataclass(eq=False)
+class Binding:
+    """A family bound to data. Nothing in it refers to an array or function that the caller can still change."""
+
+    family: Family
+    arguments: Arguments
+    rows: Rows
+    table: Table
+    response: Response  # in the rows that were kept
+    columns: dict[str, Column]  # those of the arguments, likewise
+    levels: tuple[Any, ...] | None  # of a labelled response
+    kept: Ints | None  # the positions of the rows in use; None if all are
+    length: int  # of the user's data
+    missing: int
+    sampling: bool  # whether the weights are sampling weights
+    extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    infinite: Flags | None = None
+    mean_weight: float = 1.0  # what sampling weights were divided by
+
+    @property
+    def nobs(self) -> int:
+        return len(self.rows) if self.sampling else int(self.rows.weight.sum())
+
+    def graphs(self, rows: Rows) -> Graphs:
+        return self.graphs_for(self.kinds_of(rows), "weight" in rows.columns)
+
+    def graphs_for(self, kinds: tuple[int, ...], weighted: bool) -> Graphs:
+        arguments = self.arguments
+        return build_graphs(self.family, tuple(arguments.graphs.values()), tuple(arguments.unchecked), kinds, weighted)
+
+    def extremes_of(self, rows: Rows, key: str = "y") -> tuple[float, float]:
+        """The least and greatest value in a column, without a pass over it if it is this binding's own."""
+        values = rows.columns[key]
+        own = key in self.extremes and values is self.response.columns[key].values
+        return self.extremes[key] if own else (values.min(), values.max())
+
+    def kinds_of(self, rows: Rows) -> tuple[int, ...]:
+        return kinds_in(rows, self.extremes_of(rows, "kind")) if "kind" in rows.columns else (EXACT,)
+
+    def notes(self) -> list[str]:
+        """What was done with the data."""
+        fate = "lack a value and are gaps" if isinstance(self.family, Series) else "were left out for a missing value"
+        lines = [f"{self.missing:,} of {self.length:,} rows {fate}."] * bool(self.missing)
+        if "kind" in self.rows.columns:
+            counts = np.bincount(
+                self.rows.columns["kind"].astype(int), None if self.sampling else self.rows.columns.get("weight")
+            )
+            lines.append(
+                f"The rows are {listing(f'{int(count):,} {kind}' for count, kind in zip(counts, KINDS) if count)}."
+            )
+        if self.levels and isinstance(self.family, Bernoulli):
+            lines.append(f"{self.levels[1]!r} counts as success, and {self.levels[0]!r} as failure.")
+        elif self.levels and self.arguments.predictors and isinstance(self.family.innermost, Labelled):
+            order = " < ".join(map(str, self.levels))
+            lines.append(
+                f"The levels are {order}." if self.family.intercepts else f"Log-odds are against {self.levels[0]!r}."
+            )
+        if self.sampling:
+            lines.append("The sampling weights are scaled to average 1, and the log-likelihood is a weighted one.")
+        return lines
+
+    def params(self) -> Params:
+        return Params(self.arguments.graphs)
+
+    def rows_at(self, at: Any, optional: str | None = None) -> tuple[Rows, Flags]:
+        """The inputs for new rows, and which of those rows are complete."""
+        table, read = (
+            as_table(at),
+            {name for each in self.arguments.predictors.values() for name in each.terms.variables},
+        )
+        wanted = [name for name in self.arguments.table_columns if name != optional or name in read]
+        columns = {f"column:{name}": table.column(name) for name in wanted}
+        for key, array in self.arguments.arrays.items():
+            if array.name not in table:
+                raise ModelError(f"{array.name} was given row by row, so the new rows need it too, as a column.")
+            columns[key] = table.column(array.name)
+        count = max((len(column.values) for column in columns.values()), default=None)
+        if count is None:
+            count = max((len(table.column(name).values) for name in table.names[:1]), default=1)
+        columns = {
+            key: column.take(np.zeros(count, np.int64)) if len(column.values) == 1 else column
+            for key, column in columns.items()
+        }
+        missing = (
+            _missing_rows(columns, self.arguments, {}) if columns and same_length(list(columns.values())) else None
+        )
+        complete = np.ones(count, bool) if missing is None else ~missing
+        if not complete.any():
+            raise DataError("None of the new rows has a value in every column that the model uses.")
+        rows = np.flatnonzero(complete)
+        return self.arguments.rows({key: column.take(rows) for key, column in columns.items()}, len(rows)), complete
+
+    def align(self, source: Any, label: str) -> Column:
+        """One more column, by name or by value, in the rows that were kept."""
+        column = self.table.values(source, label)
+        if len(column.values) == self.length:
+            return column if self.kept is None else column.take(self.kept)
+        if len(column.values) != len(self.rows):
+            raise DataError(f"{column.name} has {len(column.values):,} rows, but the data have {self.length:,}.")
+        return column
+
+
+def kinds_in(rows: Rows, extremes: tuple[float, float] | None = None) -> tuple[int, ...]:
+    if "kind" not in rows.columns:
+        return (EXACT,)
+    kind = rows.columns["kind"]
+    lowest, highest = map(int, extremes or (kind.min(), kind.max()))
+    return tuple(each for each in range(lowest, highest + 1) if each in (lowest, highest) or np.any(kind == each))
+
+
+def bind(
+    model: Any,
+    y: Any,
+    data: Any = None,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    groups: Column | None = None,
+    like: Binding | None = None,
+) -> Binding:
+    """With `groups`, a row with an infinite value is marked and left out, so that it spoils only its own group.
+
+    With `like`, these are more rows for that binding, and they take its model, levels and scaling.
+    """
+    family, table = like.family if like else as_family(model).traced(), as_table(data)
+    response = read_response(y, table, family)
+    family = family if like else _shaped_by(family, response, table)
+    if family.dependence and not (weights is None and sampling_weights is None):
+        raise ModelError(f"{family.name} takes no weights, because of {family.dependence}.")
+    if weights is not None and sampling_weights is not None:
+        raise ModelError("Give weights= or sampling_weights=, not both.")
+    available = [name for name in table.names if name not in response.used]
+    arguments = like.arguments if like else Arguments.of(_for_arguments(family), available)
+    columns = arguments.read(table)
+    extra = {} if groups is None else {"groups": groups}
+    if weights is not None or sampling_weights is not None:
+        extra["weight"] = _read_weights(table, weights, sampling_weights)
+    everything = response.columns | columns | extra
+    length = same_length(list(everything.values()))
+    extremes: dict[str, tuple[float, float]] = {}
+    require_rows(length, 0)
+    infinite = None
+    if groups is not None:
+        finite = {key: column for key, column in everything.items() if not arguments.may_be_infinite(key)}
+        infinite = np.any([np.isinf(column.values) for column in finite.values()], axis=0)
+        if infinite.any():
+            everything |= {
+                key: column._replace(values=np.where(infinite, np.nan, column.values)) for key, column in finite.items()
+            }
+    unused = _missing_rows(everything, arguments, extremes)
+    missing = 0 if unused is None else int(unused.sum())
+    if "weight" in extra and extremes.get("weight", (0, 0))[0] == 0:
+        unused = (extra["weight"].values == 0) | (False if unused is None else unused)
+    kept = None if unused is None else np.flatnonzero(~unused)
+    if kept is not None:
+        require_rows(len(kept), length)
+        everything, extremes = {key: column.take(kept) for key, column in everything.items()}, {}
+    if kept is not None or infinite is not None:
+        response = response._replace(columns={key: everything[key] for key in response.columns})
+        columns = {key: everything[key] for key in columns}
+    resolved, numbers, levels = encode(response.columns, family, like.levels if like else None)
+    if resolved is not family and not like:
+        family, arguments = resolved, Arguments(_for_arguments(resolved), available)
+    if "weight" in extra:
+        mean_weight = like.mean_weight if like else 1.0 if weights is not None else everything["weight"].values.mean()
+        numbers["weight"] = everything["weight"].values / mean_weight
+    rows = arguments.rows(columns, length if kept is None else len(kept), numbers)
+    sampling = sampling_weights is not None
+    binding = Binding(
+        family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes, infinite
+    )
+    binding.mean_weight = mean_weight if "weight" in extra else 1.0
+    if table.given:
+        table.detach()
+    return binding
+
+
+def _shaped_by(family: Family, response: Response, table: Table) -> Family:
+    if response.formula is not None:
+        family = family.with_formula(Linear(f"~ {response.formula}"))
+    if isinstance(family, Mixed):
+        return with_effects(family, table)
+    if family.periodic and "kind" in response.columns:
+        return family.for_censoring(bool(np.isin(response.columns["kind"].values, (RIGHT, LEFT)).any()))
+    return family
+
+
+def with_effects(family: Mixed, table: Table) -> Mixed:
+    """The mixed model with the columns of its random formula named."""
+    terms = Terms(split(family.random)[1], table.names)
+    columns = {name: table.column(name) for name in (family.group, *terms.variables)}
+    same_length(list(columns.values()))
+    complete = np.flatnonzero(np.all([np.isfinite(column.values) for column in columns.values()], axis=0))
+    require_rows(len(complete), len(columns[family.group].values))
+    matrix = terms.matrix({name: column.take(complete) for name, column in columns.items()}, len(complete))
+    sizes = {name: float(np.sqrt(np.mean(matrix.dense.get(name, 1.0) ** 2))) or 1.0 for name in matrix.names}
+    return family.with_effects(sizes, terms.variables)
+
+
+def _for_arguments(family: Family) -> Family:
+    """MultivariateNormal is not traced, so only its formula goes through `Arguments`."""
+    if not isinstance(family, MultivariateNormal):
+        return family
+    mean = family.given.get("mu")
+    other = family.with_given({"mu": mean if isinstance(mean, Linear) else 0.0})
+    other.domains = {"mu": family.domains["mu"]}
+    return other
+
+
+def _read_weights(table: Table, weights: Any, sampling_weights: Any) -> Column:
+    column = table.values(sampling_weights, "sampling_weights") if weights is None else table.values(weights, "weights")
+    values = column.numbers()
+    column.refuse(values < 0, "must not be negative")
+    if weights is not None:
+        column.refuse(
+            values > np.floor(values),
+            "must count how often each row occurs",
+            " For rows measured with different precision give each its own sigma=; for a survey use sampling_weights=.",
+        )
+    return column
+
+
+def _missing_rows(
+    columns: dict[str, Column], arguments: Arguments, extremes: dict[str, tuple[float, float]]
+) -> Flags | None:
+    """Which rows lack a value, or None if none does. Refuses infinities, and notes each column's range."""
+    missing = None
+    for key, column in columns.items():
+        low, high = extremes[key] = column.extremes()
+        if -inf < low and high < inf:
+            continue
+        if not arguments.may_be_infinite(key):
+            column.refuse(np.isinf(column.values), "must be finite")
+        if np.isnan(low):
+            del extremes[key]
+            missing = np.isnan(column.values) | (False if missing is None else missing)
+    return missing
+
+
+def numeric(graph: Expr, rows: Rows) -> Value:
+    """A graph in the data alone, as a number or one value per row."""
+    if graph.op == "const":
+        return graph.data
+    inputs = {**rows.scalars, **rows.columns}
+    return (
+        inputs[graph.data]
+        if graph.op == "input"
+        else evaluate([graph], {name: inputs[name] for name in graph.inputs})[0]
+    )
+
+
+def exempt_rows(binding: Binding, rows: Rows) -> Flags:
+    """The rows that are possible wherever the support ends; one flag if it is the same for all."""
+    return np.asarray(numeric(lift(binding.family.exempt(symbol("y"), binding.params())), rows) != 0)
+
+
+def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
+    """The rows that no parameter values could explain, with what the response must be."""
+    family, found = binding.family, []
+    if isinstance(family, VectorFamily):
+        if not isinstance(family, MultivariateNormal):
+            inside = numeric(lift(family.inside(response_symbol(family), binding.params())), rows)
+            found.append((inside == 0, "positive and add up to 1"))
+        return found
+    y, kind = rows.columns["y"], rows.columns.get("kind")
+    extremes, kinds = binding.extremes_of(rows), binding.kinds_of(rows)
+    column = binding.response.columns["y"]
+    if family.discrete and binding.levels is None and not (y is column.values and column.known_whole()):
+        found.append(((y != np.floor(y)) & (True if kind is None else kind == EXACT), "a whole number"))
+    for side, graph, closed in binding.graphs(rows).fixed_limits:
+        end = numeric(graph, rows)
+        may_touch = closed and {LEFT if side < 0 else RIGHT, INTERVAL}.isdisjoint(kinds)
+        if np.ndim(end) == 0 and side * (end - extremes[side > 0]) >= (0 if may_touch else 1e-300):
+            continue
+        with np.errstate(invalid="ignore"):
+            room = side * (end - y)
+            bad = (room < 0) if closed else (room <= 0)
+            if kind is not None:
+                bad = np.where(kind == EXACT, bad, _outside(binding, rows, side, end))
+        if bad.any():
+            bad &= ~exempt_rows(binding, rows)
+            word = ("at least", "above") if side < 0 else ("at most", "below")
+            limit = f"{end:.15g}" if np.ndim(end) == 0 else _limit_name(binding, graph)
+            found.append((bad, f"{word[not closed]} {limit}"))
+    return found
+
+
+def _outside(binding: Binding, rows: Rows, side: int, end: Value) -> Flags:
+    """Censored rows whose interval misses the support on this side."""
+    y, kind = rows.columns["y"], rows.columns["kind"]
+    if side > 0:
+        return (kind != LEFT) & (y >= end)
+    upper = np.where(kind == RIGHT, inf, np.where(kind == INTERVAL, rows.columns.get("upper", y), y))
+    bad = (upper < end) if binding.family.discrete or binding.family.mass_at_zero else (upper <= end)
+    # A censoring time before the start says nothing, and is more likely a code for "unknown".
+    return bad | (binding.response.by_event & (y < end - binding.family.discrete))
+
+
+def _limit_name(binding: Binding, graph: Expr) -> str:
+    return (
+        " and ".join(binding.columns[key].name for key in sorted(graph.inputs & binding.columns.keys())) or "its limit"
+    )
+
+
+def check_response(binding: Binding) -> None:
+    for bad, wanted in impossible_rows(binding, binding.rows):
+        column = next(iter(binding.response.columns.values()))._replace(name=binding.response.name)
+        remedy = ""
+        if wanted == "above 0" and bad.any() and not column.values[bad].any():
+            remedy = " If zeros mean 'too small to measure', use th.censored; if they are real, th.ZeroInflated."
+        column.refuse(bad, f"must be {wanted} for {binding.family.name}", remedy)

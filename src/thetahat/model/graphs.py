@@ -1,0 +1,181 @@
+"""The log-likelihood of one row as a graph, with censoring and weights, and what can be read off its structure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine.derivative import slope
+from thetahat.engine.elementary import log, log1p, logaddexp
+from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
+from thetahat.families.description import Params, per_structure
+from thetahat.families.family import Family
+from thetahat.families.function import corners_of
+from thetahat.families.vector import VectorFamily
+from thetahat.model.arguments import is_estimated
+from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
+from thetahat.spec.types import Floats, Value
+
+
+class Limit(NamedTuple):
+    """An end of a range that y must lie in. `side` is -1 for a lower end and 1 for an upper one."""
+
+    side: int
+    end: Expr
+    closed: bool
+
+
+class Graphs(NamedTuple):
+    row: Expr  # weighted
+    unweighted: Expr
+    fixed_limits: tuple[Limit, ...]  # known before the fit, so the data are checked against them
+    edges: tuple[tuple[str, Limit], ...]  # a scalar, and the limit that it is added to: the data bound that scalar
+    walls: tuple[Expr, ...]  # must not be negative, and a maximum may lie where one is zero
+    moving_support: bool
+    kinks: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it has corners
+    rough: bool  # whether there are corners of any other kind
+    slants: tuple[tuple[str, Expr], ...]  # a scalar, and a term in other scalars: their sum is a wall
+    jumps: tuple[tuple[int, Expr], ...]  # where a component stops short: the side, as in a Limit, and the end
+    ends_on_rows: tuple[Expr, ...]  # the estimated ends, of the support or of a component, that may lie on a row
+
+
+def response_symbol(family: Family) -> Value:
+    if isinstance(family, VectorFamily):
+        return [symbol(f"y{index}") for index in range(len(family.labels))]
+    return symbol("y")
+
+
+@per_structure
+def build_graphs(
+    family: Family, arguments: tuple[Expr, ...], unchecked: tuple[str, ...], kinds: tuple[int, ...], weighted: bool
+) -> Graphs:
+    p, y = Params(zip((*family.domains, *family.required), arguments)), response_symbol(family)
+    limits = [
+        Limit(side, lift(end), closed)
+        for low, high, closed in family.constraints(p)
+        for side, end in ((-1, low), (1, high))
+        if lift(end) is not lift(side * inf)
+    ]
+    moving = [limit for limit in limits if is_estimated(limit.end)]
+    edges = [(name, limit._replace(end=rest)) for limit in moving for name, rest in _as_scalar_plus_rest(limit.end)]
+    free_limits = [limit for limit in moving if not _as_scalar_plus_rest(limit.end)]
+    row = row_likelihood(family, p, kinds, guarded=bool(moving)) + family.log_count(p)
+
+    walls = []
+    for name in unchecked:
+        domain = family.domains[name]
+        walls += [p[name] - domain.low] * (domain.low > -inf) + [domain.high - p[name]] * (domain.high < inf)
+    allowed: Value = lift(family.valid(p)[0])
+    for wall in walls:
+        allowed &= wall >= 0
+    row = where(allowed, row, -inf)
+    if EXACT in kinds:
+        applies = ~lift(family.exempt(y, p)) & (symbol("kind") == EXACT if len(kinds) > 1 else True)
+        walls += [where(applies, limit.side * (limit.end - y), 1) for limit in free_limits if limit.closed]
+
+    corners = [*family.corners(y, p), *(corner for name in unchecked for corner in corners_of(p[name]))]
+    kinks, rough = _sort_corners(map(lift, corners))
+    bounded = {name for name, _ in edges}
+    if kinds == (EXACT,):
+        kinks = {name: column for name, column in kinks.items() if name not in bounded or column != "y"}
+    else:
+        kinks |= dict.fromkeys(sorted(bounded) if any(limit.closed for _, limit in edges) else (), "y")
+    jumps = tuple(family.innermost.jumps(p))
+    return Graphs(
+        symbol("weight") * row if weighted else row,
+        row,
+        tuple(limit for limit in limits if not is_estimated(limit.end)),
+        tuple(edges),
+        tuple(wall for wall in walls if is_estimated(wall)),
+        bool(moving),
+        tuple(kinks.items()),
+        rough,
+        tuple(each for limit in free_limits if limit.closed for each in _slants(limit.end) if each[0] not in kinks),
+        jumps,
+        (*(limit.end for limit in moving if limit.closed), *(end for _, end in jumps if is_estimated(end))),
+    )
+
+
+def row_likelihood(family: Family, p: Params, kinds: tuple[int, ...], guarded: bool) -> Value:
+    """One row's log-likelihood, for each kind of censoring. Unless `guarded`, exact values are possible ones."""
+    y = response_symbol(family)
+    forms = {
+        EXACT: lambda: family.log_density_anywhere(y, p) if guarded else family.log_density(y, p),
+        RIGHT: lambda: family.log_tails_anywhere(y, p)[1],
+        LEFT: lambda: family.log_tails_anywhere(y, p)[0],
+        INTERVAL: lambda: family.log_between(y, symbol("upper"), p),
+    }
+    row = forms[kinds[0]]()
+    for kind in kinds[1:]:
+        row = where(symbol("kind") == kind, forms[kind](), row)
+    return lift(row)
+
+
+@per_structure
+def randomised_tails(family: Family, arguments: tuple[Expr, ...], kinds: tuple[int, ...]) -> tuple[Expr, Expr]:
+    """Both log tails at the input "share" of the way through the probability that a row covers."""
+    p, y = Params(zip((*family.domains, *family.required), arguments)), symbol("y")
+    kind = symbol("kind") if len(kinds) > 1 else lift(kinds[0])
+    lower = family.log_tails_anywhere(y, p)
+    if kinds == (EXACT,) and not (family.discrete or family.mass_at_zero):
+        return lift(lower[0]), lift(lower[1])
+    upper = family.log_tails_anywhere(symbol("upper"), p) if INTERVAL in kinds else lower
+    if family.discrete or family.mass_at_zero:
+        before = family.log_tails_anywhere(y - 1 if family.discrete else where(y == 0, -1e-300, y), p)
+        lower = where(kind == EXACT, before[0], lower[0]), where(kind == EXACT, before[1], lower[1])
+    starts = where(kind == LEFT, -inf, lower[0]), where(kind == LEFT, 0, lower[1])
+    stops = where(kind == RIGHT, 0, upper[0]), where(kind == RIGHT, -inf, upper[1])
+    cdf, sf = (logaddexp(log1p(-symbol("share")) + a, log(symbol("share")) + b) for a, b in zip(starts, stops))
+    return cdf, sf
+
+
+def signed_tail(lower: Value, upper: Value) -> Value:
+    """The smaller log tail, made positive if it is the upper one, so that one kernel output holds both."""
+    return where(lower < upper, lower, -upper)
+
+
+def unsigned_tails(signed: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        near, far = -abs(signed), np.log1p(-np.exp(-abs(signed)))
+    return np.array([np.where(signed < 0, near, far), np.where(signed < 0, far, near)])
+
+
+def _added_scalars(end: Expr) -> list[tuple[str, Expr]]:
+    """Each scalar that the expression simply adds, with what it is added to."""
+    added = [name for name in sorted(end.inputs) if name.startswith("param:") and slope(end, name) is ONE]
+    return [(name.removeprefix("param:"), substitute([end], {name: ZERO})[0]) for name in added]
+
+
+def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:
+    return _added_scalars(end) if sum(name.startswith(("param:", "eta:")) for name in end.inputs) == 1 else []
+
+
+def _slants(end: Expr) -> list[tuple[str, Expr]]:
+    return _added_scalars(end) if all(name.startswith("param:") for name in end.inputs) else []
+
+
+def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:
+    """The corners where a scalar equals a column, and whether there are others that move with the parameters."""
+    kinks: dict[str, str] = {}
+    rough, pending = False, list(corners)
+    while pending:
+        corner = pending.pop()
+        estimated = {name for name in corner.inputs if name.startswith(("param:", "eta:"))}
+        by_row = any(name == "y" or name.startswith(("column:", "eta:")) for name in corner.inputs)
+        if not (estimated and by_row):
+            continue
+        if corner.op in ("mul", "div", "neg", "abs", "saturating"):
+            pending += corner.args[: 1 if corner.op == "div" else 2]
+        elif (
+            corner.op == "sub"
+            and all(arg.op == "input" for arg in corner.args)
+            and len(estimated) == 1
+            and min(estimated).startswith("param:")
+        ):
+            kinks[min(estimated).removeprefix("param:")] = min(corner.inputs - estimated)
+        else:
+            rough = True
+    return kinks, rough

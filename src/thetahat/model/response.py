@@ -1,0 +1,186 @@
+"""Reads the response: plain, censored, labelled or a vector."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.families.dependent.hidden_markov import HiddenMarkov
+from thetahat.families.dependent.mixed import Mixed
+from thetahat.families.discrete.bernoulli import Bernoulli
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.family import Family
+from thetahat.families.mixture import Mixture
+from thetahat.families.vector import VectorFamily, numbered
+from thetahat.spec.censoring import Censored
+from thetahat.spec.errors import DataError, ModelError, listing
+from thetahat.spec.types import Floats
+from thetahat.tables.columns import Column, read_column
+from thetahat.tables.table import Table
+from thetahat.terms.formula import Terms, recode, split
+
+EXACT, RIGHT, LEFT, INTERVAL = range(4)
+KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
+
+
+class Response(NamedTuple):
+    """`columns` holds "y", or "y0", "y1", ... for a vector.
+
+    A censored response adds each row's "kind" and, if there are intervals, their "upper" ends. "y" is then the
+    exact value, the lower end, or the only finite end.
+    """
+
+    columns: dict[str, Column]
+    formula: str | None = None  # the right side, where the response came as "y ~ x"
+    used: tuple[str, ...] = ()  # the table's columns that it came from
+    by_event: bool = False
+
+    @property
+    def name(self) -> str:
+        return listing(column.name for key, column in self.columns.items() if key.startswith("y"))
+
+
+def read_response(y: Any, table: Table, family: Family) -> Response:
+    if y is None:
+        if len(table.names) != 1 and not (table.names and isinstance(family, VectorFamily)):
+            raise ModelError("Say what to fit: values, a column name, a formula or th.censored(...).")
+        y = table.names[0] if len(table.names) == 1 else list(table.names)
+    if isinstance(y, Censored):
+        if isinstance(family, VectorFamily) or getattr(family, "labelled", None):
+            raise ModelError(f"{family!r} does not take a censored response.")
+        used = tuple(part for part in (y.time, y.event, y.lower, y.upper) if isinstance(part, str))
+        return Response(_by_ends(y, table) if y.time is None else _by_event(y, table), None, used, y.time is not None)
+    formula = None
+    if isinstance(y, str) and y not in table and "~" in y:
+        y, formula = split(y)
+        if not y:
+            raise ModelError(f"The formula needs a response on its left, as in 'y ~ {formula}'.")
+        if y.strip("`") in table:
+            y = y.strip("`")
+        elif table.given and not y.isidentifier():
+            return _from_expression(y, formula, table, family)
+    names = (
+        isinstance(y, (list, tuple)) and table.given and len(y) and all(isinstance(v, str) and v in table for v in y)
+    )
+    if isinstance(family, VectorFamily):
+        return Response(_vector(y, table), formula, tuple(y) if names else ())
+    if names and len(y) > 1:
+        raise DataError(f"{family.name} takes one column, not {listing(y)}.")
+    y = y[0] if names else y
+    return Response({"y": table.values(y, "y")}, formula, (y,) if isinstance(y, str) else ())
+
+
+def _from_expression(text: str, formula: str, table: Table, family: Family) -> Response:
+    terms = Terms(f"0 + {text}")
+    sources = {name: table.column(name) for name in terms.variables}
+    if not sources:
+        raise ModelError(f"The left side of the formula, {text}, names no column.")
+    rows = same_length(list(sources.values()))
+    present = np.flatnonzero(~np.isnan(sum(0 * np.sign(column.values) for column in sources.values())))
+    matrix = terms.matrix({name: column.take(present) for name, column in sources.items()}, len(present))
+    vector = isinstance(family, VectorFamily)
+    if len(matrix.names) != 1 and not vector:
+        raise ModelError(f"{family.name} takes one response, but {text} makes {len(matrix.names)} columns.")
+    columns = {}
+    for index, name in enumerate(matrix.names):
+        values = np.full(rows, np.nan)
+        values[present] = matrix.dense[name]
+        columns[f"y{index}" if vector else "y"] = Column(name, values)
+    return Response(columns, formula, terms.variables)
+
+
+def _vector(y: Any, table: Table) -> dict[str, Column]:
+    if isinstance(y, str):
+        y = [y]
+    if isinstance(y, (list, tuple)) and y and all(isinstance(name, str) for name in y):
+        columns = [table.column(name) for name in y]
+    elif hasattr(y, "columns"):
+        own = Table(y)
+        columns = [own.column(name) for name in own.names]
+    else:
+        try:
+            array = np.asarray(y)
+        except ValueError:
+            raise DataError("The rows of the response have different lengths.") from None
+        if array.ndim != 2 or not array.shape[1]:
+            raise DataError(f"The response must be rows x columns, or a list of column names, not shape {array.shape}.")
+        columns = list(map(read_column, array.T, numbered(array.shape[1])))
+    return {f"y{index}": column for index, column in enumerate(columns)}
+
+
+def same_length(columns: list[Column]) -> int:
+    rows = len(columns[0].values)
+    for column in columns:
+        if len(column.values) != rows:
+            raise DataError(
+                f"The lengths differ: {columns[0].name} has {rows:,} rows and {column.name} has {len(column.values):,}."
+            )
+    return rows
+
+
+def _by_event(y: Censored, table: Table) -> dict[str, Column]:
+    time = table.values(y.time, "time")
+    if isinstance(y.event, np.ndarray) and y.event.dtype == bool:
+        kind = read_column(~y.event, "event")
+    else:
+        event = table.values(y.event, "event")
+        values = 1 - event.numbers()
+        if not (event.boolean or (event.known_whole() and set(event.extremes()) <= {0, 1})):
+            event.refuse(
+                abs(values * event.values) > 0, "must be 1 where the time was observed and 0 where it was censored"
+            )
+        kind = event._replace(values=values)
+    same_length([time, kind])
+    return {"y": time, "kind": kind._replace(boolean=False)}
+
+
+def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
+    given = {name: table.values(end, name) for name, end in (("lower", y.lower), ("upper", y.upper)) if end is not None}
+    rows = max(len(column.values) for column in given.values())
+    for name, end in (("lower", y.lower), ("upper", y.upper)):
+        if name not in given or (np.ndim(end) == 0 and not isinstance(end, str)):
+            given[name] = Column(name, np.full(rows, np.nan if end is None else given[name].numbers()[0]))
+    lower, upper = given["lower"], given["upper"]
+    same_length([lower, upper])
+    low, high = lower.numbers(), upper.numbers()
+    lower.refuse((low > high) | (low == inf), f"must be finite or open, and not above {upper.name}")
+    upper.refuse(high == -inf, "must be finite or open")
+    has_low, has_high = low > -inf, high < inf
+    kind: Floats = np.where(
+        has_low, np.where(has_high, INTERVAL * (low < high), RIGHT), np.where(has_high, LEFT, np.nan)
+    )
+    columns = {
+        "y": lower._replace(
+            name=f"{lower.name} to {upper.name}", values=np.where(has_low, low, np.where(has_high, high, np.nan))
+        ),
+        "kind": Column("kind", kind),
+    }
+    if np.any(kind == INTERVAL):
+        columns["upper"] = upper._replace(values=np.where(kind == INTERVAL, high, columns["y"].values))
+    return columns
+
+
+def encode(
+    columns: dict[str, Column], family: Family, known: tuple[Any, ...] | None = None
+) -> tuple[Family, dict[str, Floats], tuple[Any, ...] | None]:
+    """The family as this response shapes it, the response as numbers, and the labels that they stand for."""
+    if known is not None:
+        return family, {"y": recode(columns["y"], known, "must be one of the levels")}, known
+    if isinstance(family, VectorFamily):
+        family = family.resolved([column.name for column in columns.values()])
+    elif isinstance(family, (Labelled, Mixture, HiddenMarkov, Mixed)) and (inner := family.labelled):
+        labelled = columns["y"].labelled()
+        levels = inner.levels or labelled.levels or ()
+        codes = recode(labelled, levels, "must be one of the levels")
+        return family.with_levels(levels, labelled.ordered or inner.levels is not None), {"y": codes}, levels
+    elif isinstance(family, Bernoulli) and columns["y"].levels is not None and "kind" not in columns:
+        declared = columns["y"] if len(columns["y"].levels) == 2 else columns["y"].labelled()
+        if len(declared.levels or ()) != 2:
+            raise DataError(
+                f"{declared.name} must have two levels for Bernoulli, "
+                f"but has {listing(map(repr, declared.levels or ()))}."
+            )
+        return family, {"y": declared.values}, declared.levels
+    return family, {key: column.numbers() for key, column in columns.items()}, None

@@ -1,1 +1,0 @@
-"""Binds a family and data into one objective."""

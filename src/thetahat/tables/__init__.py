@@ -1,0 +1,1 @@
+"""Columns, labels and responses, from whatever table or file holds them."""

@@ -1,0 +1,96 @@
+"""The user's table, whatever library made it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from thetahat.spec.errors import DataError, ModelError, unknown
+from thetahat.tables.columns import Column, read_column
+
+# Unused columns are kept for later calls such as robust(cluster=). Past this many cells, copying them would cost
+# more than the fit, so they are only read when asked for.
+_MAX_CELLS_COPIED = 2_000_000
+
+
+class Table:
+    """Columns are copied when they are first read, and stay as they were then."""
+
+    def __init__(self, data: Any) -> None:
+        self._read: dict[str, Column] = {}
+        self._source: Mapping[str, Any] | None = None
+        self._frame: Any = None
+        self._detached = False
+        self.index: Any = getattr(data, "index", None) if hasattr(data, "iloc") else None  # pandas' row labels
+        self.names: tuple[str, ...] = ()
+        self.given = data is not None
+        if data is None:
+            return
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            data = {name: data[name] for name in data.dtype.names}
+        if isinstance(data, Mapping):
+            self._source = {str(name): values for name, values in data.items()}
+            self.names = tuple(self._source)
+        else:
+            self._frame = _as_frame(data)
+            self.names = tuple(map(str, self._frame.columns))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def column(self, name: str) -> Column:
+        if name not in self._read:
+            if not self.given:
+                raise ModelError(f"{name!r} is taken for a column name, but no data= was given.")
+            if name not in self.names:
+                raise ModelError(unknown("column", name, self.names))
+            if self.names.count(name) > 1:
+                raise DataError(f"The table has {self.names.count(name)} columns named {name!r}.")
+            raw = self._source[name] if self._source else self._frame[self._frame.columns[self.names.index(name)]]
+            self._read[name] = read_column(raw, name)
+        return self._read[name]
+
+    def values(self, source: Any, label: str) -> Column:
+        """A column given by its name or by its values."""
+        if isinstance(source, str):
+            return self.column(source)
+        name = getattr(source, "name", None)
+        return read_column(source, name if isinstance(name, str) and name else label)
+
+    def detach(self) -> None:
+        """Stops later changes to the caller's table from reaching the columns not read so far."""
+        if self._detached:
+            return
+        self._detached = True
+        if self._source is not None:
+            unread = {name: values for name, values in self._source.items() if name not in self._read}
+            if sum(len(values) for values in unread.values() if hasattr(values, "__len__")) <= _MAX_CELLS_COPIED:
+                self._source = {
+                    name: values.copy() if hasattr(values, "copy") else values for name, values in unread.items()
+                }
+        elif len(self._read) == len(self.names):
+            self._frame = None
+        elif hasattr(self._frame, "iloc"):
+            self._frame = self._frame.copy(deep=self._frame.size <= _MAX_CELLS_COPIED)
+        else:
+            self._frame = self._frame.clone()
+
+
+def _as_frame(data: Any) -> Any:
+    if type(data).__module__.startswith("pandas") and hasattr(data, "columns"):
+        return data
+    if type(data).__module__.startswith("dask"):
+        raise DataError("Only th.fit and th.fit_groups take a Dask frame. For anything else, compute() it or a sample.")
+    import narwhals as nw
+
+    try:
+        frame = nw.from_native(data)
+    except TypeError:
+        raise DataError(f"data= must be a data frame or a dict of columns, not {type(data).__name__}.") from None
+    return frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+
+
+def as_table(data: Any) -> Table:
+    return data if isinstance(data, Table) else Table(data)

@@ -1,0 +1,1 @@
+"""The parts of a linear predictor: formulas and their design matrices."""
