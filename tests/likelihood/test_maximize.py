@@ -1,9 +1,9 @@
 """`th.maximize` finds the maximum of any function, with exact or numerical derivatives, or says why there is none."""
 
 import json
+import math
 import subprocess
 import sys
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -71,12 +71,13 @@ def test_what_needs_rows_is_refused(method):
         getattr(th.maximize(normal(np), start={"mu": 0, "sigma": 1}), method)()
 
 
-def test_pictures_are_drawn_or_refused(tmp_path):
+def test_the_likelihood_is_drawn_and_reported(tmp_path):
     fit = th.maximize(normal(np), start={"mu": 0, "sigma": 1})
-    with suppress(th.ModelError):
-        fit.plot()
-    with suppress(th.ModelError):
-        fit.report(tmp_path / "report.html")
+    low, high = fit.plot().axes[0].get_xlim()
+    assert low < Y.mean() < high
+    fit.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "<img" in page and f"{Y.mean():.4f}"[:4] in page and "sigma" in page
 
 
 def test_a_matrix_parameter_is_named_from_one(xp):
@@ -209,6 +210,38 @@ def test_a_jax_function_may_branch_on_its_parameters():
     jnp = pytest.importorskip("jax.numpy")
     fit = th.maximize(lambda mu: normal(jnp)(mu, 2.0) if mu < 100 else -jnp.inf, {"mu": 0})
     assert fit.params["mu"] == pytest.approx(Y.mean())
+
+
+def doubled_by_a_loop(s):
+    from jax import lax
+
+    return math.e ** lax.while_loop(lambda state: state[0] < 1, lambda state: (1, 2 * state[1]), (0, s / 2))[1]
+
+
+@pytest.mark.parametrize(
+    "exp",
+    [
+        np.exp,
+        math.exp,
+        doubled_by_a_loop,
+        lambda s: math.e ** s.item(),
+        lambda s: math.e**s if s < 0.1 else np.exp(s),
+        lambda s: (math.e ** (s + np.arange(2)))[s + np.arange(2) == s].sum(),
+    ],
+)
+@pytest.mark.parametrize("returned", [lambda total: total, float])
+def test_what_jax_cannot_trace_is_differenced_in_double_precision(exp, returned):
+    jnp = pytest.importorskip("jax.numpy")
+    fit = th.maximize(
+        lambda mu, s: returned(jnp.sum(-s - 0.5 * ((jnp.asarray(Y) - mu) / exp(s)) ** 2)), {"mu": 0.0, "s": 0.0}
+    )
+    np.testing.assert_allclose(numbers(fit.params), [Y.mean(), np.log(Y.std())], rtol=1e-6)
+    np.testing.assert_allclose(numbers(fit.se), [Y.std() / np.sqrt(50), 0.1], rtol=1e-4)
+
+
+def test_single_precision_is_not_differenced():
+    with pytest.raises(th.ModelError, match="float32"):
+        th.maximize(lambda mu: -np.sum((Y - mu).astype(np.float32) ** 2), {"mu": 0})
 
 
 def test_a_jax_function_with_no_second_derivative():

@@ -12,20 +12,17 @@ _COLUMNS_AT_ONCE = 16
 
 
 class JaxFunction:
-    def __init__(self, function: Callable[[Any], Any], start: Floats) -> None:
-        both = jax.value_and_grad(function)
+    """Only what compiles is trusted: run step by step, JAX silently takes `x.item()` for a constant."""
 
+    def __init__(self, function: Callable[[Any], Any], start: Floats) -> None:
         def columns(values: Any, directions: Any) -> Any:
             return jax.vmap(lambda direction: jax.jvp(jax.grad(function), (values,), (direction,))[1])(directions)
 
         def by_reverse_mode(values: Any, directions: Any) -> Any:
             return jax.vmap(jax.vjp(jax.grad(function), values)[1])(directions)[0]
 
-        self._both, self._columns = jax.jit(both), [jax.jit(columns), jax.jit(by_reverse_mode)]
-        try:
-            self.value_and_gradient(start)
-        except jax.errors.ConcretizationTypeError:  # it branches on a value, which only the compiler cannot follow
-            self._both, self._columns = both, [columns, by_reverse_mode]
+        self._both, self._columns = jax.jit(jax.value_and_grad(function)), [jax.jit(columns), jax.jit(by_reverse_mode)]
+        self.value_and_gradient(start)
 
     def value_and_gradient(self, values: Floats) -> tuple[float, Floats]:
         with jax.enable_x64(True):
@@ -35,21 +32,19 @@ class JaxFunction:
     def hessian(self, values: Floats) -> Floats:
         size = len(values)
         width = min(size, _COLUMNS_AT_ONCE)
-        with jax.enable_x64(True):
+        while self._columns:
             try:
-                found = [
-                    np.asarray(self._columns[0](values, np.eye(width, size, first))) for first in range(0, size, width)
-                ]
-            except TypeError:  # a custom reverse rule, as an ODE solver has, allows no forward mode
-                if len(self._columns) == 1:
-                    raise
+                with jax.enable_x64(True):
+                    found = [self._columns[0](values, np.eye(width, size, first)) for first in range(0, size, width)]
+                break
+            # A custom reverse rule, as an ODE solver has, allows no forward mode, and some have no second derivative.
+            except (TypeError, ValueError, NotImplementedError):
                 del self._columns[0]
-                return self.hessian(values)
-            except NotImplementedError:  # some special functions have only a first derivative
-                steps = 1e-5 * np.maximum(abs(values), 1e-3)
-                found = [
-                    (self.value_and_gradient(values + step)[1] - self.value_and_gradient(values - step)[1]) / (2 * size)
-                    for step, size in zip(np.diag(steps), steps)
-                ]
+        else:
+            steps = 1e-5 * np.maximum(abs(values), 1e-3)
+            found = [
+                (self.value_and_gradient(values + step)[1] - self.value_and_gradient(values - step)[1]) / (2 * length)
+                for step, length in zip(np.diag(steps), steps)
+            ]
         hessian = np.vstack(found)[:size]
         return 0.5 * (hessian + hessian.T)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from math import inf
 from typing import Any
 
@@ -95,21 +95,26 @@ class WholeData(Objective):
 
     def _first_call(self) -> None:
         """Errors in the function surface here, where they are plainly its own."""
-        jax = sys.modules.get("jax")
-        if jax is None:
-            result = self.function(**self._arguments(self._start))
-        else:
-            with jax.enable_x64(True):
-                result = self.function(**self._arguments(self._start))
-            if isinstance(result, jax.Array) and not result.shape:
-                from thetahat.compute.with_jax import JaxFunction
-
-                with suppress(jax.errors.TracerArrayConversionError):  # part of it is NumPy, so differences must do
-                    self._jax = JaxFunction(lambda values: self.function(**self._arguments(values)), self._start)
+        had_jax, result = "jax" in sys.modules, self._result(self._start)
+        if not had_jax and "jax" in sys.modules:  # the function imported it, and so ran in float32
+            result = self._result(self._start)
         if np.shape(result) != () or not np.isfinite(float(result)):
             raise ModelError(f"The function must return one finite number at the start, and returned {result!r:.60}.")
+        if "jax" in sys.modules and isinstance(result, sys.modules["jax"].Array):
+            from thetahat.compute.with_jax import JaxFunction
+
+            # It has just run on numbers, so whatever fails now is JAX's tracing, and differences must do.
+            with suppress(Exception):
+                self._jax = JaxFunction(lambda values: self.function(**self._arguments(values)), self._start)
+        if not self._jax and (kind := str(getattr(result, "dtype", ""))).endswith(("float16", "float32")):
+            raise ModelError(f"The function returns {kind}, too coarse for numerical derivatives. Work in float64.")
         self.curve_parameters = frozenset(name for name, linked in zip(self.names, self.linked) if not linked)
         self.precision = 1e-7 if self._jax else 3e-5
+
+    def _result(self, values: Floats) -> Any:
+        jax = sys.modules.get("jax")
+        with jax.enable_x64(True) if jax else nullcontext():
+            return self.function(**self._arguments(values.copy()))
 
     def _arguments(self, values: Value) -> dict[str, Value]:
         return {block.name: values[block.span].reshape(block.start.shape)[()] for block in self.blocks}
@@ -133,7 +138,7 @@ class WholeData(Objective):
             return float(self._jax.value_and_gradient(values)[0])
         try:
             with np.errstate(all="ignore"):
-                result = float(self.function(**self._arguments(values.copy())))
+                result = float(self._result(values))
         except (ArithmeticError, ValueError):  # such as a covariance that is not definite: no likelihood here
             return -inf
         except Exception:
