@@ -31,6 +31,7 @@ from thetahat.likelihood.dependent import Dependent
 from thetahat.likelihood.quantity import traced_quantity
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats
+from thetahat.tables.columns import index_of
 from thetahat.views import summary
 
 if TYPE_CHECKING:
@@ -195,11 +196,8 @@ class Fit(Immutable, Presenting):
     def _index(self, at: Any = None) -> Any:
         """The labels, or positions, of the new rows or of those that the fit used."""
         if at is not None or len(self._fitted.bindings) != 1:
-            return at.index if hasattr(at, "iloc") and hasattr(at, "columns") else None
-        binding = self._fitted.bindings[0]
-        labels = binding.table.index
-        labels = labels if labels is not None and len(labels) == binding.length else np.arange(binding.length)
-        return labels if binding.kept is None else labels[binding.kept]
+            return index_of(at)
+        return self._fitted.bindings[0].row_labels
 
     def forecast(self, steps: int | None = None, level: float = 0.95, *, at: Any = None) -> pd.DataFrame:
         """For a series, the next rows: `estimate`, `sd`, `lower` and `upper`. `at` holds any future covariates."""
@@ -224,9 +222,10 @@ class Fit(Immutable, Presenting):
         drawn = prediction.simulate(self._fitted, at, 1 if reps is None else checked_count(reps, least=1), seed)
         return drawn[0] if reps is None else drawn
 
-    def residuals(self, *, seed: int | None = 0) -> Floats:
+    def residuals(self, *, seed: int | None = 0) -> Floats | pd.Series:
         """Randomised quantile residuals, one for each row used. They are standard normal if the model is right."""
-        return residuals.quantile_residuals(self._fitted, seed)
+        found, index = residuals.quantile_residuals(self._fitted, seed), self._index()
+        return frame({"residual": found}, index)["residual"] if hasattr(index, "equals") else found
 
     def marginal_effects(
         self, what: str = "mean", *, quantile: float | None = None, level: float = 0.95

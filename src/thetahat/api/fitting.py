@@ -100,7 +100,8 @@ def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights:
     for name, values, errors in zip(found.names, found.estimates.T, found.errors.T):
         columns |= {name: values, f"{name}_se": errors}
     columns |= {"loglik": found.loglik, "nobs": found.nobs, "status": found.statuses, "message": found.messages}
-    keys = frame(found.keys)
+    # Beside a missing label, pandas would turn whole numbers into floats.
+    keys = frame({name: np.array(own, object) if None in own else own for name, own in found.keys.items()})
     return frame(columns, keys.set_index(list(keys.columns)).index)
 
 

@@ -16,10 +16,9 @@ from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.partitioned import Source
 from thetahat.model.arguments import NoRowsError
 from thetahat.model.binding import Binding, bind, impossible_rows
-from thetahat.model.response import same_length
 from thetahat.spec.errors import EstimationError, ModelError, ThetahatError, unknown
 from thetahat.spec.types import Floats, Ints
-from thetahat.tables.columns import Column, read_column
+from thetahat.tables.columns import Column, read_column, same_rows
 from thetahat.tables.table import as_table
 
 
@@ -38,7 +37,7 @@ class GroupFits(NamedTuple):
 
 def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
     """Each row's group. Rows with no label make a group of their own, so that none is lost."""
-    labelled, codes = [column.labelled() for column in columns], np.zeros(same_length(columns), np.int64)
+    labelled, codes = [column.labelled() for column in columns], np.zeros(same_rows(columns)[0], np.int64)
     own = [np.nan_to_num(column.values, nan=len(column.levels or ())).astype(np.int64) for column in labelled]
     for column, values in zip(labelled, own):
         codes = Column("group", codes * (len(column.levels or ()) + 1.0) + values).labelled().values.astype(np.int64)
@@ -55,8 +54,11 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any, like: B
     named = isinstance(by, (list, tuple)) and len(by) and all(isinstance(name, str) and name in table for name in by)
     if by is None:
         raise ModelError("Say which column holds the groups, with by=.")
-    codes, keys = _group_codes([table.values(source, "group") for source in (by if named else [by])])
-    binding = bind(model, y, table, weights, groups=Column("by", codes.astype(float)), like=like)
+    labels = [table.values(source, "group") for source in (by if named else [by])]
+    codes, keys = _group_codes(labels)
+    binding = bind(
+        model, y, table, weights, groups=Column("by", codes.astype(float), row_labels=labels[0].row_labels), like=like
+    )
     if binding.family.dependence or isinstance(binding.family, NormalMixture):
         raise ModelError(f"fit_groups does not take {binding.family!r}. Fit it to each group with th.fit.")
     count, rows = int(codes.max()) + 1, binding.rows

@@ -233,9 +233,8 @@ def marginal_effects(fitted: Fitted, what: str, quantile: float | None) -> list[
     if not modelled:
         raise ModelError("This model has no covariates, so it has no marginal effects.")
 
-    def total(key: str, values: Value, weights: Floats) -> Floats:
+    def total(key: str, column: Column, weights: Floats) -> Floats:
         """Each quantity's weighted sum and its gradient, with one column replaced."""
-        column: Column = binding.columns[key]._replace(values=np.broadcast_to(values, len(weights)).astype(float))
         rows = binding.arguments.rows(binding.columns | {key: column}, len(weights)).with_columns({"share": weights})
         sums = [model.of(graph * symbol("share"), rows) for graph, _ in graphs.values()]
         slopes = [each.by_row("slopes", fitted.point[None])[:, 0] for each in sums]
@@ -245,12 +244,8 @@ def marginal_effects(fitted: Fitted, what: str, quantile: float | None) -> list[
         if column.name not in modelled:
             continue
         if column.name in factors or column.boolean:
-            codes, levels = np.unique(column.values), column.labelled().levels or ()
-            first = total(key, codes[0], shares)
-            changes = {
-                f"{column.name}[{level}]": total(key, code, shares) - first
-                for code, level in zip(codes[1:], levels[1:])
-            }
+            (_, first), *others = ((level, total(key, held, shares)) for level, held in column.each_level())
+            changes = {f"{column.name}[{level}]": own - first for level, own in others}
         else:
             # Within the range of the data, which a spline cannot leave.
             x, step = (
@@ -258,9 +253,11 @@ def marginal_effects(fitted: Fitted, what: str, quantile: float | None) -> list[
                 1e-5 * np.minimum(column.values.std(), np.where(column.values.min() > 0, column.values, inf)),
             )
             above, below = np.minimum(x + step, x.max()), np.maximum(x - step, x.min())
-            changes = {
-                column.name: total(key, above, shares / (above - below)) - total(key, below, shares / (above - below))
-            }
+            ends = [
+                total(key, column._replace(values=end, integers=None), shares / (above - below))
+                for end in (above, below)
+            ]
+            changes = {column.name: ends[0] - ends[1]}
         for label, change in changes.items():
             gradients = np.where(fitted.maximum.pinned, 0, change[:, 1:])
             errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))

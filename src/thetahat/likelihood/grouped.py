@@ -266,12 +266,9 @@ class Grouped(Dependent):
             columns = {name: column.take(index * (len(column.values) > 1)) for name, column in columns.items()}
             z, codes = self._effect_columns(columns, len(rows)), np.full(len(rows), -1)
             if self.family.group in columns:
-                named, places = (
-                    columns[self.family.group].labelled(),
-                    {level: k for k, level in enumerate(self.groups.levels or ())},
+                codes = np.nan_to_num(columns[self.family.group].positions(self.groups.levels or ()), nan=-1).astype(
+                    int
                 )
-                lookup = np.array([*(places.get(level, -1) for level in named.levels or ()), -1])
-                codes = lookup[np.nan_to_num(named.values, nan=-1).astype(int)]
         centres, spreads = (
             np.vstack([modes, np.zeros(len(factor))])[codes],
             np.concatenate([spreads, factor[None]])[codes],

@@ -20,12 +20,12 @@ from thetahat.families.family import Family, as_family
 from thetahat.families.vector import VectorFamily
 from thetahat.model.arguments import Arguments, require_rows
 from thetahat.model.graphs import Graphs, build_graphs, response_symbol
-from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response, same_length
+from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response
 from thetahat.model.rows import Rows
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Flags, Ints, Value
-from thetahat.tables.columns import Column
+from thetahat.tables.columns import Column, require_index, same_rows
 from thetahat.tables.table import Table, as_table
 from thetahat.terms.formula import Terms, split
 
@@ -48,6 +48,13 @@ class Binding:
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     infinite: Flags | None = None
     mean_weight: float = 1.0  # what sampling weights were divided by
+    index: Any = None  # the pandas index of the user's data
+
+    @property
+    def row_labels(self) -> Any:
+        """The labels, or else the positions, of the rows in use."""
+        labels = np.arange(self.length) if self.index is None else self.index
+        return labels if self.kept is None else labels[self.kept]
 
     @property
     def nobs(self) -> int:
@@ -113,9 +120,7 @@ class Binding:
             key: column.take(np.zeros(count, np.int64)) if len(column.values) == 1 else column
             for key, column in columns.items()
         }
-        missing = (
-            _missing_rows(columns, self.arguments, {}) if columns and same_length(list(columns.values())) else None
-        )
+        missing = _missing_rows(columns, self.arguments, {}) if columns and same_rows(columns.values())[0] else None
         complete = np.ones(count, bool) if missing is None else ~missing
         if not complete.any():
             raise DataError("None of the new rows has a value in every column that the model uses.")
@@ -126,9 +131,11 @@ class Binding:
         """One more column, by name or by value, in the rows that were kept."""
         column = self.table.values(source, label)
         if len(column.values) == self.length:
+            require_index(column, self.index, "the data")
             return column if self.kept is None else column.take(self.kept)
         if len(column.values) != len(self.rows):
             raise DataError(f"{column.name} has {len(column.values):,} rows, but the data have {self.length:,}.")
+        require_index(column, None if self.index is None else self.row_labels, "the rows in use")
         return column
 
 
@@ -167,7 +174,7 @@ def bind(
     if weights is not None or sampling_weights is not None:
         extra["weight"] = _read_weights(table, weights, sampling_weights)
     everything = response.columns | columns | extra
-    length = same_length(list(everything.values()))
+    length, index = same_rows(everything.values())
     extremes: dict[str, tuple[float, float]] = {}
     require_rows(length, 0)
     infinite = None
@@ -201,6 +208,7 @@ def bind(
         family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes, infinite
     )
     binding.mean_weight = mean_weight if "weight" in extra else 1.0
+    binding.index = index
     if table.given:
         table.detach()
     return binding
@@ -220,7 +228,7 @@ def with_effects(family: Mixed, table: Table) -> Mixed:
     """The mixed model with the columns of its random formula named."""
     terms = Terms(split(family.random)[1], table.names)
     columns = {name: table.column(name) for name in (family.group, *terms.variables)}
-    same_length(list(columns.values()))
+    same_rows(columns.values())
     complete = np.flatnonzero(np.all([np.isfinite(column.values) for column in columns.values()], axis=0))
     require_rows(len(complete), len(columns[family.group].values))
     matrix = terms.matrix({name: column.take(complete) for name, column in columns.items()}, len(complete))

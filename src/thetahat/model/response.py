@@ -17,9 +17,9 @@ from thetahat.families.vector import VectorFamily, numbered
 from thetahat.spec.censoring import Censored
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.types import Floats
-from thetahat.tables.columns import Column, read_column
+from thetahat.tables.columns import Column, read_column, same_rows
 from thetahat.tables.table import Table
-from thetahat.terms.formula import Terms, recode, split
+from thetahat.terms.formula import Terms, split
 
 EXACT, RIGHT, LEFT, INTERVAL = range(4)
 KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
@@ -77,17 +77,17 @@ def _from_expression(text: str, formula: str, table: Table, family: Family) -> R
     sources = {name: table.column(name) for name in terms.variables}
     if not sources:
         raise ModelError(f"The left side of the formula, {text}, names no column.")
-    rows = same_length(list(sources.values()))
+    rows, index = same_rows(sources.values())
     present = np.flatnonzero(~np.isnan(sum(0 * np.sign(column.values) for column in sources.values())))
     matrix = terms.matrix({name: column.take(present) for name, column in sources.items()}, len(present))
     vector = isinstance(family, VectorFamily)
     if len(matrix.names) != 1 and not vector:
         raise ModelError(f"{family.name} takes one response, but {text} makes {len(matrix.names)} columns.")
     columns = {}
-    for index, name in enumerate(matrix.names):
+    for place, name in enumerate(matrix.names):
         values = np.full(rows, np.nan)
         values[present] = matrix.dense[name]
-        columns[f"y{index}" if vector else "y"] = Column(name, values)
+        columns[f"y{place}" if vector else "y"] = Column(name, values, row_labels=index)
     return Response(columns, formula, terms.variables)
 
 
@@ -101,23 +101,14 @@ def _vector(y: Any, table: Table) -> dict[str, Column]:
         columns = [own.column(name) for name in own.names]
     else:
         try:
-            array = np.asarray(y)
+            masked = hasattr(y, "mask") or (isinstance(y, (list, tuple)) and y and hasattr(y[0], "fill_value"))
+            array = np.ma.asarray(y) if masked else np.asarray(y)
         except ValueError:
             raise DataError("The rows of the response have different lengths.") from None
         if array.ndim != 2 or not array.shape[1]:
             raise DataError(f"The response must be rows x columns, or a list of column names, not shape {array.shape}.")
         columns = list(map(read_column, array.T, numbered(array.shape[1])))
     return {f"y{index}": column for index, column in enumerate(columns)}
-
-
-def same_length(columns: list[Column]) -> int:
-    rows = len(columns[0].values)
-    for column in columns:
-        if len(column.values) != rows:
-            raise DataError(
-                f"The lengths differ: {columns[0].name} has {rows:,} rows and {column.name} has {len(column.values):,}."
-            )
-    return rows
 
 
 def _by_event(y: Censored, table: Table) -> dict[str, Column]:
@@ -132,7 +123,7 @@ def _by_event(y: Censored, table: Table) -> dict[str, Column]:
                 abs(values * event.values) > 0, "must be 1 where the time was observed and 0 where it was censored"
             )
         kind = event._replace(values=values)
-    same_length([time, kind])
+    same_rows([time, kind])
     return {"y": time, "kind": kind._replace(boolean=False)}
 
 
@@ -143,7 +134,7 @@ def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
         if name not in given or (np.ndim(end) == 0 and not isinstance(end, str)):
             given[name] = Column(name, np.full(rows, np.nan if end is None else given[name].numbers()[0]))
     lower, upper = given["lower"], given["upper"]
-    same_length([lower, upper])
+    index = same_rows([lower, upper])[1]
     low, high = lower.numbers(), upper.numbers()
     lower.refuse((low > high) | (low == inf), f"must be finite or open, and not above {upper.name}")
     upper.refuse(high == -inf, "must be finite or open")
@@ -155,7 +146,7 @@ def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
         "y": lower._replace(
             name=f"{lower.name} to {upper.name}", values=np.where(has_low, low, np.where(has_high, high, np.nan))
         ),
-        "kind": Column("kind", kind),
+        "kind": Column("kind", kind, row_labels=index),
     }
     if np.any(kind == INTERVAL):
         columns["upper"] = upper._replace(values=np.where(kind == INTERVAL, high, columns["y"].values))
@@ -167,13 +158,13 @@ def encode(
 ) -> tuple[Family, dict[str, Floats], tuple[Any, ...] | None]:
     """The family as this response shapes it, the response as numbers, and the labels that they stand for."""
     if known is not None:
-        return family, {"y": recode(columns["y"], known, "must be one of the levels")}, known
+        return family, {"y": columns["y"].recode(known, "must be one of the levels")}, known
     if isinstance(family, VectorFamily):
         family = family.resolved([column.name for column in columns.values()])
     elif isinstance(family, (Labelled, Mixture, HiddenMarkov, Mixed)) and (inner := family.labelled):
         labelled = columns["y"].labelled()
         levels = inner.levels or labelled.levels or ()
-        codes = recode(labelled, levels, "must be one of the levels")
+        codes = labelled.recode(levels, "must be one of the levels")
         return family.with_levels(levels, labelled.ordered or inner.levels is not None), {"y": codes}, levels
     elif isinstance(family, Bernoulli) and columns["y"].levels is not None and "kind" not in columns:
         declared = columns["y"] if len(columns["y"].levels) == 2 else columns["y"].labelled()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+import datetime as dt
+from collections.abc import Iterable, Iterator, Sequence, Set
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from thetahat.spec.errors import DataError, listing
 from thetahat.spec.types import Flags, Floats, Ints
 
 _COPY_BLOCK = 100_000
+_EXACT_BELOW = 2**53  # past this, floats no longer tell whole numbers apart
 
 
 class Extent(NamedTuple):
@@ -34,8 +36,10 @@ class Column(NamedTuple):
     ordered: bool = False  # whether the levels were declared to be in order
     boolean: bool = False
     row_numbers: Ints | None = None  # what messages call each row, if not its position
-
     extent: Extent | None = None
+    dates: bool = False  # whether the levels are dates, times or durations, which are labels only when asked for
+    integers: Any = None  # the values as given, where some are too long for a float
+    row_labels: Any = None  # the pandas index that came with the values
 
     def extremes(self) -> tuple[float, float]:
         """NaN if any value is missing."""
@@ -47,9 +51,16 @@ class Column(NamedTuple):
 
     def take(self, rows: Ints) -> Column:
         numbers = rows if self.row_numbers is None else self.row_numbers[rows]
-        return self._replace(values=self.values[rows], row_numbers=numbers, extent=None)
+        integers = None if self.integers is None else self.integers[rows]
+        return self._replace(
+            values=self.values[rows], row_numbers=numbers, extent=None, integers=integers, row_labels=None
+        )
 
     def numbers(self) -> Floats:
+        if self.dates:
+            raise DataError(
+                f"{self.name} holds dates or durations. Convert it to a number, such as days since a start."
+            )
         if self.levels is not None:
             words = [code for code, level in enumerate(self.levels) if not _reads_as_number(level)]
             hint = "" if words else " Convert the text to numbers first."
@@ -59,13 +70,37 @@ class Column(NamedTuple):
     def labelled(self) -> Column:
         """The same column as labels, with only the levels that occur."""
         present = ~np.isnan(self.values)
-        seen, inverse = _distinct(self.values[present])
+        seen, inverse = (
+            _distinct(self.values[present])
+            if self.integers is None
+            else np.unique(self.integers[present], return_inverse=True)
+        )
         codes = np.full(len(present), np.nan)
         codes[present] = inverse
         if self.levels is not None:
             return self._replace(values=codes, levels=tuple(self.levels[int(code)] for code in seen))
         kind = bool if self.boolean else int if np.all(seen % 1 == 0) else float
-        return self._replace(values=codes, levels=tuple(map(kind, seen)), ordered=True)
+        return self._replace(values=codes, levels=tuple(map(kind, seen)), ordered=True, integers=None)
+
+    def positions(self, levels: Iterable[Any]) -> Floats:
+        """Each row's position in `levels`, or -1 if its label is not among them."""
+        column = self if self.levels is not None else self.labelled()
+        places = {plain_label(level): place for place, level in enumerate(levels)}
+        lookup = np.array([*(places.get(plain_label(level), -1) for level in column.levels or ()), np.nan], float)
+        return lookup[np.where(np.isnan(column.values), -1, column.values).astype(np.int64)]
+
+    def recode(self, levels: Sequence[Any], fault: str = "may only have the levels that the fit saw") -> Floats:
+        """The same, refusing a label that is not among them."""
+        codes = self.positions(levels)
+        if np.any(codes < 0):
+            self.labelled().refuse(codes < 0, f"{fault} ({listing(map(plain_label, levels))})")
+        return codes
+
+    def each_level(self) -> Iterator[tuple[Any, Column]]:
+        """Each label, and the column with that label in every row."""
+        labelled = self.labelled()
+        for level, row in zip(labelled.levels or (), np.unique(labelled.values, return_index=True)[1]):
+            yield plain_label(level), self.take(np.full(len(self.values), row))
 
     def refuse(self, bad: Flags, problem: str, remedy: str = "") -> None:
         """Raises a DataError that names the first bad rows and their values, if there are any."""
@@ -81,6 +116,42 @@ class Column(NamedTuple):
     def _shown(self, row: int) -> str:
         value = self.values[row]
         return f"{value:.15g}" if self.levels is None or np.isnan(value) else f"{self.levels[int(value)]!r:.40}"
+
+
+def plain_label(label: Any) -> Any:
+    """A label as a number or as text, so that one day is one label whichever library held it."""
+    if isinstance(label, (str, int, float)):
+        return label
+    if isinstance(label, dt.datetime):
+        return str(label.astimezone(dt.UTC) if label.tzinfo else label).removesuffix(" 00:00:00")
+    if isinstance(label, dt.timedelta):
+        return str(dt.timedelta(label.days, label.seconds, label.microseconds))
+    return label.item() if isinstance(label, (np.number, np.bool_)) else str(label)
+
+
+def same_rows(columns: Iterable[Column]) -> tuple[int, Any]:
+    """The number of rows that the columns share, and their pandas index if they have one."""
+    first, *others = columns
+    indexed = first
+    for column in others:
+        if len(column.values) != len(first.values):
+            raise DataError(
+                f"The lengths differ: {first.name} has {len(first.values):,} rows "
+                f"and {column.name} has {len(column.values):,}."
+            )
+        require_index(column, indexed.row_labels, indexed.name)
+        indexed = column if indexed.row_labels is None else indexed
+    return len(first.values), indexed.row_labels
+
+
+def require_index(column: Column, index: Any, owner: str) -> None:
+    """Pairing by label and by position would disagree, and either could be what was meant."""
+    own = column.row_labels
+    if not (own is None or index is None or own is index or own.equals(index) or list(own) == list(index)):
+        raise DataError(
+            f"The pandas index of {column.name} differs from that of {owner}, so it is unclear which rows belong "
+            "together. Use .reindex(...) to pair them by label, or .to_numpy() to pair them by position."
+        )
 
 
 def _distinct(values: Floats) -> tuple[Floats, Ints]:
@@ -105,32 +176,95 @@ def read_column(source: Any, name: str) -> Column:
     if isinstance(source, Column):
         return source
     if type(source) is np.ndarray and source.ndim == 1 and source.dtype.kind in "iuf":
-        values, extent = _copy(source)
-        return Column(name, values, extent=extent)
-    order, ordered = None, False
+        return _from_numbers(source, name)
     library = type(source).__module__.partition(".")[0]
     if library == "pandas" and hasattr(source, "dtype"):
-        if hasattr(source.dtype, "categories"):
-            order, ordered = list(source.dtype.categories), bool(source.dtype.ordered)
-        source = source.to_numpy() if isinstance(source.dtype, np.dtype) else source.to_numpy(object, na_value=None)
-    elif library in ("polars", "pyarrow", "narwhals") and not hasattr(source, "columns"):
-        source, order, ordered = _from_series(source)
-    elif isinstance(source, (Iterator, Set)) or type(source).__name__ == "dict_values":
+        return _from_pandas(source, name)._replace(row_labels=index_of(source))
+    if library in ("polars", "pyarrow", "narwhals") and not hasattr(source, "columns"):
+        return _from_series(source, name)
+    if isinstance(source, (Iterator, Set, tuple)) or type(source).__name__ == "dict_values":
         source = list(source)
     array = _one_dimensional(source, name)
-    if array.dtype.kind in "biuf" and order is None:
-        boolean = array.dtype.kind == "b"
-        if isinstance(source, np.ndarray) and hasattr(source, "mask"):
-            array = np.where(np.broadcast_to(source.mask, source.shape).reshape(-1), np.nan, array)
-        values, extent = _copy(array)
-        return Column(name, values, boolean=boolean, extent=extent)
-    if array.dtype.kind in "Mm":
-        raise DataError(f"{name} holds dates or durations. Convert it to a number, such as days since a start.")
+    if isinstance(source, np.ndarray) and hasattr(source, "mask"):
+        column = read_column(array, name)
+        hidden = np.broadcast_to(source.mask, source.shape).reshape(-1)
+        column = column._replace(values=np.where(hidden, np.nan, column.values), extent=None)
+        return column if column.levels is None else _without_hidden_levels(column)
     if array.dtype.kind in "cV":
         raise DataError(f"{name} must hold real numbers, not {array.dtype}.")
-    return _from_objects(
-        source if isinstance(source, list) and np.ndim(source[0]) == 0 else array.tolist(), name, order, ordered
-    )
+    if array.dtype.kind in "Mm":
+        return _from_dates(array, name)
+    # NumPy gives a mixed list one type, which would turn NaN into text and round long integers.
+    mixed = isinstance(source, list) and len(source) and np.ndim(source[0]) == 0
+    if array.dtype.kind in "biu" or (array.dtype.kind == "f" and not (mixed and np.any(abs(array) >= _EXACT_BELOW))):
+        return _from_numbers(array, name)._replace(row_labels=index_of(source))
+    return _from_objects(source if mixed else array.tolist(), name)._replace(row_labels=index_of(source))
+
+
+def index_of(data: Any) -> Any:
+    """The row labels of a pandas table or series, or of the first series in a dict; otherwise None."""
+    if isinstance(data, dict):
+        return next((values.index for values in data.values() if hasattr(values, "iloc")), None)
+    return data.index if hasattr(data, "iloc") else None
+
+
+def _without_hidden_levels(column: Column) -> Column:
+    """What lay under a mask is no label, and does not make a column of numbers into one of labels."""
+    labels = np.array([*(column.levels or ()), None], object)
+    return _from_objects(labels[np.nan_to_num(column.values, nan=-1).astype(np.int64)].tolist(), column.name)
+
+
+def _from_numbers(array: Any, name: str) -> Column:
+    values, extent = _copy(array)
+    column = Column(name, values, boolean=array.dtype.kind == "b", extent=extent)
+    if array.dtype.kind in "iu" and len(values) and max(map(abs, column.extremes())) >= _EXACT_BELOW:
+        return column._replace(integers=array.copy())
+    return column
+
+
+def _from_pandas(source: Any, name: str) -> Column:
+    if hasattr(source.dtype, "categories"):
+        codes = np.asarray(getattr(source, "cat", source).codes)
+        return Column(
+            name, np.where(codes < 0, np.nan, codes), tuple(source.dtype.categories), bool(source.dtype.ordered)
+        )
+    if "dictionary" in str(getattr(source.dtype, "pyarrow_dtype", "")):
+        import pyarrow
+
+        return _from_series(pyarrow.array(source), name)
+    plain = isinstance(source.dtype, np.dtype)
+    return read_column(source.to_numpy() if plain else source.to_numpy(object, na_value=None), name)
+
+
+def _from_series(source: Any, name: str) -> Column:
+    import narwhals.stable.v2 as nw
+
+    if type(source).__module__.startswith("pyarrow"):
+        import pyarrow
+
+        source = source if hasattr(source, "chunks") else pyarrow.chunked_array([source])
+        if getattr(source.type, "ordered", False):
+            return _from_pandas(source.to_pandas(), name)
+    series = nw.from_native(source, series_only=True)
+    dtype, nulls = series.dtype, series.null_count()
+    if isinstance(dtype, nw.Enum):
+        return Column(
+            name, read_column(series.to_list(), name).positions(dtype.categories), tuple(dtype.categories), True
+        )
+    whole = (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean
+    if whole and nulls:
+        filled = series.fill_null(0 if dtype.is_integer() else False)
+        return read_column(np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy()), name)
+    if whole or dtype.is_float() or (dtype.is_temporal() and not getattr(dtype, "time_zone", None)):
+        return read_column(series.to_numpy(), name)
+    return _from_objects(series.to_list(), name)
+
+
+def _from_dates(array: Any, name: str) -> Column:
+    import pandas as pd
+
+    codes, seen = pd.factorize(pd.Index(array), sort=True)
+    return Column(name, np.where(codes < 0, np.nan, codes), tuple(seen), ordered=True, dates=True)
 
 
 def _copy(array: Any) -> tuple[Floats, Extent | None]:
@@ -157,34 +291,34 @@ def _one_dimensional(source: Any, name: str) -> Any:
     return array.reshape(-1)
 
 
-def _from_series(source: Any) -> tuple[Any, list[Any] | None, bool]:
-    import narwhals as nw
-
-    if type(source).__module__.startswith("pyarrow") and not hasattr(source, "chunks"):
-        import pyarrow
-
-        source = pyarrow.chunked_array([source])
-    series = nw.from_native(source, series_only=True)
-    ordered = nw.is_ordered_categorical(series)
-    if series.dtype.is_temporal() or (series.dtype.is_numeric() and not series.dtype.is_decimal()):
-        return series.to_numpy(), None, False
-    return np.array(series.to_list(), dtype=object), series.cat.get_categories().to_list() if ordered else None, ordered
-
-
 def _is_missing(value: Any) -> bool:
-    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant") or value != value
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
 
 
-def _from_objects(items: Sequence[Any], name: str, order: Sequence[Any] | None, ordered: bool) -> Column:
+def _is_date(value: Any) -> bool:
+    return isinstance(value, (dt.date, dt.time, dt.timedelta, np.datetime64, np.timedelta64)) or (
+        type(value).__name__ == "Period"
+    )
+
+
+def _from_objects(items: Sequence[Any], name: str) -> Column:
     try:
-        seen = {item for item in set(items) if not _is_missing(item)}
+        distinct = set(items)
     except TypeError:
-        raise DataError(f"{name} must hold one number or label per row.") from None
-    if order is None and all(isinstance(item, (Real, Decimal, np.bool_)) for item in seen):
-        boolean = bool(seen) and all(isinstance(item, (bool, np.bool_)) for item in seen)
-        codes, levels = {item: float(item) for item in seen}, None
-    else:
-        boolean, levels = False, tuple(sorted(seen, key=str) if order is None else order)
-        codes = {level: float(code) for code, level in enumerate(levels)}
-    values = np.array(list(map(codes.get, items)), dtype=float)  # None becomes NaN
-    return Column(name, values, levels, ordered, boolean)
+        if not any(item is np.ma.masked for item in items):
+            raise DataError(f"{name} must hold one number or label per row.") from None
+        return _from_objects([None if item is np.ma.masked else item for item in items], name)
+    seen = [item for item in distinct if not _is_missing(item)]
+    dates = any(map(_is_date, seen))
+    if not dates and all(isinstance(item, (Real, Decimal, np.bool_)) for item in seen):
+        values = np.array(list(map({item: float(item) for item in seen}.get, items)), float)  # None becomes NaN
+        column = Column(name, values, boolean=bool(seen) and all(isinstance(item, (bool, np.bool_)) for item in seen))
+        if np.any(abs(values) >= _EXACT_BELOW) and not np.isinf(values).any() and all(item % 1 == 0 for item in seen):
+            return column._replace(integers=np.array(list(map({item: int(item) for item in seen}.get, items)), object))
+        return column
+    try:
+        levels = tuple(sorted(seen, key=None if dates else str))
+    except TypeError:
+        raise DataError(f"{name} mixes dates with other values, or dates of different kinds.") from None
+    codes = {level: float(code) for code, level in enumerate(levels)}
+    return Column(name, np.array(list(map(codes.get, items)), float), levels, ordered=dates, dates=dates)

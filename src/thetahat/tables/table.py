@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.spec.errors import DataError, ModelError, unknown
-from thetahat.tables.columns import Column, read_column
+from thetahat.tables.columns import Column, index_of, read_column
 
 # Unused columns are kept for later calls such as robust(cluster=). Past this many cells, copying them would cost
 # more than the fit, so they are only read when asked for.
@@ -22,8 +22,9 @@ class Table:
         self._read: dict[str, Column] = {}
         self._source: Mapping[str, Any] | None = None
         self._frame: Any = None
-        self._detached = False
-        self.index: Any = getattr(data, "index", None) if hasattr(data, "iloc") else None  # pandas' row labels
+        self._used: tuple[str, ...] | None = None  # the columns that a model read, once it has detached the table
+        self._dropped = False  # whether pickling left the other columns behind
+        self.index = index_of(data)
         self.names: tuple[str, ...] = ()
         self.given = data is not None
         if data is None:
@@ -32,10 +33,17 @@ class Table:
             data = {name: data[name] for name in data.dtype.names}
         if isinstance(data, Mapping):
             self._source = {str(name): values for name, values in data.items()}
-            self.names = tuple(self._source)
+            self.names = tuple(map(str, data))
         else:
             self._frame = _as_frame(data)
             self.names = tuple(map(str, self._frame.columns))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled fit holds only the columns that its model uses, and the names of no others."""
+        if self._used is None:
+            return vars(self)
+        kept = {name: self._read[name] for name in self._used}
+        return vars(self) | {"_read": kept, "names": self._used, "_source": None, "_frame": None, "_dropped": True}
 
     def __contains__(self, name: object) -> bool:
         return name in self.names
@@ -44,13 +52,24 @@ class Table:
         if name not in self._read:
             if not self.given:
                 raise ModelError(f"{name!r} is taken for a column name, but no data= was given.")
+            if self._dropped:
+                raise ModelError(f"A pickled fit keeps only the columns that it uses, so pass the values of {name!r}.")
             if name not in self.names:
                 raise ModelError(unknown("column", name, self.names))
             if self.names.count(name) > 1:
                 raise DataError(f"The table has {self.names.count(name)} columns named {name!r}.")
-            raw = self._source[name] if self._source else self._frame[self._frame.columns[self.names.index(name)]]
-            self._read[name] = read_column(raw, name)
+            self._read[name] = read_column(self._source[name] if self._source else self._series(name), name)
         return self._read[name]
+
+    def _series(self, name: str) -> Any:
+        if hasattr(self._frame, "iloc"):
+            return self._frame[self._frame.columns[self.names.index(name)]]
+        series, schema = self._frame[name].to_native(), getattr(self._frame.to_native(), "schema", None)
+        # An unordered Arrow dictionary lists its labels as the rows brought them, unless pandas declared them.
+        described = (getattr(schema, "pandas_metadata", None) or {}).get("columns", ())
+        if any(each["name"] == name and each["pandas_type"] == "categorical" for each in described):
+            return series.to_pandas().array
+        return series
 
     def values(self, source: Any, label: str) -> Column:
         """A column given by its name or by its values."""
@@ -61,9 +80,9 @@ class Table:
 
     def detach(self) -> None:
         """Stops later changes to the caller's table from reaching the columns not read so far."""
-        if self._detached:
+        detached, self._used = self._used is not None, tuple(self._read)
+        if detached:
             return
-        self._detached = True
         if self._source is not None:
             unread = {name: values for name, values in self._source.items() if name not in self._read}
             if sum(len(values) for values in unread.values() if hasattr(values, "__len__")) <= _MAX_CELLS_COPIED:
@@ -83,7 +102,7 @@ def _as_frame(data: Any) -> Any:
         return data
     if type(data).__module__.startswith("dask"):
         raise DataError("Only th.fit and th.fit_groups take a Dask frame. For anything else, compute() it or a sample.")
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     try:
         frame = nw.from_native(data)

@@ -147,7 +147,7 @@ class Terms:
         levels = self.levels.get(column.name)
         if levels is None:
             return column.values.astype(bool) if column.boolean else column.numbers()
-        return pd.Categorical.from_codes(recode(column, levels).astype(np.int64), list(levels))
+        return pd.Categorical.from_codes(column.recode(levels).astype(np.int64), list(levels))
 
     def _factor(self, values: Any, call: int) -> Any:
         if values.dtype.kind == "f" and np.all(values % 1 == 0) and np.all(abs(values) < 2**53):
@@ -203,13 +203,3 @@ def _split_up(matrix: Any, names: Sequence[str], rows: int) -> Matrix:
     if sparse is not None and not np.isfinite(sparse.data).all():
         raise DataError("The formula makes values that are not finite.")
     return Matrix(tuple(name for name in names if name not in offsets), dense, sparse, offset, rows)
-
-
-def recode(column: Column, levels: Sequence[Any], fault: str = "may only have the levels that the fit saw") -> Floats:
-    """Each row's position in `levels`. A label that is not among them is refused."""
-    column = column if column.levels is not None else column.labelled()
-    positions = {level: position for position, level in enumerate(levels)}
-    lookup = np.array([*(positions.get(level, -1) for level in column.levels or ()), np.nan], float)
-    codes: Floats = lookup[np.nan_to_num(column.values, nan=-1).astype(np.int64)]
-    column.refuse(codes < 0, f"{fault} ({listing(levels)})")
-    return codes
