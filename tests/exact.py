@@ -120,6 +120,47 @@ def generalised_pareto(scale, shape):
     )
 
 
+def generalised_gamma(mu, sigma, q):
+    if q == 0:
+        return of_logarithm(*normal(mu, sigma))
+    pdf, *tails = gamma(q**-2, q**2)
+    cdf, sf = tails if q > 0 else tails[::-1]
+    standard = (
+        lambda w: abs(q) * mp.exp(q * w) * pdf(mp.exp(q * w)),
+        lambda w: cdf(mp.exp(q * w)),
+        lambda w: sf(mp.exp(q * w)),
+    )
+    return of_logarithm(*located(mu, sigma, *standard))
+
+
+def box_cox_t(mu, sigma, nu, tau):
+    if nu == 0:
+        return of_logarithm(*student(mp.log(mu), sigma, tau))
+    pdf, cdf, sf = student(0, 1, tau)
+    cut = 1 / (sigma * abs(nu))
+
+    def z(y):
+        return cut * ((y / mu) ** nu - 1)
+
+    tails = (lambda y: (cdf(z(y)) - cdf(-cut)) / cdf(cut)), lambda y: sf(z(y)) / cdf(cut)
+    return (lambda y: (y / mu) ** nu / (y * sigma) * pdf(z(y)) / cdf(cut)), *(tails if nu > 0 else tails[::-1])
+
+
+def tweedie(mu, phi, power):
+    rate, shape = mu ** (2 - power) / (phi * (2 - power)), (2 - power) / (power - 1)
+    scale, chance = mu / (rate * shape), poisson(rate)[0]
+
+    def series(which, y):
+        total, count, term = 0, 0, 1
+        while term > total * 1e-25:
+            count += 1
+            term = chance(count) * gamma(count * shape, scale)[which](y)
+            total += term
+        return total
+
+    return (lambda y: series(0, y) if y else chance(0)), (lambda y: chance(0) + series(1, y)), lambda y: series(2, y)
+
+
 def beta(a, b):
     return (
         lambda y: y ** (a - 1) * (1 - y) ** (b - 1) / mp.beta(a, b),
@@ -193,6 +234,12 @@ FORMULAS = {
     "LogLogistic": lambda shape, scale: of_logarithm(*logistic(mp.log(scale), 1 / shape)),
     "Pareto": lambda shape, scale: by_hazard(lambda y: shape / y, lambda y: shape * mp.log(y / scale)),
     "InverseGaussian": inverse_gaussian,
+    "Gompertz": lambda shape, rate: by_hazard(
+        lambda y: rate * mp.exp(shape * y), lambda y: rate * mp.expm1(shape * y) / shape
+    ),
+    "GenGamma": generalised_gamma,
+    "BoxCoxT": box_cox_t,
+    "Tweedie": tweedie,
     "GEV": extreme_value,
     "GenPareto": generalised_pareto,
     "Beta": beta,
@@ -206,6 +253,7 @@ FORMULAS = {
     ),
     "Poisson": poisson,
     "NegativeBinomial": negative_binomial,
+    "NegativeBinomial1": lambda mu, phi: negative_binomial(mu, mu / phi),
     "Geometric": lambda p: (lambda y: p * (1 - p) ** (y - 1), lambda y: 1 - (1 - p) ** y, lambda y: (1 - p) ** y),
 }
 

@@ -25,6 +25,14 @@ VALUES = {
     "LogLogistic": [dict(shape=4.5, scale=2), dict(shape=0.6, scale=30)],
     "Pareto": [dict(shape=4.5, scale=2), dict(shape=0.5, scale=1)],
     "InverseGaussian": [dict(mu=2, lam=5), dict(mu=1, lam=0.05), dict(mu=1, lam=3000)],
+    "Gompertz": [dict(shape=0.4, rate=0.1), dict(shape=0.01, rate=2), dict(shape=0.1, rate=2e-5)],
+    "GenGamma": [dict(mu=1, sigma=0.6, q=0.5), dict(mu=3, sigma=0.2, q=2.5), dict(mu=0, sigma=1, q=-0.1)],
+    "BoxCoxT": [
+        dict(mu=20, sigma=0.2, nu=1.4, tau=5),
+        dict(mu=2, sigma=0.3, nu=0, tau=20),
+        dict(mu=17, sigma=0.12, nu=-1.5, tau=9),
+    ],
+    "Tweedie": [dict(mu=3, phi=1.2, power=1.5), dict(mu=40, phi=0.1, power=1.85), dict(mu=0.5, phi=2, power=1.2)],
     "GEV": [dict(loc=5, scale=2, shape=0.15), dict(loc=0, scale=1, shape=-0.3), dict(loc=20, scale=4, shape=0.9)],
     "GenPareto": [dict(scale=2, shape=0.15), dict(scale=1, shape=-0.3), dict(scale=3, shape=1.2)],
     "Beta": [dict(a=2, b=5), dict(a=0.3, b=0.6), dict(a=800, b=40)],
@@ -36,6 +44,7 @@ VALUES = {
     "BetaBinomial": [dict(n=15, a=2, b=3), dict(n=40, a=0.4, b=0.5), dict(n=10, a=80, b=30)],
     "Poisson": [dict(rate=4.2), dict(rate=0.1), dict(rate=3e4)],
     "NegativeBinomial": [dict(mu=5, size=2), dict(mu=300, size=0.3), dict(mu=3, size=60)],
+    "NegativeBinomial1": [dict(mu=5, phi=2), dict(mu=3, phi=40), dict(mu=200, phi=0.05)],
     "Geometric": [dict(p=0.25), dict(p=0.002), dict(p=0.95)],
 }
 SCALAR_FAMILIES = [name for name, family in REGISTRY.items() if not issubclass(family, (Labelled, VectorFamily))]
@@ -50,9 +59,12 @@ def in_units(name, values, unit):
     """The parameters of the same distribution after its values are multiplied by `unit`."""
     if not has_units(name):
         return values
-    if name == "LogNormal":
+    if name in ("LogNormal", "GenGamma"):
         return values | {"mu": values["mu"] + np.log(unit)}
     powers = dict.fromkeys(["mu", "sigma", "loc", "scale", "lam", "low", "mode", "high"], 1) | {"rate": -1}
+    if name == "Tweedie":
+        powers["phi"] = 2 - values["power"]
+    powers |= {"Gompertz": {"shape": -1}, "BoxCoxT": {"sigma": 0}}.get(name, {})
     return {key: value * unit ** powers.get(key, 0) for key, value in values.items()}
 
 

@@ -9,6 +9,7 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -38,6 +39,12 @@ PEERS = {
     "LogLogistic": ("fisk", dict(floc=0), lambda c, _, s: dict(shape=c, scale=s)),
     "Pareto": ("pareto", dict(floc=0), lambda b, _, s: dict(shape=b, scale=s)),
     "InverseGaussian": ("invgauss", dict(floc=0), lambda m, _, s: dict(mu=m * s, lam=s)),
+    "Gompertz": ("gompertz", dict(floc=0), lambda c, _, s: dict(shape=1 / s, rate=c / s)),
+    "GenGamma": (
+        "gengamma",
+        dict(floc=0),
+        lambda a, c, _, s: dict(mu=np.log(s) + np.log(a) / c, sigma=a**-0.5 / abs(c), q=np.sign(c) * a**-0.5),
+    ),
     "GEV": ("genextreme", {}, lambda c, m, s: dict(loc=m, scale=s, shape=-c)),
     "GenPareto": ("genpareto", dict(floc=0), lambda c, _, s: dict(scale=s, shape=c)),
     "Beta": ("beta", dict(floc=0, fscale=1), lambda a, b, *_: dict(a=a, b=b)),
@@ -47,9 +54,9 @@ PEERS = {
 }
 
 
-def make_case(seed):
+def make_case(seed, families):
     rng = np.random.default_rng(seed)
-    name = SCALAR_FAMILIES[seed % len(SCALAR_FAMILIES)]
+    name = families[seed % len(families)]
     values = in_units(name, VALUES[name][rng.integers(len(VALUES[name]))], rng.choice(UNITS))
     truth, rows, censoring = getattr(th, name)(**values), rng.choice(SIZES, p=SIZE_ODDS), rng.choice(CENSORING)
     y = truth.rvs(rows, seed=rng).astype(float)
@@ -79,9 +86,9 @@ def scipy_estimate(name, lower, upper):
             return None
 
 
-def run_case(seed, with_scipy=True):
+def run_case(seed, with_scipy=True, families=SCALAR_FAMILIES):
     """The case's label, its outcome, and what is wrong with that, if anything."""
-    name, values, censoring, lower, upper = make_case(seed)
+    name, values, censoring, lower, upper = make_case(seed, families)
     model, truth = to_estimate(name, values)
     label = f"{seed}: {name} {censoring} n={len(lower)}"
     with warnings.catch_warnings():
@@ -121,11 +128,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fits", type=int, default=20_160)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--families", nargs="+", default=SCALAR_FAMILIES, choices=SCALAR_FAMILIES, metavar="NAME")
     parser.add_argument("--no-scipy", action="store_true", help="compare with the true parameters only")
     options, began, outcomes, faults = parser.parse_args(), time.perf_counter(), Counter(), 0
     seeds = range(options.first, options.first + options.fits)
+    run = partial(run_case, with_scipy=not options.no_scipy, families=options.families)
     with ProcessPoolExecutor() as pool:
-        for label, outcome, fault in pool.map(run_case, seeds, [not options.no_scipy] * len(seeds), chunksize=56):
+        for label, outcome, fault in pool.map(run, seeds, chunksize=56):
             outcomes[outcome] += 1
             if fault:
                 faults += 1

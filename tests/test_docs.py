@@ -50,9 +50,14 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("name", SCALAR_FAMILIES)
 def test_the_table_of_families(name):
-    row = re.search(rf"^\| {name}\((.*?)\) \|.*?\| `(.*?)` \|", text_of(ROOT / "docs/families.md"), re.MULTILINE)
+    row = re.search(
+        rf"^\| {name}\((.*?)\) \|.*?\| (?:`(.*?)`|none) \|", text_of(ROOT / "docs/families.md"), re.MULTILINE
+    )
     values, family = VALUES[name][0], getattr(th, name)
     assert row[1].split(", ") == [f"**{key}**" if key == family().main else key for key in values]
+    if row[2] is None:
+        assert family(**values).scipy_form(family(**values).values()) is None
+        return
     theirs = eval(f"stats.{row[2]}", {"stats": stats, "exp": np.exp, **values})
     np.testing.assert_allclose(family(**values).ppf([0.1, 0.6, 0.9]), theirs.ppf([0.1, 0.6, 0.9]), rtol=1e-7)
 

@@ -5,12 +5,15 @@ from thetahat.api.fitting import compare, fit, fit_groups, lr_test, maximize, st
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.results import Estimate
 from thetahat.families.continuous.beta import Beta, BetaMean
+from thetahat.families.continuous.box_cox_t import BoxCoxT
 from thetahat.families.continuous.cauchy import Cauchy
 from thetahat.families.continuous.dirichlet import Dirichlet
 from thetahat.families.continuous.exponential import Exponential
 from thetahat.families.continuous.gamma import Gamma, GammaMean
+from thetahat.families.continuous.gen_gamma import GenGamma
 from thetahat.families.continuous.gen_pareto import GenPareto
 from thetahat.families.continuous.gev import GEV
+from thetahat.families.continuous.gompertz import Gompertz
 from thetahat.families.continuous.gumbel import Gumbel
 from thetahat.families.continuous.inverse_gaussian import InverseGaussian
 from thetahat.families.continuous.laplace import Laplace
@@ -23,6 +26,7 @@ from thetahat.families.continuous.pareto import Pareto
 from thetahat.families.continuous.skew_normal import SkewNormal
 from thetahat.families.continuous.student_t import StudentT
 from thetahat.families.continuous.triangular import Triangular
+from thetahat.families.continuous.tweedie import Tweedie
 from thetahat.families.continuous.uniform import Uniform
 from thetahat.families.continuous.von_mises import VonMises
 from thetahat.families.continuous.weibull import Weibull
@@ -40,6 +44,7 @@ from thetahat.families.discrete.binomial import Binomial
 from thetahat.families.discrete.categorical import Categorical
 from thetahat.families.discrete.geometric import Geometric
 from thetahat.families.discrete.negative_binomial import NegativeBinomial
+from thetahat.families.discrete.negative_binomial1 import NegativeBinomial1
 from thetahat.families.discrete.ordinal import Ordinal
 from thetahat.families.discrete.poisson import Poisson
 from thetahat.families.family import Family
@@ -71,6 +76,7 @@ __all__ = [
     "BetaMean",
     "Between",
     "Binomial",
+    "BoxCoxT",
     "Categorical",
     "Cauchy",
     "ConvergenceError",
@@ -84,8 +90,10 @@ __all__ = [
     "Gamma",
     "GammaMean",
     "GaussianField",
+    "GenGamma",
     "GenPareto",
     "Geometric",
+    "Gompertz",
     "Gumbel",
     "HiddenMarkov",
     "InverseGaussian",
@@ -101,6 +109,7 @@ __all__ = [
     "ModelError",
     "MultivariateNormal",
     "NegativeBinomial",
+    "NegativeBinomial1",
     "NoMLEError",
     "Normal",
     "NotIdentifiedError",
@@ -118,6 +127,7 @@ __all__ = [
     "ThetahatError",
     "Triangular",
     "Truncated",
+    "Tweedie",
     "Uniform",
     "VonMises",
     "Weibull",

@@ -13,6 +13,14 @@ def test_slice(name):
     assert [(label, fault) for label, _, fault in results if fault] == []
 
 
-@pytest.mark.parametrize("seed", [1494, 4668, 10828, 10847, 11444, 12163, 13086, 13402, 15672, 17576])
-def test_few_rows_with_rival_peaks_or_a_crease(seed):
-    assert not run_case(seed)[2]
+HARD = {
+    "GenPareto": [1494, 13086],
+    "Uniform": [4668, 10828, 11444, 15672, 17576],
+    "InverseGaussian": [10847, 12163],
+    "StudentT": [13402],
+}
+
+
+@pytest.mark.parametrize("name, seed", [(name, seed) for name, seeds in HARD.items() for seed in seeds])
+def test_few_rows_with_rival_peaks_or_a_crease(name, seed):
+    assert not run_case(seed, families=[name])[2]

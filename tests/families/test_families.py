@@ -40,6 +40,14 @@ EXTREME = [
     ("InverseGaussian", dict(mu=3, lam=1e-10)),
     *[("GEV", dict(loc=0, scale=1, shape=shape)) for shape in (0, 1e-14, -1e-9, 1e-4, 5)],
     *[("GenPareto", dict(scale=1, shape=shape)) for shape in (0, 1e-14, -1e-9, 1e-4, 5)],
+    ("Gompertz", dict(shape=1e-14, rate=2)),
+    ("Gompertz", dict(shape=3, rate=1e-200)),
+    *[("GenGamma", dict(mu=1, sigma=0.5, q=q)) for q in (0, 1e-14, -1e-9, 1e-4, -20)],
+    *[("BoxCoxT", dict(mu=3, sigma=0.2, nu=nu, tau=2)) for nu in (1e-14, -1e-9, 1e-4, 300)],
+    ("BoxCoxT", dict(mu=3, sigma=1e-8, nu=2, tau=1e15)),
+    ("Tweedie", dict(mu=3, phi=0.002, power=1.5)),
+    ("Tweedie", dict(mu=30, phi=1, power=1.001)),
+    ("Tweedie", dict(mu=3, phi=1, power=1.999)),
     ("Beta", dict(a=1e12, b=3e12)),
     ("Beta", dict(a=2, b=1e14)),
     ("Beta", dict(a=0.01, b=3)),
@@ -53,6 +61,8 @@ EXTREME = [
     ("NegativeBinomial", dict(mu=4, size=1e15)),
     ("NegativeBinomial", dict(mu=1e12, size=3)),
     ("NegativeBinomial", dict(mu=4, size=1e-9)),
+    ("NegativeBinomial1", dict(mu=4, phi=1e-15)),
+    ("NegativeBinomial1", dict(mu=4, phi=1e9)),
     ("Geometric", dict(p=1e-13)),
 ]
 # Points whose tail probability is too small for a double, at each family's ordinary values.
@@ -72,12 +82,17 @@ FAR = {
     "LogLogistic": [1e-200, 1e200],
     "Pareto": [1e200],
     "InverseGaussian": [1e-5, 1e6],
+    "Gompertz": [1e-300, 500],
+    "GenGamma": [1e-200, 1e7],
+    "BoxCoxT": [1e-40, 1e100],
+    "Tweedie": [1e-250, 3000],
     "GEV": [-8, 1e100],
     "GenPareto": [1e-300, 1e100],
     "Beta": [1e-250, 1 - 2.0**-50],
     "BetaMean": [1e-250, 1 - 2.0**-50],
     "Poisson": [3000],
     "NegativeBinomial": [20_000],
+    "NegativeBinomial1": [20_000],
     "Geometric": [1e7],
 }
 FUNCTIONS = ["logpdf", "logcdf", "logsf"]
@@ -148,6 +163,15 @@ def test_extreme_shapes(name, values):
         (th.SkewNormal(loc=1, scale=2, shape=0), stats.norm(1, 2)),
         (th.GEV(loc=1, scale=2, shape=0), stats.gumbel_r(1, 2)),
         (th.GenPareto(scale=2, shape=0), stats.expon(0, 2)),
+        (th.Gompertz(shape=0, rate=2), stats.expon(0, 0.5)),
+        (th.GenGamma(mu=0, sigma=0.5, q=0), stats.lognorm(0.5)),
+        (th.GenGamma(mu=0, sigma=0.5, q=1), stats.weibull_min(2)),
+        (th.GenGamma(mu=0, sigma=0.1, q=0.1), stats.gamma(100, scale=0.01)),
+        (th.BoxCoxT(mu=1, sigma=0.5, nu=0, tau=np.inf), stats.lognorm(0.5)),
+        (th.BoxCoxT(mu=2, sigma=1, nu=1, tau=np.inf), stats.truncnorm(-1, np.inf, 2, 2)),
+        (th.Tweedie(mu=3, phi=0.5, power=2), stats.gamma(2, scale=1.5)),
+        (th.NegativeBinomial1(mu=3, phi=0), stats.poisson(3)),
+        (th.NegativeBinomial1(mu=0, phi=2), stats.poisson(0)),
         (th.VonMises(mu=0, kappa=0), stats.uniform(-np.pi, 2 * np.pi)),
         (th.Triangular(low=0, mode=2, high=2), stats.beta(2, 1, scale=2)),
         (th.NegativeBinomial(mu=3, size=np.inf), stats.poisson(3)),
@@ -174,6 +198,9 @@ def test_quantiles_invert_the_cdf(name, values):
     if ours.discrete:
         assert np.all((ours.cdf(y - 1) < levels * (1 + 1e-12)) & (ours.cdf(y) >= levels * (1 - 1e-12)))
     else:
+        if ours.mass_at_zero:
+            assert np.array_equal(y == 0, levels <= ours.pdf(0))
+            levels = np.maximum(levels, ours.pdf(0))
         assert_allclose(ours.cdf(y), levels, rtol=1e-7)
         assert_allclose(ours.sf(y), 1 - levels, rtol=1e-7)
 
@@ -287,9 +314,14 @@ def test_truncated(name, values):
 @pytest.mark.parametrize("name, values", ORDINARY)
 def test_shifted_and_zero_inflated(name, values):
     base = made(name, values)
-    y, shifted, inflated = base.ppf([0.75, 0.9]), th.Shifted(base, shift=7), th.ZeroInflated(base, zero=0.2)
-    assert_allclose([shifted.pdf(y + 7), shifted.sf(y + 7)], [base.pdf(y), base.sf(y)], rtol=1e-9)
-    assert_allclose(shifted.ppf([0.75, 0.9]), y + 7, rtol=1e-12)
+    y, inflated = base.ppf([0.75, 0.9]), th.ZeroInflated(base, zero=0.2)
+    if base.mass_at_zero:
+        with pytest.raises(th.ModelError, match="cannot be shifted"):
+            th.Shifted(base, shift=7)
+    else:
+        shifted = th.Shifted(base, shift=7)
+        assert_allclose([shifted.pdf(y + 7), shifted.sf(y + 7)], [base.pdf(y), base.sf(y)], rtol=1e-9)
+        assert_allclose(shifted.ppf([0.75, 0.9]), y + 7, rtol=1e-12)
     assert_allclose([inflated.pdf(y), inflated.sf(y)], [0.8 * base.pdf(y), 0.8 * base.sf(y)], rtol=1e-9)
-    assert inflated.pdf(0) == pytest.approx(0.2 + 0.8 * base.pdf(0) * base.discrete)
+    assert inflated.pdf(0) == pytest.approx(0.2 + 0.8 * base.pdf(0) * (base.discrete or base.mass_at_zero))
     assert_drawn_from(inflated, inflated.rvs(4000))

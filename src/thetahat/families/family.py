@@ -288,6 +288,7 @@ def _as_scipy(family: Family) -> Any:
     methods |= {f"_{density}": family.pdf, f"_log{density}": family.logpdf}
     members = {name: _one_argument(method) for name, method in methods.items()}
     base = stats.rv_discrete if family.discrete else stats.rv_continuous
+    low = np.nextafter(low, -inf) if family.mass_at_zero else low  # SciPy's CDF is 0 at the lower end
     return type(family.name, (base,), members)(a=float(low), b=float(high), name=family.name)()
 
 

@@ -88,7 +88,11 @@ class Numeric:
         below, above = (exp(part - total) for part in self._log_both_ways(1))
         square = exp(logaddexp(*self._log_both_ways(2)) - total)
         centre = self.mode if self.family.discrete else self.line.value(self.mode)
-        return centre + (above - below), where(square == inf, inf, square - (above - below) ** 2)
+        mean, variance = centre + (above - below), where(square == inf, inf, square - (above - below) ** 2)
+        if not self.family.mass_at_zero:
+            return mean, variance
+        zero = exp(self.family.log_density_anywhere(lift(0), self.p))  # which the integrals leave out
+        return (1 - zero) * mean, (1 - zero) * (variance + zero * mean * mean)
 
     def inverse(self, log_cdf: Value, log_sf: Value) -> Value:
         def excess(y: Value, log_cdf: Value, log_sf: Value, p: Params) -> Value:

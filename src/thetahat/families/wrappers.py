@@ -186,7 +186,9 @@ class Shifted(Wrapper, register=False):
 
     def __init__(self, base: Any, /, *, shift: Any = None) -> None:
         super().__init__(base, {"shift": REAL}, {"shift": shift})
-        if self.mass_at_zero or (self.discrete and shift is None):
+        if self.mass_at_zero:
+            raise ModelError(f"{self.base.name} cannot be shifted: it gives zero a probability of its own.")
+        if self.discrete and shift is None:
             raise ModelError(f"The shift of {self.base.name} cannot be estimated: its values are not continuous.")
 
     def support(self, p: Params) -> Pair:
@@ -251,7 +253,7 @@ class ZeroInflated(Wrapper, register=False):
 
     def log_density(self, y: Value, p: Params) -> Value:
         rest = log1p(-p.zero) + self.base.log_density(y, p)
-        if not self.discrete:
+        if not (self.discrete or self.base.mass_at_zero):
             return where(y == 0, log(p.zero), rest)
         return where(y == 0, logaddexp(log(p.zero), log1p(-p.zero) + self.base.log_density_anywhere(lift(0), p)), rest)
 
@@ -276,6 +278,7 @@ class ZeroInflated(Wrapper, register=False):
 
     def starts(self, sample: Sample) -> list[Start]:
         zeros = off_the_ends(sample.average(1.0 * (sample.y == 0)), sample.count)
-        zero = 0.6 * zeros if self.discrete else zeros
+        own_zeros = self.discrete or self.base.mass_at_zero
+        zero = 0.6 * zeros if own_zeros else zeros
         inflated = [start | {"zero": zero} for start in self.base.starts(sample.only(sample.y != 0))]
-        return inflated + [start | {"zero": Held(0)} for start in self.base.starts(sample)[: 2 * self.discrete]]
+        return inflated + [start | {"zero": Held(0)} for start in self.base.starts(sample)[: 2 * own_zeros]]
