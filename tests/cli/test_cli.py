@@ -155,6 +155,27 @@ def test_empty_ends_are_open(document):
     assert (found["params"]["rate"], found["nobs"]) == approx((2 / 6, 3))
 
 
+LAB = b"id,y,seen\n1,<3,1\n2,4,1\n3,>=7,0\n4,5,0\n5,>6,0\n6,<=2,1\n7,3,1\n8,NA,1\n"
+
+
+@pytest.mark.parametrize(
+    "flags, model, lower, upper",
+    [
+        ("-f normal", th.Normal(), [-np.inf, 4, 7, 5, 6, -np.inf, 3], [3, 4, np.inf, 5, np.inf, 2, 3]),
+        ("-f poisson", th.Poisson(), [-np.inf, 4, 6, 5, 6, -np.inf, 3], [2, 4, np.inf, 5, np.inf, 2, 3]),
+        ("-f gamma --event seen", th.Gamma(), [-np.inf, 4, 7, 5, 6, -np.inf, 3], [3, 4, np.inf, np.inf, np.inf, 2, 3]),
+    ],
+)
+def test_limits_are_censored_values(document, flags, model, lower, upper):
+    expected = th.fit(model, th.censored(lower=lower, upper=upper))
+    assert document(f"fit - -c y {flags}", stdin=LAB)["params"] == approx(dict(expected.params))
+
+
+def test_a_start_reaches_the_search(document):
+    expected = document("fit rain.txt -f gamma")["params"]
+    assert document("fit rain.txt -f gamma --start shape=9 --start scale=1")["params"] == approx(expected)
+
+
 def test_quantiles_at_covariates(document):
     found = document(f"{LIVES} --formula '~ load + site' --quantile 0.1 0.5 --at LOAD=15 --at site=Zürich")
     shape, intercept, slope, _, zurich = found["params"].values()
@@ -216,17 +237,18 @@ def test_the_input_is_never_written_over(run):
     assert Path("bearings.csv").read_bytes() == (SAMPLES / "bearings.csv").read_bytes()
 
 
-def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
+@pytest.mark.parametrize("name", ["fit.csv", "fit.parquet"])
+def test_a_failed_write_leaves_the_old_file(run, monkeypatch, name):
     def half(path, content):
         with open(path, "wb") as stream:
             stream.write(content[:9])
         raise OSError(28, "No space left on device")
 
-    Path("fit.csv").write_text("old")
+    Path(name).write_text("old")
     before = set(os.listdir())
     monkeypatch.setattr(Path, "write_bytes", half)
-    assert run(f"{LIVES} --out fit.csv") == (2, "", "thetahat: fit.csv: No space left on device.\n")
-    assert Path("fit.csv").read_text() == "old" and set(os.listdir()) == before
+    assert run(f"{LIVES} --out {name}") == (2, "", f"thetahat: {name}: No space left on device.\n")
+    assert Path(name).read_text() == "old" and set(os.listdir()) == before
 
 
 @pytest.mark.parametrize(
@@ -241,6 +263,10 @@ def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
         ("fit rain.txt -f gamma --fix shape=-1", b"", 2, "positive"),
         ("fit rain.txt -f gamma --fix shape", b"", 2, "NAME=VALUE"),
         ("fit rain.txt --fix shape=2", b"", 2, "--fix needs --family"),
+        ("fit rain.txt -f gamma --start shap=2", b"", 2, "Did you mean 'shape'"),
+        ("fit rain.txt -f gamma --start shape=big", b"", 2, "NAME=NUMBER"),
+        ("fit rain.txt --start shape=2", b"", 2, "needs --family"),
+        ("fit - -f normal --formula 'log(y) ~ id'", LAB, 2, "row 2 is '<3'"),
         ("fit rain.txt -f binomial", b"", 2, "--fix n="),
         ("fit rain.txt --nodes 3", b"", 2, "--nodes goes with --group"),
         ("fit rain.txt --arma 1 0 -f gamma", b"", 2, "leave out --family"),

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import thetahat as th
-from thetahat.cli import folder
+from thetahat.cli import cluster as dask_command
 from thetahat.cli.main import main
 
 dd = pytest.importorskip("dask.dataframe")
@@ -93,6 +93,30 @@ def test_a_folder_is_fitted_as_one_file_is(run, flags):
     assert_same(run, "parts", flags)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--formula 'grade ~ Load' -f ordinal",
+        "--formula 'Hours ~ .' -f lognormal",
+        "-c hours -f exponential",
+        "-c Hours --event ended -f exponential",
+        "-c Hours -f exponential --by serial",
+    ],
+)
+@pytest.mark.parametrize("index", [None, "run"])
+def test_a_folder_and_a_file_agree_on_what_pandas_stored(run, rows, flags, index):
+    frame = rows[["Hours", "Load"]].assign(
+        hours=rows["since"],
+        grade=pd.Categorical(rows.grade, ["low", "mid", "high"], ordered=True),
+        ended=np.where(rows.Failed, "Yes", "No"),
+        serial=np.where(rows.lot == 2, "007", "7"),
+    )
+    frame = frame.sample(frac=1, random_state=0).rename_axis(index)
+    for path in ("all.parquet", "empty/one.parquet"):
+        frame.to_parquet(path)
+    assert_same(run, "empty", flags)
+
+
 def test_subfolders_give_a_column(run, rows):
     rows.to_parquet("by lot", partition_cols=["lot"])
     assert_same(run, "'by lot'", f"{LIVES} --by lot")
@@ -123,7 +147,7 @@ def test_a_cluster_does_the_work(run):
 
 @pytest.mark.parametrize("listens", [False, True])
 def test_a_scheduler_that_does_not_answer(run, monkeypatch, listens):
-    monkeypatch.setattr(folder, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(dask_command, "_CONNECT_SECONDS", 0.5)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listens:

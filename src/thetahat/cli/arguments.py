@@ -29,6 +29,12 @@ def _assignment(text: str) -> tuple[str, float | str]:
         return name, value
 
 
+def _start(text: str) -> tuple[str, float | str]:
+    if isinstance((pair := _assignment(text))[1], str):
+        raise ArgumentTypeError(f"must be NAME=NUMBER, not {text!r}")
+    return pair
+
+
 def _separator(text: str) -> str:
     separator = _SEPARATOR_NAMES.get(text.lower(), text)
     if len(separator.encode()) != 1 or separator in '"\r\n':
@@ -57,6 +63,14 @@ def _model_flags(parser: ArgumentParser) -> None:
         default=[],
         metavar="NAME=VALUE",
         help="give a parameter as a number, a column or a '~ formula'; may be repeated",
+    )
+    add(
+        "--start",
+        type=_start,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a value from which the search also starts; may be repeated",
     )
     add("--event", metavar="COLUMN", help="1 where the value was observed, 0 where the true one is larger")
     add("--lower", metavar="COLUMN", help="each value is above this; an empty cell is an open end")
@@ -88,7 +102,7 @@ def _file_flags(parser: ArgumentParser) -> None:
     add("--header-row", type=int, metavar="N", help="the row that names the columns, from 1; 0 if there is none")
     add("--separator", type=_separator, help="what parts the cells: a character, 'tab' or 'space'")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: a point or a comma")
-    add("--encoding", type=_encoding, help="of a text file, if it is not UTF-8")
+    add("--encoding", type=_encoding, help="of a text file, if it is not UTF-8, UTF-16 or Windows-1252")
     add("--totals", choices=("drop", "keep"), help="what to do with a row that looks like a total")
 
 
@@ -129,7 +143,7 @@ def build_parser() -> ArgumentParser:
     def command(name: str, purpose: str) -> Any:
         return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
 
-    formats = "CSV, TSV, a list of numbers, Excel or Parquet; - is standard input"
+    formats = "CSV, TSV, a list of numbers, Excel or Parquet, gzipped or not; - is standard input"
     fit = command("fit", "fit a model to a file")
     fit.add_argument("file", metavar="FILE", help=f"{formats}. Or a folder of Parquet files")
     fit.add_argument("--by", metavar="COLUMN", help="fit each group of rows on its own")

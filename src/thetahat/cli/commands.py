@@ -5,19 +5,17 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from tempfile import mkdtemp
 
 from thetahat.cli.output import check_targets, note
-from thetahat.cli.tables import check_format
 from thetahat.families.family import REGISTRY
 from thetahat.spec.errors import ModelError
+from thetahat.tables.files.writing import encoder
 
 
 def fit(options: Namespace) -> None:
     from thetahat.cli.fitting import run_fit
-    from thetahat.cli.folder import is_partitioned, open_folder
     from thetahat.cli.groups import run_groups
     from thetahat.cli.request import read_request
 
@@ -26,10 +24,15 @@ def fit(options: Namespace) -> None:
     if options.at and (options.by or not options.quantile):
         raise ModelError("--at says where to take --quantile, and does not go with --by.")
     if options.out is not None:
-        check_format(options.out)
+        encoder(options.out)
     check_targets(options.file, options.out, options.report)
-    with open_folder(options) if is_partitioned(options) else nullcontext() as folder:
-        (run_groups if options.by else run_fit)(read_request(options, folder))
+    run = run_groups if options.by else run_fit
+    if options.scheduler is None and (options.file == "-" or not Path(options.file).is_dir()):
+        return run(read_request(options))
+    from thetahat.cli.cluster import open_folder
+
+    with open_folder(options) as folder:
+        run(read_request(options, folder))
 
 
 def explore(options: Namespace) -> None:

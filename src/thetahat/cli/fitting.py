@@ -9,10 +9,8 @@ from typing import Any
 
 from thetahat.api import fitting
 from thetahat.api.fit import fitted_of
-from thetahat.cli import cells
-from thetahat.cli.output import note, print_json
+from thetahat.cli.output import note, print_json, write_table
 from thetahat.cli.request import Request
-from thetahat.cli.tables import write_table
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import comparison
 from thetahat.inference.checking import Checked
@@ -20,6 +18,7 @@ from thetahat.inference.comparison import Entry
 from thetahat.inference.intervals import intervals
 from thetahat.inference.targets import parameters
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing, unknown
+from thetahat.tables.files import cells
 from thetahat.tables.table import as_table
 from thetahat.views.checked import check_or_reason
 from thetahat.views.grid import Grid
@@ -35,7 +34,8 @@ def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
     """The fit, and the ranking that chose its family if none was named."""
     options, y, data = request.options, request.y, request.data
     if request.family is not None:
-        return fitted_of(fitting.fit(request.model(request.family), y, data, weights=options.weights)), []
+        model, start = request.model(request.family), dict(options.start) or None
+        return fitted_of(fitting.fit(model, y, data, weights=options.weights, start=start)), []
     families = comparison.suitable(y, as_table(data), options.weights, False if options.continuous else None)
     if families[0].discrete:
         note("The values are whole numbers, so they are taken for counts. If they are measurements, give --continuous.")

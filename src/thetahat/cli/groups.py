@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.cli.output import note, print_json
+from thetahat.cli.output import note, print_json, write_table
 from thetahat.cli.request import Request
-from thetahat.cli.tables import write_table
 from thetahat.estimation.groups import GroupFits, fit_each_group, fit_partitioned_groups
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import LIMIT, Family

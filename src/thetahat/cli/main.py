@@ -16,6 +16,7 @@ UNEXPECTED, BAD_INPUT, NO_ESTIMATE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
 _AS_FLAGS = {
     "use th.censored; if they are real, th.ZeroInflated": "use --lower and --upper; if they are real, --zero-inflated",
     "give each its own sigma=; for a survey use sampling_weights=": "give each its own with --fix sigma=COLUMN",
+    "start=": "--start NAME=VALUE",
 }
 
 

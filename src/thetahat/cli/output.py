@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from thetahat.spec.errors import ModelError
+from thetahat.tables.files.writing import Records, encoder
+from thetahat.views.saving import write_whole
 
 
 def note(message: str) -> None:
@@ -30,6 +32,12 @@ def _strict(value: Any) -> Any:
 
 def print_json(document: dict[str, Any]) -> None:
     print(json.dumps(_strict(document), indent=2, allow_nan=False))
+
+
+def write_table(name: str, table: Records) -> None:
+    if not table:
+        raise ModelError("Every parameter is given, so there is no table to write.")
+    note(f"Wrote {write_whole(name, encoder(name)(table))}.")
 
 
 def check_targets(source: str | None, *targets: str | None) -> None:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from thetahat.cli import cells
+import numpy as np
+
 from thetahat.cli.output import note
-from thetahat.cli.sheet import Named, open_sheet
-from thetahat.cli.sources import Dialect
 from thetahat.cli.structure import base_family, is_series, structured
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import REGISTRY, Family
 from thetahat.families.vector import VectorFamily
 from thetahat.families.wrappers import Truncated, ZeroInflated
-from thetahat.spec.censoring import censored
+from thetahat.spec.censoring import Censored, censored
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.parameters import Linear
 from thetahat.tables.columns import Column
+from thetahat.tables.files import cells
+from thetahat.tables.files.named import Dialect, Named, Roles
+from thetahat.tables.files.opening import open_file
 from thetahat.terms.formula import Terms, split
 
 
@@ -86,9 +89,10 @@ def read_request(options: Namespace, folder: Named | None = None) -> Request:
             formulas += [split(value)[1]] if "~" in value else []
             roles += [] if "~" in value else [value]
     others = [name for name in roles if name] + groups
-    dialect = Dialect(**{field.name: getattr(options, field.name) for field in fields(Dialect)})
-    wanted = [*others, *filter(None, [response])]
-    with nullcontext(folder) if folder else open_sheet(options.file, dialect, wanted, note) as sheet:
+    dialect = Dialect(*(getattr(options, name) for name in Dialect._fields))
+    words = re.findall(r"`([^`]*)`|([^\W\d]\w*)(?![\w(])", " ".join([options.formula or "", *formulas]))
+    wanted = [*others, *filter(None, [response]), *map("".join, words)]
+    with nullcontext(folder) if folder else open_file(options.file, dialect, wanted, note) as sheet:
         if options.lower or options.upper:
             y, responses = censored(lower=options.lower, upper=options.upper), []
         elif response and not (options.column or options.event or sheet.has(response) or response.isidentifier()):
@@ -96,12 +100,15 @@ def read_request(options: Namespace, folder: Named | None = None) -> Request:
         else:
             y, responses = _response(sheet, response, family, others + _variables(formulas, []))
             y = censored(y, event=options.event) if options.event else y
-        taken = {sheet.place(name) for name in responses + others}
-        rest = [name for place, name in enumerate(sheet.names) if place not in taken]
+        rest = [sheet.names[place] for place in sheet.rest(responses + others)]
         labels = {name for formula in formulas for name in Terms(formula, rest).factors}
         if isinstance(family, (Labelled, Bernoulli)):
             labels.update(responses)
-        data = sheet.read([*responses, *others, *_variables(formulas, rest)], labels, groups)
+        plain = responses[0] if len(responses) == 1 and (options.event or y == responses[0]) else None
+        names = [*responses, *others, *_variables(formulas, rest)]
+        data = sheet.read(names, Roles(labels, groups, options.event, plain))
+    if plain and sheet.relations is not None:
+        y = _with_limits(data, plain, sheet.relations, options.event, bool(family and family.discrete))
     numbers = next(iter(data.values())).row_numbers if is_series(options) else None
     if numbers is not None and numbers[-1] - numbers[0] >= len(numbers):
         note("Blank rows are passed over. To mark a gap in the series, write NA.")
@@ -112,6 +119,24 @@ def read_request(options: Namespace, folder: Named | None = None) -> Request:
         is_text = bool(column.levels) if isinstance(column, Column) else column.dtype.kind not in "iuf"
         family = _with_levels(family, options.levels, is_text)
     return Request(options, y, data, family, predictor)
+
+
+def _with_limits(data: dict[str, Column], name: str, relations: Any, event: str | None, counts: bool) -> Censored:
+    """Adds to `data` the ends, (lower, upper], of a response with cells such as <3.2 and >100."""
+    column, below, above = data[name], np.char.startswith(relations, "<"), np.char.startswith(relations, ">")
+    values = column.values
+    if counts:  # <3 is at most 2, and >=3 is more than 2
+        values = np.where((relations == "<") | (relations == ">="), np.ceil(values) - 1, values)
+    if event:
+        seen = data[event].numbers()
+        data[event].refuse(
+            (abs(seen * (1 - seen)) > 0) | (below & (seen == 0)) | (above & (seen == 1)),
+            f"must be 1 or 0, in keeping with {name}",
+        )
+        values, above = values + 0 * seen, above | (seen == 0)
+    data[name] = column._replace(values=np.where(below, -np.inf, values))
+    data["its limit"] = column._replace(name="its limit", values=np.where(above, np.inf, values))
+    return censored(lower=name, upper="its limit")
 
 
 def _with_levels(family: Labelled, typed: list[str], is_text: bool) -> Family:
@@ -137,6 +162,8 @@ def _refuse_conflicts(options: Namespace, family: Family | None, response: str |
         raise ModelError("--zero-inflated needs --family. A ranking of counts tries it unasked.")
     if family is None and (options.fix or options.by):
         raise ModelError(f"{'--fix' if options.fix else '--by'} needs --family.")
+    if options.start and (family is None or options.by):
+        raise ModelError("--start is for one fit: it needs --family, and does not go with --by.")
 
 
 def _variables(formulas: list[str], available: list[str]) -> list[str]:

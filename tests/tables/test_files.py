@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 
 from thetahat import DataError
-from thetahat.cli import sources
-from thetahat.cli.sheet import open_sheet
-from thetahat.cli.sources import Dialect
+from thetahat.tables.files import text
+from thetahat.tables.files.named import Dialect, Roles
+from thetahat.tables.files.opening import open_file
 
 HOURS = [1250.5, 830.25, 2210.75, 95.5]
 CLEAN = "unit,hours,site\n1,1250.5,North\n2,830.25,South\n3,2210.75,Zürich\n4,95.5,North\n"
+NAMED = "site,hours\na,1250.5\nb,830.25\nc,2210.75\nd,95.5\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -25,9 +26,9 @@ def read(tmp_path):
         path = tmp_path / file
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        with open_sheet(str(path), Dialect(**dialect), [name] if name else [], read.notes.append) as sheet:
+        with open_file(str(path), Dialect(**dialect), [name] if name else [], read.notes.append) as sheet:
             name = name or sheet.only_column([])
-            return sheet.read([name], labels, groups)[name]
+            return sheet.read([name], Roles(labels, groups))[name]
 
     read.notes = []
     return read
@@ -62,6 +63,31 @@ SAME = {
     "quote in a word": CLEAN.replace("South", '5" pipe'),
     "aligned with spaces": "unit  hours\n 1  1250.5\n 2   830.25\n 3  2210.75\n 4    95.5\n",
     "exponents": CLEAN.replace("1250.5", "1.2505E+03"),
+    "words among spaces": CLEAN.replace(",", " "),
+    "names of two words": "unit no  hours    test site\n"
+    + "".join(f"{i}  {h}  New York\n" for i, h in enumerate(HOURS)),
+    "savetxt": "# unit hours heat\n" + "".join(f"{i} {h:.18e} 9\n" for i, h in enumerate(HOURS)),
+    "savetxt with commas": "# hours,heat\n" + "".join(f"{h},9\n" for h in HOURS) + "# end of run\n",
+    "comments above": "# Made by a, b, c, d, e\n#hours are hours\n" + CLEAN,
+    "many comments": "# station 12\n" * 500 + CLEAN,
+    "comments among rows": CLEAN.replace("South\n", "South\n# next day, warm, 5, dry\n#9,77.5,North\n#checked\n"),
+    "comments after values": "unit hours\n" + "".join(f"{i} {h} # checked, twice\n" for i, h in enumerate(HOURS)),
+    "labels with a hash": "#,hours\n" + "".join(f"#{i},{h}\n" for i, h in enumerate(HOURS)),
+    "one label with a hash": "tool,hours\na,1250.5\n#2 pencil,830.25\n#N/A,2210.75\nb,95.5\n",
+    "write.table": '"site" "hours"\n'
+    + "".join(f'"{i + 1}" "a, \\"b" {h}\n' for i, h in enumerate(HOURS[:1]))
+    + "".join(f'"{i + 2}" "New York" {h}\n' for i, h in enumerate(HOURS[1:])),
+    "write.table of one column": '"hours"\n' + "".join(f'"{i + 1}" {h}\n' for i, h in enumerate(HOURS)),
+    "write.table with tabs": "heat\thours\n" + "".join(f"r{i}\t9\t{h}\n" for i, h in enumerate(HOURS)),
+    "units": CLEAN.replace("site\n", "site\n,h,\n"),
+    "units in brackets": CLEAN.replace("site\n", "site\n[-],[operating h],[name]\n"),
+    "money": "unit,hours\n" + "".join(f'{i},"${h:,.2f}"\n' for i, h in enumerate(HOURS)),
+    "euros": EUROPEAN.replace("5;", "5 €;").encode("cp1252"),
+    "windows text": CLEAN.encode("cp1252"),
+    "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "a long cell": CLEAN.replace("South", "x" * 2_500_000),
+    "a cell of many lines": CLEAN.replace("South", '"' + "see page 12\n" * 900 + '"'),
 }
 
 
@@ -94,7 +120,7 @@ def test_missing_cells_stay_as_missing_rows(read, cell):
     np.testing.assert_array_equal(read(CLEAN.replace("830.25", cell)).values, [1250.5, np.nan, 2210.75, 95.5])
 
 
-@pytest.mark.parametrize("cell", ["about 830", "#DIV/0!", "<5", "8_30", "830 h", "2024-01-02", "10²", "0x10"])
+@pytest.mark.parametrize("cell", ["about 830", "#DIV/0!", "+-3", "8_30", "830 h", "2024-01-02", "10²", "0x10"])
 def test_a_cell_that_is_no_number_is_named_with_its_row(read, cell):
     with pytest.raises(DataError, match="hours must hold numbers, but row 6 is") as caught:
         read("Title\n\n" + CLEAN.replace("\n2,830.25", f"\n\n2,{cell}"))
@@ -109,14 +135,18 @@ def test_a_cell_that_is_no_number_is_named_with_its_row(read, cell):
         ('hours,n\n"1,250",1\n830,2\n', "row 2 is '1,250'.*--decimal", dict(decimal="."), [1250, 830]),
         ("1,5\n2,25\n", "one number or two columns", dict(decimal=","), [1.5, 2.25]),
         ("Weight, kg\n1,5\n2,25\n", "--separator", dict(decimal=","), [1.5, 2.25]),
-        ("hours site\n1.5 a\n2.5 b\n", "--separator space", dict(separator=" "), [1.5, 2.5]),
         ("1 250\n2 830\n", "--separator tab", dict(separator="\t"), [1250, 2830]),
         (CLEAN + "10,4387,Total\n", "Row 6 .* labelled 'Total'", dict(totals="drop"), HOURS),
         (CLEAN + "Average,1096.75,\nSum,4387,\n", "Row 6 .*--totals", dict(totals="drop"), HOURS),
         ("hours\n1\n2\n3\n4\n5\n15\n", "Row 7 .* sum of the rows above", dict(totals="keep"), [1, 2, 3, 4, 5, 15]),
         ("Tests\nhours in all\n1.5\n2.5\n", "row 2 is 'hours in all'.*--header-row", dict(header_row=2), [1.5, 2.5]),
-        (CLEAN.encode("cp1252"), "--encoding", dict(encoding="cp1252"), HOURS),
-        (CLEAN.encode("utf-16"), "--encoding", dict(encoding="utf-16"), HOURS),
+        (CLEAN.replace("Zürich", "ぁ、").encode("shift_jis"), "--encoding", dict(encoding="shift_jis"), HOURS),
+        (CLEAN + "\nSD,4.1,\nn,8,\nMax,206.8,\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
+        (CLEAN + "\nÉcart,4.1,\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
+        (CLEAN + ",,\n,4.1,\n,7,\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
+        (NAMED + "\nStd. dev.,4.1\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
+        (NAMED + "\nGemiddelde,1096.8\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
+        (NAMED + "Min,95.5\nMax,2210.75\n", "Row 6 .*--totals", dict(totals="drop"), HOURS),
     ],
 )
 def test_a_doubt_names_the_flag_that_settles_it(read, content, message, flag, expected):
@@ -124,6 +154,40 @@ def test_a_doubt_names_the_flag_that_settles_it(read, content, message, flag, ex
     with pytest.raises(DataError, match=message):
         read(content, name)
     assert read(content, name, **flag).values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "cell, value",
+    [("10%", 0.1), ("-2.5 %", -0.025), ("$2.50", 2.5), ("-$2.50", -2.5), ("£-2.50", -2.5), ("($1,250.50)", -1250.5)],
+)
+def test_money_and_percentages(read, cell, value):
+    assert read(f"unit\thours\n1\t{cell}\n").values.tolist() == [value]
+
+
+@pytest.mark.parametrize("cells", ["<3.2 <3.2 <3.2 4", "$2.89 $3 $4 $5", "ND ND ND 4.5", "8kg 9kg 7kg 5kg"])
+def test_an_id_is_not_fitted_in_place_of_a_column_that_is_harder_to_read(read, cells):
+    with pytest.raises(DataError, match="Choose a column"):
+        read("id,conc\n" + "".join(f"{i},{cell}\n" for i, cell in enumerate(cells.split())), None)
+
+
+def test_a_last_block_like_the_others_is_data(read):
+    assert read(NAMED.replace("\nd,", "\n\nd,")).values.tolist() == HOURS
+    assert read(NAMED.replace("d,", "Max,")).values.tolist() == HOURS
+
+
+def test_text_keeps_its_letters(read):
+    for encoding in ("utf-8", "utf-16", "cp1252"):
+        assert read("g,y\n€ µ°,1\nGröße,2\n".encode(encoding), "g").levels == ("Größe", "€ µ°")
+
+
+def test_merged_cells_fill_their_rows(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("Runs",), ("site", "hours"), *zip(["a", None, "b", None], HOURS), (None, 7)]:
+        book.active.append(row)
+    for cells in ("A1:B1", "A3:A4", "A5:A6"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "merged.xlsx")
+    np.testing.assert_array_equal(read(None, "site", "merged.xlsx").values, [0, 0, 1, 1, np.nan])
 
 
 def test_subtotals_are_found_but_ordinary_labels_are_not(read):
@@ -144,12 +208,23 @@ def test_subtotals_are_found_but_ordinary_labels_are_not(read):
         (CLEAN.replace("site", "Hours").replace("hours", "HOURS"), "Columns 2 and 3"),
         (CLEAN.replace("hours", "hour"), "Did you mean 'hour'"),
         (CLEAN + CLEAN, "row 6 is 'hours'"),
-        (CLEAN.replace("site\n", "site\n,h,\n"), "row 2 is 'h'"),
+        (NAMED.replace("1250.5", "lost"), "row 2 is 'lost'"),
+        ("bar width hours heat\n1 2.5 9\n2 3.5 9\n", "Row 1 has 4 names"),
+        ("width, mm,hours,heat\n1,2.5,9\n2,3.5,9\n", "Row 1 has 4 names"),
+        ("run hours heat\n1   2.5   9\n2         9\n3   3.5   9\n", "Row 3 has fewer cells"),
+        ("1   2.5   9\n2         9\n3   3.5   9\n", "no column 'hours'"),
+        ("unit,hours\n1,12,5\n2,13,5\n", "Row 2 has more cells"),
+        ("hours\n10%\n12\n", "% in every cell or in none"),
+        ("hours\n$10\n€12\n", "one currency"),
+        ("hours\n10 h\n12 h\n", "row 2 is '10 h'"),
+        ("hours\n<10\n12\n", "exact numbers, but row 2"),
+        ("hours,n\n01/02/2024,1\n03/02/2024,1\n", "dates or times"),
+        ("hours,n\n0:03:19,1\n0:04:01,1\n", "dates or times"),
         (EUROPEAN.replace("95,5", "95.5"), "row 5 is '95.5'.*decimal marks differ"),
         (b"PK\x03\x04 broken", "not an Excel workbook"),
         (b"PAR1 broken", "cannot be read"),
         (b"\xd0\xcf\x11\xe0 old", r"\.xls format"),
-        (gzip.compress(CLEAN.encode(), mtime=0), "not UTF-8"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot be unpacked"),
         ("hours" + ",x" * 20_000 + "\n", "limit is 16,384"),
     ],
     ids=lambda value: repr(value[:20]),
@@ -160,18 +235,19 @@ def test_refusals(read, content, message):
 
 
 def test_a_fault_far_down_a_file_read_by_threads(read, monkeypatch):
-    monkeypatch.setattr(sources, "_PARALLEL_FROM", 0)
+    monkeypatch.setattr(text, "_PARALLEL_FROM", 0)
     rows = CLEAN + "5,1.5,x\n" * 3000 + '6,2.5,"two\nlines"\n'
     assert len(read(rows).values) == 3005
+    assert len(read(CLEAN + "5,1.5,x\n" * 300 + "6,1.5," + "x" * 2_500_000).values) == 305
     with pytest.raises(DataError, match="row 3007 is 'lost'"):
         read(rows + "7,lost,x\n")
-    with pytest.raises(DataError, match="--encoding"):
+    with pytest.raises(DataError, match="row 9006 is 'café'"):
         read((CLEAN + "5,1.5,x\n" * 9000).encode() + b"6,caf\xe9,x\n")
 
 
 def test_a_spoilt_first_value_is_not_taken_for_a_header(read):
-    with pytest.raises(DataError, match=r"row 1 is '<0\.5'"):
-        read("<0.5\n1.5\n2.5\n", None)
+    with pytest.raises(DataError, match=r"row 1 is '~0\.5'"):
+        read("~0.5\n1.5\n2.5\n", None)
 
 
 def test_columns_named_by_years(read):

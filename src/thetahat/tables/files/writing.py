@@ -1,4 +1,4 @@
-"""Writes a table to a file, in the format that the file's name asks for. Labels stay text."""
+"""A table of results as bytes, in the format that the file's name asks for. Labels stay text."""
 
 from __future__ import annotations
 
@@ -8,13 +8,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from thetahat.cli.cells import is_number
-from thetahat.cli.output import note
 from thetahat.spec.errors import DataError, ModelError, listing
-from thetahat.views.saving import write_whole
+from thetahat.tables.files.cells import is_number
 
 Records = list[dict[str, Any]]
 _EXCEL_ROWS = 2**20
@@ -60,13 +57,12 @@ def _excel(table: Records) -> bytes:
 
 
 def _parquet(table: Records) -> bytes:
-    import duckdb
-    import pandas as pd
+    from pyarrow import Table, parquet
 
-    with TemporaryDirectory() as folder, duckdb.connect() as database:
-        path = Path(folder, "table.parquet")
-        database.from_df(pd.DataFrame(table)).write_parquet(str(path))
-        return path.read_bytes()
+    parquet.write_table(
+        Table.from_pylist([dict(zip(table[0], row)) for row in _rows(table)[1:]]), content := io.BytesIO()
+    )
+    return content.getvalue()
 
 
 _FORMATS: dict[str, Callable[[Records], bytes]] = {
@@ -77,12 +73,7 @@ _FORMATS: dict[str, Callable[[Records], bytes]] = {
 }
 
 
-def check_format(name: str) -> None:
+def encoder(name: str) -> Callable[[Records], bytes]:
     if Path(name).suffix.lower() not in _FORMATS:
         raise ModelError(f"--out writes {listing(_FORMATS)} files, and {name!r} is none of them.")
-
-
-def write_table(name: str, table: Records) -> None:
-    if not table:
-        raise ModelError("Every parameter is given, so there is no table to write.")
-    note(f"Wrote {write_whole(name, _FORMATS[Path(name).suffix.lower()](table))}.")
+    return _FORMATS[Path(name).suffix.lower()]
