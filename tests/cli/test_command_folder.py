@@ -97,7 +97,7 @@ def test_a_folder_is_fitted_as_one_file_is(run, flags):
     "flags",
     [
         "--formula 'grade ~ Load' -f ordinal",
-        "--formula 'Hours ~ .' -f lognormal",
+        "--formula 'Hours ~ .' -f exponential",
         "-c hours -f exponential",
         "-c Hours --event ended -f exponential",
         "-c Hours -f exponential --by serial",

@@ -9,12 +9,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
+from operator import itemgetter
 
 from thetahat.spec.errors import DataError
 from thetahat.tables.files.cells import clean, is_comment, is_name, is_number, is_text, is_unit, key, mostly
 
 Row = Sequence[str]
 _SEPARATORS = "\t;|,"  # a tie goes to the one that is least likely to be part of a value
+_GAP = re.compile(r"\s\s+|\t")
+_REMARK = re.compile(r"(?<=\d) +# .*")  # after a line's last number
 
 
 def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
@@ -28,7 +31,7 @@ def has_hash(line: str) -> bool:
 
 def uncommented(lines: Sequence[str]) -> list[str]:
     lines = [line for line in lines if line.strip()]
-    return [line for line in lines if not has_hash(line)] or lines
+    return [_REMARK.sub("", line) for line in lines if not has_hash(line)] or lines
 
 
 def find_separator(lines: Sequence[str], decimal: str | None) -> str:
@@ -66,9 +69,16 @@ def words(line: str, width: int = 0) -> list[str]:
         return [f"# {word}" if not place else word for place, word in enumerate(words(line.lstrip("# \t"), width))]
     if '"' in line:
         return [bare or quoted or " " for quoted, bare in re.findall(r'"((?:[^"\\]|\\.)*)"|(\S+)', line)]
-    found = (line := line.partition(" # ")[0]).split()
-    wide = re.split(r"\s\s+|\t", line.strip()) if len(found) > width > 0 else found
+    found = (line := _REMARK.sub("", line) if "#" in line else line).split()
+    wide = _GAP.split(line.strip()) if len(found) > width > 0 else found
     return wide if len(wide) == width else found
+
+
+def spaced_width(lines: Sequence[str]) -> int:
+    """The number of columns on which most lines agree, whether single spaces part cells or only wider gaps do."""
+    widths = [len(words(line)) for line in reversed(lines)]
+    wide = [width for line in lines if (width := len(_GAP.split(line.strip()))) > 1]
+    return max(Counter(widths).most_common(1) + Counter(wide).most_common(1), key=itemgetter(1), default=(0,))[0]
 
 
 def items(line: str, separator: str) -> list[str]:

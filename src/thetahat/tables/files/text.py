@@ -143,7 +143,6 @@ def open_text(path: Path, dialect: Dialect, folder: Path, note: Callable[[str], 
             cells = ([line.strip()] if layout.has_hash(line) else layout.items(line, separator) for line in stream)
             return rewritten(([cell] for line in cells for cell in line), folder)
         if separator == " " or (not dialect.separator and layout.is_spaced(lines, separator)):
-            widths = [len(layout.words(line)) for line in reversed(lines)]
-            width = max(widths, key=widths.count, default=0)
+            width = layout.spaced_width(lines)
             return rewritten((layout.words(line, width) for line in stream), folder, spaced=True)
     return Text(path, separator, count)
