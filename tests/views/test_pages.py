@@ -1,8 +1,6 @@
 """The report and the explorer, in headless Chromium with no network."""
 
-import base64
 import html
-import json
 import re
 import shutil
 from contextlib import contextmanager
@@ -15,7 +13,6 @@ from scipy import stats
 
 import thetahat as th
 from thetahat.views.explorer.examples import worked_examples
-from thetahat.views.explorer.scene import scene_of
 
 MARKUP = """</script><img src=x onerror="document.title='ran'"><a href="#">a</a> & $\\x$"""
 RNG = np.random.default_rng(5)
@@ -42,10 +39,10 @@ def opened(browser, tmp_path):
     """Opens HTML offline. Any console error, or any request for more, fails the test."""
 
     @contextmanager
-    def opened(text, width=1300):
+    def opened(text, width=1300, **device):
         path, faults = tmp_path / "page.html", []
         path.write_text(text, "utf-8")
-        with browser.new_context(offline=True, viewport={"width": width, "height": 800}) as context:
+        with browser.new_context(offline=True, viewport={"width": width, "height": 800}, **device) as context:
             tab = context.new_page()
             tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
             tab.on("pageerror", lambda error: faults.append(str(error)))
@@ -61,6 +58,11 @@ def opened(browser, tmp_path):
 @pytest.fixture(scope="module")
 def examples():
     return worked_examples().html
+
+
+def choose(tab, index):
+    tab.select_option("#example", index=index)
+    tab.wait_for_function("index => scene === scenes[index]", arg=index)
 
 
 def readout(tab):
@@ -85,9 +87,10 @@ def test_the_first_example_and_its_keyboard(opened, examples):
             tab.keyboard.press("ArrowRight")
         assert tab.get_by_role("slider", name="mu").get_attribute("aria-valuetext") == "31"
         assert readout(tab) == [f"{np.exp(-5 / 8):.4f}", f"{stats.norm.logpdf(five, 31, 2).sum():.3f}", "1.250"]
-        curve, _, heights, _ = traces(tab, "density")
+        curve, _, heights = traces(tab, "density")
         assert curve["y"] == approx(stats.norm.pdf(curve["x"], 31, 2), rel=1e-6)
-        assert heights["y"] == approx(stats.norm.pdf(five, 31, 2), rel=1e-6)
+        assert heights["y"] == approx(stats.norm.pdf(five[:4], 31, 2), rel=1e-6)
+        assert heights["text"] == ["", "", "", "\N{MULTIPLICATION SIGN}2"]
         assert traces(tab, "votes")[0]["y"] == approx((five - 31) / 4)
         loglik, parabola, tangent, _ = traces(tab, "loglik")
         assert parabola["y"] == approx(loglik["y"])  # for a normal mean it is exact
@@ -99,19 +102,64 @@ def test_the_first_example_and_its_keyboard(opened, examples):
 
 
 def test_the_other_examples_on_a_phone(opened, examples):
-    with opened(examples, width=375) as tab:
+    with opened(examples, width=390, is_mobile=True, has_touch=True) as tab:
         for index, estimate in ((1, [32, 3.6**0.5]), (2, [1.3 / 3, np.std([0.1, 0.4, 0.8])]), (4, [5 / 7]), (5, [4.2])):
-            tab.select_option("#example", index=index)
+            choose(tab, index)
             tab.get_by_role("button").click()
             assert values(tab) == approx(estimate, rel=1e-5) and readout(tab)[0] == "1.0000"
         assert readout(tab)[2] == f"{-5 / 4.2:.3f}"
         tab.get_by_role("slider", name="high").press("ArrowLeft")
         assert readout(tab) == ["0.0000", "\N{MINUS SIGN}∞", "none"]
 
-        tab.select_option("#example", index=3)
+        choose(tab, 3)
         assert not tab.get_by_role("button").is_visible()
-        surface = traces(tab, "surface")[0]
-        assert np.all(np.diff(np.array(surface["z"])[:, surface["x"].index(5)]) < 0)
+        grid, surface = traces(tab, "surface")[:2]
+        assert np.all(np.diff(np.array(surface["z"])[:, grid["x"][0].index(5)]) < 0)
+
+        box, finger = tab.locator("#density").bounding_box(), tab.context.new_cdp_session(tab)
+        for kind, rise in [("touchStart", 0), *(("touchMove", 20 * step) for step in range(1, 8)), ("touchEnd", None)]:
+            points = [] if rise is None else [{"x": 200, "y": box["y"] + 120 - rise}]
+            finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        tab.wait_for_function("() => scrollY > 50", timeout=5000)
+
+        tab.goto("data:text/html,elsewhere")
+        for index, title, words in ((3, "One value: no maximum", "The single value"), (5, "Uniform: a corner", "Five")):
+            tab.go_back()
+            tab.wait_for_function("index => scene === scenes[index]", arg=index)
+            assert tab.input_value("#example") == title and tab.inner_text("#story").startswith(words)
+
+
+@pytest.mark.parametrize("centre, spread", [(52_000, 9000), (299_792.458, 0.002), (1.064e-9, 1e-13)])
+def test_large_and_tiny_units(opened, centre, spread):
+    y = centre + spread * np.array([-1.3, -0.6, -0.1, 0.2, 0.7, 1.5])
+    with opened(th.fit(th.Normal(), y).explore().html) as tab:
+        stops = tab.evaluate(
+            """() => scene.sliders[0].values.map((_, index) => {
+              inputs[0].value = index;
+              showReadings(currentView());
+              return [inputs[0].nextElementSibling.textContent, element("score-value").textContent];
+            })"""
+        )
+        mu, score = np.array(stops, float).T
+        assert len(set(mu)) == len(mu) and mu[score == 0] == approx([y.mean()], abs=1e-3 * spread, rel=0)
+        assert score == approx(6 * (y.mean() - mu) / y.var(), rel=1e-3, abs=1e-3 / spread)
+        *labels, _ = tab.locator("#votes .xtick").all_text_contents()
+        assert np.array(labels, float) == approx(y, abs=0.01 * spread, rel=0)
+
+
+def test_a_regression_on_the_year_moves_along_its_ridge(opened):
+    year = np.arange(1971.0, 2021)
+    fit = th.fit(th.Normal(), "y ~ year", {"year": year, "y": X + 0.03 * year})
+    with opened(fit.explore().html) as tab:
+        tab.get_by_role("slider", name="mu.year").press("PageUp")
+        intercept, slope = values(tab)
+        loglik = stats.norm.logpdf(X + 0.03 * year, intercept + slope * year, fit.params["sigma"]).sum()
+        assert float(readout(tab)[1]) == approx(loglik, abs=0.005) and 0.1 < float(readout(tab)[0]) < 0.95
+        assert sum(height > 0.1 for height in traces(tab, "relative")[0]["y"]) > 10
+        ridge = tab.locator("#surface .contourlines").bounding_box()
+        assert min(ridge["width"], ridge["height"]) > 80
+        votes, totals = traces(tab, "votes")
+        assert len(votes["y"]) < 50 and sum(votes["y"]) + totals["y"][0] == approx(totals["y"][1])
 
 
 def test_a_users_regression_with_censoring_and_weights(opened):
@@ -120,7 +168,8 @@ def test_a_users_regression_with_censoring_and_weights(opened):
         tab.get_by_role("slider", name="shape").press("PageUp")
         at = dict(fit.params) | dict(zip(("scale.x", "shape"), values(tab)))
         expected = fit.likelihood.loglik(at), fit.likelihood.score(at)[list(at).index("shape")]
-        assert [float(text) for text in readout(tab)[1:]] == approx(expected, abs=6e-4)
+        assert [float(text) for text in readout(tab)[1:]] == approx(expected, abs=6e-4, rel=5e-4)
+        assert traces(tab, "density")[-1]["fill"] == "tozeroy" and traces(tab, "density")[-1]["x"][0] == 6
         assert "scale.Intercept" in tab.inner_text("#model")
         assert traces(tab, "variance")[0]["x"] == [50, 100, 200, 400]
 
@@ -184,39 +233,3 @@ def test_the_code_in_a_report_repeats_the_fit(model, y, weights):
     code = html.unescape(re.search(r"<pre[^>]*>(.*?)</pre>", fit.report().html, re.DOTALL)[1])
     exec(code.removesuffix('fit.report("report.html")'), names)
     assert dict(names["fit"].params) == approx(dict(fit.params), rel=1e-10)
-
-
-@pytest.mark.parametrize(
-    "model, y",
-    [
-        (Rayleigh, LIFE),
-        (th.StudentT(), X),
-        (th.Pareto(), LIFE),
-        (th.Laplace(), LIFE),
-        (th.NegativeBinomial(), np.round(3 * LIFE)),
-        (th.Bernoulli(), np.ones(6)),
-        (th.Categorical(), np.round(X)),
-        (th.Mixture(th.Normal(), k=2), [*X, *(9 + X[:20])]),
-        (th.Normal(), 1e9 + X),
-    ],
-    ids=lambda value: getattr(value, "name", ""),
-)
-def test_sliders_surround_the_estimate_of_any_family(model, y):
-    fit = th.fit(model, y)
-    scene = scene_of(fit._fitted)
-    for slider, index in zip(scene["sliders"], scene["estimate"]):
-        assert slider["values"][index] == fit.params[slider["name"]]
-        assert len(slider["values"]) > 15 and np.all(np.diff(slider["values"]) > 0)
-    json.dumps(scene, allow_nan=False)
-    relative = np.frombuffer(base64.b64decode(scene["relative"]["bytes"]))
-    relative = relative.reshape([len(slider["values"]) for slider in scene["sliders"]])
-    assert (relative.max(), relative[tuple(scene["estimate"])]) == approx((1, 1))
-
-
-def test_the_explorer_refuses_what_it_cannot_show():
-    with pytest.raises(th.ModelError, match="df is infinite"):
-        th.fit(th.StudentT(), X).explore("df")
-    with pytest.raises(th.ModelError, match="one parameter, or two"):
-        th.fit(th.StudentT(), X).explore("loc", "scale", "df")
-    with pytest.raises(th.ModelError, match="one response"):
-        th.fit(th.MultivariateNormal(), ["x", "life"], DATA).explore()

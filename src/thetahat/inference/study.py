@@ -209,7 +209,7 @@ def _by_moments(sampler: _Sampler, peaks: Peaks) -> Floats:
     def closeness(points: Floats, members: Ints) -> Derivatives:
         values, slopes, _ = (np.stack(part, axis=1) for part in zip(*(each.derivatives(points) for each in sums)))
         gaps, slopes = (wanted[members] - values) / scale[members, None], slopes / scale[members, None, None]
-        inside = np.all((points > natural.domains()[0]) & (points < natural.domains()[1]), axis=1)
+        inside = np.all((points >= natural.domains()[0]) & (points <= natural.domains()[1]), axis=1)
         return (
             np.where(inside, -0.5 * (gaps * gaps).sum(1), -np.inf),
             (gaps[:, None, :] @ slopes)[:, 0],
@@ -220,8 +220,11 @@ def _by_moments(sampler: _Sampler, peaks: Peaks) -> Floats:
         closeness, np.tile(sampler.point, (len(found), 1)), np.ones(len(found)), natural.linked, iterations=60
     )
     solved = (climbs.states == PEAK) & (climbs.values > -1e-9)
+    # A climb cannot settle on an end of the domain, as for a coin that always fell heads. The MLE may match there.
+    points = np.where(solved[:, None], climbs.points, peaks.estimates()[0][found, :size])
+    solved |= closeness(points, np.arange(len(found)))[0] > -1e-9
     if solved.any():
-        points, count = climbs.points[solved], int(solved.sum())
+        points, count = points[solved], int(solved.sum())
         columns = [
             each.function(natural, points, np.full(count, k), None)[0]
             for each in sampler.targets(natural)

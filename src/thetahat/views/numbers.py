@@ -1,6 +1,7 @@
 """Numbers as people read them."""
 
 import math
+from collections.abc import Sequence
 
 
 def number(value: float, digits: int = 5) -> str:
@@ -24,3 +25,10 @@ def pvalue(value: float) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.6g}%"
+
+
+def told_apart(values: Sequence[float]) -> list[str]:
+    """The values with the fewest digits that show a hundredth of their range and keep unequal ones unequal."""
+    fewest = max(digits_for(value, max(values) - min(values)) for value in values if value) if any(values) else 1
+    tries = ([number(value, digits) for value in values] for digits in range(fewest, 17))
+    return next((texts for texts in tries if len(set(texts)) == len(set(values))), [repr(value) for value in values])

@@ -19,7 +19,7 @@ _SIZES = (5, 10, 20, 50, 100, 200)
 _REPEATS = (1, 2, 4, 8)  # of the rows, where they have covariates
 _MOST_ROWS = 4000
 _REPS, _REPS_IF_SLOW, _TRIAL_REPS = 1000, 200, 20
-_BINS = 28
+_BINS, _MOST_BINS = 24, 120  # across one size's estimates, and across the axis that all sizes share
 
 
 def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
         "Estimates from new samples of n rows, drawn from the fitted model"
         + " with no censoring" * drawable.censored
         + " at the same covariates" * (not drawable.alike)
-        + ".",
+        + ". The triangle is the value that they aim at.",
         "The dotted curve is a normal one at the bound." * bool(parameters[0]["bound"]),
         f"{failed:,} samples with no estimate are left out." * bool(failed),
     ]
@@ -53,7 +53,7 @@ def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
     truth = dict(zip(fitted.names, fitted.values.tolist()))
     if isinstance(drawable.family, Labelled):
         raise ModelError("That is done for numbers, and not for labels.")
-    if drawable.family.discrete and fitted.status == "boundary":
+    if np.isinf(fitted.values).any() or (drawable.family.discrete and fitted.status == "boundary"):
         raise ModelError("The estimate is at a limit of the family.")
     tables: dict[int, Any] = dict.fromkeys(size for size in _SIZES if size > 2 * objective.size)
     if not drawable.alike:
@@ -95,18 +95,19 @@ def _parameter(outcomes: list[Outcome], place: int) -> dict[str, Any]:
     bounds = [float(outcome.bound[place]) for outcome in outcomes]
     has_bound = all(0 < bound < np.inf for bound in bounds)
     has_moments = all(np.isfinite(outcome.moments[:, place]).mean() > 0.5 for outcome in outcomes)
-    fine, samples = np.linspace(low, high, 150), []
+    samples = []
     for outcome, bound in zip(outcomes, bounds):
-        edges = _edges(outcome.estimates[:, place], low, high)
-        sample = {"x": ((edges[1:] + edges[:-1]) / 2).tolist()}
-        for name, values in (("likelihood", outcome.estimates), ("moments", outcome.moments)):
-            sample[name] = (np.histogram(values[:, place], edges)[0] / len(values) / np.diff(edges)).tolist()
+        sample = {"likelihood": _histogram(outcome.estimates[:, place], low, high)}
+        if has_moments:
+            sample["moments"] = _histogram(outcome.moments[:, place], low, high)
         if has_bound:
-            sample["bound"] = list(map(NormalDist(truth, bound**0.5).pdf, fine))
+            x = (truth + bound**0.5 * np.linspace(-4, 4, 81)).tolist()
+            sample["bound"] = {"x": x, "y": list(map(NormalDist(truth, bound**0.5).pdf, x))}
         samples.append(sample)
+    edges = [edge for sample in samples for edge in sample["likelihood"]["x"]]
     return {
-        "range": [low, high],
-        "fine": fine.tolist(),
+        "range": [min(low, *edges), max(high, *edges)],
+        "truth": truth,
         "samples": samples,
         "likelihood": [_variance(outcome.estimates[:, place]) for outcome in outcomes],
         "moments": [_variance(outcome.moments[:, place]) for outcome in outcomes] if has_moments else None,
@@ -114,16 +115,22 @@ def _parameter(outcomes: list[Outcome], place: int) -> dict[str, Any]:
     }
 
 
-def _edges(estimates: Floats, low: float, high: float) -> Floats:
-    """Estimates from counts lie on a lattice, and bins out of step with it would look like a comb."""
-    width, finite = (high - low) / _BINS, np.sort(estimates[abs(estimates) < 1e40])
-    gaps = np.diff(finite)
+def _histogram(estimates: Floats, low: float, high: float) -> dict[str, list[float]]:
+    """The edges and heights of bars that reach no further than the estimates do."""
+    inside = np.sort(estimates[abs(estimates - (low + high) / 2) <= 0.501 * (high - low)])
+    first, last = (inside[0], inside[-1]) if len(inside) else (low, high)
+    width = max((last - first) / _BINS, (high - low) / _MOST_BINS)
+    gaps = np.diff(inside)
     gaps = gaps[gaps > 1e-4 * width]
-    if not 0 < len(gaps) < len(estimates) / 3 or gaps.min() < width / 8:
-        return np.linspace(low, high, _BINS + 1)
-    step = gaps.min() * np.ceil(width / gaps.min())
-    first = finite[0] - gaps.min() / 2
-    return first + step * np.arange(np.floor((low - first) / step), np.ceil((high - first) / step) + 1)
+    if not len(gaps):
+        edges = first + width * np.array([-0.5, 0.5])
+    elif len(gaps) < len(inside) / 3 and gaps.min() > width / 8:
+        # Estimates from counts lie on a lattice, and bins out of step with it would look like a comb.
+        step = gaps.min() * np.ceil(width / gaps.min() - 1e-3)
+        edges = first - gaps.min() / 2 + step * np.arange((last - first + gaps.min() / 2) // step + 2)
+    else:
+        edges = np.linspace(first, last, max(round((last - first) / width), 1) + 1)
+    return {"x": edges.tolist(), "y": (np.histogram(inside, edges)[0] / len(estimates) / np.diff(edges)).tolist()}
 
 
 def _variance(values: Floats) -> float | None:

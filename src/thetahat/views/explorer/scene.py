@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,67 +13,74 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.likelihood.independent import Independent
 from thetahat.model.binding import Binding
 from thetahat.model.response import EXACT, KINDS
-from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.explorer.sampling import sampling
-from thetahat.views.explorer.sliders import directions, reaches, shares, stops
+from thetahat.views.explorer.sliders import Sliders, Span, sliders_around, sliders_over
+from thetahat.views.numbers import digits_for, number, told_apart
+from thetahat.views.words import boundaries
 
 Scene = dict[str, Any]
-_STOPS = {1: 160, 2: 44}  # for each slider, by how many there are
 _SHOWN_ROWS = 15  # up to twice as many are shown in full
 _CURVE_POINTS = 120
 _CURVES = 3  # where rows differ in their distribution
+_LEVEL = 1e-4  # a score that would change the log-likelihood by less over a whole slider is rounding error
 
 
-def scene_of(fitted: Fitted, names: Sequence[str] = (), spans: Sequence[tuple[float, float]] = ()) -> Scene:
+def scene_of(given: Fitted, names: Sequence[str] = (), spans: Sequence[Span] = ()) -> Scene:
     """Sliders for the named parameters, or else for the first two."""
-    binding = Drawable.of(fitted, "The explorer").objective.binding
-    if fitted.penalty:
+    binding = Drawable.of(given, "The explorer").objective.binding
+    if given.penalty:
         raise ModelError("The explorer shows the likelihood itself, so fit the model without a penalty.")
-    natural, places = Independent(binding, natural=True), _places(fitted, names)
-    centre = np.where(np.isfinite(fitted.values), fitted.values, fitted.at_point[0])
-    spans = spans or reaches(fitted, natural, places)
-    axes = [
-        stops(span, _STOPS[len(places)], natural.domains()[:, place], centre[place])
-        for span, place in zip(spans, places)
-    ]
-    grid = _Grid(natural, centre, places, directions(fitted, places), axes)
-    scene: Scene = grid.scene(fitted.loglik) | {"sampling": sampling(fitted, places)}
-    scene["estimate"] = [int(np.searchsorted(axis, centre[place])) for axis, place in zip(axes, places)]
-    scene["start"] = [max(scene["estimate"][0] - len(axes[0]) // 8, 0), *scene["estimate"][1:]]
-    if fitted.status == "boundary":
-        scene["start"] = scene["estimate"]
-    elif not fitted.maximum.kinked:
-        scene["parabola"] = _packed(fitted.loglik + grid.parabola(), "f8")
+    fitted, natural = replace(given, robust=None, corrected=None), Independent(binding, natural=True)
+    sliders = sliders_around(fitted, natural, names, spans)
+    grid = _Grid(natural, sliders)
+    scene: Scene = grid.scene(fitted.loglik)
+    scene |= {"story": " ".join(boundaries(fitted)), "sampling": sampling(fitted, sliders.places)}
+    scene["notes"] += _notes(fitted, sliders) + ["The estimates here are not corrected for bias."] * bool(
+        given.corrected
+    )
+    estimates = fitted.values[sliders.places]
+    nearest = [min(int(np.searchsorted(axis, value)), len(axis) - 1) for axis, value in zip(sliders.axes, estimates)]
+    scene["start"] = nearest
+    if np.isfinite(estimates).all():
+        scene["estimate"] = nearest
+        peak = int(np.ravel_multi_index(nearest, [len(axis) for axis in sliders.axes]))
+        if not (fitted.maximum.kinked or grid.score[peak].any()):
+            scene["parabola"] = _packed(fitted.loglik + grid.parabola(peak), "f8")
+        if fitted.maximum.ends.keys().isdisjoint(fitted.names[place] for place in sliders.places):
+            scene["start"] = [max(nearest[0] - len(sliders.axes[0]) // 8, 0), *nearest[1:]]
     return scene
 
 
-def scene_without_maximum(binding: Binding, spans: Sequence[tuple[float, float]]) -> Scene:
+def scene_without_maximum(binding: Binding, spans: Sequence[Span]) -> Scene:
     """Sliders for every parameter. The relative likelihood is a share of the highest on the grid."""
     natural = Independent(binding, natural=True)
-    axes = [stops(span, _STOPS[len(spans)], domain, None) for span, domain in zip(spans, natural.domains().T)]
-    scene = _Grid(natural, np.mean(spans, axis=1), list(range(len(spans))), np.eye(len(spans)), axes).scene(None)
-    return scene | {
-        "start": [len(axis) // 3 for axis in axes],
+    sliders = sliders_over(spans, natural.domains())
+    return _Grid(natural, sliders).scene(None) | {
+        "start": [len(axis) // 3 for axis in sliders.axes],
+        "unbounded": True,
         "sampling": {"absent": "There is no estimate to repeat."},
     }
 
 
-def _places(fitted: Fitted, names: Sequence[str]) -> list[int]:
-    if len(names) > 2 or len(set(names)) < len(names):
-        raise ModelError("The explorer moves one parameter, or two different ones.")
-    finite = [name for name, value in zip(fitted.names, fitted.values) if np.isfinite(value)]
-    for name in names:
-        if name not in fitted.names:
-            raise ModelError(unknown("parameter", name, fitted.names))
-        if name not in finite:
-            raise ModelError(f"The estimate of {name} is infinite, so no slider can reach it.")
-    if not finite:
-        raise ModelError("The model has no finite estimate for a slider to move.")
-    tied = shares(fitted)
-    largest = [fitted.names[max(tied, key=fitted.values.__getitem__)]] if tied else []  # it follows from the others
-    return [fitted.names.index(name) for name in names or [name for name in finite if name not in largest][:2]]
+def _notes(fitted: Fitted, sliders: Sliders) -> list[str]:
+    notes = []
+    held = [
+        f"{name} = {number(value, digits_for(value, error)).replace('inf', '∞')}"
+        for name, value, error, way in zip(fitted.names, fitted.values, fitted.errors, sliders.ways)
+        if not way.any()
+    ]
+    if held:
+        notes.append(f"Held at their estimates: {', '.join(held)}.")
+    if sliders.ridge:
+        first, second = (fitted.names[place] for place in sliders.places)
+        notes.append(
+            f"The likelihood has a narrow ridge, since a change in {first} all but undoes one in {second}. "
+            f"So the slider of {second} goes along the ridge and takes {first} with it, and that of {first} crosses it."
+        )
+    return notes
 
 
 def _packed(values: Floats, kind: str = "f4") -> dict[str, Any]:
@@ -83,87 +91,99 @@ def _packed(values: Floats, kind: str = "f4") -> dict[str, Any]:
 
 
 class _Grid:
-    """Every position of the sliders, the last slider's changing fastest."""
+    """The likelihood at every position of the sliders."""
 
-    def __init__(
-        self, natural: Independent, centre: Floats, places: list[int], ways: Floats, axes: list[Floats]
-    ) -> None:
-        self.natural, self.places, self.axes, self.centre = natural, places, axes, centre
-        self.drawable = Drawable(natural, natural.point(centre))
-        self.moves = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))
-        values = centre + (self.moves - centre[places]) @ ways.T
-        values[:, places] = self.moves  # free of rounding
-        low, high = natural.domains()
-        values[np.any((values < low) | (values > high), axis=1)] = np.nan
-        self.held = np.flatnonzero(~ways.any(axis=1))
-        self.points = np.array([natural.point(each) for each in values])
+    @np.errstate(all="ignore")
+    def __init__(self, natural: Independent, sliders: Sliders) -> None:
+        self.natural, self.sliders = natural, sliders
+        self.drawable = Drawable(natural, natural.point(sliders.centre))
+        self.points = np.array([natural.point(each) for each in sliders.parameters()])
         # The coordinates are linear in the parameters, so one matrix takes slopes from the first to the second.
-        self.slopes = np.linalg.inv(natural.parameters(self.drawable.point[None])[1][0]) @ ways
+        jacobian = natural.parameters(np.zeros((1, natural.size)))[1][0]
+        self.slopes = np.linalg.inv(jacobian) @ sliders.ways @ sliders.moved[1]
+        self.loglik, gradients, self.hessians = (natural.condensed() or natural).derivatives(self.points)
+        gradients[:, ~self.slopes.any(axis=(0, 2))] = 0  # that of a parameter held on a boundary may be infinite
+        score = np.where(np.isfinite(self.loglik)[:, None], (gradients[:, None] @ self.slopes)[:, 0], np.nan)
+        self.score = np.where(abs(score) * np.ptp(sliders.stops, axis=0) < _LEVEL, 0, score)
 
-    def parabola(self) -> Floats:
-        curvature = self.slopes.T @ self.natural.derivatives(self.drawable.point[None])[2][0] @ self.slopes
-        away = self.moves - self.centre[self.places]
-        return 0.5 * np.einsum("ka,ab,kb->k", away, curvature, away)
+    def parabola(self, peak: int) -> Floats:
+        away = (self.sliders.stops - self.sliders.stops[peak]) @ self.slopes[peak].T
+        return 0.5 * np.einsum("ka,ab,kb->k", away, np.nan_to_num(self.hessians[peak], posinf=0, neginf=0), away)
 
+    @np.errstate(all="ignore")
     def scene(self, maximum: float | None) -> Scene:
-        natural, drawable, names = self.natural, self.drawable, self.natural.names
-        shown = some_rows(len(drawable.y), _SHOWN_ROWS)
-        shown = shown[np.argsort(drawable.y[shown], kind="stable")]
-        with np.errstate(all="ignore"):
-            loglik, score, _ = (natural.condensed() or natural).derivatives(self.points)
-            logs, votes = natural.of(natural.graphs.unweighted, natural.rows.take(shown)).gradients(self.points)
-            possible = np.isfinite(loglik)
-            top = loglik[possible].max() if maximum is None else maximum
-            arrays = {
-                "loglik": _packed(loglik, "f8"),
-                "relative": _packed(np.where(possible, np.exp(loglik - top), 0), "f8"),
-                "score": _packed(np.where(possible[:, None], score @ self.slopes, np.nan), "f8"),
-                "heights": _packed(np.where(np.isnan(logs), 0, np.exp(logs))),
-                "votes": _packed(
-                    np.where(np.isfinite(logs), drawable.weights[shown], np.nan)[..., None] * (votes @ self.slopes)
-                ),
-            }
-        return arrays | {
-            "model": repr(drawable.family),
+        natural, drawable, sliders = self.natural, self.drawable, self.sliders
+        count = len(drawable.y)
+        shown = some_rows(count, _SHOWN_ROWS)
+        shown = shown[np.lexsort((drawable.kinds[shown], drawable.y[shown]))]
+        logs, gradients = natural.of(natural.graphs.unweighted, natural.rows.take(shown)).gradients(self.points)
+        gradients[:, :, ~self.slopes.any(axis=(0, 2))] = 0
+        votes = np.where(np.isfinite(logs), drawable.weights[shown], np.nan)[..., None] * (gradients @ self.slopes)
+        possible = np.isfinite(self.loglik)
+        top = self.loglik[possible].max() if maximum is None else maximum
+        notes = [f"{drawable.family!r} on {drawable.name}, {count:,} {'row' if count == 1 else 'rows'}."]
+        notes += [f"{len(shown)} rows are drawn one by one; the totals use them all."] * (len(shown) < count)
+        return {
+            "notes": notes,
             "response": drawable.name,
-            "rows": len(drawable.y),
             "top": top,
-            "sliders": [{"name": names[place], "values": axis.tolist()} for place, axis in zip(self.places, self.axes)],
-            "held": [[names[place], self.centre[place]] for place in self.held],
-            "y": drawable.y[shown].tolist(),
-            "labels": [self._label(row) for row in shown],
-            "exact": (drawable.kinds[shown] == EXACT).tolist(),
+            "ridge": bool(sliders.ridge),
+            "sliders": [
+                {"name": natural.names[place], "values": axis.tolist()}
+                for place, axis in zip(sliders.places, sliders.axes)
+            ],
+            "values": _packed(sliders.moved[0], "f8"),
+            "loglik": _packed(self.loglik, "f8"),
+            "relative": _packed(np.where(possible, np.exp(self.loglik - top), 0), "f8"),
+            "score": _packed(self.score, "f8"),
+            "heights": _packed(np.where(np.isnan(logs), 0, np.exp(logs))),
+            "votes": _packed(votes),
+            "undrawn": count - len(shown),
+            "rows": self._rows(shown),
             **self._density(shown),
         }
 
-    def _label(self, row: int) -> str:
+    def _rows(self, shown: Ints) -> list[Scene]:
         drawable = self.drawable
-        y, kind, weight = drawable.y[row], int(drawable.kinds[row]), drawable.weights[row]
-        label = drawable.levels[int(y)] if drawable.levels else f"{y:.6g}"
-        return label + (f" ({KINDS[kind]})" if kind != EXACT else "") + (f" x {weight:g}" if weight != 1 else "")
+        y, kinds, weights = (each[shown].tolist() for each in (drawable.y, drawable.kinds, drawable.weights))
+        labels = [drawable.levels[int(code)] for code in y] if drawable.levels else told_apart(y)
+        return [
+            {"y": value, "label": label, "censored": kind != EXACT and KINDS[int(kind)], "weight": weight}
+            for value, label, kind, weight in zip(y, labels, kinds, weights)
+        ]
 
     def _density(self, shown: Ints) -> Scene:
+        """The curves of a few rows, and the area under them that is each censored row's likelihood."""
         drawable = self.drawable
-        low, high = drawable.y.min(), drawable.y.max()
+        ends = np.array(drawable.ends)
+        censored = shown[drawable.kinds[shown] != EXACT]
+        rows = shown[:1] if drawable.alike else shown[np.linspace(0, len(shown) - 1, _CURVES).astype(int)]
+        if len(censored) and not (drawable.alike or np.isin(rows, censored).any()):
+            rows[1] = censored[len(censored) // 2]
+        shaded = [(0, row) for row in censored] if drawable.alike else enumerate(rows)
+        areas = sorted({(curve, *ends[:, row].tolist()) for curve, row in shaded if row in censored})
+
+        low, high = ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()
         room = (high - low or abs(high) / 4 or 1.0) * max(2 / len(drawable.y) ** 0.5, 0.1)
-        x = np.linspace(low - room, high + room, _CURVE_POINTS)
-        x = np.union1d(x, drawable.y[shown]) if len(shown) < 10 else x  # so that a narrow curve meets its stems
+        # A narrow curve must meet its stems, and an area must end where its row does.
+        met = ends[:, shown if len(shown) < 10 else censored]
+        x = np.union1d(np.linspace(low - room, high + room, _CURVE_POINTS), met[np.isfinite(met)])
         if drawable.levels:
             x = np.arange(len(drawable.levels), dtype=float)
         elif drawable.family.discrete:
             x = np.unique(np.round(x))
-        rows = shown[:1] if drawable.alike else shown[np.linspace(0, len(shown) - 1, _CURVES).astype(int)]
-        with np.errstate(all="ignore"):
-            density = np.nan_to_num(np.exp(drawable.curves("logpdf", x, rows, self.points)), posinf=np.nan)
+        density = np.nan_to_num(np.exp(drawable.curves("logpdf", x, rows, self.points)), posinf=np.nan)
         inside = np.flatnonzero(density.any(axis=(0, 1)))
         if len(inside):  # no room is spent outside the support
             margin = 0 if drawable.family.discrete else 2
             kept = slice(max(inside[0] - margin, 0), inside[-1] + margin + 1)
             x, density = x[kept], density[:, :, kept]
+        first = "right" if drawable.family.discrete else "left"  # a count lies above its lower end
         return {
             "x": x.tolist(),
             "density": _packed(density),
             "curves": len(rows),
+            "areas": [[curve, int(x.searchsorted(a, first)), int(x.searchsorted(b, "right"))] for curve, a, b in areas],
             "discrete": drawable.family.discrete,
             "levels": drawable.levels,
         }

@@ -1,0 +1,33 @@
+"""What a result means, for a reader who is no statistician."""
+
+from __future__ import annotations
+
+import re
+from math import inf, isfinite
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.views.numbers import number
+
+# By a name in the model, a parameter and its value: what the data show when the maximum lies there.
+_LIMITS = {
+    ("NegativeBinomial", "size", inf): "These counts vary no more than a Poisson's, so the fit is a Poisson",
+    ("StudentT", "df", inf): "These values have tails no heavier than a normal's, so the fit is a normal",
+    ("SkewNormal", "shape", inf): "These values are as skewed as the family allows, so the fit is a half-normal",
+    ("SkewNormal", "shape", -inf): "These values are as skewed as the family allows, so the fit is a half-normal",
+    ("ZeroInflated", "zero", 0): "There are no more zeros than the family expects without extra ones",
+    ("VonMises", "kappa", 0): "These angles favour no direction",
+}
+
+
+def boundaries(fitted: Fitted) -> list[str]:
+    """A sentence for each estimate that lies on a boundary."""
+    families, lines = re.findall(r"\w+(?=\()", fitted.model), []
+    for name, value in fitted.maximum.ends.items():
+        if isfinite(value):
+            fact = f"estimate of {name} is {number(value, 12)}, at the edge of what the model and the data allow."
+        else:
+            way, end = ("grows", "infinite") if value > 0 else ("falls", "minus infinity")
+            fact = f"likelihood rises for as long as {name} {way}, and its estimate is {end}."
+        meaning = next((_LIMITS[key] for family in families if (key := (family, name, value)) in _LIMITS), None)
+        lines.append(f"{meaning}: the {fact}" if meaning else f"The {fact}")
+    return lines
