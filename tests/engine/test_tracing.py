@@ -10,6 +10,7 @@ import thetahat as th
 from thetahat.engine.derivative import gradient_and_hessian
 from thetahat.engine.graph import lift, symbol
 from thetahat.engine.kernel import evaluate
+from thetahat.engine.tracer import Tracer
 from thetahat.engine.tracing import RULES
 
 REAL, POSITIVE, UNIT, SIGNED_UNIT, ABOVE_ONE = (-6, 6), (0.1, 15), (0.02, 0.98), (-0.95, 0.95), (1.2, 9)
@@ -41,10 +42,11 @@ def public(name):
 CASES = {name: (public(name), ranges) for ranges, names in RANGES.items() for name in names.split()} | {
     **{
         name: (lambda a, b, name=name: getattr(np, name)(a > 0, b > 1), (REAL, REAL))
-        for name in ("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or")
+        for name in ("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor")
     },
     "logical_not": (lambda a: np.logical_not(a > 0), (REAL,)),
     "invert": (lambda a: np.invert(a > 0), (REAL,)),
+    "isin": (lambda a: np.isin(np.floor(a), [1, 3]), (REAL,)),
     "where": (lambda a, b: np.where(a > 0, a * b, b), (REAL, REAL)),
     "select": (lambda a, b: np.select([a > 2, a > 0], [a * b, b], default=-1), (REAL, REAL)),
     "clip": (lambda a, b: np.clip(a, -1, b), (REAL, POSITIVE)),
@@ -61,7 +63,7 @@ def traced(name):
     function, ranges = CASES[name]
     rng = np.random.default_rng(0)
     points = {f"x{index}": rng.uniform(*ends, 60) for index, ends in enumerate(ranges)}
-    return function, lift(function(*map(symbol, points))), points
+    return function, lift(function(*(Tracer(symbol(key), points[key]) for key in points))), points
 
 
 def slope_of(function, points, key, step=2e-5):
@@ -132,8 +134,10 @@ def test_extreme_arguments(name, points):
         ("fmin", [(np.nan, 1), (1, np.nan)]),
         ("betaln", [(1e-200, 3), (1e15, 2.5), (1e8, 1e8)]),
         ("gammaincc", [(1e-5, 1e-3), (2, 600), (1e6, 1e6 + 3000), (3, 0), (3, np.inf)]),
-        ("binom", [(5, 0), (5, 5), (5, 6), (50, 25)]),
-        ("boxcox", [(3, 0), (3, 1e-12)]),
+        ("binom", [(5, 0), (5, 5), (5, 6), (50, 25), (2, 3.5), (-1, 0.3)]),
+        ("beta", [(-0.4, 1), (-2.5, 7)]),
+        ("huber", [(-1, 2)]),
+        ("boxcox", [(3, 0), (3, 1e-12), (0, 2), (0, -1)]),
     ],
 )
 def test_extreme_pairs(name, pairs):

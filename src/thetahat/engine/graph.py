@@ -17,11 +17,6 @@ MAX_NODES = 200_000
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 CONDITIONS = COMPARISONS | {"and", "or", "not"}
 
-_ROW_AT_A_TIME = (
-    "The function is traced for one row at a time, so use arithmetic, NumPy functions such as np.log and np.where, "
-    "and scipy.special."
-)
-
 
 def _operator(ufunc: str, reflected: bool = False) -> Callable[[Expr, Any], Any]:
     def apply(self: Expr, other: Any) -> Any:
@@ -30,15 +25,8 @@ def _operator(ufunc: str, reflected: bool = False) -> Callable[[Expr, Any], Any]
     return apply
 
 
-def _refusal(message: str) -> Callable[..., NoReturn]:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise ModelError(message)
-
-    return refuse
-
-
 class Expr:
-    """One node, and the stand-in for an array while a function is traced."""
+    """One node. The library's own formulas compute with it; a user's function is given a `Tracer`."""
 
     __slots__ = ("__weakref__", "args", "data", "inputs", "op")
     op: str
@@ -64,22 +52,11 @@ class Expr:
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __hash__ = object.__hash__
 
-    __bool__ = _refusal(
-        "Python's `if`, `and`, `or`, `min` and `max` cannot branch on data or parameters. "
-        "Write np.where(condition, a, b), & and |, np.minimum or np.maximum instead."
-    )
-    __float__ = __int__ = __index__ = _refusal(
-        "float(), int(), range() and the math module need a plain number, not data or parameters. "
-        "Write np.log in place of math.log, and scipy.special.gammaln in place of math.lgamma or a factorial."
-    )
-    __array__ = _refusal(
-        "np.array and np.asarray cannot be traced, nor can code that calls them, such as scipy.stats. "
-        f"{_ROW_AT_A_TIME} For a SciPy distribution use th.from_scipy; for logsumexp, np.logaddexp."
-    )
-    __getitem__ = __setitem__ = __len__ = __iter__ = _refusal(
-        f"Indexing, len() and loops over data cannot be traced. {_ROW_AT_A_TIME}"
-    )
-    __matmul__ = __rmatmul__ = _refusal(f"Matrix multiplication (@) cannot be traced. {_ROW_AT_A_TIME}")
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a node of a graph is neither true nor false")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a node of a graph is not an array")
 
     def __neg__(self) -> Any:
         return build("neg", self)
@@ -95,18 +72,11 @@ class Expr:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         if method != "__call__" or options:
-            written = f"{ufunc.__name__}.{method}" if not options else f"{ufunc.__name__} with {next(iter(options))}="
-            raise ModelError(f"{written} cannot be traced. {_ROW_AT_A_TIME}")
+            return NotImplemented
         return Expr.rule(ufunc.__name__)(*map(lift, args))
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return Expr.rule(function.__name__)(*args, **options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        rule = Expr.rule(name)
-        return lambda *args, **options: rule(self, *args, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         order = topological([self])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine import elementary as el
+from thetahat.engine import exact
 from thetahat.engine import special as sp
 from thetahat.engine.elementary import exp, expm1, floor, log, log1p, sqrt
 from thetahat.engine.graph import Expr, build, const, lift, symbol, where
@@ -33,10 +34,17 @@ def capturing() -> Iterator[dict[str, Floats]]:
         _captured.reset(token)
 
 
+def captured() -> dict[str, Floats]:
+    return _captured.get({})
+
+
 def _constant(value: Any) -> Expr:
+    if isinstance(getattr(value, "graph", None), Expr):  # a Tracer
+        return value.graph  # type: ignore[no-any-return]
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ModelError(f"A traced function works on real numbers, and met {value!r:.60}.")
+    array = np.where(value.mask, nan, array) if isinstance(value, np.ndarray) and hasattr(value, "mask") else array
     if array.size == 1:
         return const(array.item())
     arrays = _captured.get(None)
@@ -45,15 +53,15 @@ def _constant(value: Any) -> Expr:
             f"A traced function met an array of shape {array.shape}. It works on one row at a time, so give "
             "values that differ by row as columns of data=, each an argument of the function."
         )
-    name = next((name for name, seen in arrays.items() if np.array_equal(seen, array)), f"array {len(arrays) + 1}")
-    arrays[name] = array.astype(float)
+    same = (name for name, seen in arrays.items() if np.array_equal(seen, array, equal_nan=True))
+    name = next(same, f"array {len(arrays) + 1}")
+    arrays[name] = (value if hasattr(value, "iloc") else array).astype(float)  # a Series keeps its index
     return lift(symbol(name))
 
 
 def _round(x: Value, decimals: int = 0) -> Value:
-    scaled = x * 10.0**decimals
-    nearest = floor(scaled + 0.5)
-    return where(nearest - scaled == 0.5, 2 * floor(0.5 * nearest), nearest) / 10.0**decimals
+    scale = 10.0 ** abs(decimals)
+    return exact.rint(x * scale) / scale if decimals >= 0 else exact.rint(x / scale) * scale
 
 
 @routine(partials=lambda result, x: [0], inline=True)
@@ -67,8 +75,17 @@ def _log_beta(a: Value, b: Value) -> Value:
     return sp.gammaln(small) - small * log(large) - sp.log_rising_excess(large, small)
 
 
+def _binomial(n: Value, k: Value) -> Value:
+    sign = _sign_of_gamma(k + 1) * _sign_of_gamma(n - k + 1)
+    return _but_for_poles(n, sign * exp(-log1p(n) - _log_beta(k + 1, n - k + 1)))
+
+
+def _huber(delta: Value, r: Value) -> Value:
+    return where(delta < 0, inf, where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta)))
+
+
 def _xlogy(x: Value, logarithm: Value) -> Value:
-    return where((x == 0) & (abs(logarithm) == inf), 0, x * logarithm)
+    return where((x == 0) & ~(abs(logarithm) < inf), 0, x * logarithm)
 
 
 @routine()
@@ -82,28 +99,40 @@ def _student_cdf(df: Value, t: Value) -> Value:
 
 
 def _gamma_tail(side: int, a: Value, x: Value) -> Value:
-    return where(x == 0, side, exp(gamma_tails(a, x / a, log(x / a))[side]))
+    return where(a < 0, nan, where(x == 0, side, exp(gamma_tails(a, x / a, log(x / a))[side])))
 
 
 def _beta_tail(side: int, a: Value, b: Value, x: Value) -> Value:
-    return where(x == 0, side, where(x == 1, 1 - side, exp(beta_tails(a, b, x, 1 - x, log(x), log1p(-x))[side])))
+    inside = exp(beta_tails(a, b, x, 1 - x, log(x), log1p(-x))[side])
+    return where((a < 0) | (b < 0), nan, where(x == 0, side, where(x == 1, 1 - side, inside)))
 
 
-def _select(conditions: Sequence[Value], choices: Sequence[Value], default: Value = 0) -> Value:
-    return reduce(lambda rest, pair: where(pair[0], pair[1], rest), reversed(list(zip(conditions, choices))), default)
+def _box_cox(logarithm: Value, power: Value) -> Value:
+    return where(logarithm == -inf, where(power > 0, -1 / power, -inf), logarithm * sp.exprel(power * logarithm))
+
+
+def _but_for_poles(x: Value, result: Value) -> Value:
+    return where((x < 0) & (x == floor(x)), nan, result)
+
+
+def _select(condlist: Sequence[Value], choicelist: Sequence[Value], default: Value = 0) -> Value:
+    return reduce(lambda rest, pair: where(pair[0], pair[1], rest), reversed(list(zip(condlist, choicelist))), default)
 
 
 def _clip(x: Value, low: Value = None, high: Value = None, **named: Value) -> Value:
     low, high = named.get("a_min", named.get("min", low)), named.get("a_max", named.get("max", high))
-    return el.clip(lift(x), -inf if low is None else low, inf if high is None else high)
+    low, high = lift(-inf if low is None else low), lift(inf if high is None else high)
+    clipped = el.clip(lift(x), low if high is const(inf) else where(high < low, high, low), high)
+    return where((low != low) | (high != high), nan, clipped)
 
 
-def _astype(x: Value, kind: Any) -> Value:
-    return {"b": x != 0, "f": x}.get(np.dtype(kind).kind, _trunc(x))
+def _astype(x: Value, dtype: Any) -> Value:
+    return {"b": x != 0, "f": x}.get(np.dtype(dtype).kind, exact.trunc(x))
 
 
-def _trunc(x: Value) -> Value:
-    return where(x < 0, -floor(-x), floor(x))
+def _isin(x: Value, test_elements: Any, invert: bool = False) -> Value:
+    found = reduce(lambda found, each: found | (lift(x) == each), list(test_elements), const(0))
+    return ~found if invert else found
 
 
 def _ndtri(p: Value) -> Value:
@@ -130,25 +159,26 @@ RULES: dict[str, Callable[..., Value]] = {
     "astype": _astype,
     "greater": lambda a, b: b < a,
     "greater_equal": lambda a, b: b <= a,
-    "logical_xor": lambda a, b: (lift(a) != 0) != (lift(b) != 0),
+    **dict.fromkeys(("logical_xor", "bitwise_xor"), lambda a, b: (lift(a) != 0) != (lift(b) != 0)),
+    "isin": _isin,
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == inf,
     "isfinite": lambda x: abs(x) < inf,
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, nan))),
-    "heaviside": lambda x, middle: where(x > 0, 1, where(x < 0, 0, middle)),
+    "heaviside": lambda x, middle: where(x > 0, 1, where(x < 0, 0, where(x == 0, middle, nan))),
     "ceil": lambda x: -floor(-x),
-    "trunc": _trunc,
-    "rint": _round,
+    "trunc": exact.trunc,
+    "rint": exact.rint,
     "round": _round,
-    "floor_divide": lambda a, b: floor(lift(a) / b),
-    "remainder": lambda a, b: a - b * floor(lift(a) / b),
+    "floor_divide": exact.floor_divide,
+    "remainder": exact.remainder,
     "fmax": lambda a, b: where((a >= b) | (b != b), a, b),
     "fmin": lambda a, b: where((a <= b) | (b != b), a, b),
     "clip": _clip,
     "select": _select,
-    "ones_like": lambda x, **_: const(1),
-    "zeros_like": lambda x, **_: const(0),
-    "full_like": lambda x, fill_value, **_: lift(fill_value),
+    "ones_like": lambda x, *_, **__: const(1),
+    "zeros_like": lambda x, *_, **__: const(0),
+    "full_like": lambda x, fill_value, *_, **__: lift(fill_value),
     "polyval": lambda coefficients, x: reduce(lambda total, next_: total * x + next_, coefficients, 0),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
@@ -173,17 +203,17 @@ RULES: dict[str, Callable[..., Value]] = {
     "log_expit": lambda x: -el.softplus(-x),
     "xlogy": lambda x, y: _xlogy(x, log(y)),
     "xlog1py": lambda x, y: _xlogy(x, log1p(y)),
-    "entr": lambda x: -_xlogy(x, log(x)),
-    "boxcox": lambda x, power: log(x) * sp.exprel(power * log(x)),
-    "boxcox1p": lambda x, power: log1p(x) * sp.exprel(power * log1p(x)),
-    "huber": lambda delta, r: where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta)),
-    "gamma": lambda x: _sign_of_gamma(x) * exp(sp.gammaln(x)),
+    "entr": lambda x: where(x < 0, -inf, -_xlogy(x, log(x))),
+    "boxcox": lambda x, power: _box_cox(log(x), power),
+    "boxcox1p": lambda x, power: _box_cox(log1p(x), power),
+    "huber": _huber,
+    "gamma": lambda x: _but_for_poles(x, _sign_of_gamma(x) * exp(sp.gammaln(x))),
     "rgamma": lambda x: _sign_of_gamma(x) * exp(-sp.gammaln(x)),
     "loggamma": lambda x: where(x < 0, nan, sp.gammaln(x)),
-    "psi": lambda x: sp.gammaln.partial((0,), [x]),
+    "psi": lambda x: _but_for_poles(x, sp.gammaln.partial((0,), [x])),
     "betaln": _log_beta,
-    "beta": lambda a, b: exp(_log_beta(a, b)),
-    "binom": lambda n, k: exp(-log1p(n) - _log_beta(k + 1, n - k + 1)),
+    "beta": lambda a, b: _sign_of_gamma(a) * _sign_of_gamma(b) * _sign_of_gamma(a + b) * exp(_log_beta(a, b)),
+    "binom": _binomial,
     "poch": lambda a, k: exp(sp.log_rising_excess(a, k) + k * log(a)),
     "gammainc": partial(_gamma_tail, 0),
     "gammaincc": partial(_gamma_tail, 1),

@@ -12,10 +12,12 @@ import numpy as np
 
 from thetahat.engine.elementary import log1mexp
 from thetahat.engine.graph import Expr, lift, substitute, symbol
+from thetahat.engine.tracer import Tracer
 from thetahat.engine.tracing import capturing
+from thetahat.families import agreement
 from thetahat.families.description import Pair, Params
 from thetahat.families.family import Family
-from thetahat.families.function import arguments_of, corners_of, one_per_row, trace
+from thetahat.families.function import arguments_of, corners_of, trial_values
 from thetahat.families.numeric import Numeric
 from thetahat.spec.domains import Between, domain_of
 from thetahat.spec.errors import ModelError, unknown
@@ -92,10 +94,17 @@ class Custom(UsersOwn, register=False):
         if source is None:
             return other
         other, p = other.with_given(other.given), self.symbols()
-        data, parameters = [symbol("y"), *(p[name] for name in self.columns)], {name: p[name] for name in self.domains}
+        data = {"y": agreement.response()} | {f"={name}": agreement.column(self.given[name]) for name in self.columns}
+
+        def graph_of(function: Function) -> Expr:
+            def call(value: Callable[[str], Any]) -> list[Any]:
+                return [function(*map(value, data), **{name: value(f"={name}") for name in self.domains})]
+
+            return agreement.trace(function, call, data, trial_values(self.parameters))[0]
+
         with capturing() as arrays:
-            logpdf = one_per_row(trace(source.logpdf, *data, **parameters))
-            logcdf, logsf = (f and one_per_row(trace(f, *data, **parameters)) for f in (source.logcdf, source.logsf))
+            logpdf = graph_of(source.logpdf)
+            logcdf, logsf = (function and graph_of(function) for function in (source.logcdf, source.logsf))
             ends = _support(source.support, p) if self.has_support else _implied_support(logpdf)
         renamed = {name: symbol(f"={name}") for name in arrays}
         graphs = [
@@ -172,7 +181,9 @@ def _sealed(sampler: Function) -> bytes:
 
 def _support(declared: Any, p: Params) -> Iterable[Expr]:
     if inspect.isfunction(declared):
-        declared = trace(declared, **{name: p[name] for name in inspect.signature(declared).parameters if name in p})
+        names = [name for name in inspect.signature(declared).parameters if name in p]
+        with agreement.calling(declared):
+            declared = declared(**{name: Tracer(p[name], np.float64(1)) for name in names})
     if not isinstance(declared, (tuple, list)):
         domain = domain_of(declared)
         if declared is not domain and not hasattr(declared, "__metadata__"):
@@ -187,7 +198,7 @@ def _support(declared: Any, p: Params) -> Iterable[Expr]:
         p[end] if isinstance(end, str) else open_end if end is None else end
         for end, open_end in zip(declared, (-inf, inf))
     ]
-    if not any(isinstance(end, Expr) for end in ends):
+    if not any(isinstance(end, (Expr, Tracer)) for end in ends):
         Between(*ends)
     return map(lift, ends)
 

@@ -13,6 +13,7 @@ import numpy as np
 from thetahat.engine.elementary import clip, log, log1p
 from thetahat.engine.graph import Expr, lift, substitute, symbol, where
 from thetahat.engine.kernel import evaluate
+from thetahat.engine.tracer import Tracer
 from thetahat.families.description import Description, Pair, Params, per_structure
 from thetahat.families.function import Traced
 from thetahat.families.numeric import Numeric
@@ -205,10 +206,9 @@ class Family(Description):
 
     def _evaluate(self, what: str, y: Value = 0.0) -> Any:
         family = self.traced()
-        if any(isinstance(value, Expr) for value in family.given.values()):  # as inside fit.derive
-            return substitute(
-                [formula(family, what)], {"y": y} | {f"={name}": value for name, value in family.given.items()}
-            )[0]
+        if any(isinstance(value, Tracer) for value in family.given.values()):  # as inside fit.derive
+            inputs = {"y": y} | {f"={name}": value for name, value in family.given.items()}
+            return Tracer.like(substitute([formula(family, what)], inputs)[0], inputs.values())
         p = family.values()
         try:
             np.broadcast_shapes(np.shape(y), *(value.shape for value in p.values()))

@@ -5,24 +5,27 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 from typing import Any
 
-import numpy as np
-
-from thetahat.engine.graph import Expr, lift, substitute, symbol, topological
+from thetahat.engine.graph import Expr, substitute, topological
 from thetahat.engine.tracing import capturing
+from thetahat.families import agreement
 from thetahat.families.description import MAX_SCALARS
 from thetahat.spec import domains
 from thetahat.spec.domains import Between, domain_of
-from thetahat.spec.errors import ModelError
+from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.parameters import Param
 from thetahat.spec.types import Floats, Value
 
 
 def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[str, Param]]:
     """The names of the data, which are positional, and the parameters, which are keyword-only."""
-    data, parameters = [], {}
+    data, parameters, preset = [], {}, []
     for name, argument in inspect.signature(function).parameters.items():
+        if isinstance(function, partial) and name in function.keywords:
+            continue
         if argument.kind is argument.KEYWORD_ONLY:
             domain = declared_domain(function, name, argument.annotation)
             start = None if argument.default is argument.empty else argument.default
@@ -31,6 +34,16 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
             raise ModelError(f"Name every argument, as in f(y, *, a, b): {argument} cannot be traced.")
         elif argument.default is argument.empty:
             data.append(name)
+        elif agreement.is_column(name):
+            raise ModelError(f"{name} is a column, but has a default in the function. Remove it, or rename one.")
+        elif isinstance(argument.default, Real) and not isinstance(argument.default, bool):
+            preset.append(name)
+    if preset and not parameters:
+        raise ModelError(
+            f"The function has no parameters, only defaults for {listing(preset)}. To estimate them, put a * before "
+            f"them: lambda {', '.join([*data, '*', *(f'{name}=...' for name in preset)])}: ... To keep them fixed, "
+            "write their values in the function's body."
+        )
     if len(parameters) > MAX_SCALARS:
         raise ModelError(
             f"The function has {len(parameters):,} parameters, and the limit is {MAX_SCALARS}. Use a formula."
@@ -48,22 +61,9 @@ def declared_domain(function: Callable[..., Any], name: str, annotation: Any) ->
         raise ModelError(f"The annotation of {name}, {annotation}, cannot be read: {error}.") from None
 
 
-def trace(function: Callable[..., Any], *data: Value, **parameters: Value) -> Any:
-    """Calls a user's function on traced values."""
-    try:
-        with np.errstate(all="ignore"):
-            return function(*data, **parameters)
-    except (TypeError, AttributeError) as error:
-        raise ModelError(
-            f"{getattr(function, '__name__', 'The function')} cannot be traced: {error}. "
-            "Use arithmetic, NumPy functions such as np.log and np.where, and scipy.special."
-        ) from error
-
-
-def one_per_row(result: Any) -> Expr:
-    if result is None or isinstance(result, (tuple, list)):
-        raise ModelError(f"The function must return one value per row, not {type(result).__name__}.")
-    return lift(result)
+def trial_values(parameters: Mapping[str, Param]) -> Callable[[str], Any]:
+    """For each input named after a parameter, a number to try the function at."""
+    return lambda name: agreement.trial_value(name, parameters.get(name.lstrip("=")))
 
 
 def corners_of(graph: Expr) -> list[Value]:
@@ -86,8 +86,13 @@ class Traced:
         if isinstance(function, Traced):
             return function
         columns, parameters = arguments_of(function)
+
+        def call(value: Callable[[str], Any]) -> list[Any]:
+            return [function(*map(value, columns), **{name: value(name) for name in parameters})]
+
         with capturing() as arrays:
-            graph = one_per_row(trace(function, *map(symbol, columns), **{name: symbol(name) for name in parameters}))
+            data = {name: agreement.column(name) for name in columns}
+            [graph] = agreement.trace(function, call, data, trial_values(parameters))
         return Traced(graph, columns, parameters, arrays)
 
     def __call__(self, inputs: Mapping[str, Value]) -> Expr:

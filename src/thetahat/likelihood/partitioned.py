@@ -16,6 +16,7 @@ import numpy as np
 
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
+from thetahat.families.agreement import tracing_for
 from thetahat.families.family import as_family
 from thetahat.likelihood.independent import Independent
 from thetahat.likelihood.objective import Described, Objective, Starts
@@ -25,6 +26,7 @@ from thetahat.spec.censoring import Censored
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.columns import Column
+from thetahat.tables.table import Table
 from thetahat.terms.formula import MAX_COEFFICIENTS
 
 _SAMPLE_ROWS, _SKELETON_ROWS = 60_000, 2000
@@ -47,7 +49,8 @@ class Source:
 
     @staticmethod
     def of(model: Any, y: Any, frame: Any, weights: Any, sampling_weights: Any) -> Source:
-        family = as_family(model).traced()
+        with tracing_for(Table(frame._meta), None):  # no rows, but the dtypes
+            family = as_family(model).traced()
         parts = [y.time, y.event, y.lower, y.upper] if isinstance(y, Censored) else y if isinstance(y, list) else [y]
         parts = [*parts, weights, sampling_weights]
         if not all(isinstance(part, (str, type(None))) for part in parts) or any(

@@ -11,22 +11,22 @@ from thetahat.engine.graph import Expr, symbol
 from thetahat.engine.kernel import NO_COLUMNS, Kernel, compile_kernel
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import repeated
-from thetahat.families.function import one_per_row, trace
+from thetahat.families.agreement import trace
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats, Ints, Value
 
 
 class Symbols(Mapping[str, Value]):
-    """The parameters as traced values, by name."""
+    """The parameters by name, each made only when it is asked for."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self._names = names
+    def __init__(self, names: tuple[str, ...], value: Callable[[str], Value] = symbol) -> None:
+        self._names, self._value = names, value
 
     def __getitem__(self, name: str) -> Value:
         if name not in self._names:
             raise ModelError(unknown("parameter", name, self._names))
-        return symbol(name)
+        return self._value(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -39,7 +39,7 @@ class Symbols(Mapping[str, Value]):
 
 
 def traced_quantity(function: Callable[[Mapping[str, Value]], Value], names: tuple[str, ...]) -> Expr:
-    return one_per_row(trace(function, Symbols(names)))
+    return trace(function, lambda value: [function(Symbols(names, value))], {})[0]
 
 
 @lru_cache(maxsize=256)

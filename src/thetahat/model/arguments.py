@@ -167,7 +167,7 @@ class Arguments:
         inputs |= {column: symbol(f"column:{column}") for column in given.columns}
         self.table_columns |= dict.fromkeys(given.columns)
         for label, values in given.arrays.items():
-            self.arrays[f"known:{name} {label}"] = Column(f"the array in the function for {name}", values)
+            self.arrays[f"known:{name} {label}"] = read_column(values, f"the array in the function for {name}")
             inputs[label] = symbol(f"known:{name} {label}")
         self.unchecked.append(name)
         return saturating(given(inputs))

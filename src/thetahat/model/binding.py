@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.engine.kernel import evaluate
+from thetahat.families.agreement import tracing_for
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
 from thetahat.families.dependent.mixed import Mixed
 from thetahat.families.dependent.series import Series
@@ -160,9 +161,10 @@ def bind(
 
     With `like`, these are more rows for that binding, and they take its model, levels and scaling.
     """
-    family, table = like.family if like else as_family(model).traced(), as_table(data)
+    family, table = like.family if like else as_family(model), as_table(data)
     response = read_response(y, table, family)
-    family = family if like else _shaped_by(family, response, table)
+    with tracing_for(table, response.columns.get("y")):
+        family = family if like else _shaped_by(family.traced(), response, table)
     if family.dependence and not (weights is None and sampling_weights is None):
         raise ModelError(f"{family.name} takes no weights, because of {family.dependence}.")
     if weights is not None and sampling_weights is not None:

@@ -39,6 +39,7 @@ class Column(NamedTuple):
     extent: Extent | None = None
     dates: bool = False  # whether the levels are dates, times or durations, which are labels only when asked for
     integers: Any = None  # the values as given, where some are too long for a float
+    dtype: Any = float  # of the numbers as given, which decides what NumPy code means
     row_labels: Any = None  # the pandas index that came with the values
 
     def extremes(self) -> tuple[float, float]:
@@ -216,7 +217,7 @@ def _without_hidden_levels(column: Column) -> Column:
 
 def _from_numbers(array: Any, name: str) -> Column:
     values, extent = _copy(array)
-    column = Column(name, values, boolean=array.dtype.kind == "b", extent=extent)
+    column = Column(name, values, boolean=array.dtype.kind == "b", extent=extent, dtype=array.dtype)
     if array.dtype.kind in "iu" and len(values) and max(map(abs, column.extremes())) >= _EXACT_BELOW:
         return column._replace(integers=array.copy())
     return column

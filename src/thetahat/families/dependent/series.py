@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
-from thetahat.engine.graph import Expr, lift, substitute, symbol
-from thetahat.engine.recurrence import state as state_symbols
+import numpy as np
+
+from thetahat.engine.graph import Expr, lift, substitute
+from thetahat.families import agreement
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.custom import UsersOwn
 from thetahat.families.description import Pair, Params
 from thetahat.families.family import Family
-from thetahat.families.function import arguments_of, one_per_row, trace
+from thetahat.families.function import arguments_of, trial_values
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Value
 
@@ -103,20 +105,34 @@ class Recursion(Series, UsersOwn, register=False):
         other = super().traced()
         if self._source is None:
             return other
-        (step, start), other, p = self._source, other.with_given(other.given), self.symbols()
-        parameters = {name: p[name] for name in self.domains}
-        first = trace(start, **parameters) if callable(start) else start
-        single = not isinstance(first, (list, tuple))
-        before = state_symbols(1 if single else len(first))
-        made = trace(
-            step, before[0] if single else before, symbol("y"), *(p[name] for name in self.required), **parameters
-        )
-        if not (isinstance(made, tuple) and len(made) == 2) or not (
-            single or (isinstance(made[0], (list, tuple)) and len(made[0]) == len(before))
-        ):
-            raise ModelError(f"{self._name} must return the next state, shaped like start=, and the row's log-density.")
-        starts, steps = ([each] if single else each for each in (first, made[0]))
-        other._graphs = _Graphs(tuple(map(one_per_row, starts)), tuple(map(one_per_row, steps)), one_per_row(made[1]))
+        (step, start), other, trial = self._source, other.with_given(other.given), trial_values(self.parameters)
+        data = {"y": agreement.response()} | {f"={name}": agreement.column(self.given[name]) for name in self.required}
+
+        def starts(value: Callable[[str], Any]) -> Sequence[Any]:
+            nonlocal single
+            made = start(**{name: value(f"={name}") for name in self.domains}) if callable(start) else start
+            single = not isinstance(made, (list, tuple))
+            return [made] if single else made  # type: ignore[no-any-return]
+
+        def steps(value: Callable[[str], Any]) -> Sequence[Any]:
+            state = list(map(value, states))
+            parameters = {name: value(f"={name}") for name in self.domains}
+            made = step(state[0] if single else state, *map(value, data), **parameters)
+            if not (isinstance(made, tuple) and len(made) == 2) or not (
+                single or (isinstance(made[0], (list, tuple)) and len(made[0]) == len(states))
+            ):
+                raise ModelError(
+                    f"{self._name} must return the next state, shaped like start=, and the row's log-density."
+                )
+            return made if single else [*made[0], made[1]]
+
+        single = True
+        before = agreement.trace(start, starts, {}, trial)
+        # A state that starts as True or False is a condition, and any other a float.
+        flags = [isinstance(each, bool) for each in ([start] if single or callable(start) else start)] * len(before)
+        states = {f"s{k}": np.True_ if flags[k] else np.float64(k + 2) for k in range(len(before))}
+        *after, term = agreement.trace(step, steps, data, lambda name: states.get(name) or trial(name), by_row=True)
+        other._graphs = _Graphs(tuple(before), tuple(after), term)
         other._source = None
         return other
 
