@@ -118,3 +118,29 @@ for index in range(1401):
 def test_memory_levels_off_once_the_caches_are_full():
     _, full, later = map(float, output_of(MANY_MODELS).split())
     assert later - full < 15  # megabytes; keeping each kernel would take hundreds
+
+
+ON_A_SMALL_STACK = """
+import threading
+
+import numpy as np
+import thetahat as th
+
+def mean(x, *, a, b):
+    for _ in range(1000):
+        x = x + 0.001 * np.sin(a * x + b)
+    return x
+
+def run():
+    x = np.linspace(0, 1, 200)
+    likelihood = th.Likelihood(th.Normal(mu=mean, sigma=1), mean(x, a=1, b=2), data={"x": x})
+    slope = (mean(x, a=1 + 1e-5, b=2) - mean(x, a=1 - 1e-5, b=2)) / 2e-5
+    print(likelihood.observed_information({"a": 1, "b": 2})[0, 0] / (slope @ slope))
+
+threading.stack_size(2**19)
+threading.Thread(target=run).start()
+"""
+
+
+def test_a_large_kernel_runs_on_a_small_stack():
+    assert float(output_of(ON_A_SMALL_STACK)) == pytest.approx(1, rel=1e-6)

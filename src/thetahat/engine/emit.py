@@ -97,7 +97,8 @@ class Emitter:
 
     def compile(self, header: str) -> jit.Code:
         source = "\n".join([*self.declarations, header + " nounwind {", *self.lines, "}"])
-        return jit.compiled(source, tuple(self.callees))
+        # At worst every value is spilled to a place of its own, as it is in code too large to optimise.
+        return jit.compiled(source, tuple(self.callees), 8 * self.lanes * len(self.lines))
 
     def _instruction(self, node: Expr) -> str:
         op, vector = node.op, self.vector

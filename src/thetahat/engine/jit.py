@@ -10,6 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from thetahat.engine.threads import with_stack
+
 # Past this many characters of IR, the optimising code generator takes seconds for little gain.
 _LARGE_SOURCE = 600_000
 
@@ -36,10 +38,11 @@ def host_lanes() -> int:
 
 
 class Code:
-    """A compiled function named `main`. It keeps alive the functions that it calls."""
+    """A compiled function named `main`. It keeps alive the functions that it calls. `frame` bounds its own stack."""
 
-    def __init__(self, source: str, callees: Sequence["Code"]) -> None:
+    def __init__(self, source: str, callees: Sequence["Code"], frame: int) -> None:
         self.callees = callees
+        self.stack: int = frame + max((callee.stack for callee in callees), default=0)
         with _lock:
             target, processor, features = _host()
             effort = 0 if len(source) > _LARGE_SOURCE else 1
@@ -50,6 +53,9 @@ class Code:
             self.engine.finalize_object()
             self.address: int = self.engine.get_function_address("main")
 
+    def callable_as(self, prototype: Any) -> Callable[..., None]:
+        return with_stack(prototype(self.address), self.stack)
+
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # The engine's module must go before the context that it lives in.
         if "engine" in self.__dict__ and not is_exiting():
@@ -57,8 +63,9 @@ class Code:
 
 
 @lru_cache(maxsize=256)
-def compiled(source: str, callees: tuple[Code, ...]) -> Code:
-    return Code(source, callees)
+def compiled(source: str, callees: tuple[Code, ...], frame: int) -> Code:
+    make: Callable[..., Code] = with_stack(Code, frame)  # LLVM itself recurses along chains of instructions
+    return make(source, callees, frame)
 
 
 @cache

@@ -75,7 +75,7 @@ class Kernel:
 
     def _compile(self, abreast: int) -> _Loop:
         code, constants = compile_loop(self.signature, self._lanes, abreast)
-        return _Loop(code, _ENTRY(code.address), (ctypes.c_double * len(constants))(*constants))
+        return _Loop(code, code.callable_as(_ENTRY), (ctypes.c_double * len(constants))(*constants))
 
     @cached_property
     def _wide(self) -> _Loop:

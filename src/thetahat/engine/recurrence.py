@@ -70,7 +70,7 @@ class Recurrence:
         self._scalars = (*(f"a{index}" for index in range(len(by))), *self.known)
         self._lanes, self._width, self._summed = jit.host_lanes(), len(results), summed
         self._code = self._compile(list(states), roots)
-        self._entry = _ENTRY(self._code.address)
+        self._entry = self._code.callable_as(_ENTRY)
 
     def _compile(self, names: list[str], roots: list[Expr]) -> jit.Code:
         count, out = len(names), Emitter(self._lanes, roots)

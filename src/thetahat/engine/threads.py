@@ -1,9 +1,10 @@
 """Shares independent pieces of work among threads. Which thread does a piece never changes its result."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from thetahat.spec.errors import ModelError
 
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 Piece = TypeVar("Piece")
+_SPARE_STACK = 2**18  # bytes that any thread can be taken to have free: half of the smallest usual stack
+_sizing = threading.Lock()
 
 
 def thread_count() -> int:
@@ -30,8 +33,38 @@ def _pool() -> "ThreadPoolExecutor":
     return ThreadPoolExecutor(max(os.cpu_count() or 1, 2), thread_name_prefix="thetahat")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # the parent's threads do not exist in the child
+if hasattr(os, "register_at_fork"):  # the parent's threads do not exist in the child
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(before=_sizing.acquire, after_in_parent=_sizing.release, after_in_child=_sizing.release)
+
+
+def with_stack(function: Callable[..., Any], needed: int) -> Callable[..., Any]:
+    """The function, made to run on a thread with `needed` bytes of stack if the caller's might not have them."""
+    if needed <= _SPARE_STACK:
+        return function
+    from concurrent.futures import Future
+
+    def call(*args: Any) -> Any:
+        future: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(function(*args))
+            except BaseException as error:
+                future.set_exception(error)
+
+        with _sizing:  # the size is the process's, for whichever thread starts next
+            usual = threading.stack_size((needed // 2**20 + 8) * 2**20)
+            try:
+                threading.Thread(target=run, name="thetahat").start()
+            finally:
+                threading.stack_size(usual)
+        try:
+            return future.result()
+        finally:
+            future.exception()  # also on Ctrl-C, it must end before the caller's arrays are freed
+
+    return call
 
 
 def share(work: Callable[[Piece], object], pieces: Sequence[Piece]) -> None:
