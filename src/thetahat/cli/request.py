@@ -25,6 +25,7 @@ from thetahat.tables.files import cells
 from thetahat.tables.files.named import Dialect, Named, Roles
 from thetahat.tables.files.opening import open_file
 from thetahat.terms.formula import Terms, split
+from thetahat.terms.left_side import response_columns
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def read_request(options: Namespace, folder: Named | None = None) -> Request:
         if options.lower or options.upper:
             y, responses = censored(lower=options.lower, upper=options.upper), []
         elif response and not (options.column or options.event or sheet.has(response) or response.isidentifier()):
-            y, responses, predictor = options.formula, _variables([response], []), None  # as in log(y) ~ x
+            y, responses, predictor = options.formula, response_columns(response), None  # as in log(y) ~ x
         else:
             y, responses = _response(sheet, response, family, others + _variables(formulas, []))
             y = censored(y, event=options.event) if options.event else y

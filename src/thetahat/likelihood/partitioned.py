@@ -30,7 +30,6 @@ from thetahat.tables.table import Table
 from thetahat.terms.formula import MAX_COEFFICIENTS
 
 _SAMPLE_ROWS, _SKELETON_ROWS = 60_000, 2000
-_FROM_THE_DATA = re.compile(r"\b(center|scale|standardize|poly|bs|cr|cs|cc)\(")
 
 
 def is_dask(data: Any) -> bool:
@@ -62,10 +61,6 @@ class Source:
             for each in family.given.values()
         ]
         text = " ".join(each for each in (*parts, *given) if isinstance(each, str))
-        if found := _FROM_THE_DATA.search(text):
-            raise ModelError(
-                f"{found[1]}() takes its constants from all the rows at once. Compute those columns in Dask first."
-            )
         everything = y is None or re.search(r"(?<![\w)])\.(?!\w)", text)
         columns = [
             name for name in frame.columns if everything or re.search(rf"(?<!\w){re.escape(str(name))}(?!\w)", text)
@@ -89,7 +84,12 @@ class Source:
         )[2]
         rows = pd.concat([few, notable], ignore_index=True)
         groups = Column("groups", np.zeros(len(rows))) if skip_infinite else None
-        return bind(model, self.y, rows, self.weights, self.sampling_weights, groups), sample, total
+        binding = bind(model, self.y, rows, self.weights, self.sampling_weights, groups)
+        for name in binding.from_all_rows():
+            raise ModelError(
+                f"{name} takes its constants from all the rows at once. Compute those columns in Dask first."
+            )
+        return binding, sample, total
 
     def over_partitions(self, work: Callable[[Any, int], Any], also: str | None = None) -> list[Any]:
         """One pass over the data, on the current client if there is one."""

@@ -160,7 +160,7 @@ class Arguments:
         self.table_columns |= dict.fromkeys(terms.variables)
         if not predictor.stays_inside:
             self.unchecked.append(name)
-        return predictor.value(symbol(f"eta:{name}") + (symbol(f"offset:{name}") if "offset(" in text else 0))
+        return predictor.value(symbol(f"eta:{name}") + (symbol(f"offset:{name}") if terms.has_offset else 0))
 
     def _function(self, name: str, given: Traced) -> Value:
         inputs = {own: self._scalar(own, spec.domain, spec.start) for own, spec in given.parameters.items()}

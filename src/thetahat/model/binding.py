@@ -99,6 +99,11 @@ class Binding:
             lines.append("The sampling weights are scaled to average 1, and the log-likelihood is a weighted one.")
         return lines
 
+    def from_all_rows(self) -> list[str]:
+        """The parts of the formulas that take constants, such as a mean or knots, from all the rows at once."""
+        formulas = filter(None, (each.terms.formula for each in self.arguments.predictors.values()))
+        return [*self.response.from_all_rows, *(name for formula in formulas for name in formula.from_all_rows)]
+
     def params(self) -> Params:
         return Params(self.arguments.graphs)
 

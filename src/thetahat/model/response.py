@@ -19,7 +19,8 @@ from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import Column, read_column, same_rows
 from thetahat.tables.table import Table
-from thetahat.terms.formula import Terms, split
+from thetahat.terms.left_side import read_left
+from thetahat.terms.parsing import split
 
 EXACT, RIGHT, LEFT, INTERVAL = range(4)
 KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
@@ -36,6 +37,7 @@ class Response(NamedTuple):
     formula: str | None = None  # the right side, where the response came as "y ~ x"
     used: tuple[str, ...] = ()  # the table's columns that it came from
     by_event: bool = False
+    from_all_rows: tuple[str, ...] = ()  # its expressions that take constants from all the rows
 
     @property
     def name(self) -> str:
@@ -57,10 +59,12 @@ def read_response(y: Any, table: Table, family: Family) -> Response:
         y, formula = split(y)
         if not y:
             raise ModelError(f"The formula needs a response on its left, as in 'y ~ {formula}'.")
-        if y.strip("`") in table:
+        if y.strip("`") in table and y.count("`") in (0, 2):
             y = y.strip("`")
         elif table.given and not y.isidentifier():
-            return _from_expression(y, formula, table, family)
+            left = read_left(y, table, several=isinstance(family, VectorFamily))
+            keys = [f"y{place}" for place in range(len(left.columns))] if isinstance(family, VectorFamily) else ["y"]
+            return Response(dict(zip(keys, left.columns)), formula, left.used, from_all_rows=left.from_all_rows)
     names = (
         isinstance(y, (list, tuple)) and table.given and len(y) and all(isinstance(v, str) and v in table for v in y)
     )
@@ -70,25 +74,6 @@ def read_response(y: Any, table: Table, family: Family) -> Response:
         raise DataError(f"{family.name} takes one column, not {listing(y)}.")
     y = y[0] if names else y
     return Response({"y": table.values(y, "y")}, formula, (y,) if isinstance(y, str) else ())
-
-
-def _from_expression(text: str, formula: str, table: Table, family: Family) -> Response:
-    terms = Terms(f"0 + {text}")
-    sources = {name: table.column(name) for name in terms.variables}
-    if not sources:
-        raise ModelError(f"The left side of the formula, {text}, names no column.")
-    rows, index = same_rows(sources.values())
-    present = np.flatnonzero(~np.isnan(sum(0 * np.sign(column.values) for column in sources.values())))
-    matrix = terms.matrix({name: column.take(present) for name, column in sources.items()}, len(present))
-    vector = isinstance(family, VectorFamily)
-    if len(matrix.names) != 1 and not vector:
-        raise ModelError(f"{family.name} takes one response, but {text} makes {len(matrix.names)} columns.")
-    columns = {}
-    for place, name in enumerate(matrix.names):
-        values = np.full(rows, np.nan)
-        values[present] = matrix.dense[name]
-        columns[f"y{place}" if vector else "y"] = Column(name, values, row_labels=index)
-    return Response(columns, formula, terms.variables)
 
 
 def _vector(y: Any, table: Table) -> dict[str, Column]:

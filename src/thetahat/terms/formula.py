@@ -1,11 +1,12 @@
-"""Formulas, through formulaic: which columns they use, and the matrix that they make of them."""
+"""Formulas: the terms as they were written, and the frozen formula that fitting them to some rows makes."""
 
 from __future__ import annotations
 
-import ast
-import re
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,12 +14,17 @@ import numpy as np
 
 from thetahat.spec.errors import DataError, ModelError, ThetahatError, listing
 from thetahat.spec.types import Floats
-from thetahat.tables.columns import Column
+from thetahat.tables.columns import Column, same_rows
+from thetahat.tables.table import as_table
+from thetahat.terms.coding import Block, blocks_of, dense_columns, row_products, sparse_columns, suffixes
+from thetahat.terms.expressions import Expression
+from thetahat.terms.parsing import MAX_COEFFICIENTS, Parsed, parse, split
+from thetahat.terms.variables import Values, Variable, check_width
 
-MAX_COEFFICIENTS = 5000
+__all__ = ["MAX_COEFFICIENTS", "Formula", "Matrix", "Term", "Terms", "split"]
+
 _SPARSE_FROM = 80  # columns; below this a dense matrix is quicker
-_QUOTED = re.compile(r"""\bQ\(\s*(["'])(.*?)\1\s*\)""")
-_FACTOR = re.compile(r"C\(\s*`?([^`,()]+?)`?\s*[,)]")
+_SPARSE_SHARE = 0.2  # of a column's rows; with more that are not zero it is kept dense
 
 
 class Matrix(NamedTuple):
@@ -30,176 +36,197 @@ class Matrix(NamedTuple):
     offset: Floats | None
     rows: int
 
-
-def split(formula: str) -> tuple[str, str]:
-    """The two sides of a formula. A tilde between backticks is part of a name."""
-    found = re.fullmatch(r"((?:`[^`]*`|[^~`])*)~(.*)", formula, re.DOTALL)
-    return (found[1].strip(), found[2].strip()) if found else ("", formula.strip())
-
-
-@lru_cache(maxsize=256)
-def _parse(text: str, available: tuple[str, ...]) -> tuple[Any, tuple[str, ...], tuple[str, ...] | None]:
-    from formulaic import Formula, SimpleFormula
-    from formulaic.errors import FormulaicError
-
-    try:
-        parsed = Formula(text, _context={"__formulaic_variables_available__": list(available)})
-        if not isinstance(parsed, SimpleFormula):
-            raise ModelError(f"The formula '~ {text}' must have one part, with no | or second ~.")
-        factors = [factor for term in parsed for factor in term.factors]
-        rest = [
-            name
-            for factor in factors
-            if factor.eval_method.value == "python"
-            for name in _names_in(factor.expr, available)
-        ]
-    except (FormulaicError, SyntaxError) as error:
-        raise ModelError(f"The formula '~ {text}' cannot be read: {str(error).splitlines()[0]}") from None
-    lookups = [factor.expr for factor in factors if factor.eval_method.value == "lookup"]
-    plain = tuple(str(term.factors[0].expr) for term in parsed)
-    is_plain = all(len(term.factors) == 1 for term in parsed) and set(plain) <= {"1", *lookups}
-    return parsed, tuple(dict.fromkeys(lookups + rest)), plain if is_plain else None
+    def toarray(self) -> Floats:
+        """Rows x columns."""
+        thin = iter(() if self.sparse is None else self.sparse.toarray().T)
+        columns = [self.dense[name] if name in self.dense else next(thin) for name in self.names]
+        return np.array(columns).reshape(-1, self.rows).T
 
 
-def _names_in(expression: str, available: Sequence[str]) -> list[str]:
-    """The columns in a term such as `bs(x, df=4)`. formulaic's own list leaves out those inside such transforms."""
-    from formulaic.transforms import TRANSFORMS
+class Term(NamedTuple):
+    """A main effect, an interaction or the intercept."""
 
-    quoted = re.findall("`([^`]*)`", expression) + [found[2] for found in _QUOTED.finditer(expression)]
-    nodes = list(ast.walk(ast.parse(re.sub("`[^`]*`", "(0)", expression).strip(), mode="eval")))
-    called = [node.func for node in nodes if isinstance(node, ast.Call)]
-    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in called]
-    return quoted + [name for name in names if name in available or name not in TRANSFORMS]
+    name: str
+    variables: tuple[Variable, ...]  # each factor among them has its `levels` and `baseline`
+    coefficients: tuple[str, ...]  # the columns of the matrix that it makes
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of the data that it uses."""
+        return _columns_of(each.expression for each in self.variables)
+
+
+def _columns_of(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for each in expressions for name in each.columns))
+
+
+def _expressions(parsed: Parsed) -> list[Expression]:
+    return list(dict.fromkeys([*(part for term in parsed.terms for part in term), *parsed.offsets]))
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A right side with the levels, knots and summaries of the fitted rows. It holds none of the rows themselves."""
+
+    text: str
+    parsed: Parsed
+    variables: Mapping[Expression, Variable]
+    spans_intercept: bool = False  # whether its flags add up to 1 in every row, as dummy variables do
+    sparse: frozenset[str] = frozenset()  # the columns of the matrix that are mostly zero
+
+    @staticmethod
+    def fit(text: str, parsed: Parsed, columns: Mapping[str, Column], rows: int) -> tuple[Formula, Matrix]:
+        fitted = {each: Variable.fit(each, columns, rows) for each in _expressions(parsed)}
+        values = dict(fitted.values())
+        flags = [fitted[term[0]][1][0] for term in parsed.terms if len(term) == 1 and fitted[term[0]][0].is_flag]
+        dummies = len(flags) > 1 and () not in parsed.terms and bool(np.all(sum(flags) == 1))
+        formula = Formula(text, parsed, {each: variable for each, (variable, _) in fitted.items()}, dummies)
+        matrix = formula._matrix(values, rows, None)
+        if matrix.sparse is not None:
+            formula = replace(formula, sparse=frozenset(matrix.names) - matrix.dense.keys())
+        return formula, matrix
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of the data that it uses."""
+        return _columns_of(self.variables)
+
+    @property
+    def from_all_rows(self) -> list[str]:
+        return [each.name for each in self.variables.values() if each.uses_all_rows]
+
+    @cached_property
+    def _blocks(self) -> list[list[Block]]:
+        terms = [[self.variables[part] for part in term] for term in self.parsed.terms]
+        for term in terms:
+            factors = {each.name: len(each.levels) for each in term if each.levels is not None}
+            if len(factors) > 1:
+                check_width(size := prod(factors.values()), f"{listing(factors)} makes {size:,} levels")
+        blocks = blocks_of(terms, self.spans_intercept)
+        width = sum(prod(len(suffixes(*part)) for part in block) for term in blocks for block in term)
+        check_width(width, f"The formula '~ {self.text}' makes {width:,} columns")
+        for variable, reduced in (part for term in blocks for block in term for part in block):
+            if reduced and variable.levels and not variable.suffixes:
+                raise DataError(
+                    f"{variable.name} has only the level {variable.levels[0]!r} in the rows used. Remove it."
+                )
+        return blocks
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return tuple(
+            Term(
+                ":".join(part.name for part in term) or "Intercept",
+                tuple(self.variables[part] for part in term),
+                tuple(name for block in blocks for name in _names(block)),
+            )
+            for term, blocks in zip(self.parsed.terms, self._blocks)
+        )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The columns of the matrix."""
+        names = tuple(name for term in self.terms for name in term.coefficients)
+        if "Intercept" in names and () not in self.parsed.terms:
+            raise ModelError("A column named Intercept would pass for the intercept. Rename it, or write I(Intercept).")
+        if len(set(names)) < len(names):
+            twice = Counter(names).most_common(1)[0][0]
+            raise ModelError(
+                f"The formula '~ {self.text}' makes two coefficients named {twice}. Rename a column or label."
+            )
+        return names
+
+    def design(self, data: Any) -> Matrix:
+        """The matrix and offset for the rows of any table. Each row's are the same alone as among others."""
+        table = as_table(data)
+        columns = {name: table.column(name) for name in self.columns or table.names[:1]}
+        for name in self.columns:
+            columns[name].refuse(~np.isfinite(columns[name].values), "must have a finite value in every row")
+        return self.matrix(columns, same_rows(columns.values())[0] if columns else 1)
+
+    def matrix(self, columns: Mapping[str, Column], rows: int) -> Matrix:
+        """The same, for columns that are known to be complete."""
+        return self._matrix({each: each.values(columns, rows) for each in self.variables.values()}, rows, self.sparse)
+
+    def _matrix(self, values: Mapping[Variable, Values], rows: int, sparse: frozenset[str] | None) -> Matrix:
+        """With no `sparse` columns named, these rows decide which they are."""
+        dense: dict[str, Floats] = {}
+        thin, names = [], iter(self.names)
+        for block in (block for term in self._blocks for block in term):
+            if len(self.names) <= _SPARSE_FROM or all(variable.levels is None for variable, _ in block):
+                made = dense_columns([(*part, values[part[0]]) for part in block], rows)
+                dense.update((name, column) for column, name in zip(made, names))
+                continue
+            matrix = reduce(row_products, (sparse_columns(*part, values[part[0]]) for part in block)).tocsc()
+            own = [next(names) for _ in range(matrix.shape[1])]
+            keep = np.diff(matrix.indptr) < _SPARSE_SHARE * rows if sparse is None else np.isin(own, list(sparse))
+            dense.update((own[k], matrix[:, [k]].toarray().ravel()) for k in np.flatnonzero(~keep))
+            thin += [matrix[:, np.flatnonzero(keep)]] if keep.any() else []
+        offsets = [values[self.variables[each]][0] for each in self.parsed.offsets]
+        offset = reduce(np.add, offsets) if offsets else None
+        if not thin:
+            return Matrix(self.names, dense, None, offset, rows)
+        from scipy.sparse import hstack
+
+        return Matrix(self.names, dense, hstack(thin).tocsr(), offset, rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON types. A term that uses anything outside the safe list is refused."""
+        return {
+            "text": self.text,
+            "columns": list(self.parsed.mentioned),
+            "variables": [variable.to_dict() for variable in self.variables.values()],
+            "spans_intercept": self.spans_intercept,
+            "names": list(self.names),
+            "sparse": [place for place, name in enumerate(self.names) if name in self.sparse],
+        }
+
+    @staticmethod
+    def from_dict(stored: Mapping[str, Any]) -> Formula:
+        """Nothing is evaluated here, and `design` will evaluate only what is on the safe list."""
+        try:
+            parsed, names = parse(stored["text"], tuple(stored["columns"])), tuple(stored["names"])
+            pairs = zip(_expressions(parsed), stored["variables"], strict=True)
+            variables = {each: Variable.from_dict(each, own) for each, own in pairs}
+            sparse = frozenset(names[place] for place in stored["sparse"])
+            formula = Formula(stored["text"], parsed, variables, bool(stored["spans_intercept"]), sparse)
+            if formula.names != names:
+                raise ValueError("its terms do not match its coefficients")
+        except ThetahatError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ModelError(f"The stored formula is damaged: {cause}.") from None
+        return formula
+
+
+def _names(block: Block) -> list[str]:
+    """The first variable's columns change fastest."""
+    each = [[variable.name + suffix for suffix in suffixes(variable, reduced)] for variable, reduced in block]
+    return [":".join(names[::-1]) or "Intercept" for names in product(*each[::-1])]
 
 
 class Terms:
-    """The right side of a formula. The first matrix that it makes fixes its factor levels, knots and centring."""
+    """The right side of a formula as it was written. The first rows that it meets make it a frozen `formula`."""
 
     def __init__(self, text: str, available: Sequence[str] = ()) -> None:
-        self.text = text
-        self._parsed, self.variables, self._plain = _parse(text, tuple(available))
-        self._spec: Any = None
-        self.levels: dict[str, tuple[Any, ...]] = {}
-        self._factor_values: list[set[Any]] = []  # what each C(...) saw, in the order of the calls
-        self._first = True
+        self.text, self._parsed = text, parse(text, tuple(available))
+        self.variables = _columns_of(_expressions(self._parsed))
+        self.has_offset = bool(self._parsed.offsets)
+        self.formula: Formula | None = None
 
     @property
     def factors(self) -> set[str]:
         """The columns that are used as categories."""
-        return {*self.levels, *_FACTOR.findall(self.text)} & set(self.variables)
+        named = {each.column for each in _expressions(self._parsed) if each.wrapper == "C" and each.column}
+        kinds = [each.constants.kinds for each in self.formula.variables.values()] if self.formula else []
+        return named | {name for each in kinds for name, kind in each.items() if kind in ("labels", "dates")}
 
     def only_in_offset(self, name: str) -> bool:
-        users = [
-            factor.expr
-            for term in self._parsed
-            for factor in term.factors
-            if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", factor.expr)
-        ]
-        return all(expr.startswith("offset(") for expr in users)
+        return not any(name in part.columns for term in self._parsed.terms for part in term)
 
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Matrix:
-        used = {name: columns[name] for name in self.variables}
-        if self._first:
-            self.levels = {name: column.labelled().levels or () for name, column in used.items() if column.levels}
-        if self._plain is not None and not self.levels:
-            dense = {name: used[name].numbers() for name in self._plain if name != "1"}
-            dense = {"Intercept": np.broadcast_to(1.0, rows)} | dense if "1" in self._plain else dense
-            made = Matrix(tuple(dense), dense, None, None, rows)
-        else:
-            made = self._materialise(used, rows)
-            numbers = next((column.row_numbers for column in used.values()), None)
-            for name, values in [*made.dense.items(), ("The offset", made.offset)]:
-                if values is not None:
-                    Column(name, values, row_numbers=numbers).refuse(~np.isfinite(values), "must be finite")
-        self._first = False
-        return made
-
-    def _materialise(self, used: Mapping[str, Column], rows: int) -> Matrix:
-        import pandas as pd
-        from formulaic.errors import FormulaicError
-        from formulaic.transforms import TRANSFORMS
-
-        frame = pd.DataFrame(
-            {name: self._series(column) for name, column in used.items()}, pd.RangeIndex(rows), copy=False
-        )
-        calls = iter(range(10**6))
-
-        def factor(values: Any, *args: Any, **options: Any) -> Any:
-            return TRANSFORMS["C"](self._factor(values, next(calls)), *args, **options)
-
-        context = {"offset": lambda values: values * 1.0, "C": factor, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos}
-        try:
-            with np.errstate(all="ignore"):
-                if self._first:
-                    output = "sparse" if self._width(used, rows) > _SPARSE_FROM else "numpy"
-                    made = self._parsed.get_model_matrix(frame, context=context, output=output, na_action="ignore")
-                    self._spec = made.model_spec
-                else:
-                    made = self._spec.get_model_matrix(frame, context=context)
-        except (FormulaicError, ValueError, TypeError) as error:
-            ours = next((cause for cause in (error, error.__cause__) if isinstance(cause, ThetahatError)), None)
-            raise ours or ModelError(f"The formula '~ {self.text}' failed: {str(error).splitlines()[0]}") from None
-        return _split_up(made.__wrapped__, self._spec.column_names, rows)
-
-    def _series(self, column: Column) -> Any:
-        import pandas as pd
-
-        levels = self.levels.get(column.name)
-        if levels is None:
-            return column.values.astype(bool) if column.boolean else column.numbers()
-        return pd.Categorical.from_codes(column.recode(levels).astype(np.int64), list(levels))
-
-    def _factor(self, values: Any, call: int) -> Any:
-        if values.dtype.kind == "f" and np.all(values % 1 == 0) and np.all(abs(values) < 2**53):
-            values = values.astype(np.int64)
-        seen = set(np.unique(values).tolist() if values.dtype.kind in "biuf" else values.tolist())
-        name = getattr(values, "name", None) or "A factor"
-        if self._first:
-            self._factor_values.append(seen)
-            _check_width(len(seen), f"{name} has {len(seen):,} levels")
-        elif unseen := seen - set().union(*self._factor_values[call : call + 1] or self._factor_values):
-            raise DataError(f"{name} has the level {listing(sorted(unseen), 5)}, which the fit never saw.")
-        return values
-
-    def _width(self, used: Mapping[str, Column], rows: int) -> int:
-        """About how many columns the matrix will have. One that is too large is refused before it is built."""
-        counts = {name: len(self.levels.get(name) or np.unique(used[name].values)) for name in self.factors}
-        for name, count in counts.items():
-            if count == 1 and name in self.levels:
-                raise DataError(f"{name} has only the level {self.levels[name][0]!r} in the rows used. Remove it.")
-        total = 0
-        for term in self._parsed:
-            named = [found[1] if (found := _FACTOR.match(factor.expr)) else factor.expr for factor in term.factors]
-            size = prod(counts.get(name, 1) for name in named)
-            _check_width(size, f"{listing(name for name in named if name in counts)} makes {size:,} levels")
-            total += size
-        _check_width(total, f"The formula '~ {self.text}' makes about {total:,} columns")
-        return total if counts else 0
-
-
-def _check_width(width: int, cause: str) -> None:
-    if width > MAX_COEFFICIENTS:
-        raise ModelError(
-            f"{cause}, and a formula takes at most {MAX_COEFFICIENTS:,} coefficients. If that is an identifier, "
-            "remove it; if it holds numbers as text, convert them."
-        )
-
-
-def _split_up(matrix: Any, names: Sequence[str], rows: int) -> Matrix:
-    is_sparse = hasattr(matrix, "tocsc")
-    matrix = matrix.tocsc() if is_sparse else np.asarray(matrix, float)
-    thin = np.diff(matrix.indptr) < 0.2 * rows if is_sparse else np.zeros(len(names), bool)
-    thin &= [not name.startswith("offset(") for name in names]
-    dense = {
-        name: matrix[:, [index]].toarray().ravel().astype(float) if is_sparse else matrix[:, index]
-        for index, name in enumerate(names)
-        if not thin[index]
-    }
-    offsets = [name for name in names if "offset(" in name]
-    if any(":" in re.sub(r"\(.*\)", "", name) or not name.startswith("offset(") for name in offsets):
-        raise ModelError("offset(...) must be a term of its own, as in '~ x + offset(log(t))'.")
-    offset = np.sum([dense.pop(name) for name in offsets], axis=0) if offsets else None
-    sparse = matrix[:, np.flatnonzero(thin)].astype(float).tocsr() if thin.any() else None
-    if sparse is not None and not np.isfinite(sparse.data).all():
-        raise DataError("The formula makes values that are not finite.")
-    return Matrix(tuple(name for name in names if name not in offsets), dense, sparse, offset, rows)
+        if self.formula is not None:
+            return self.formula.matrix(columns, rows)
+        self.formula, matrix = Formula.fit(self.text, self._parsed, columns, rows)
+        return matrix
