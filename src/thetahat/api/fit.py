@@ -225,7 +225,8 @@ class Fit(Immutable, Presenting):
     def residuals(self, *, seed: int | None = 0) -> Floats | pd.Series:
         """Randomised quantile residuals, one for each row used. They are standard normal if the model is right."""
         found, index = residuals.quantile_residuals(self._fitted, seed), self._index()
-        return frame({"residual": found}, index)["residual"] if hasattr(index, "equals") else found
+        # A series that is conditioned on its first row has no residual for it.
+        return frame({"residual": found}, index[-len(found) :])["residual"] if hasattr(index, "equals") else found
 
     def marginal_effects(
         self, what: str = "mean", *, quantile: float | None = None, level: float = 0.95
