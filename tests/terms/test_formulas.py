@@ -133,7 +133,12 @@ def least_squares(y, *columns):
 
 
 D, ONE = DATA.assign(**{"1": DATA.z, "Sepal.Length": DATA.x, "µg": DATA.x, "scale": DATA.z}), np.ones(ROWS)
+D["yield"], D["grade"] = D.x, pd.Categorical(D.g, ["b", "c", "a"], ordered=True)
 MEANINGS = {
+    "log(yield) ~ z": (np.log(D.x), ONE, D.z),
+    "y ~ I(grade >= 'c')": (D.y, ONE, D.g != "b"),
+    "y ~ I(grade.cat.codes)": (D.y, ONE, D.grade.cat.codes),
+    "y ~ I(grade.map({'b': 0, 'c': 1, 'a': 5}))": (D.y, ONE, (D.g == "c") + 5 * (D.g == "a")),
     "y - k ~ x": (D.y - D.k, ONE, D.x),
     "y / k + 1 ~ x": (D.y / D.k + 1, ONE, D.x),
     "`y` - `a b` ~ x": (D.y - D["a b"], ONE, D.x),
@@ -154,6 +159,7 @@ def test_no_part_vanishes(formula):
     fit = th.fit(th.Normal(), formula, data=D)
     assert len(fit.params) == len(MEANINGS[formula])
     assert_allclose(fit.predict(), least_squares(*MEANINGS[formula]), atol=1e-7)
+    assert fit.predict(D[:1].astype({"grade": str}))[0] == approx(fit.predict()[0])
 
 
 REFUSED = {

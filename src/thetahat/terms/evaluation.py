@@ -9,6 +9,7 @@ import ast
 import builtins
 import datetime as dt
 import operator
+import re
 from collections.abc import Mapping
 from functools import reduce
 from numbers import Number
@@ -175,7 +176,7 @@ class Evaluation:
     def _input(self, name: str) -> Any:
         column, kind = self._columns[name], self._constants.kinds[name]
         if kind in ("labels", "dates"):
-            return self._labels(column.labelled(), kind)
+            return self._labels(column, kind)
         values: Any = column.numbers()
         if kind == "flags":
             column.refuse((values != 0) & (values != 1), "must be True or False")
@@ -191,13 +192,16 @@ class Evaluation:
     def _labels(self, column: Column, kind: str) -> Any:
         import pandas as pd
 
+        # Codes and comparisons follow the declared levels. Mapped to scores, though, a Categorical would stay a factor.
+        states, key, text = self._constants.states, f"{column.name}.cat", self._expression.name
+        ranked = kind == "labels" and column.ordered and not re.search(r"\.(map|apply|replace)\(", text)
+        if self._learning and (ranked or ".cat." in text):
+            states[key] = {"levels": list(map(plain_label, column.levels or ())), "ordered": column.ordered}
+        if state := states.get(key):
+            codes = column.recode(state["levels"]).astype(int)
+            return pd.Series(pd.Categorical.from_codes(codes, state["levels"], state["ordered"]))
+        column = column.labelled()
         levels = list(column.levels or ())
-        if f"{column.name}.cat." in self._expression.name.replace("`", ""):
-            states, key = self._constants.states, f"{column.name}.cat"
-            state = (
-                states.setdefault(key, {"levels": list(map(plain_label, levels))}) if self._learning else states[key]
-            )
-            return pd.Series(pd.Categorical.from_codes(column.recode(state["levels"]).astype(int), state["levels"]))
         if kind == "dates" and not column.dates:
             raise DataError(f"{column.name} must hold dates, as it did in the fit.")
         labels = pd.Series(pd.to_datetime(levels) if kind == "dates" and type(levels[0]) is dt.date else levels)

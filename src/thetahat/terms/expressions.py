@@ -17,6 +17,8 @@ from thetahat.spec.errors import ModelError, unknown
 from thetahat.terms.transforms import TRANSFORMS
 
 QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+# Python's words that no expression could hold are free to name columns.
+_NAMED = re.compile(rf"{QUOTED}|(?<![\w.])(?:yield|class|return|from|pass|break|global|import|try)(?![\w])")
 _MARK = "__column_"
 
 _UFUNCS = "log log2 log10 log1p exp exp2 expm1 sqrt sin cos tan tanh abs floor ceil sign".split()
@@ -98,7 +100,7 @@ def expression(text: str, available: tuple[str, ...]) -> Expression:
     for called in re.findall(r"(?<![\w.])([\w.]+)\s*\(", re.sub(QUOTED, "''", text)):
         if called in _R_HABITS:
             raise ModelError(f"A formula has no {called}(): {_R_HABITS[called]}.")
-    code = re.sub(QUOTED, lambda found: marked(found[0][1:-1]) if found[0][0] == "`" else found[0], text)
+    code = _NAMED.sub(lambda found: found[0] if found[0][0] in "'\"" else marked(found[0].strip("`")), text)
     try:
         tree: Any = ast.parse(f"({code})", mode="eval").body
         name = _written(tree, "`")
@@ -110,8 +112,8 @@ def expression(text: str, available: tuple[str, ...]) -> Expression:
         tree = marker.visit(tree)
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ModelError(
-            f"In the formula, {text} cannot be read: {getattr(error, 'msg', 'it is nested too deeply')}. "
-            "A name with spaces or signs, or one such as `class`, goes between backticks."
+            f"In the formula, {text} cannot be read ({getattr(error, 'msg', 'it is nested too deeply')}). "
+            "A name with spaces or signs goes between backticks."
         ) from None
     if wrapper == "offset" and len(tree.args) + len(tree.keywords) > 1:
         raise ModelError(f"In the formula, {name} must have one argument.")
