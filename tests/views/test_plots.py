@@ -13,6 +13,7 @@ from scipy import optimize, stats
 import thetahat as th
 from thetahat.views.plots import likelihood
 from thetahat.views.plots.empirical import of_censored, of_exact
+from thetahat.views.words import shortened
 
 matplotlib.use("agg")
 RNG = np.random.default_rng(3)
@@ -188,6 +189,57 @@ def test_the_labels_of_a_log_axis_stay_apart(unit):
     low, high = ax.get_xlim()
     boxes = [label.get_window_extent() for label in ax.get_xticklabels() if low <= label.get_position()[0] <= high]
     assert len(boxes) > 1 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
+
+
+SCALE = ["Strongly disagree", "Somewhat disagree", "Neither agree nor disagree", "Somewhat agree", "Strongly agree"]
+WARDS = [
+    f"Regional teaching hospital, department of {a}, ward {b}" for a in ("neurology", "neurosurgery") for b in "ABCD"
+]
+
+
+@pytest.mark.parametrize("levels", [SCALE, WARDS[::4], WARDS, [f"kind {k}" for k in range(40)]], ids=len)
+def test_labels_can_be_told_apart_and_the_legend_covers_nothing(levels):
+    ax = th.fit(th.Categorical(), np.repeat(levels, 3)).plot("fit")
+    ax.figure.canvas.draw()
+    labels, legend = ax.get_xticklabels(), ax.get_legend().get_window_extent()
+    boxes = [label.get_window_extent() for label in labels]
+    assert len({label.get_text() for label in labels}) == len(levels)
+    assert all(ax.figure.bbox.contains(*corner) for box in [*boxes, legend] for corner in box.corners())
+    assert labels[0].get_rotation() == 40 or all(left.x1 <= right.x0 for left, right in pairwise(boxes))
+    assert legend.y0 >= ax.bbox.y1
+
+
+def test_shortened_labels_stay_distinct():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        labels = list({"".join(rng.choice(["a" * 15, "b ", "c" * 9 + " "], rng.integers(1, 7))) for _ in range(8)})
+        cut = shortened(labels, 20)
+        assert len(set(cut)) == len(labels) and max(map(len, cut)) <= 23
+
+
+@pytest.mark.parametrize("centre, spread", [(0, 1), (5e7, 1e7), (299_792.458, 0.002), (2e-9, 5e-10)])
+def test_each_tick_says_its_whole_value(centre, spread):
+    ax = th.fit(th.Normal(), centre + spread * (X - 1)).plot("qq")
+    ax.figure.canvas.draw()
+    for ticks, labels in ((ax.get_xticks(), ax.get_xticklabels()), (ax.get_yticks(), ax.get_yticklabels())):
+        said = [float(label.get_text().replace("\N{MINUS SIGN}", "-")) for label in labels]
+        assert said == approx(ticks, rel=0, abs=1e-4 * spread)
+    assert all(a.get_window_extent().x1 < b.get_window_extent().x0 for a, b in pairwise(ax.get_xticklabels()))
+
+
+def test_the_plots_of_a_robust_fit_agree_with_its_intervals():
+    fit = th.fit(th.Normal(), LIFE).robust()
+    ends = np.array(fit.conf_int().loc["sigma"][:2], float)
+    assert np.interp(ends, *line(fit.plot("profile", "sigma"), "robust")) == approx(0.1465, abs=0.002)
+    away = fit.plot("surface", "mu", "sigma").collections[1].get_paths()[2].vertices - list(fit.params.values())
+    assert stats.chi2.cdf((away @ np.linalg.inv(fit.cov) * away).sum(1), 2) == approx(0.95, abs=0.002)
+
+
+def test_a_corrected_estimate_is_drawn_beside_the_peak():
+    ax = th.fit(th.Normal(), X[:8]).bias_corrected().plot("profile", "sigma")
+    sigma, relative = line(ax, "profile")
+    assert sigma[relative.argmax()] == approx(X[:8].std(), rel=0.05) and relative.max() == approx(1, abs=0.02)
+    assert line(ax, "bias-corrected")[0][0] == approx(X[:8].std() * (1 + 3 / 32), rel=1e-3)
 
 
 def test_large_data_are_drawn_with_few_points_and_their_extremes():

@@ -44,7 +44,11 @@ class Grid(str):
 
     def to_html(self) -> str:
         def line(cells: Sequence[str], tag: str) -> str:
-            rest = "".join(f'<{tag} style="text-align:right">{html.escape(cell)}</{tag}>' for cell in cells[1:])
+            # Each cell names its column, for a narrow page on which the row is stacked.
+            rest = "".join(
+                f'<{tag} style="text-align:right" data-column="{html.escape(column)}">{html.escape(cell)}</{tag}>'
+                for column, cell in zip(self.cells[0][1:], cells[1:])
+            )
             return f'<tr><th style="text-align:left">{html.escape(cells[0])}</th>{rest}</tr>'
 
         def paragraph(lines: Sequence[str]) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from math import inf, isfinite
+from os.path import commonprefix
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.views.numbers import number
@@ -31,3 +33,17 @@ def boundaries(fitted: Fitted) -> list[str]:
         meaning = next((_LIMITS[key] for family in families if (key := (family, name, value)) in _LIMITS), None)
         lines.append(f"{meaning}: the {fact}" if meaning else f"The {fact}")
     return lines
+
+
+def shortened(labels: Sequence[str], most: int) -> list[str]:
+    """Labels cut to about `most` characters. Each keeps the place where it parts from the one most like it."""
+    ordered, cut = sorted(set(labels)), {}
+    for place, label in enumerate(ordered):
+        neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
+        shared = max((len(commonprefix([label, other])) for other in neighbours), default=0)
+        head, tail = most // 3, most - most // 3 - 2
+        start = min(max(label.rfind(" ", 0, shared) + 1, shared - tail // 2), len(label) - tail)
+        text = label if len(label) <= most or shared < most - 3 else f"{label[:head]}…{label[start:]}"
+        cut[label] = text if len(text) <= most else f"{text[: most - 1]}…"
+    clash = len(set(cut.values())) < len(cut)
+    return [f"{place}. " * clash + cut[label] for place, label in enumerate(labels, 1)]

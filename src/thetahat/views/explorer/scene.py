@@ -19,11 +19,12 @@ from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.explorer.sampling import sampling
 from thetahat.views.explorer.sliders import Sliders, Span, sliders_around, sliders_over
 from thetahat.views.numbers import digits_for, number, told_apart
-from thetahat.views.words import boundaries
+from thetahat.views.words import boundaries, shortened
 
 Scene = dict[str, Any]
 _SHOWN_ROWS = 15  # up to twice as many are shown in full
 _CURVE_POINTS = 120
+_LABEL_LENGTH = 18
 _CURVES = 3  # where rows differ in their distribution
 _LEVEL = 1e-4  # a score that would change the log-likelihood by less over a whole slider is rounding error
 
@@ -97,6 +98,7 @@ class _Grid:
     def __init__(self, natural: Independent, sliders: Sliders) -> None:
         self.natural, self.sliders = natural, sliders
         self.drawable = Drawable(natural, natural.point(sliders.centre))
+        self.levels = shortened(self.drawable.levels or [], _LABEL_LENGTH)
         self.points = np.array([natural.point(each) for each in sliders.parameters()])
         # The coordinates are linear in the parameters, so one matrix takes slopes from the first to the second.
         jacobian = natural.parameters(np.zeros((1, natural.size)))[1][0]
@@ -146,7 +148,7 @@ class _Grid:
     def _rows(self, shown: Ints) -> list[Scene]:
         drawable = self.drawable
         y, kinds, weights = (each[shown].tolist() for each in (drawable.y, drawable.kinds, drawable.weights))
-        labels = [drawable.levels[int(code)] for code in y] if drawable.levels else told_apart(y)
+        labels = [self.levels[int(code)] for code in y] if self.levels else told_apart(y)
         return [
             {"y": value, "label": label, "censored": kind != EXACT and KINDS[int(kind)], "weight": weight}
             for value, label, kind, weight in zip(y, labels, kinds, weights)
@@ -185,5 +187,5 @@ class _Grid:
             "curves": len(rows),
             "areas": [[curve, int(x.searchsorted(a, first)), int(x.searchsorted(b, "right"))] for curve, a, b in areas],
             "discrete": drawable.family.discrete,
-            "levels": drawable.levels,
+            "levels": self.levels or None,
         }

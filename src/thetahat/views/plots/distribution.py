@@ -13,7 +13,7 @@ from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.plots.empirical import Empirical, of_censored, of_exact
-from thetahat.views.plots.style import BLUE, GREY, ORANGE, PALE, finish, literal
+from thetahat.views.plots.style import BLUE, GREY, ORANGE, PALE, finish, label_levels, literal
 
 _MOST_BARS = 60
 _MOST_RIVALS = 4
@@ -88,7 +88,7 @@ def _bulk(data: Drawable) -> Floats:
 
 def _far_values(data: Drawable, x: Floats) -> str:
     hidden = data.weights[(data.y < x[0]) | (data.y > x[-1])].sum()
-    return f" ({hidden:,.0f} far {'value' if hidden == 1 else 'values'} not shown)" if hidden else ""
+    return f"\n({hidden:,.0f} far {'value' if hidden == 1 else 'values'} not shown)" if hidden else ""
 
 
 def _bars(data: Drawable, ax: Axes) -> Floats:
@@ -97,8 +97,7 @@ def _bars(data: Drawable, ax: Axes) -> Floats:
     counts = np.histogram(data.y, len(x), (low - 0.5, high + 0.5), weights=data.weights)[0]
     ax.bar(x, counts / data.weights.sum(), color=PALE, label="data")
     if data.levels:
-        crowded = sum(map(len, data.levels)) > 45
-        ax.set_xticks(x, [literal(level, 16) for level in data.levels], rotation=60 if crowded else 0)
+        label_levels(ax, data.levels)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return x

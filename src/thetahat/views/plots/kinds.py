@@ -32,8 +32,16 @@ KINDS = {
     "return": Kind(quantiles.plot_return_levels, "The level passed once in so many rows, on average."),
     "residuals": Kind(residuals.plot_residuals, "If the model is right, they show no trend and an even spread.", 1),
     "profile": Kind(likelihood.plot_profile, "How well each value explains the data, the rest being refitted.", 1),
-    "surface": Kind(likelihood.plot_surface, "Pairs of values inside a contour agree with the data at its level.", 2),
+    "surface": Kind(likelihood.plot_surface, "Pairs of values inside a contour are plausible at its level.", 2),
 }
+
+
+def reading(fitted: Fitted, kind: str) -> str:
+    if kind == "profile" and fitted.robust:
+        return "The solid curve meets the cut-off at the robust interval. The dotted one trusts the model."
+    if kind in ("profile", "surface") and fitted.corrected and not fitted.robust:
+        return f"{KINDS[kind].reading} The correction moves the estimate off the peak, and leaves the intervals."
+    return KINDS[kind].reading
 
 
 def suitable(fitted: Fitted) -> list[tuple[str, ...]]:

@@ -16,6 +16,7 @@ from thetahat.views.plots.style import BLUE, GREY, INK, LEVEL, ORANGE, PALE, fin
 
 _CONTOURS = {0.99: "#eaf2f9", 0.95: PALE, 0.8: "#9fc3e3", 0.5: "#6ea5d4"}
 _SURFACE_POINTS = 41
+_ERRORS = 3.5  # how far a Wald curve is drawn, in standard errors
 # Past this many rows times coordinates, each point of a profile is slow and the peak all but a parabola.
 _MUCH_WORK = 100_000
 _FEW_POINTS = {1: 9, 2: 5}
@@ -95,23 +96,39 @@ def plot_profile(fitted: Fitted, ax: Axes, *names: str) -> None:
     (name,) = _named(fitted, names, 1)
     (x,), drops = _drops(fitted, [name], 61)
     estimate, error = _estimate(fitted, name), fitted.errors[fitted.names.index(name)]
-    ax.plot(x, np.exp(-drops), color=BLUE, linewidth=2, label="profile")
-    ax.fill_between(x, np.exp(-drops), color=PALE, alpha=0.5, linewidth=0)
-    if error > 0:
-        ax.plot(x, np.exp(-0.5 * ((x - estimate) / error) ** 2), ":", color=INK, linewidth=1.2, label="Wald")
+    curves = [(x, np.exp(-drops), "profile")]
+    if error > 0 and fitted.robust:  # its intervals are Wald's
+        z = np.linspace(-_ERRORS, _ERRORS, 101)
+        curves.insert(0, (estimate + error * z, np.exp(-0.5 * z**2), "robust Wald"))
+    elif error > 0 and not fitted.corrected:
+        curves.append((x, np.exp(-0.5 * ((x - estimate) / error) ** 2), "Wald"))
+    ax.fill_between(*curves[0][:2], color=PALE, alpha=0.5, linewidth=0)
+    for (x, y, label), style in zip(curves, ({"color": BLUE, "lw": 2}, {"color": INK, "lw": 1.2, "ls": ":"})):
+        ax.plot(x, y, label=label, **style)
     if fitted.status == "converged":  # on a boundary the chi-squared cut-off does not hold
         cut = np.exp(-0.5 * special.chdtri(1, 1 - LEVEL))
         ax.axhline(cut, color=GREY, linewidth=1, linestyle="--", label=f"{LEVEL:.0%} cut-off")
-    if np.isfinite(estimate):
+    if fitted.corrected:
+        ax.axvline(estimate, color=ORANGE, linewidth=1.5, label="bias-corrected")
+    elif np.isfinite(estimate):
         ax.plot([estimate], [1], "o", color=ORANGE, clip_on=False)
     ax.set_ylim(0, 1.06)
-    ax.locator_params("x", nbins=7)
-    finish(ax, "Profile likelihood", name, "relative likelihood")
+    finish(ax, "Robust interval" if fitted.robust else "Profile likelihood", name, "relative likelihood")
+
+
+def _wald_drops(fitted: Fitted, pair: list[str]) -> tuple[list[np.ndarray], np.ndarray]:
+    """As `_drops`, for the normal distribution with the fit's estimates and covariance."""
+    places, z = [fitted.names.index(name) for name in pair], np.linspace(-_ERRORS, _ERRORS, 201)
+    errors = fitted.errors[places]
+    if not (errors.all() and abs(rho := fitted.covariance[places[0], places[1]] / errors.prod()) < 1):
+        raise ModelError(f"The robust covariance of {listing(pair)} gives them no joint region.")
+    drops = (z[:, None] ** 2 - 2 * rho * np.outer(z, z) + z**2) / (2 * (1 - rho**2))
+    return [fitted.values[place] + error * z for place, error in zip(places, errors)], drops
 
 
 def plot_surface(fitted: Fitted, ax: Axes, *names: str) -> None:
     pair = _named(fitted, names, 2)
-    (x, y), drops = _drops(fitted, pair, _SURFACE_POINTS)
+    (x, y), drops = _wald_drops(fitted, pair) if fitted.robust else _drops(fitted, pair, _SURFACE_POINTS)
     levels = sorted(_CONTOURS)
     cuts, drops = [0.5 * special.chdtri(2, 1 - level) for level in levels], np.minimum(drops, 1e3).T
     ax.contourf(x, y, drops, [-1, *cuts], colors=[_CONTOURS[level] for level in levels])
@@ -119,6 +136,7 @@ def plot_surface(fitted: Fitted, ax: Axes, *names: str) -> None:
     regular = fitted.status == "converged"
     labels = [f"{level:.0%}" if regular else f"{np.exp(-cut):.2g}" for level, cut in zip(levels, cuts)]
     ax.clabel(lines, fmt=dict(zip(cuts, labels)), fontsize=8, colors=INK)
-    ax.plot(*([_estimate(fitted, name)] for name in pair), "o", color=ORANGE, clip_on=False)
-    ax.locator_params(nbins=7)
-    finish(ax, "Likelihood surface" if regular else "Relative likelihood", *pair)
+    label = "bias-corrected" if fitted.corrected else None
+    ax.plot(*([_estimate(fitted, name)] for name in pair), "o", color=ORANGE, clip_on=False, label=label)
+    title = "Likelihood surface" if regular else "Relative likelihood"
+    finish(ax, "Robust joint regions" if fitted.robust else title, *pair)

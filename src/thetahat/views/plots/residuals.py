@@ -15,7 +15,7 @@ from thetahat.spec.types import Floats
 from thetahat.tables.columns import Column
 from thetahat.views.drawable import require_rows, some_rows
 from thetahat.views.plots.empirical import of_exact
-from thetahat.views.plots.style import GREY, LEVEL, ORANGE, PALE, dots, finish, literal
+from thetahat.views.plots.style import GREY, LEVEL, ORANGE, PALE, dots, finish, label_levels
 
 _MOST_DOTS = 1500
 _MOST_STRETCHES = 12
@@ -80,13 +80,11 @@ def plot_residuals(fitted: Fitted, ax: Axes, name: str | None = None) -> None:
     ax.plot(x[shown], residuals[shown], **dots(len(shown)), alpha=0.7 if len(shown) < 500 else 0.4, label=label)
     _local_means(ax, x, residuals, weights, x[shown], joined=column.levels is None)
     if column.levels is not None:
-        ax.set_xticks(range(len(column.levels)), [literal(level, 16) for level in column.levels])
+        label_levels(ax, column.levels)
         ax.set_xlim(-0.5, len(column.levels) - 0.5)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=bool(np.all(x[shown] % 1 == 0))))
-    low, high = ax.get_ylim()
-    ax.set_ylim(low, high + 0.15 * (high - low))  # room for the legend
-    finish(ax, "Residuals", column.name, "quantile residual", loc="upper right", ncols=2, borderaxespad=0)
+    finish(ax, "Residuals", column.name, "quantile residual")
 
 
 def _local_means(ax: Axes, x: Floats, residuals: Floats, weights: Floats, sample: Floats, joined: bool) -> None:
