@@ -88,8 +88,8 @@ def _table(grid: Grid) -> str:
 def _plots(fitted: Fitted) -> str:
     figures = []
     for kind, *names in suitable(fitted)[:_MOST_PLOTS]:
-        figure, image = Figure(SIZE), io.BytesIO()
-        ax = figure.add_axes((0.15, 0.14, 0.82, 0.77))
+        figure, image = Figure(SIZE, layout="constrained"), io.BytesIO()
+        ax = figure.add_subplot()
         try:
             with np.errstate(all="ignore"):
                 draw(fitted, kind, names, ax)

@@ -40,7 +40,7 @@ def shortened(labels: Sequence[str], most: int) -> list[str]:
     ordered, cut = sorted(set(labels)), {}
     for place, label in enumerate(ordered):
         neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
-        shared = max((len(commonprefix([label, other])) for other in neighbours), default=0)
+        shared = max((len(commonprefix([label, other])) for other in neighbours), default=0)  # noqa: RUF071
         head, tail = most // 3, most - most // 3 - 2
         start = min(max(label.rfind(" ", 0, shared) + 1, shared - tail // 2), len(label) - tail)
         text = label if len(label) <= most or shared < most - 3 else f"{label[:head]}…{label[start:]}"

@@ -19,7 +19,7 @@ from thetahat.views.words import shortened
 BLUE, ORANGE, GREY, INK, PALE = "#1f6fb2", "#d9620f", "#7b8794", "#1f2933", "#c9ddef"
 SIZE = (5.2, 3.7)  # of one plot, in inches
 _ACROSS = 58  # characters of small type that fit across a plot
-_MOST_LEVELS = 50  # that can be labelled on one axis
+_MOST_LEVELS = 40  # that can be labelled on one axis
 LEVEL = 0.95  # of every band
 
 
@@ -93,7 +93,7 @@ def finish(ax: Axes, title: str, x: str, y: str) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(color=GREY, labelsize=9)
-    ax.tick_params("x", labelsize=min(9, 280 / max(len(ax.get_xticks()), 1)))
+    ax.tick_params("x", labelsize=min(9, 240 / max(len(ax.get_xticks()), 1)))
     for axis in (ax.xaxis, ax.yaxis):
         if isinstance(axis.get_major_formatter(), ScalarFormatter):
             axis.set_major_formatter(_InFull())
