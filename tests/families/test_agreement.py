@@ -214,3 +214,14 @@ def test_derived_quantities_and_priors_are_held_to_numpy_too():
     prior = th.family(lambda y, *, a: -a * y**2 * (1 + isinstance(y, np.ndarray)))
     with pytest.raises(th.ModelError, match="NumPy gives"):
         th.fit(th.Normal(), DATA["y"], penalty={"mu": prior(a=1)})
+
+
+def test_a_distribution_sees_the_dtypes_of_its_arrays():
+    family = th.family(lambda y, f, g, *, a: -a * (y + (f + g)))
+    assert list(family(f=[True, False], g=[True, False], a=1).logpdf(0)) == [-1, 0]
+
+
+def test_a_dask_frame_has_dtypes_too():
+    frame = pytest.importorskip("dask.dataframe").from_pandas(pd.DataFrame(DATA), npartitions=2)
+    fit = th.fit(th.Normal(mu=lambda f, g, *, a: a * ~(f + g)), "y", frame)
+    assert fit.params["a"] == approx(DATA["y"][~(DATA["f"] | DATA["g"])].mean())

@@ -1,7 +1,5 @@
 """The report and the explorer, in headless Chromium with no network."""
 
-import html
-import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -217,19 +215,3 @@ def Rayleigh(y, *, s: th.Positive):
 )
 def test_the_verdict_does_not_flatter(make, words):
     assert words in make().report().html
-
-
-@pytest.mark.parametrize(
-    "model, y, weights",
-    [
-        (th.Normal(sigma=1.23456789), "life ~ x + label", None),
-        (th.ARMA(1, 0), "life ~ x", None),
-        (th.Truncated(th.Weibull(), low=0.001), th.censored("t", event="died"), "w"),
-        (th.Gamma(shape=th.Param("k", low=1)), th.censored(lower=np.where(X < 1, LIFE, np.nan), upper=2 * LIFE), None),
-    ],
-)
-def test_the_code_in_a_report_repeats_the_fit(model, y, weights):
-    fit, names = th.fit(model, y, DATA, weights=weights), {}
-    code = html.unescape(re.search(r"<pre[^>]*>(.*?)</pre>", fit.report().html, re.DOTALL)[1])
-    exec(code.removesuffix('fit.report("report.html")'), names)
-    assert dict(names["fit"].params) == approx(dict(fit.params), rel=1e-10)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from thetahat.inference.intervals import intervals, normal_tail, reported, tail_
 from thetahat.inference.replicates import checked_count
 from thetahat.likelihood.dependent import Dependent
 from thetahat.likelihood.quantity import traced_quantity
+from thetahat.spec.calls import arguments, code
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import index_of
@@ -267,11 +269,12 @@ class Fit(Immutable, Presenting):
 
     def bias_corrected(self, *, seed: int | None = 0) -> Fit:
         """A fit with each estimate less its bias. Its intervals are the same."""
-        return Fit(bias.without_bias(self._fitted, seed))
+        return _adjusted(bias.without_bias(self._fitted, seed), f".bias_corrected(seed={code(seed, 'seed')})")
 
     def robust(self, cluster: Any = None, lags: int | None = None) -> Fit:
         """A fit with the sandwich covariance; or clustered by a column; or robust to autocorrelation up to `lags`."""
-        return Fit(robust.with_robust_covariance(self._fitted, cluster, lags))
+        call = f".robust({arguments(cluster=cluster, lags=lags)})"
+        return _adjusted(robust.with_robust_covariance(self._fitted, cluster, lags), call)
 
     def test(
         self, hypothesis: str, method: str = "auto", *, reps: int = hypotheses.DEFAULT_REPS, seed: int | None = 0
@@ -287,6 +290,10 @@ class Fit(Immutable, Presenting):
         """For an exponential family, each sufficient statistic's mean in the data and under the fit."""
         found = information.sufficient_statistics(self._fitted)
         return frame(dict(zip(("data", "fit"), zip(*found.values()))), list(found))
+
+
+def _adjusted(fitted: Fitted, call: str) -> Fit:
+    return Fit(replace(fitted, adjustments=fitted.adjustments + call))
 
 
 def fitted_of(fit: Any) -> Fitted:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.partitioned import Partitioned, Source, is_dask
 from thetahat.likelihood.whole_data import WholeData
 from thetahat.model.binding import Binding
+from thetahat.spec.calls import arguments
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.views.grid import Grid
 from thetahat.views.summary import side_by_side
@@ -68,7 +70,9 @@ def fit(
         objective = assemble(bindings)
     if device != "cpu":
         move_to_device(objective, device)
+    options = arguments(start=start, penalty=penalty, seed=seed or None, device=None if device == "cpu" else device)
     fitted = estimate(bindings, start, penalty, seed, objective)
+    fitted = replace(fitted, options=options) if options else fitted
     return Fit(with_robust_covariance(fitted) if any(binding.sampling for binding in fitted.bindings) else fitted)
 
 

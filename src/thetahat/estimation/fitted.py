@@ -43,6 +43,8 @@ class Fitted:
     seed: int = 0
     robust: Robust | None = None
     corrected: Corrected | None = None
+    options: str = ""  # those of th.fit, as Python
+    adjustments: str = ""  # and the calls since, such as ".robust()"
 
     @property
     def plain(self) -> Objective:

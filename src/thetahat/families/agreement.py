@@ -49,12 +49,10 @@ def is_column(name: str) -> bool:
 
 
 def column(given: Any) -> Column | None:
-    """What a column's name or an array stands for, if there are data."""
-    if not (data := _data.get()):
-        return None
+    """What an array, or a column's name if there are data, stands for."""
     if isinstance(given, str):
-        return data[0].column(given) if given in data[0] else None
-    return read_column(given, "an array") if np.ndim(given) == 1 else None
+        return data[0].column(given) if (data := _data.get()) and given in data[0] else None
+    return read_column(given, "an array") if not isinstance(given, Tracer) and np.ndim(given) == 1 else None
 
 
 def trial_value(name: str, parameter: Param | None = None) -> np.float64:

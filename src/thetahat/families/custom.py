@@ -19,6 +19,7 @@ from thetahat.families.description import Pair, Params
 from thetahat.families.family import Family
 from thetahat.families.function import arguments_of, corners_of, trial_values
 from thetahat.families.numeric import Numeric
+from thetahat.spec.calls import code
 from thetahat.spec.domains import Between, domain_of
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Value
@@ -78,7 +79,7 @@ class Custom(UsersOwn, register=False):
         self.given = {column: column for column in self.columns}
         self.normalize, self.discrete, self.has_support = normalize, discrete, source.support is not None
         self.is_complete = self.has_support
-        self.__doc__ = source.logpdf.__doc__
+        self.__doc__, self.written = source.logpdf.__doc__, code(source.logpdf, "model")
         self._source: _Source | None = source
 
     @property

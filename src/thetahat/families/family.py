@@ -17,6 +17,7 @@ from thetahat.engine.tracer import Tracer
 from thetahat.families.description import Description, Pair, Params, per_structure
 from thetahat.families.function import Traced
 from thetahat.families.numeric import Numeric
+from thetahat.spec.calls import Recorded, arguments, code
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
 from thetahat.spec.parameters import Linear, Param
 from thetahat.spec.types import Floats, Value
@@ -28,8 +29,10 @@ _MAIN_PARAMETERS = ("mu", "loc", "p", "rate", "scale")
 REGISTRY: dict[str, type[Family]] = {}
 
 
-class Family(Description):
+class Family(Description, metaclass=Recorded):
     """Parameters left out are estimated. With every parameter given as numbers, a family is a distribution."""
+
+    written: str | None = None  # the call that made it
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
         if register:
@@ -43,6 +46,8 @@ class Family(Description):
         """A copy with more parameters given."""
         other = self.with_given(self.given)
         other._give(positional, given)
+        if given or self.written:
+            other.written = code(self, "model") + f"({arguments(**given)})" * bool(given)
         return other
 
     def _give(self, positional: Sequence[Any], given: Mapping[str, Any]) -> None:
@@ -60,6 +65,7 @@ class Family(Description):
     def with_given(self, given: Mapping[str, Any]) -> Self:
         other = copy.copy(self)
         other.given = dict(given)
+        vars(other).pop("written", None)
         return other
 
     def with_formula(self, formula: Linear) -> Self:

@@ -16,6 +16,7 @@ from thetahat.engine.graph import where
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
+from thetahat.spec.calls import arguments
 from thetahat.spec.domains import POSITIVE, REAL, Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Value
@@ -116,6 +117,7 @@ class FromScipy(Family, register=False):
 
     def __init__(self, distribution: Any, **given: Any) -> None:
         self.standard = _standard(distribution)
+        self.written = f"th.from_scipy(stats.{distribution.name}, {arguments(**given)})".replace(", )", ")")
         self.discrete = self.standard.discrete
         self.required = self.standard.whole + ("loc",) * self.discrete
         shapes = {name: domain for name, domain in self.standard.domains.items() if name not in self.required}

@@ -23,6 +23,7 @@ from thetahat.model.arguments import Arguments, require_rows
 from thetahat.model.graphs import Graphs, build_graphs, response_symbol
 from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response
 from thetahat.model.rows import Rows
+from thetahat.spec.calls import data_arguments
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Flags, Ints, Value
@@ -48,6 +49,7 @@ class Binding:
     sampling: bool  # whether the weights are sampling weights
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     infinite: Flags | None = None
+    call: str = ""  # the arguments that it was made from, as Python
     mean_weight: float = 1.0  # what sampling weights were divided by
     index: Any = None  # the pandas index of the user's data
 
@@ -216,6 +218,7 @@ def bind(
     )
     binding.mean_weight = mean_weight if "weight" in extra else 1.0
     binding.index = index
+    binding.call = data_arguments(model, y, table.names if table.given else None, weights, sampling_weights)
     if table.given:
         table.detach()
     return binding

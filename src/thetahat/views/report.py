@@ -40,14 +40,13 @@ def report(
     families = listing(binding.family.name for binding in fitted.bindings)
     responses = listing(binding.response.name for binding in fitted.bindings)
     title = f"{families} fit to {responses}" if fitted.bindings else f"Maximum likelihood fit of {fitted.model}"
+    code = command or recipe(fitted)
     sections = {
         "Estimates": _table(estimates),
         **{name: _table(grid) for name, grid in (tables or {}).items()},
         "Plots": _plots(fitted),
         "Checks": _paragraphs([checked]) if isinstance(checked, str) else _table(check_summary(checked)),
-        "To repeat this fit": "".join(
-            f"<pre tabindex=0>{escape(code)}</pre>" for code in (command, recipe(fitted)) if code
-        ),
+        "To repeat this fit": code and f"<pre tabindex=0>{escape(code)}</pre>",
     }
     body = "".join(f"<h2>{escape(name)}</h2>\n{content}\n" for name, content in sections.items() if content)
     opening = _verdict(fitted, checked, estimates, level)

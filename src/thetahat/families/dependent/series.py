@@ -14,6 +14,7 @@ from thetahat.families.custom import UsersOwn
 from thetahat.families.description import Pair, Params
 from thetahat.families.family import Family
 from thetahat.families.function import arguments_of, trial_values
+from thetahat.spec.calls import code
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Value
 
@@ -95,7 +96,7 @@ class Recursion(Series, UsersOwn, register=False):
                 f"Write {self._name}(state, y, *, a, b): the state, the response, any columns, then parameters."
             )
         self.domains = {name: parameter.domain for name, parameter in self.parameters.items()}
-        self.required = data[2:]
+        self.required, self.written = data[2:], code(step, "model")
         self.given = {column: column for column in self.required}
         self._source: tuple[Callable[..., Any], Any] | None = step, start
 
@@ -108,11 +109,13 @@ class Recursion(Series, UsersOwn, register=False):
         (step, start), other, trial = self._source, other.with_given(other.given), trial_values(self.parameters)
         data = {"y": agreement.response()} | {f"={name}": agreement.column(self.given[name]) for name in self.required}
 
+        single = True
+
         def starts(value: Callable[[str], Any]) -> Sequence[Any]:
             nonlocal single
             made = start(**{name: value(f"={name}") for name in self.domains}) if callable(start) else start
             single = not isinstance(made, (list, tuple))
-            return [made] if single else made  # type: ignore[no-any-return]
+            return [made] if single else made
 
         def steps(value: Callable[[str], Any]) -> Sequence[Any]:
             state = list(map(value, states))
@@ -126,7 +129,6 @@ class Recursion(Series, UsersOwn, register=False):
                 )
             return made if single else [*made[0], made[1]]
 
-        single = True
         before = agreement.trace(start, starts, {}, trial)
         # A state that starts as True or False is a condition, and any other a float.
         flags = [isinstance(each, bool) for each in ([start] if single or callable(start) else start)] * len(before)

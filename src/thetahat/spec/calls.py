@@ -1,0 +1,76 @@
+"""A user's calls, written back as Python. Rows of data and functions are never written out: a name stands for each."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from thetahat.spec.censoring import Censored
+from thetahat.spec.parameters import Linear, Param, Ridge
+
+# Here a list holds settings or parameters. Anywhere else it has a value for each row.
+_TAKE_LISTS = frozenset({"Categorical", "Ordinal", "Dirichlet", "MultivariateNormal", "Mixture", "HiddenMarkov"})
+
+
+class Recorded(type):
+    """An instance of such a class that was made with arguments keeps them, as text, in `written`."""
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        made = super().__call__(*args, **options)
+        if cls is not type(made) or ((args or options) and made.written is None):
+            made.written = f"th.{cls.__name__}({arguments(*args, lists=cls.__name__ in _TAKE_LISTS, **options)})"
+        return made
+
+
+def arguments(*args: Any, lists: bool = False, **options: Any) -> str:
+    """What goes between the brackets of a call. Options that are None are left out."""
+    parts = [code(value, "values", lists) for value in args]
+    for name, value in options.items():
+        if value is not None:
+            text = code(value, name, lists or name == "coords")
+            parts.append(f"{name}={text}" if _is_name(name) else f"**{{{name!r}: {text}}}")
+    return ", ".join(parts)
+
+
+def data_arguments(model: Any, y: Any, columns: Collection[str] | None, weights: Any, sampling_weights: Any) -> str:
+    """The arguments of `th.Likelihood`. `columns` are those of `data`, if it was given."""
+    named = isinstance(y, (list, tuple)) and all(isinstance(each, str) and each in (columns or ()) for each in y)
+    parts = [code(model, "model"), *[code(y, "y", named)] * (y is not None), *["data=data"] * (columns is not None)]
+    return ", ".join(filter(None, [*parts, arguments(weights=weights, sampling_weights=sampling_weights)]))
+
+
+def code(value: Any, role: str, lists: bool = False) -> str:
+    """`role` is the name to use for a value that cannot be written out."""
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+        value = value.item()
+    if value is None or isinstance(value, (str, int, float)):
+        return f"float('{value}')" if isinstance(value, float) and value - value != 0 else repr(value)
+    if isinstance(value, Recorded):
+        return f"th.{value.__name__}()"
+    if isinstance(type(value), Recorded):
+        # One that the library made, such as a fitted distribution, is written from its parameters.
+        return value.written or f"th.{type(value).__name__}({arguments(**value.given)})"
+    if isinstance(value, Censored):
+        time = [] if value.time is None else [code(value.time, "time")]
+        return f"th.censored({', '.join([*time, arguments(event=value.event, lower=value.lower, upper=value.upper)])})"
+    if isinstance(value, (Linear, Param, Ridge)):
+        given = {field.name: getattr(value, field.name) for field in fields(value)}
+        return f"th.{type(value).__name__}({arguments(**given)})"
+    if isinstance(value, Mapping) and role in ("start", "penalty", "fixed"):
+        return f"{{{', '.join(f'{name!r}: {code(each, str(name), lists)}' for name, each in value.items())}}}"
+    if callable(value):
+        role = getattr(value, "__name__", "").replace("<lambda>", "") or f"{role}_function"
+    elif lists and hasattr(value, "__len__") and hasattr(value, "__iter__"):
+        return f"[{', '.join(code(each, role, role == 'cov' or not np.ndim(each)) for each in value)}]"
+    elif lists:  # a label such as a date
+        return repr(value)
+    return role if _is_name(role) else re.sub(r"\W", "_", f"my_{role}")
+
+
+def _is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
