@@ -54,6 +54,34 @@ def test_every_format_gives_the_fit_of_the_library(fitted, seed):
         assert (found["loglik"], found["nobs"]) == approx((expected.loglik, expected.nobs), rel=1e-10)
 
 
+def test_long_labels_never_pass_through_a_float(fitted):
+    table = random_table(np.random.default_rng(1))
+    table["id"] = 1234567890123456789 + np.arange(len(table)) % 4
+    means, exact = table.groupby("id").y.mean(), ["t.csv", "t.parquet"]  # Excel itself keeps only 15 digits
+    for found in fitted(table, "-f normal -c y --by id", exact):
+        assert {int(group["group"]): group["mu"] for group in found["groups"]} == approx(means.to_dict())
+    for found in fitted(table, f"-f normal --formula 'y ~ C(id)' --quantile 0.5 --at id={means.index[2]}", exact):
+        assert found["quantiles"][0]["estimate"] == approx(means.iloc[2])
+    expected = th.fit(th.Mixed(th.Normal(), group="id"), "x", table.assign(id=table.id % 4, x=table.y + table.id % 4))
+    for found in fitted(table.assign(x=table.y + table.id % 4), "-c x --group id", exact):
+        assert found["loglik"] == approx(expected.loglik)
+
+
+def test_dates_are_labels_or_have_a_unit(fitted):
+    table = random_table(np.random.default_rng(2))
+    days = np.arange(len(table)) % 5 * 3
+    table["day"] = pd.Timestamp("2024-02-25") + pd.to_timedelta(days, "D")
+    means, formats = table.groupby(table.day.astype(str)).y.mean(), ["t.csv", "t.xlsx", "t.parquet"]
+    for found in fitted(table, "-f normal -c y --by day", formats):
+        assert {group["group"]: group["mu"] for group in found["groups"]} == approx(means.to_dict())
+    for found in fitted(table, "-f normal --formula 'y ~ C(day)' --quantile 0.5 --at day=2024-02-28", formats):
+        assert found["quantiles"][0]["estimate"] == approx(means["2024-02-28"])
+    assert all("dates" in message for message in fitted(table, "-f normal --formula 'y ~ day'", formats))
+    flags = "-f normal --formula 'y ~ I((day - day.min()).dt.days)' --quantile 0.5 --at day=2024-02-26"
+    for found in fitted(table, flags, formats):
+        assert found["quantiles"][0]["estimate"] == approx(np.polyval(np.polyfit(days, table.y, 1), 1))
+
+
 def test_parquet_as_pandas_stores_it(fitted):
     table = random_table(np.random.default_rng(0)).sample(frac=1, random_state=0)
     table["Y"] = pd.cut(table.y, [0, 2, 5, np.inf], labels=["low", "middle", "high"])

@@ -83,10 +83,11 @@ def _place(request: Request, fitted: Fitted) -> dict[str, list[Any]] | None:
         if (name := names.get(cells.key(typed))) is None:
             raise ModelError("--at: " + unknown("column of the model named", typed, used))
         column = used[name]
-        value: Any = cells.TRUTH.get(text.casefold(), cells.number(text, options.decimal or "."))
+        value: Any = cells.TRUTH.get(text.casefold(), cells.exact(text, options.decimal or "."))
         if column.levels is None and (value is None or value != value):
             raise DataError(f"--at {name} must be a number, not {text!r}.")
         label = {str(level): level for level in column.levels or ()}.get(cells.clean(text), cells.clean(text))
+        label = cells.moment(name, text) if column.dates else label
         row[name] = [label if column.levels else bool(value) if column.boolean else value]
     if absent := [name for name in used if name not in row]:
         raise ModelError(f"The quantiles depend on {listing(absent)}. Say where, with --at {absent[0]}=VALUE.")

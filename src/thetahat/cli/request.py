@@ -94,6 +94,7 @@ def read_request(options: Namespace, folder: Named | None = None) -> Request:
     words = re.findall(r"`([^`]*)`|([^\W\d]\w*)(?![\w(])", " ".join([options.formula or "", *formulas]))
     wanted = [*others, *filter(None, [response]), *map("".join, words)]
     with nullcontext(folder) if folder else open_file(options.file, dialect, wanted, note) as sheet:
+        y: Any
         if options.lower or options.upper:
             y, responses = censored(lower=options.lower, upper=options.upper), []
         elif response and not (options.column or options.event or sheet.has(response) or response.isidentifier()):
@@ -141,7 +142,7 @@ def _with_limits(data: dict[str, Column], name: str, relations: Any, event: str 
 
 
 def _with_levels(family: Labelled, typed: list[str], is_text: bool) -> Family:
-    numbers = [cells.number(label, ".") for label in typed]
+    numbers = [cells.exact(label, ".") for label in typed]
     return type(family)(levels=list(map(cells.clean, typed)) if is_text or None in numbers else numbers)
 
 

@@ -3,9 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from functools import lru_cache
 from math import nan
 from typing import NamedTuple
+
+from thetahat.spec.errors import DataError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 # These are missing among numbers, but could be real labels.
@@ -66,8 +69,10 @@ def parse(cell: str, mark: str) -> Number | None:
     return Number(value / 100 if unit == "%" else value, unit, {"≤": "<=", "≥": ">="}.get(relation, relation))
 
 
-def number(cell: str, mark: str) -> float | None:
-    """The exact value, if the cell has one."""
+def exact(cell: str, mark: str) -> float | None:
+    """The value, unless it is only a limit. A whole number is an int, which keeps every digit of a long label."""
+    if re.fullmatch(r"-?[0-9]{1,40}", cell):
+        return int(cell)
     return found.value if (found := parse(cell, mark)) and not found.relation else None
 
 
@@ -103,6 +108,16 @@ def is_comment(first: str, alone: bool, among_numbers: bool) -> bool:
     text = key(first)
     marked = text.startswith("#") and not re.fullmatch(_ERROR, text)
     return marked and (alone or (among_numbers and text != "#") or text.startswith(("# ", "##")))
+
+
+def moment(name: str, text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise DataError(
+            f"{name} holds dates or times, such as {text!r:.40}. Write dates as 2024-01-31 and durations as numbers. "
+            f"For labels in a formula, write C({name})."
+        ) from None
 
 
 def mostly(test: Callable[[str], bool], cells: Iterable[str]) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -217,10 +216,10 @@ class Sheet(Named):
             column = Column(name, np.array([codes.get(labels.get(text, "")) for text in texts], float), tuple(levels))
         elif all(level.casefold() in cells.TRUTH for level in levels):
             meanings = {level: bool(cells.TRUTH[level.casefold()]) for level in levels}
-        elif all(re.fullmatch(r"-?[0-9]{1,40}", level) for level in levels):
+        elif all(isinstance(cells.exact(level, "."), int) for level in levels):
             meanings = {level: int(level) for level in levels}
         elif name not in roles.labels and cells.mostly(cells.is_date, levels):
-            meanings = {level: _date(name, level) for level in levels}
+            meanings = {level: cells.moment(name, level) for level in levels}
         if not grouping:
             column = read_column([meanings.get(labels.get(text, "")) for text in texts], name)
         spellings = {level: cells.key(level).rstrip(".") for level in levels if meanings[level] is level}
@@ -245,16 +244,6 @@ class Sheet(Named):
         if found:
             self._note(f"Left out as totals: row {listing(numbers[list(found)])}.")
             self._used[np.flatnonzero(self._used)[list(found)]] = False
-
-
-def _date(name: str, text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        raise DataError(
-            f"{name} holds dates or times, such as {text!r:.40}. Write dates as 2024-01-31 and durations as numbers. "
-            f"For labels in a formula, write C({name})."
-        ) from None
 
 
 def _natural(label: str) -> list[Any]:
