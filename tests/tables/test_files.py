@@ -78,6 +78,9 @@ SAME = {
     + "".join(f'"{i + 1}" "a, \\"b" {h}\n' for i, h in enumerate(HOURS[:1]))
     + "".join(f'"{i + 2}" "New York" {h}\n' for i, h in enumerate(HOURS[1:])),
     "write.table of one column": '"hours"\n' + "".join(f'"{i + 1}" {h}\n' for i, h in enumerate(HOURS)),
+    "write.table with commas": '"heat","hours"\n' + "".join(f'"{i + 1}",9,{h}\n' for i, h in enumerate(HOURS)),
+    "savetxt parted otherwise": "# unit hours\n" + "".join(f"{i},{h}\n" for i, h in enumerate(HOURS)),
+    "a rule and a fence": "```\n" + CLEAN.replace("site\n", "site\n---,---,---\n") + "```\n",
     "write.table with tabs": "heat\thours\n" + "".join(f"r{i}\t9\t{h}\n" for i, h in enumerate(HOURS)),
     "units": CLEAN.replace("site\n", "site\n,h,\n"),
     "units in brackets": CLEAN.replace("site\n", "site\n[-],[operating h],[name]\n"),
@@ -146,6 +149,8 @@ def test_a_cell_that_is_no_number_is_named_with_its_row(read, cell):
         (CLEAN + ",,\n,4.1,\n,7,\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
         (NAMED + "\nStd. dev.,4.1\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
         (NAMED + "\nGemiddelde,1096.8\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
+        (NAMED + "\n95% CI,3.2\n", "Row 7 .*--totals", dict(totals="drop"), HOURS),
+        (NAMED + "SD,884.3\n", "Row 6 .*--totals", dict(totals="drop"), HOURS),
         (NAMED + "Min,95.5\nMax,2210.75\n", "Row 6 .*--totals", dict(totals="drop"), HOURS),
     ],
 )
@@ -164,7 +169,9 @@ def test_money_and_percentages(read, cell, value):
     assert read(f"unit\thours\n1\t{cell}\n").values.tolist() == [value]
 
 
-@pytest.mark.parametrize("cells", ["<3.2 <3.2 <3.2 4", "$2.89 $3 $4 $5", "ND ND ND 4.5", "8kg 9kg 7kg 5kg"])
+@pytest.mark.parametrize(
+    "cells", ["<3.2 <3.2 <3.2 4", "$2.89 $3 $4 $5", "ND ND ND 4.5", "8kg 9kg 7kg 5kg", "1±1 2±1 2±1 3±1"]
+)
 def test_an_id_is_not_fitted_in_place_of_a_column_that_is_harder_to_read(read, cells):
     with pytest.raises(DataError, match="Choose a column"):
         read("id,conc\n" + "".join(f"{i},{cell}\n" for i, cell in enumerate(cells.split())), None)
@@ -213,6 +220,7 @@ def test_subtotals_are_found_but_ordinary_labels_are_not(read):
         ("width, mm,hours,heat\n1,2.5,9\n2,3.5,9\n", "Row 1 has 4 names"),
         ("run hours heat\n1   2.5   9\n2         9\n3   3.5   9\n", "Row 3 has fewer cells"),
         ("1   2.5   9\n2         9\n3   3.5   9\n", "no column 'hours'"),
+        ("run\thours\n1\t2.5\t9\n2\t3.5\t9\n", "Row 2 has more cells"),
         ("unit,hours\n1,12,5\n2,13,5\n", "Row 2 has more cells"),
         ("hours\n10%\n12\n", "% in every cell or in none"),
         ("hours\n$10\n€12\n", "one currency"),

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from math import nan
@@ -95,7 +95,8 @@ def is_unit(cell: str) -> bool:
 
 def is_measured(cell: str) -> bool:
     """A number, with or without a unit after it, as in 830 h."""
-    return is_number(cell) or bool((found := re.fullmatch(r"[-+]?\d[\d.,]*+ ?(.+)", key(cell))) and is_unit(found[1]))
+    found = re.fullmatch(r"\W?\d+([.,]\d+)?+ ?(\D.*)", key(cell))
+    return is_number(cell) or bool(found and (found[1] or is_unit(found[2])) and not is_date(cell))
 
 
 def is_date(cell: str) -> bool:
@@ -107,7 +108,7 @@ def is_comment(first: str, alone: bool, among_numbers: bool) -> bool:
     """Whether a row that starts with this cell is a comment. At the start of a full row, #12 may be a label."""
     text = key(first)
     marked = text.startswith("#") and not re.fullmatch(_ERROR, text)
-    return marked and (alone or (among_numbers and text != "#") or text.startswith(("# ", "##")))
+    return text.startswith(("# ", "##", "```", "sep=")) or (marked and (alone or (among_numbers and text != "#")))
 
 
 def moment(name: str, text: str) -> datetime:
@@ -118,6 +119,11 @@ def moment(name: str, text: str) -> datetime:
             f"{name} holds dates or times, such as {text!r:.40}. Write dates as 2024-01-31 and durations as numbers. "
             f"For labels in a formula, write C({name})."
         ) from None
+
+
+def are_counting(cells: Sequence[str]) -> bool:
+    """Whether they number the rows."""
+    return len(cells) > 1 and any(list(cells) == list(map(str, range(n, n + len(cells)))) for n in (0, 1))
 
 
 def mostly(test: Callable[[str], bool], cells: Iterable[str]) -> bool:

@@ -77,7 +77,8 @@ def words(line: str, width: int = 0) -> list[str]:
 def spaced_width(lines: Sequence[str]) -> int:
     """The number of columns on which most lines agree, whether single spaces part cells or only wider gaps do."""
     widths = [len(words(line)) for line in reversed(lines)]
-    wide = [width for line in lines if (width := len(_GAP.split(line.strip()))) > 1]
+    rows = (_GAP.split(line.strip()) for line in lines)
+    wide = [len(row) for row in rows if len(row) > 1 and not any(re.search(r"\d [-.]?\d", cell) for cell in row)]
     return max(Counter(widths).most_common(1) + Counter(wide).most_common(1), key=itemgetter(1), default=(0,))[0]
 
 
@@ -96,15 +97,15 @@ def is_list(lines: Sequence[str], separator: str) -> bool:
     return len(rows) == 1 or (min(map(len, rows)) < width and not gaps and is_spaced(lines, separator))
 
 
-def is_spaced(lines: Sequence[str], separator: str) -> bool:
-    """Whether only spaces part the columns."""
+def is_spaced(lines: Sequence[str], separator: str, named: bool = False) -> bool:
+    """Whether only spaces part the columns. `named` says that a line has a wanted name among its words."""
     if 2 * sum(len(row) > 1 for row in split(lines, separator)) > len(list(split(lines, separator))):
         return False
     rows = {place: row for place, line in enumerate(lines) if separator not in line and len(row := words(line)) > 1}
     numeric = [lines[place].strip() for place, row in rows.items() if all(map(is_number, row))]
     if any(is_number(line) and len(words(line)) == 1 for line in lines[:-1]):
         return False
-    if len(numeric) > len(lines) // 3 and all(map(is_number, numeric)):
+    if len(numeric) > len(lines) // 3 and not named and all(is_number(line) and "  " not in line for line in numeric):
         raise DataError(
             f"The line {numeric[0]!r} could be one number or several. "
             "Give --separator space if spaces part the columns, or --separator tab if there is only one."
@@ -121,6 +122,17 @@ def numeric_places(rows: Sequence[Row]) -> list[int]:
     return [
         at for at, cells in enumerate(zip_longest(*rows[len(rows) // 2 :], fillvalue="")) if mostly(is_number, cells)
     ]
+
+
+def names_columns(line: str, wanted: Collection[str]) -> bool:
+    names = [key(word) for word in words(line.lstrip("# "))]
+    return len(names) > 1 and not any(map(is_unit, names[1:])) and any(key(name) in names for name in wanted)
+
+
+def as_names(comment: Row, width: int) -> Row:
+    """A comment as a header, which may be parted otherwise than the rows are."""
+    names = re.findall(r"[^\s,;]+", " ".join(comment).lstrip("# "))
+    return [f"# {names[0]}", *names[1:]] if len(names) == width > 1 and has_hash(comment[0]) else comment
 
 
 def is_remark(row: Row, numeric: Collection[int], width: int) -> bool:
@@ -141,8 +153,9 @@ def find_header(head: Sequence[Row], numeric: Collection[int], wanted: Collectio
         above_numbers = [row[column] for column in numeric if column < len(row)]
         named = len(names & {key(cell).lstrip("# ") for cell in cells})
         if is_remark(row, numeric, width):  # NumPy writes its header as the last comment
-            if named or (len(row) == width and all(map(is_name, above_numbers))):
-                ranks[place] = (named, False, len(row) == width, place)
+            named = len(names & {key(cell).lstrip("# ") for cell in (*cells, *as_names(row, width))})
+            if (fits := len(as_names(row, width)) == width and all(map(is_name, row))) or named:
+                ranks[place] = (named, False, fits and has_hash(row[0]), place)
         elif any(map(is_number, above_numbers)):
             if details_stand_out and len(cells) <= 2 and is_text(row[0]) and not named:
                 continue
@@ -160,6 +173,7 @@ def is_units(row: Row, names: Row, numeric: Collection[int]) -> bool:
     labels = [cell for place, cell in enumerate(row) if place not in numeric and is_text(cell) and cell not in names]
     if any(map(is_number, row)) or not over_numbers:
         return False
-    if not (texts := list(filter(is_text, over_numbers))):  # a dash is the unit of a pure number
-        return len(row) > 2 and not labels and all(key(cell) in ("-", "\N{EN DASH}") for cell in over_numbers)
-    return all(map(is_name, texts)) and (any(map(is_unit, texts)) or (len(set(texts)) > 1 and not labels))
+    if not (texts := [cell for cell in over_numbers if not re.fullmatch(r"[-\N{EN DASH}=:]+", key(cell))]):
+        return not any(map(str.isalpha, "".join(labels)))  # a rule, or the dashes of pure numbers
+    plain = not labels and (len(set(texts)) > 1 or (len(row) > 1 and not clean(row[0])))
+    return all(map(is_name, texts)) and (plain or any(is_unit(text) or "/" in text for text in texts))

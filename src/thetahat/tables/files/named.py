@@ -59,8 +59,11 @@ class Named(ABC):
             raise DataError("The file has no column left to fit.")
         places = list(filter(self._has_numbers, free)) or free
         if len(places) > 1:
-            raise DataError(f"Choose a column with --column: {listing((repr(self.names[p]) for p in places), 30)}.")
+            raise DataError(self._choice(places))
         return self.names[places[0]]
+
+    def _choice(self, places: Sequence[int]) -> str:
+        return f"Choose a column with --column: {listing((repr(self.names[place]) for place in places), 30)}."
 
     def _advice(self, absent: str) -> str:
         return ""

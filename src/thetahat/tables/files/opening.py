@@ -50,7 +50,7 @@ def open_file(name: str, dialect: Dialect, wanted: Collection[str], note: Callab
 
             text = rewritten(excel_rows(path, dialect.sheet), folder)
         else:
-            text = open_text(path, dialect, folder, note)
+            text = open_text(path, dialect, wanted, folder, note)
         with text.database:
             yield Sheet(text, dialect, wanted, note)
 

@@ -19,6 +19,8 @@ from thetahat.tables.files.text import Text
 from thetahat.tables.files.totals import totals_rows
 
 Written = dict[int, tuple[str, cells.Number | None]]  # by its row, each cell that is not a plain number
+_MARKED = "contains(c0, '#') OR prefix(c0, '```') OR prefix(c0, 'sep=')"  # the rows that may be comments
+_IDS = {"id", "no", "nr", "#", "row", "run", "obs", "index", "name", "sample", "subject", "unit", "case", "trial"}
 
 
 class Sheet(Named):
@@ -32,19 +34,22 @@ class Sheet(Named):
         self._numeric = numeric = layout.numeric_places(head)
         header = layout.find_header(head, numeric, wanted) if row is None else row - 1 if row else None
         self._header = top = 0 if header is None else header + 1
-        given = [] if header is None else [cells.clean(cell) for cell in head[header]]
-        if any(any(map(cells.clean, row)) and not layout.has_hash(row[0]) for row in head[: header or 0]):
-            note(f"The header is row {top}. The rows above it are not data.")
-        if 0 < top < len(head) - 1 and layout.is_units(head[top], given, numeric):
-            note(f"Row {(top := top + 1)} is taken for units, and is not data.")
-        self._top = sum(map(bool, head[:top]))  # as DuckDB counts
         body = [
-            row for row in head[top:] if any(map(str.strip, row)) and not layout.is_remark(row, numeric, text.width)
+            (place, row)
+            for place, row in enumerate(head[top:], top + 1)
+            if any(map(str.strip, row)) and not layout.is_remark(row, numeric, text.width)
         ]
-        given = self._matched(given, body) if given else [""] * max(map(len, body), default=0)
+        width = max((len(row) for _, row in body), default=0)
+        given = list(map(cells.clean, layout.as_names(head[top - 1], width))) if top and head[top - 1] else []
+        if any(any(map(cells.clean, row)) and not layout.is_remark(row, [0], 1) for row in head[: header or 0]):
+            note(f"The header is row {top}. The rows above it are not data.")
+        if top and body[1:] and layout.is_units(body[0][1], given, numeric):
+            note(f"Row {(top := body.pop(0)[0])} is taken for units, and is not data.")
+        self._top, rows = sum(map(bool, head[:top])), [row for _, row in body]  # as DuckDB counts
+        given = self._matched(given, rows) if given else [""] * width
         if given and not any(cells.key(name) == cells.key(given[0]) for name in wanted):
             given[0] = given[0].lstrip("# ") or given[0]
-        self._width, self._body = len(given), [[*row, *[""] * (len(given) - len(row))] for row in body]
+        self._width, self._body = len(given), [[*row, *[""] * (len(given) - len(row))] for row in rows]
         self.names = ["value"] if given == [""] else [name or f"column{at + 1}" for at, name in enumerate(given)]
         self.row_labels = [at for at, name in enumerate(given) if not (name or any(map(str.strip, self._sample(at))))]
         if any(given) and not given[0] and any(map(self._has_numbers, range(1, self._width))):
@@ -52,16 +57,26 @@ class Sheet(Named):
 
     def _matched(self, names: list[str], body: list[list[str]]) -> list[str]:
         """The header with one name for each column."""
-        width, firsts = max(map(len, body), default=0), {row[0] for row in body}
+        width, firsts = max(map(len, body), default=0), [row[0] for row in body]
         if 1 < width < len(names) and any(names[width:]):
             raise DataError(
                 f"Row {self._header} has {len(names)} names, but the rows below it have {width} cells. "
                 "Put quotes round a name of several words, or give --separator or --header-row."
             )
-        # R's write.table has no name over its row names. With commas, the extra cell is more likely a split number.
-        if self._text.separator != "," and len(firsts) == len(body) > 1:
-            return [""] * all(len(row) == len(names) + 1 and row[-1].strip() for row in body) + names
-        return names
+        # R's write.table has no name over its row names. Without its quotes, any other name might be the missing one.
+        quoted, counting = self._text.quoted, cells.are_counting(firsts)
+        if self._text.separator == ",":  # the extra cell may also be half of a number
+            likely = quoted and counting
+        else:
+            likely = quoted or ((counting or all(map(cells.is_text, firsts))) and cells.key(names[0]) not in _IDS)
+        one_short = all(len(row) == len(names) + 1 and row[-1].strip() for row in body)
+        return [""] * (likely and one_short and len(set(firsts)) == len(body) > 1) + names
+
+    def only_column(self, others: Collection[str]) -> str:
+        name, free = super().only_column(others), self.rest(others)
+        if len(free) > 1 and cells.are_counting(self._sample(self.place(name))):
+            raise DataError(f"{name} only numbers the rows. {self._choice(free)}")
+        return name
 
     def _sample(self, place: int) -> list[str]:
         return [row[place] for row in self._body]
@@ -86,16 +101,18 @@ class Sheet(Named):
         ]
         extra = " OR ".join(f"trim(c{place}) <> ''" for place in range(self._width, self._text.width + 1))
         short = f"c{self._width - 1} IS NULL" if self._text.spaced and self._width else "false"
-        faults = [f"coalesce({test}, false)" for test in (extra, short, "contains(c0, '#')")]
+        faults = [f"coalesce({test}, false)" for test in (extra, short, _MARKED)]
         long, short, hashed, *quick = self._text.select(faults + [self._quick(places[name]) for name in tried])
         self._numbers = numbers = self._text.row_numbers(len(long))
         self._used = np.ones(len(numbers), bool)
         self._used[: self._top] = False
         if hashed.any():
-            rows = zip(*self._text.select(["c0", f"concat('', {self._cells(1)})"], "contains(c0, '#')"))
+            rows = zip(*self._text.select(["c0", f"concat('', {self._cells(1)})"], _MARKED))
             self._used[hashed] &= [not layout.is_remark(row, self._numeric, self._width) for row in rows]
         self._refuse_rows(
-            long, "more", "Put quotes round a value that holds the separator, or give --separator or --header-row."
+            long,
+            "more",
+            "Name every column, put quotes round a value that holds the separator, or give --separator or --header-row.",
         )
         written = {name: self._fill(name, places[name], values) for name, values in zip(tried, quick)}
         values = dict(zip(tried, map(np.ma.getdata, quick)))

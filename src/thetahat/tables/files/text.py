@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import glob
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,6 +43,7 @@ class Text:
 
     def __init__(self, path: Path, separator: str, lines: int, spaced: bool = False) -> None:
         self.path, self.separator, self._lines, self.spaced = path, separator, lines, spaced
+        self.quoted = False  # whether the rows start with a quotation mark
         with path.open(encoding="utf-8-sig") as stream:
             self.head = list(_first(layout.split(stream, separator)))  # the empty rows too
         self.width = max(map(len, self.head), default=0)
@@ -126,7 +127,7 @@ def _decoded(path: Path, encoding: str | None, note: Callable[[str], None]) -> s
     return str(found)
 
 
-def open_text(path: Path, dialect: Dialect, folder: Path, note: Callable[[str], None]) -> Text:
+def open_text(path: Path, dialect: Dialect, wanted: Collection[str], folder: Path, note: Callable[[str], None]) -> Text:
     """`folder` takes any copy that is needed."""
     try:
         count = 0 if dialect.encoding else _count_lines(path)
@@ -142,7 +143,11 @@ def open_text(path: Path, dialect: Dialect, folder: Path, note: Callable[[str], 
         if dialect.separator != "\t" and layout.is_list(lines, separator):
             cells = ([line.strip()] if layout.has_hash(line) else layout.items(line, separator) for line in stream)
             return rewritten(([cell] for line in cells for cell in line), folder)
-        if separator == " " or (not dialect.separator and layout.is_spaced(lines, separator)):
+        named = any(layout.names_columns(line, wanted) for line in head if any(map(str.isalpha, line)))
+        if separator == " " or (not dialect.separator and layout.is_spaced(lines, separator, named)):
             width = layout.spaced_width(lines)
-            return rewritten((layout.words(line, width) for line in stream), folder, spaced=True)
-    return Text(path, separator, count)
+            text = rewritten((layout.words(line, width) for line in stream), folder, spaced=True)
+        else:
+            text = Text(path, separator, count)
+    text.quoted = all(line.startswith('"') for line in lines[-2:])
+    return text

@@ -47,7 +47,8 @@ def totals_rows(columns: Sequence[Column], numbers: Ints, width: int, select: Se
         while start and (label := labels[start - 1]) and (label in once or label not in ordinary):
             start -= 1
         ending = rows[rows >= start].tolist()
-        if len(once & set(labels[ending].tolist())) < 2:
+        unlike = 2 < start <= last and _is_unlike(columns, start, select)
+        if len(once & set(labels[ending].tolist())) < 2 and not unlike:
             ending = [row for row in ending if row in totals and labels[row] not in ordinary]
         found |= {row: f"it is labelled {labels[row]!r:.40}" for row in ending}
         if foot and (once & set(labels[rows[rows >= foot]].tolist()) or _is_unlike(columns, foot, select)):
@@ -67,10 +68,18 @@ def _foot(numbers: Ints) -> int:
 
 
 def _is_unlike(columns: Sequence[Column], foot: int, select: Select) -> bool:
-    """Whether the block starts its rows in a new way, or holds the mean or standard deviation of the rows above."""
+    """Whether the last rows start in a new way, or hold the mean or standard deviation of the rows above."""
     first = select(["coalesce(c0, '')"])[0]
-    above, below = ({(not key(c), is_number(c)) for c in part} for part in (first[:foot][-1000:], first[foot:]))
-    return (above.isdisjoint(below) and len(above) == 1) or any(_holds_moment(c.values, foot) for c in columns)
+    above, below = (list(map(key, part)) for part in (first[:foot][-1000:], first[foot:]))
+    shapes = set(map(_shape, above))
+    new = len(set(below) - set(above)) == len(below) and 3 * len(set(above)) <= len(above) and "0" not in shapes
+    odd = len(shapes) == 1 and shapes.isdisjoint(map(_shape, below))
+    return new or odd or any(_holds_moment(column.values, foot) for column in columns)
+
+
+def _shape(cell: str) -> str:
+    """The same for S1 and S12, and for any two numbers."""
+    return "0" if is_number(cell) else re.sub(r"[^\d]+", "a", re.sub(r"\d+", "0", cell))
 
 
 def _holds_moment(values: Floats, foot: int) -> bool:
