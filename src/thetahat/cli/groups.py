@@ -16,6 +16,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.likelihood.partitioned import is_dask
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Floats
+from thetahat.tables.columns import plain_label
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import digits_for, number
 
@@ -31,7 +32,7 @@ def run_groups(request: Request) -> None:
         raise ModelError("With --by, --quantile is for a plain family that uses no other column.")
     fit_groups = fit_partitioned_groups if is_dask(request.data) else fit_each_group
     found = fit_groups(model, request.y, request.data, options.by, options.weights)
-    labels = [None if label is None else str(label) for label in found.keys[options.by]]  # a folder's may be numbers
+    labels = [None if label is None else str(plain_label(label)) for label in found.keys[options.by]]
     found = found._replace(keys={options.by: labels})
     extra = {f"quantile_{q:g}": _quantiles(model, found, q) for q in options.quantile}
     failed = [(label, message) for label, message in zip(labels, found.messages) if message]

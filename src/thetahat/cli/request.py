@@ -137,8 +137,8 @@ def _with_limits(data: dict[str, Column], name: str, relations: Any, event: str 
         )
         values, above = values + 0 * seen, above | (seen == 0)
     data[name] = column._replace(values=np.where(below, -np.inf, values))
-    data["its limit"] = column._replace(name="its limit", values=np.where(above, np.inf, values))
-    return censored(lower=name, upper="its limit")
+    data[f"{name}, upper end"] = column._replace(values=np.where(above, np.inf, values))
+    return censored(lower=name, upper=f"{name}, upper end")
 
 
 def _with_levels(family: Labelled, typed: list[str], is_text: bool) -> Family:

@@ -129,7 +129,8 @@ def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
     )
     columns = {
         "y": lower._replace(
-            name=f"{lower.name} to {upper.name}", values=np.where(has_low, low, np.where(has_high, high, np.nan))
+            name=" to ".join(dict.fromkeys([lower.name, upper.name])),
+            values=np.where(has_low, low, np.where(has_high, high, np.nan)),
         ),
         "kind": Column("kind", kind, row_labels=index),
     }

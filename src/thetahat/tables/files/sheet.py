@@ -74,8 +74,9 @@ class Sheet(Named):
 
     def only_column(self, others: Collection[str]) -> str:
         name, free = super().only_column(others), self.rest(others)
-        if len(free) > 1 and cells.are_counting(self._sample(self.place(name))):
-            raise DataError(f"{name} only numbers the rows. {self._choice(free)}")
+        digits = [place for place in free if re.search(r"\d", "".join(self._sample(place)))]
+        if digits[1:] and cells.are_counting(self._sample(self.place(name))):
+            raise DataError(f"{name} only numbers the rows. {self._choice(digits)}")
         return name
 
     def _sample(self, place: int) -> list[str]:
@@ -109,11 +110,8 @@ class Sheet(Named):
         if hashed.any():
             rows = zip(*self._text.select(["c0", f"concat('', {self._cells(1)})"], _MARKED))
             self._used[hashed] &= [not layout.is_remark(row, self._numeric, self._width) for row in rows]
-        self._refuse_rows(
-            long,
-            "more",
-            "Name every column, put quotes round a value that holds the separator, or give --separator or --header-row.",
-        )
+        remedy = "Name every column, quote a value that holds the separator, or give --separator or --header-row."
+        self._refuse_rows(long, "more", remedy)
         written = {name: self._fill(name, places[name], values) for name, values in zip(tried, quick)}
         values = dict(zip(tried, map(np.ma.getdata, quick)))
         if all(np.isnan(each[self._top :]).any() for each in values.values()):  # a blank row is not a missing value
