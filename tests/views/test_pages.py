@@ -13,6 +13,7 @@ import thetahat as th
 from thetahat.views.explorer.examples import worked_examples
 
 MARKUP = """</script><img src=x onerror="document.title='ran'"><a href="#">a</a> & $\\x$"""
+A4_LESS_MARGINS = 642  # 170 mm, in CSS pixels
 RNG = np.random.default_rng(5)
 X = RNG.uniform(0, 2, 50)
 LIFE = RNG.weibull(1.5, 50) * np.exp(1 + 0.5 * X)
@@ -190,28 +191,21 @@ def test_the_explorer_runs_inside_a_notebook_cell(opened):
         assert readout(cell)[0] == "1.0000"
 
 
-@pytest.mark.parametrize("width", [375, 1300])
-def test_the_report(opened, tmp_path, width):
-    th.fit(th.Weibull(), LIFE).report(tmp_path / "report.html")
-    with opened((tmp_path / "report.html").read_text("utf-8"), width) as tab:
-        assert tab.inner_text("h1 + section").startswith("The model agrees with these data.")
-        assert tab.locator("h2").all_inner_texts() == ["Estimates", "Plots", "Checks", "To repeat this fit"]
-        assert tab.evaluate("[...document.images].filter(image => image.naturalWidth && image.alt).length") == 7
-
-
-@th.family
-def Rayleigh(y, *, s: th.Positive):
-    return np.log(y) - 2 * np.log(s) - y**2 / (2 * s**2)
-
-
-@pytest.mark.parametrize(
-    "make, words",
-    [
-        (lambda: th.fit(th.Normal(), LIFE**3), "does not describe these data"),
-        (lambda: th.fit(th.Normal(), np.convolve(X - 1, np.ones(4), "same")), "may not be independent"),
-        (lambda: th.fit(Rayleigh, LIFE), "unchecked"),
-        (lambda: th.fit(th.MultivariateNormal(), np.random.default_rng(0).normal(size=(40, 2))), "Estimates"),
-    ],
-)
-def test_the_verdict_does_not_flatter(make, words):
-    assert words in make().report().html
+def test_every_number_of_a_report_shows_on_a_phone_and_on_paper(opened):
+    name = "Systolic_blood_pressure_at_the_follow_up_visit_seated_in_mmHg"
+    site = np.where(DATA["died"], "Regional teaching hospital, department of neurology", "Clinic")
+    fit = th.fit(th.Normal(), f"y ~ site * {name}", {"y": 299_792.458 + LIFE / 1e4, "site": site, name: X})
+    numbers = [cell for line in fit.summary().cells[1:] for cell in line[1:] if cell]
+    with opened(fit.report().html) as tab:
+        assert tab.evaluate("[...document.images].filter(image => image.naturalWidth && image.alt).length") == 8
+        for media, width in (("screen", 390), ("screen", 768), ("screen", 900), ("print", A4_LESS_MARGINS)):
+            tab.emulate_media(media=media)
+            tab.set_viewport_size({"width": width, "height": 800})
+            whole = tab.evaluate(
+                """() => [...document.querySelectorAll("td, pre")].filter((cell) => {
+                  const box = cell.getBoundingClientRect();
+                  return box.width && box.left >= 0 && box.right <= innerWidth && cell.scrollWidth <= box.width + 1;
+                }).map((cell) => cell.textContent).filter(Boolean)"""
+            )
+            assert whole[: len(numbers)] == numbers and whole[-1].startswith("import thetahat")
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width

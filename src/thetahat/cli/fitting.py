@@ -9,7 +9,7 @@ from typing import Any
 
 from thetahat.api import fitting
 from thetahat.api.fit import fitted_of
-from thetahat.cli.output import note, print_json, write_table
+from thetahat.cli.output import as_flags, note, print_json, write_table
 from thetahat.cli.request import Request
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import comparison
@@ -64,13 +64,16 @@ def run_fit(request: Request) -> None:
         from thetahat.views.report import report
 
         command = shlex.join(["thetahat", *options.typed])
-        page = report(fitted, options.level, checked=checked, tables=tables, command=command)
+        page = report(
+            fitted, options.level, checked=checked, tables=tables, ranking=ranking, command=command, reword=as_flags
+        )
         note(f"Wrote {page.save(options.report)}.")
     if options.json:
         print_json(_document(fitted, found, ranking, checked, options))
         return
-    parts = [tables.get("Families tried"), summary(fitted, options.level), tables.get("Quantiles")]
-    print(*filter(None, [*parts, check_summary(checked) if isinstance(checked, Checked) else checked]), sep="\n\n")
+    parts: list[str | None] = [tables.get("Families tried"), summary(fitted, options.level), tables.get("Quantiles")]
+    parts.append(check_summary(checked) if isinstance(checked, Checked) else checked)
+    print(as_flags("\n\n".join(filter(None, parts))))
 
 
 def _place(request: Request, fitted: Fitted) -> dict[str, list[Any]] | None:
@@ -107,7 +110,7 @@ def _ranking_grid(ranking: Sequence[Entry]) -> Grid:
     failed = [f"{entry.label} ({entry.status})" for entry in ranking if not entry.fitted]
     below = [f"No estimate: {listing(failed, 30)}."] if failed else []
     below.append(
-        "The data hardly tell apart families that are less than 2 behind. The intervals take the first as given."
+        "Behind is AICc less the lowest, and under 2 is close to a tie. The intervals take the first as given."
     )
     return Grid(lines, below=below)
 
@@ -145,5 +148,9 @@ def _document(
     if ranking:
         document["ranking"] = _ranking_records(ranking)
     if isinstance(checked, Checked):
-        document["check"] = {"verdict": verdict(checked), "pvalue": checked.pvalue, "pvalues": checked.pvalues}
+        document["check"] = {
+            "verdict": as_flags(verdict(checked)),
+            "pvalue": checked.pvalue,
+            "pvalues": checked.pvalues,
+        }
     return document

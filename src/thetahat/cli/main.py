@@ -7,17 +7,10 @@ from collections.abc import Sequence
 
 from thetahat.cli.arguments import parse
 from thetahat.cli.commands import COMMANDS
-from thetahat.cli.output import note
+from thetahat.cli.output import as_flags, note
 from thetahat.spec.errors import EstimationError, ThetahatError
 
 UNEXPECTED, BAD_INPUT, NO_ESTIMATE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
-
-# The library's messages suggest Python. Here the same things are flags.
-_AS_FLAGS = {
-    "use th.censored; if they are real, th.ZeroInflated": "use --lower and --upper; if they are real, --zero-inflated",
-    "give each its own sigma=; for a survey use sampling_weights=": "give each its own with --fix sigma=COLUMN",
-    "start=": "--start NAME=VALUE",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,7 +40,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    for python, flags in _AS_FLAGS.items():
-        message = message.replace(python, flags)
-    note(message)
+    note(as_flags(message))
     return code

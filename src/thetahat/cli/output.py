@@ -13,6 +13,24 @@ from thetahat.spec.errors import ModelError
 from thetahat.tables.files.writing import Records, encoder
 from thetahat.views.saving import write_whole
 
+# The library's messages suggest Python. Here the same things are flags.
+_AS_FLAGS = {
+    "use th.censored; if they are real, th.ZeroInflated": "use --lower and --upper; if they are real, --zero-inflated",
+    "give each its own sigma=; for a survey use sampling_weights=": "give each its own with --fix sigma=COLUMN",
+    "start=": "--start NAME=VALUE",
+    "th.Mixture(th.Normal(), k=2)": "--family normal --components 2",
+    "th.Mixture(th.Poisson(), k=2)": "--family poisson --components 2",
+    "fit.robust(lags=), or a model of a series such as th.ARMA or th.HiddenMarkov": "--arma 1 0 or --states 2",
+    "params and conf_int() have them all": "--out writes them all",
+    "check() needs": "a check needs",
+}
+
+
+def as_flags(text: str) -> str:
+    for python, flags in _AS_FLAGS.items():
+        text = text.replace(python, flags)
+    return text
+
 
 def note(message: str) -> None:
     """Standard output is kept for results. A file's own text must not drive the terminal."""

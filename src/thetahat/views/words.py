@@ -22,7 +22,7 @@ _LIMITS = {
 
 
 def boundaries(fitted: Fitted) -> list[str]:
-    """A sentence for each estimate that lies on a boundary."""
+    """A sentence for each estimate that lies on a boundary, after what that says of the data."""
     families, lines = re.findall(r"\w+(?=\()", fitted.model), []
     for name, value in fitted.maximum.ends.items():
         if isfinite(value):
@@ -31,7 +31,7 @@ def boundaries(fitted: Fitted) -> list[str]:
             way, end = ("grows", "infinite") if value > 0 else ("falls", "minus infinity")
             fact = f"likelihood rises for as long as {name} {way}, and its estimate is {end}."
         meaning = next((_LIMITS[key] for family in families if (key := (family, name, value)) in _LIMITS), None)
-        lines.append(f"{meaning}: the {fact}" if meaning else f"The {fact}")
+        lines = [f"{meaning}.", *lines, f"The {fact}"] if meaning else [*lines, f"The {fact}"]
     return lines
 
 
