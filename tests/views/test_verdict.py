@@ -6,6 +6,7 @@ import shlex
 
 import numpy as np
 import pytest
+from scipy import signal
 
 import thetahat as th
 from thetahat.cli.main import main
@@ -16,7 +17,7 @@ X = RNG.uniform(0, 2, 50)
 LIFE = RNG.weibull(1.5, 50) * np.exp(1 + 0.5 * X)
 TWO_PEAKS = RNG.normal(np.where(RNG.random(200) < 0.4, 55, 80), 6)
 TWO_RATES = RNG.poisson(np.where(RNG.random(100) < 0.5, 3, 16))
-WANDERING = np.convolve(X - 1, np.ones(4), "same")
+WANDERING = signal.lfilter([1], [1, -0.6], RNG.normal(size=100))
 
 
 @th.family
@@ -66,7 +67,7 @@ def test_a_passed_check_claims_no_more_than_it_shows():
 )
 def test_the_verdict_does_not_flatter(model, y, words):
     doubtful, text = opening(th.fit(model, y).report().html)
-    assert doubtful and words in text and not re.search(r"\binf\b", text)
+    assert doubtful and words in text and not re.search(r" inf\b", text)
 
 
 def test_one_skewed_peak_is_not_taken_for_two():

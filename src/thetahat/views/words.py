@@ -23,7 +23,7 @@ _LIMITS = {
 
 def boundaries(fitted: Fitted) -> list[str]:
     """A sentence for each estimate that lies on a boundary, after what that says of the data."""
-    families, lines = re.findall(r"\w+(?=\()", fitted.model), []
+    families, lines = re.findall(r"\w+(?=\()", fitted.model), list[str]()
     for name, value in fitted.maximum.ends.items():
         if isfinite(value):
             fact = f"estimate of {name} is {number(value, 12)}, at the edge of what the model and the data allow."

@@ -180,12 +180,12 @@ class _Grid:
             margin = 0 if drawable.family.discrete else 2
             kept = slice(max(inside[0] - margin, 0), inside[-1] + margin + 1)
             x, density = x[kept], density[:, :, kept]
-        first = "right" if drawable.family.discrete else "left"  # a count lies above its lower end
+        gap = 0.5 * drawable.family.discrete  # a count lies above its lower end
         return {
             "x": x.tolist(),
             "density": _packed(density),
             "curves": len(rows),
-            "areas": [[curve, int(x.searchsorted(a, first)), int(x.searchsorted(b, "right"))] for curve, a, b in areas],
+            "areas": [[curve, int(x.searchsorted(a + gap)), int(x.searchsorted(b, "right"))] for curve, a, b in areas],
             "discrete": drawable.family.discrete,
             "levels": self.levels or None,
         }

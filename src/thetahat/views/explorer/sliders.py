@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.estimation.fitted import Fitted
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError, listing, unknown
-from thetahat.spec.types import Floats
+from thetahat.spec.types import Flags, Floats
 
 Span = tuple[float, float]
 _STOPS = {1: 160, 2: 44}  # for each slider, by how many there are
@@ -115,10 +115,10 @@ def _directions(fitted: Fitted, places: list[int]) -> Floats:
     return moves
 
 
-def _conditional_covariance(fitted: Fitted, places: list[int], held: Floats) -> Floats:
+def _conditional_covariance(fitted: Fitted, places: list[int], held: Flags) -> Floats:
     """Of the sliders' parameters given the held ones: the Schur complement. It is NaN on a boundary."""
     given = np.flatnonzero(held & (fitted.errors > 0))
-    across = fitted.covariance[np.ix_(places, given)] / fitted.errors[given]
+    across = fitted.covariance[places][:, given] / fitted.errors[given]
     correlation = fitted.covariance[np.ix_(given, given)] / np.outer(fitted.errors[given], fitted.errors[given])
     return fitted.covariance[np.ix_(places, places)] - across @ np.linalg.pinv(correlation, hermitian=True) @ across.T
 

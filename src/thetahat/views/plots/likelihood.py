@@ -103,8 +103,8 @@ def plot_profile(fitted: Fitted, ax: Axes, *names: str) -> None:
     elif error > 0 and not fitted.corrected:
         curves.append((x, np.exp(-0.5 * ((x - estimate) / error) ** 2), "Wald"))
     ax.fill_between(*curves[0][:2], color=PALE, alpha=0.5, linewidth=0)
-    for (x, y, label), style in zip(curves, ({"color": BLUE, "lw": 2}, {"color": INK, "lw": 1.2, "ls": ":"})):
-        ax.plot(x, y, label=label, **style)
+    for (x, y, label), (colour, dashes, width) in zip(curves, ((BLUE, "-", 2), (INK, ":", 1.2))):
+        ax.plot(x, y, dashes, color=colour, linewidth=width, label=label)
     if fitted.status == "converged":  # on a boundary the chi-squared cut-off does not hold
         cut = np.exp(-0.5 * special.chdtri(1, 1 - LEVEL))
         ax.axhline(cut, color=GREY, linewidth=1, linestyle="--", label=f"{LEVEL:.0%} cut-off")

@@ -62,8 +62,8 @@ def label_levels(ax: Axes, levels: Sequence[object]) -> None:
         ax.set_xticks(range(len(labels)), ["\n".join(map(literal, lines)) for lines in wrapped])
         return
     every, texts = -(-len(labels) // _MOST_LEVELS), list(map(literal, shortened(labels, 24)))
-    slant = {"rotation": 90 if len(labels) > 12 else 40, "ha": "right", "va": "center", "rotation_mode": "anchor"}
-    ax.set_xticks(range(0, len(labels), every), texts[::every], **slant)
+    ticks, angle = range(0, len(labels), every), 90 if len(labels) > 12 else 40
+    ax.set_xticks(ticks, texts[::every], rotation=angle, ha="right", va="center", rotation_mode="anchor")
 
 
 class _InFull(Formatter):
