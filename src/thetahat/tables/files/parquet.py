@@ -18,7 +18,7 @@ from thetahat.tables.files.cells import TRUTH, key
 from thetahat.tables.files.named import Named, Roles
 
 SUFFIXES = (".parquet", ".parq", ".pq")
-_LISTED_UP_TO = 100_000  # rows; Arrow's way to NumPy loads pandas, which takes longer than listing these
+_LISTED_UP_TO = 100_000  # rows
 
 
 @contextmanager
@@ -31,6 +31,15 @@ def reading(what: str) -> Iterator[None]:
 
 def _is_text(kind: Any) -> bool:
     return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def _without_pandas(values: Any) -> Any:
+    """Arrow's own way to NumPy loads pandas, which takes longer than most fits."""
+    numeric = types.is_integer(values.type) or types.is_floating(values.type)
+    if numeric and not values.null_count:
+        return np.from_dlpack(values.combine_chunks())
+    plain = numeric or _is_text(values.type) or types.is_boolean(values.type)
+    return values.to_pylist() if plain and len(values) <= _LISTED_UP_TO else values
 
 
 def _truth(label: Any) -> float:
@@ -62,12 +71,8 @@ class Parquet(Named):
         if not len(table):
             raise DataError("The file has no rows.")
         for name, column in stored.items():
-            values = table[column]
-            plain = (_is_text, types.is_integer, types.is_floating, types.is_boolean)
-            if name == roles.event and self._is_worded(name):
-                values = list(map(_truth, values.to_pylist()))
-            elif len(values) <= _LISTED_UP_TO and any(test(values.type) for test in plain):
-                values = values.to_pylist()
+            worded = name == roles.event and self._is_worded(name)
+            values = list(map(_truth, table[column].to_pylist())) if worded else _without_pandas(table[column])
             columns[name] = read_column(values, name)._replace(row_numbers=np.arange(1, len(table) + 1))
         return columns
 

@@ -19,7 +19,6 @@ from thetahat.tables.files.text import Text
 from thetahat.tables.files.totals import totals_rows
 
 Written = dict[int, tuple[str, cells.Number | None]]  # by its row, each cell that is not a plain number
-_MARKED = "contains(c0, '#') OR prefix(c0, '```') OR prefix(c0, 'sep=')"  # the rows that may be comments
 _IDS = {"id", "no", "nr", "#", "row", "run", "obs", "index", "name", "sample", "subject", "unit", "case", "trial"}
 
 
@@ -102,13 +101,14 @@ class Sheet(Named):
         ]
         extra = " OR ".join(f"trim(c{place}) <> ''" for place in range(self._width, self._text.width + 1))
         short = f"c{self._width - 1} IS NULL" if self._text.spaced and self._width else "false"
-        faults = [f"coalesce({test}, false)" for test in (extra, short, _MARKED)]
+        marked = self._text.marked()
+        faults = [f"coalesce({test}, false)" for test in (extra, short, marked)]
         long, short, hashed, *quick = self._text.select(faults + [self._quick(places[name]) for name in tried])
         self._numbers = numbers = self._text.row_numbers(len(long))
         self._used = np.ones(len(numbers), bool)
         self._used[: self._top] = False
         if hashed.any():
-            rows = zip(*self._text.select(["c0", f"concat('', {self._cells(1)})"], _MARKED))
+            rows = zip(*self._text.select(["c0", f"concat('', {self._cells(1)})"], marked))
             self._used[hashed] &= [not layout.is_remark(row, self._numeric, self._width) for row in rows]
         remedy = "Name every column, quote a value that holds the separator, or give --separator or --header-row."
         self._refuse_rows(long, "more", remedy)

@@ -74,6 +74,11 @@ class Text:
         self._parallel = False  # threads cannot share a file with very long cells, or line breaks inside them
         return self.select(expressions, where)
 
+    def marked(self) -> str:
+        """SQL for the rows that may be comments. A file with no such sign is spared the reading of its first column."""
+        found = any(sign in block for block in _blocks(self.path) for sign in (b"#", b"`", b"="))
+        return "contains(c0, '#') OR prefix(c0, '```') OR prefix(c0, 'sep=')" if found else "false"
+
     def row_numbers(self, count: int) -> Ints:
         """As a spreadsheet numbers them: DuckDB passes over empty lines."""
         if self._lines == count:
@@ -91,13 +96,17 @@ class Text:
         return np.array(numbers)
 
 
+def _blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        yield from iter(lambda: stream.read(2**18), b"")
+
+
 def _count_lines(path: Path) -> int:
     """Up to the last that is not empty. Raises UnicodeError unless the file is UTF-8."""
     count, last, decoder = 0, b"", codecs.getincrementaldecoder("utf-8")()
-    with path.open("rb") as stream:
-        while block := stream.read(2**18):
-            decoder.decode(block)
-            count, last = count + int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10)), block
+    for last in _blocks(path):
+        decoder.decode(last)
+        count += int(np.count_nonzero(np.frombuffer(last, np.uint8) == 10))
     decoder.decode(b"", final=True)
     return count + 1 - last[len(last.rstrip(b"\r\n")) :].count(b"\n")
 
