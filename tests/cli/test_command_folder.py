@@ -211,7 +211,7 @@ def test_a_report_does_not_pass_a_sample_off_as_the_data(run, rows):
     rows[:30].to_parquet("empty/few.parquet")
     assert run("fit empty -c hours -f exponential --report page.html")[0] == 0
     page = Path("page.html").read_text("utf-8")
-    assert "a Dask frame of" in page and "Profile likelihood" in page and page.count("<figure>") == 1
+    assert "thetahat fit empty -c hours" in page and "Profile likelihood" in page and page.count("<figure>") == 1
 
 
 @pytest.mark.parametrize("whole_data", [False, True])
