@@ -74,6 +74,13 @@ def test_a_slider_climbs_towards_an_infinite_estimate(names):
     assert "estimate" not in found and relative[0] < 0.1 and relative[-1] > 0.8
 
 
+def test_estimates_that_are_infinite_together_move_together():
+    found = scene(th.fit(th.BetaBinomial(n=10), NARROW))
+    a = found["values"]
+    assert found["loglik"][:, 0] == approx(stats.betabinom.logpmf(NARROW, 10, a, 1.5 * a).sum(1), rel=1e-5)
+    assert found["relative"].max() > 0.8
+
+
 @pytest.mark.parametrize(
     "model, y",
     [

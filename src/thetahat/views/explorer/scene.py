@@ -73,6 +73,8 @@ def _notes(fitted: Fitted, sliders: Sliders) -> list[str]:
         for name, value, error, way in zip(fitted.names, fitted.values, fitted.errors, sliders.ways)
         if not way.any()
     ]
+    if (np.isinf(fitted.values) & sliders.ways.any(axis=1)).sum() > 1:
+        notes.append("The infinite estimates move together, in the ratio that they tend to.")
     if held:
         notes.append(f"Held at their estimates: {', '.join(held)}.")
     if sliders.ridge:

@@ -24,7 +24,7 @@ _RIDGE = 0.94  # past this correlation, a ridge is so narrow that it would slip 
 class Sliders:
     """One slider or two. Arrays have a line for every position, the last slider's changing fastest."""
 
-    centre: Floats  # all the parameters
+    centre: Floats  # all the parameters, with 0 for an infinite one that a slider moves
     places: list[int]  # of those that have a slider
     ways: Floats  # how the parameters move with each of those: parameters x sliders
     axes: list[Floats]
@@ -53,8 +53,7 @@ class Sliders:
 
     def parameters(self) -> Floats:
         """All of them, and NaN where one is outside its domain."""
-        origin = np.nan_to_num(self.centre[self.places], posinf=0, neginf=0)
-        values = self.centre + (self.moved[0] - origin) @ self.ways.T
+        values = self.centre + (self.moved[0] - self.centre[self.places]) @ self.ways.T
         values[:, self.places] = self.moved[0]  # free of rounding
         values[np.any((values < self.domains[0]) | (values > self.domains[1]), axis=1)] = np.nan
         return values
@@ -70,16 +69,20 @@ def sliders_around(fitted: Fitted, natural: Objective, names: Sequence[str], spa
     """For the named parameters, or else for the first two."""
     places, domains, ridge = _places(fitted, names), natural.domains(), 0.0
     ways = _directions(fitted, places)
-    covariance = _conditional_covariance(fitted, places, ~ways.any(axis=1))
+    held = ~ways.any(axis=1)
+    centre = np.where(np.isfinite(fitted.values), fitted.values, np.where(held, fitted.at_point[0], 0))
+    covariance = _conditional_covariance(fitted, places, held)
     errors = np.sqrt(covariance.diagonal().clip(0))
     if len(places) == 2 and abs(covariance[0, 1]) > _RIDGE * errors.prod() > 0:
         ridge = covariance[0, 1] / covariance[1, 1]
         errors[0] = np.sqrt(max(covariance[0, 0] - ridge * covariance[0, 1], 0))
-    spans = spans or [_reach(fitted, natural, *each) for each in zip(places, ways.T, errors)]
+    spans = spans or [
+        _reach(fitted, natural, np.where(way, centre, fitted.at_point[0]), place, way, error)
+        for place, way, error in zip(places, ways.T, errors)
+    ]
     axes = [
         _stops(span, _STOPS[len(places)], domains[:, place], fitted.values[place]) for span, place in zip(spans, places)
     ]
-    centre = np.where(np.isfinite(fitted.values), fitted.values, fitted.at_point[0])
     return Sliders(centre, places, ways, axes, domains, ridge)
 
 
@@ -105,13 +108,21 @@ def _shares(fitted: Fitted) -> list[int]:
 
 
 def _directions(fitted: Fitted, places: list[int]) -> Floats:
-    """How each slider moves the parameters (parameters x sliders). A share takes from the rest in proportion."""
+    """How each slider moves the parameters (parameters x sliders).
+
+    A share takes from the rest in proportion. Infinite estimates keep their ratios, as a beta-binomial's must.
+    """
     moves, tied = np.eye(len(fitted.names))[:, places], _shares(fitted)
     rest = [place for place in tied if place not in places]
     if tied and not fitted.values[rest].sum() > 0:
         raise ModelError(f"{listing(fitted.names[place] for place in tied)} have a fixed sum, so move fewer of them.")
     if tied:
         moves[rest] = -np.outer(fitted.values[rest] / fitted.values[rest].sum(), moves[tied].sum(axis=0))
+    infinite = np.isinf(fitted.values) & np.isfinite(fitted.at_point[0])
+    if infinite[places].sum() > 1:
+        raise ModelError(f"{listing(fitted.names[place] for place in places)} are both infinite, so move one of them.")
+    for slider in np.flatnonzero(infinite[places]):
+        moves[infinite, slider] = fitted.at_point[0][infinite] / fitted.at_point[0][places[slider]]
     return moves
 
 
@@ -123,13 +134,13 @@ def _conditional_covariance(fitted: Fitted, places: list[int], held: Flags) -> F
     return fitted.covariance[np.ix_(places, places)] - across @ np.linalg.pinv(correlation, hermitian=True) @ across.T
 
 
-def _reach(fitted: Fitted, natural: Objective, place: int, direction: Floats, error: float) -> Span:
+def _reach(fitted: Fitted, natural: Objective, centre: Floats, place: int, direction: Floats, error: float) -> Span:
     """A range in which the likelihood rises and falls, or only rises if the estimate is infinite."""
     estimate, (low, high) = float(fitted.values[place]), natural.domains()[:, place]
 
     @np.errstate(all="ignore")
     def drops(values: Floats) -> Floats:
-        trials = fitted.at_point[0] + np.outer(values - (estimate if np.isfinite(estimate) else 0), direction)
+        trials = centre + np.outer(values - centre[place], direction)
         trials[:, place] = values
         heights = natural.derivatives(np.array([natural.point(trial) for trial in trials]))[0]
         return fitted.loglik - np.nan_to_num(heights, nan=-np.inf)
