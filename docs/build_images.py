@@ -26,6 +26,7 @@ def explorer():
         tab = browser.new_page(viewport={"width": 1400, "height": 800})
         tab.set_content(worked_examples().html)
         tab.select_option("#example", index=1)
+        tab.wait_for_selector("#surface .contour")
         tab.screenshot(path=IMAGES / "explorer.png", full_page=True)
 
 

@@ -112,8 +112,8 @@ def test_the_other_examples_on_a_phone(opened, examples):
 
         choose(tab, 3)
         assert not tab.get_by_role("button").is_visible()
-        grid, surface = traces(tab, "surface")[:2]
-        assert np.all(np.diff(np.array(surface["z"])[:, grid["x"][0].index(5)]) < 0)
+        surface = traces(tab, "surface")[0]
+        assert np.all(np.diff(np.array(surface["z"])[:, surface["x"].index(5)]) < 0)
 
         box, finger = tab.locator("#density").bounding_box(), tab.context.new_cdp_session(tab)
         for kind, rise in [("touchStart", 0), *(("touchMove", 20 * step) for step in range(1, 8)), ("touchEnd", None)]:
@@ -155,7 +155,7 @@ def test_a_regression_on_the_year_moves_along_its_ridge(opened):
         loglik = stats.norm.logpdf(X + 0.03 * year, intercept + slope * year, fit.params["sigma"]).sum()
         assert float(readout(tab)[1]) == approx(loglik, abs=0.005) and 0.1 < float(readout(tab)[0]) < 0.95
         assert sum(height > 0.1 for height in traces(tab, "relative")[0]["y"]) > 10
-        ridge = tab.locator("#surface .contourlines").bounding_box()
+        ridge = tab.locator("#surface .scatterlayer .js-line").bounding_box()
         assert min(ridge["width"], ridge["height"]) > 80
         votes, totals = traces(tab, "votes")
         assert len(votes["y"]) < 50 and sum(votes["y"]) + totals["y"][0] == approx(totals["y"][1])

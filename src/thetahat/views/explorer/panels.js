@@ -67,7 +67,7 @@ function drawDensity(view) {
     text: marks.map(({ count }) => (count === 1 ? "" : `\u00d7${Number(count.toPrecision(6))}`)),
     textposition: marks.map((mark) => (mark.censored ? "top right" : "top center")),
   };
-  const ticks = scene.levels ? { tickvals: scene.x, ticktext: scene.x.map((code) => plain(scene.levels[code])) }
+  const ticks = scene.levels ? { ticklabeloverflow: "allow", tickvals: scene.x, ticktext: scene.x.map((code) => plain(scene.levels[code])) }
     : scene.discrete && scene.x.length < 12 ? { dtick: 1 } : {};
   const top = Math.max(1.3 * highest(curvesAt(view.home).flat()), 1.05 * highest([...curves.flat(), ...heights]));
   draw("density", [...shapes, stems(y, heights, BLUE, 1.5), counted, ...areas],
@@ -128,29 +128,39 @@ function drawVotes({ scene, cell, along, slider, score }) {
     [`score for ${slider.name}`, {}]);
 }
 
-// Plotly's carpet is a grid that may be sheared or bent, as it is along a ridge.
 function drawSurface({ scene, cell, home }) {
   const [first, second] = scene.sliders, at = (place) => valuesAt(scene, place).map((value) => [value]);
   const table = (entry) => second.values.map((_, j) => first.values.map((_, i) => entry(i * second.values.length + j)));
   // With no maximum, a share of the highest value would show only the last row of the grid.
   const [heights, low, high] = scene.unbounded ? [scene.loglik, scene.top - 5, scene.top] : [scene.relative, 0, 1];
-  const size = (high - low) / 8, grid = { carpet: "grid", a: [...first.values.keys()], b: [...second.values.keys()] };
-  const bare = { showgrid: false, showticklabels: "none", startline: false, endline: false, smoothing: 0 };
-  const [x, y] = [0, 1].map((which) => table((place) => valuesAt(scene, place)[which]));
-  const z = table((place) => Math.max(heights[place] || low, low - 1));
-  const traces = [{ type: "carpet", ...grid, x, y, aaxis: bare, baxis: bare }, {
-    type: "contourcarpet", ...grid, z, showscale: false, zmin: low, zmax: high, line: { color: BLUE, width: scene.ridge ? 1.5 : 0.5 },
-    colorscale: [[0, "rgba(255, 255, 255, 0)"], [0.15, "#dcebf7"], [1, BLUE]], contours: { start: low + size / 2, end: high, size },
-  }];
+  const size = (high - low) / 8, contours = {
+    z: table((place) => Math.max(heights[place] || low, low - 1)), showscale: false, zmin: low, zmax: high,
+    colorscale: [[0, "#ffffff"], [0.15, "#dcebf7"], [1, BLUE]], contours: { start: low + size / 2, end: high, size },
+    line: { color: "#8fb4d4", width: 0.6 },
+  };
+  const traces = scene.ridge ? ridge(scene, table, contours)
+    : [{ type: "contour", x: first.values, y: second.values, hoverinfo: "x+y+z", ...contours }];
   if (scene.estimate) traces.push(named("maximum", dots(...at(home), INK, { symbol: "x" })));
   traces.push(named("candidate", dots(...at(cell), ORANGE, { size: 11, line: { color: "#fff", width: 1.5 } })));
-  // The frame holds the grid of a plain peak, or the high part of a ridge, and always the candidate.
-  const highGround = z.flat().map((height) => !scene.ridge || height > low + size / 200);
-  const frame = (values, which) => {
-    const kept = [...values.flat().filter((_, place) => highGround[place]), at(cell)[which][0]];
-    return { range: [-highest(kept.map((value) => -value)), highest(kept)] };
+  // A bent grid may run far beyond the ridge's last contour.
+  const frame = (which) => {
+    const kept = table((place) => (!scene.ridge || heights[place] > size / 20 ? at(place)[which] : [])).flat(2);
+    kept.push(...at(cell)[which]);
+    return { range: [Math.min(...kept), Math.max(...kept)] };
   };
-  draw("surface", traces, [first.name, frame(x, 0)], [second.name, frame(y, 1)]);
+  draw("surface", traces, [first.name, frame(0)], [second.name, frame(1)]);
+}
+
+// Plotly's carpet is a grid that may be sheared or bent. The crest shows even where the contours are thinner than a pixel.
+function ridge(scene, table, contours) {
+  const [x, y] = [0, 1].map((which) => table((place) => valuesAt(scene, place)[which]));
+  const [a, b] = scene.sliders.map(({ values }) => [...values.keys()]), { z } = contours;
+  const bare = { showgrid: false, showticklabels: "none", startline: false, endline: false, smoothing: 0 };
+  const crest = (values) => values.map((across, j) => (highest(z[j]) > contours.contours.start ? across[scene.estimate[0]] : null));
+  return [
+    { type: "carpet", a, b, x, y, aaxis: bare, baxis: bare }, { type: "contourcarpet", a, b, ...contours },
+    named("ridge", line(crest(x), crest(y), BLUE, { width: 2.5 })),
+  ];
 }
 
 // A histogram has one more edge than it has heights.

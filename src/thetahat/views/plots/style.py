@@ -84,7 +84,7 @@ def finish(ax: Axes, title: str, x: str, y: str) -> None:
     labels = ax.get_legend_handles_labels()[1]
     sizes = [len(label) + 5 for label in labels]
     columns = len(labels) if sum(sizes) <= _ACROSS else max(_ACROSS // max(sizes), 1)
-    rows = -(-len(labels) // columns) if labels else 0
+    rows = -(-len(labels) // columns) if labels else 1  # so that titles side by side are level
     if labels:
         spacing = {"borderaxespad": 0.2, "borderpad": 0, "columnspacing": 1.2, "handlelength": 1.6, "labelspacing": 0.3}
         ax.legend(frameon=False, fontsize=9, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1), **spacing)
