@@ -10,6 +10,7 @@ from html import escape
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.checking import Checked
@@ -81,7 +82,7 @@ def _table(grid: Grid) -> str:
 def _plots(fitted: Fitted) -> str:
     figures = []
     for kind, *names in suitable(fitted)[:_MOST_PLOTS]:
-        figure, image = Figure(SIZE, layout="constrained"), io.BytesIO()
+        figure, image = Figure(SIZE), io.BytesIO()
         ax = figure.add_subplot()
         try:
             with np.errstate(all="ignore"):
@@ -90,6 +91,7 @@ def _plots(fitted: Fitted) -> str:
             figures.append(f'<p class="quiet">No {escape(kind)} plot: {escape(str(error))}</p>')
             continue
         with text_as_text():
+            TightLayoutEngine(pad=0.5).execute(figure)  # once; as the figure's engine it would draw all twice
             figure.savefig(image, format="svg", metadata={"Date": None})
         source = f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"
         legend = ", ".join(ax.get_legend_handles_labels()[1])
