@@ -43,6 +43,8 @@ def scipy_peer(name, y, observed):
     if name in DISCRETE:
         distribution, bounds = DISCRETE[name]
         return Peer(lambda: stats.fit(distribution, y, bounds), lambda found: -found.nllf()) if observed.all() else None
+    if name not in PEERS:
+        return None
     distribution, fixed = getattr(stats, PEERS[name][0]), PEERS[name][1]
     data = y if observed.all() else stats.CensoredData(y[observed], right=y[~observed])
 

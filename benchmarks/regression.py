@@ -102,6 +102,13 @@ def beside_statsmodels(kind, rows, target):
     return Race(lambda: with_errors(model, f"y ~ {terms}", data=frame), peers, target)
 
 
+def tweedie(rows, target):
+    """glum and statsmodels take the power as given, so neither is a peer for estimating it."""
+    x, terms, eta, rng = design(rows, 10)
+    frame = x.assign(y=th.Tweedie(mu=np.exp(eta), phi=1.5, power=1.5).rvs(seed=rng))
+    return Race(lambda: with_errors(th.Tweedie(), f"y ~ {terms}", data=frame), target=target)
+
+
 def decay(x, height, rate, floor):
     return height * np.exp(-rate * x) + floor
 
@@ -151,6 +158,7 @@ MODELS = {
         f"{kind.capitalize()}, 10 columns": (partial(beside_statsmodels, kind), 100_000, 10)
         for kind in ("negative binomial", "zero-inflated", "ordinal", "multinomial")
     },
+    "Tweedie, 10 columns": (tweedie, 100_000, None),
     "Nonlinear curve": (curve, 1_000_000, 5),
 }
 JOBS = {

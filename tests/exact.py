@@ -152,7 +152,7 @@ def tweedie(mu, phi, power):
 
     def series(which, y):
         total, count, term = 0, 0, 1
-        while term > total * 1e-25:
+        while term > total * 1e-40:
             count += 1
             term = chance(count) * gamma(count * shape, scale)[which](y)
             total += term

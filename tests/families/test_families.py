@@ -171,6 +171,7 @@ def test_extreme_shapes(name, values):
         (th.BoxCoxT(mu=2, sigma=1, nu=1, tau=np.inf), stats.truncnorm(-1, np.inf, 2, 2)),
         (th.Tweedie(mu=3, phi=0.5, power=2), stats.gamma(2, scale=1.5)),
         (th.NegativeBinomial1(mu=3, phi=0), stats.poisson(3)),
+        (th.Tweedie(mu=0, phi=0.5, power=1.5), stats.poisson(0)),
         (th.NegativeBinomial1(mu=0, phi=2), stats.poisson(0)),
         (th.VonMises(mu=0, kappa=0), stats.uniform(-np.pi, 2 * np.pi)),
         (th.Triangular(low=0, mode=2, high=2), stats.beta(2, 1, scale=2)),
@@ -184,7 +185,7 @@ def test_extreme_shapes(name, values):
 )
 def test_limits_are_distributions(limit, same):
     y = same.ppf(LEVELS)
-    assert_allclose(limit.pdf(y), same.pmf(y) if limit.discrete else same.pdf(y), rtol=1e-9)
+    assert_allclose(limit.pdf(y), same.pmf(y) if hasattr(same, "pmf") else same.pdf(y), rtol=1e-9)
     assert_allclose(limit.cdf(y), same.cdf(y), rtol=1e-8)
     assert_allclose(limit.ppf(LEVELS), y, rtol=1e-8, atol=1e-12)
     assert_allclose([limit.mean(), limit.var()], same.stats(), rtol=1e-8, atol=1e-12)

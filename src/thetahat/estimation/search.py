@@ -18,6 +18,7 @@ from thetahat.likelihood.penalties import Firth, Penalised
 from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, ThetahatError, listing
 
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
+_CLEARLY_HIGHER = 5.0  # of log-likelihood: a likelihood ratio of about 150
 
 
 @np.errstate(all="ignore")
@@ -143,6 +144,17 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
         except messages.UnboundedError as error:
             degenerate = degenerate or error
             continue
+        except NoMLEError as error:
+            # Such a family's estimate is its best peak, unless the data clearly prefer a limit outside the model.
+            close = (each for each in ranked[index + 1 :] if candidate.value - each.value < _CLEARLY_HIGHER)
+            peaks = (
+                plain_peak(objective, each) for each in close if objective.unbounded and is_verified(objective, each)
+            )
+            if (peak := next(filter(None, peaks), None)) is None:
+                raise
+            gap = candidate.value - peak.value
+            note = f"The log-likelihood is about {gap:.2g} higher towards a degenerate limit in {listing(error.names)}."
+            return peak._replace(notes=(*_unbounded_note(objective, None), note))
         if any(other.state == PEAK and other.value > found.value + 1e-7 for other in ranked[index + 1 :]):
             continue
         rivals = [other for other in ranked[index + 1 :] if 1e-5 < found.value - other.value < _RIVAL_WITHIN]

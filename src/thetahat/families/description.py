@@ -81,7 +81,8 @@ class Description:
 
     domains: Mapping[str, Between] = {}
     required: tuple[str, ...] = ()  # parameters that are always given, such as a number of trials
-    limits: Mapping[str, tuple[float, ...]] = {}  # ends of a domain at which the family is still a distribution
+    # Ends of a domain at which the family is still a distribution. A shape listed with none has no infinite limit.
+    limits: Mapping[str, tuple[float, ...]] = {}
     discrete = False
     closed = False  # whether a finite end of the support can be observed
     mass_at_zero = False  # whether an otherwise continuous family gives zero a probability of its own

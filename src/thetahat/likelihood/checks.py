@@ -185,6 +185,9 @@ def is_spike(objective: Charted, value: float) -> bool:
 
 def settles(objective: Charted, before: Floats, after: Floats) -> bool:
     family, rows = objective.binding.family, objective.rows
+    for shape in (objective.binding.params()[name] for name, ends in family.limits.items() if not ends):
+        if abs(objective.of(shape).values(after[None])).max() > 100:  # it has run off, and is declared to have no limit
+            return False
     if "kind" not in rows.columns or (family.discrete and kinds_in(rows)[0] == EXACT):
         return True
     if not family.discrete and kinds_in(rows)[0] != EXACT and objective.values(after[None])[0] > -1e-6:

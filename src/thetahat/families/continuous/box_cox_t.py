@@ -41,7 +41,7 @@ class BoxCoxT(Family):
     """BoxCoxT(mu, sigma, nu, tau): ((y / mu)**nu - 1) / (nu * sigma) is t with tau degrees of freedom."""
 
     domains = {"mu": POSITIVE, "sigma": POSITIVE, "nu": REAL, "tau": POSITIVE}
-    limits = {"tau": (inf,)}
+    limits = {"sigma": (), "tau": (inf,)}  # as sigma grows, y**nu becomes half a t, whose scale is no parameter
     position = "mu", np.log, np.exp
     several_peaks = True
     unbounded = "as sigma and tau shrink to 0 with mu on an observation"
@@ -91,5 +91,6 @@ class BoxCoxT(Family):
         return [
             {"mu": centre, "sigma": sigma, "nu": lean / sigma, "tau": 6},
             {"mu": np.exp(logs.mean), "sigma": logs.sd, "nu": 0, "tau": Held(inf)},
+            # There can be further peaks where much of the t is cut off.
             *({"mu": centre, "sigma": sigma, "nu": side / sigma, "tau": 3} for side in (0.7, -0.7)),
         ]

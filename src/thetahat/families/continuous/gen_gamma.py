@@ -12,7 +12,7 @@ from thetahat.engine.elementary import polynomial
 from thetahat.engine.incomplete import both_tails, gamma_tails
 from thetahat.engine.routine import routine
 from thetahat.engine.special import LOG_SQRT_2PI, erfcx, log1p_ratio, stirling_error
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Working
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -60,6 +60,16 @@ def _log_tail_over_density(w: Value, q: Value) -> Value:
     return np.log(sum(coefficient * integral for coefficient, integral in zip(_jacobian_series(), integrals)))
 
 
+def log_gamma_tails(w: Value, q: Value) -> Pair:
+    """log P(W <= w) and log P(W > w), in a time that does not grow with the shape 1 / q**2."""
+    near, side = (abs(q) < _SMALL_Q) & (abs(q * w) < _SMALL_QW), np.where(w < 0, -1, 1)
+    expanded = both_tails(w < 0, _log_standard(w, q) + _log_tail_over_density(side * w, side * q))
+    x = np.where(near, -40, q * w)  # where its result is not used, the continued fraction ends at once
+    below, above = gamma_tails(1 / np.where(near, 1, q * q), np.exp(x), x)
+    lower, upper = np.where(q > 0, below, above), np.where(q > 0, above, below)
+    return np.where(near, expanded[0], lower), np.where(near, expanded[1], upper)
+
+
 def _log_moment(t: Value, q: Value) -> Value:
     """log E exp(t W) = log(Gamma(a + t / q) / (Gamma(a) a**(t / q))), by Stirling's formula with its error."""
     u = t * q
@@ -71,8 +81,16 @@ class GenGamma(Family):
     """GenGamma(mu, sigma, q): Prentice's generalised gamma. q = 0 is log-normal, 1 is Weibull and sigma is gamma."""
 
     domains = {"mu": REAL, "sigma": POSITIVE, "q": REAL}
+    limits = {"q": ()}  # as q runs off, log(y) gains a sharp end and these parameters no longer describe it
     position = "mu", np.log, np.exp
     several_peaks = True
+    # The standard deviation of log(y) is about sigma * hypot(1, q), which the data fix even where q runs off.
+    working = Working(
+        ("sigma", "q"),
+        {"spread": POSITIVE, "q": REAL},
+        lambda w: {"sigma": w.spread / np.hypot(1, w.q), "q": w.q},
+        lambda p: {"spread": p.sigma * np.hypot(1, p.q), "q": p.q},
+    )
 
     def support(self, p: Params) -> Pair:
         return 0, inf
@@ -81,13 +99,7 @@ class GenGamma(Family):
         return _log_standard((np.log(y) - p.mu) / p.sigma, p.q) - np.log(p.sigma) - np.log(y)
 
     def log_tails(self, y: Value, p: Params) -> Pair:
-        w = (np.log(y) - p.mu) / p.sigma
-        near, side = (abs(p.q) < _SMALL_Q) & (abs(p.q * w) < _SMALL_QW), np.where(w < 0, -1, 1)
-        expanded = both_tails(w < 0, _log_standard(w, p.q) + _log_tail_over_density(side * w, side * p.q))
-        x = np.where(near, -40, p.q * w)  # where its result is not used, the continued fraction ends at once
-        below, above = gamma_tails(1 / np.where(near, 1, p.q * p.q), np.exp(x), x)
-        lower, upper = np.where(p.q > 0, below, above), np.where(p.q > 0, above, below)
-        return np.where(near, expanded[0], lower), np.where(near, expanded[1], upper)
+        return log_gamma_tails((np.log(y) - p.mu) / p.sigma, p.q)
 
     def moments(self, p: Params) -> Pair:
         first, second = _log_moment(p.sigma, p.q), _log_moment(2 * p.sigma, p.q)
@@ -110,8 +122,8 @@ class GenGamma(Family):
     def starts(self, sample: Sample) -> list[Start]:
         logs = sample.of(np.log(sample.y))
         skew = logs.average(((logs.y - logs.by_row(logs.mean)) / logs.by_row(logs.sd)) ** 3)
-        found = []
-        for trial in (np.clip(-skew, -1.5, 1.5), 2.5, -2.5, 12, -12)[: 5 if sample.is_small else 3]:
+        found, sharp = [], 4 * np.sqrt(sample.count)  # a q at which the light tail ends within the gap between rows
+        for trial in (np.clip(-skew, -1.5, 1.5), 2.5, -2.5, sharp, -sharp):
             q = sample.given("q", trial)
             q = np.where(abs(q) < 1e-3, 1e-3, q)
             # W has a variance of about 1 + q**2, and no row may lie far out in its light tail.

@@ -6,11 +6,16 @@ import numpy as np
 
 from thetahat.engine.elementary import log1mexp
 from thetahat.families.continuous.gev import reduced, unreduced
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Working
 from thetahat.families.family import Family
-from thetahat.families.sample import Held, Sample
-from thetahat.spec.domains import POSITIVE
+from thetahat.families.sample import Sample
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
+
+
+def _total_hazard(y: Value, p: Params) -> Value:
+    """rate * (exp(shape * y) - 1) / shape, also where a tiny rate meets an exponential that would overflow."""
+    return np.exp(np.log(p.rate) + p.shape * y) * unreduced(y, -p.shape)
 
 
 class Gompertz(Family):
@@ -19,15 +24,22 @@ class Gompertz(Family):
     domains = {"shape": POSITIVE, "rate": POSITIVE}
     limits = {"shape": (0,)}
     closed = True
+    # log(rate) is about -shape * mean, which can pass the range of a log link for values far from zero.
+    working = Working(
+        ("rate",),
+        {"log_rate": REAL},
+        lambda w: {"rate": np.exp(w.log_rate)},
+        lambda p: {"log_rate": np.log(p.rate)},
+    )
 
     def support(self, p: Params) -> Pair:
         return 0, inf
 
     def log_density(self, y: Value, p: Params) -> Value:
-        return np.log(p.rate) + p.shape * y - p.rate * unreduced(y, p.shape)
+        return np.log(p.rate) + p.shape * y - _total_hazard(y, p)
 
     def log_tails(self, y: Value, p: Params) -> Pair:
-        log_sf = -p.rate * unreduced(y, p.shape)
+        log_sf = -_total_hazard(y, p)
         return log1mexp(log_sf), log_sf
 
     def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
@@ -43,4 +55,4 @@ class Gompertz(Family):
         steepness = pi / sqrt(6) * np.maximum(1 - sample.sd / sample.mean, 0.05) / sample.sd
         shape = sample.given("shape", np.minimum(steepness, 50 / sample.maximum)) + 1e-9 / sample.mean
         rate = shape / sample.average(np.expm1(sample.by_row(shape) * sample.y))  # the best for this shape
-        return [{"shape": shape, "rate": rate}, {"shape": Held(0), "rate": 1 / sample.mean}]
+        return [{"shape": shape, "rate": rate}]

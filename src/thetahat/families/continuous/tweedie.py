@@ -5,16 +5,15 @@ and the tails are sums over that number. Their terms peak near m = y**r / (phi *
 """
 
 from collections.abc import Callable
-from math import inf
+from math import inf, nan
 
 import numpy as np
 
 from thetahat.engine.elementary import log1mexp, logaddexp
-from thetahat.engine.graph import hold
-from thetahat.engine.incomplete import both_tails, gamma_tails
+from thetahat.engine.incomplete import both_tails
 from thetahat.engine.routine import Loop, routine
 from thetahat.engine.special import LOG_SQRT_2PI, gamma_kernel, log_ratio, log_shortfall, stirling_error
-from thetahat.families.continuous.gen_gamma import exp_remainder
+from thetahat.families.continuous.gen_gamma import exp_remainder, log_gamma_tails
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.discrete.poisson import draw_poisson
 from thetahat.families.family import LIMIT, Family
@@ -24,7 +23,7 @@ from thetahat.spec.types import Value
 
 _NEGLIGIBLE = -36  # the logarithm of a term's share in a sum that it cannot change
 _NODES_PER_SD = 1.6  # the trapezoid rule's error on a bell curve is exp(-2 (pi * nodes)**2)
-_MAX_TERMS = 100_000
+_MAX_TERMS = 2000  # each way. Only a tail at a power within 1e-4 of 1 can need more, and it is then NaN
 
 
 def _log_series(term: Callable[[Value, Value], Value], m: Value, a: Value) -> Loop:
@@ -34,13 +33,13 @@ def _log_series(term: Callable[[Value, Value], Value], m: Value, a: Value) -> Lo
     and about 30 nodes give that however large m is.
     """
     spacing = np.sqrt(m / (1 + a)) / _NODES_PER_SD
-    wide = (spacing > 1) & (m * (1 + a) > 40)
+    wide = (spacing > 1) & (m > 40)
     spacing, centre = np.where(wide, spacing, 1), np.where(wide, m, np.maximum(np.floor(m + 0.5), 1))
 
     def step(total: Value, k: Value) -> tuple[list[Value], Value]:
         value = term(centre + k * spacing, np.where(wide, 0, m - centre) - k * spacing)
-        total = logaddexp(total, value)
-        matters = (hold(value - total) > _NEGLIGIBLE + 1e-15 * hold(abs(total))) & (abs(k) < _MAX_TERMS)
+        total = np.where(abs(k) < _MAX_TERMS, logaddexp(total, value), nan)
+        matters = value - total > _NEGLIGIBLE + 1e-15 * abs(total)
         following = np.where(k < 0, k - 1, np.where(matters, k + 1, -1))
         return [total, following], (matters | (k >= 0)) & (centre + following * spacing > 0.5)
 
@@ -67,7 +66,8 @@ def _log_tweedie_tail(log_m: Value, a: Value, x: Value, lower: Value) -> Loop:
     def term(j: Value, gap: Value) -> Value:
         log_share = np.log(m / j)
         chance = gamma_kernel(j, log_share + rise, (m * np.expm1(rise) + gap) / j) - np.log(j)
-        return chance + np.where(lower, *gamma_tails(j * a, np.exp(log_share - fall), log_share - fall))
+        root = np.sqrt(j * a)
+        return chance + np.where(lower, *log_gamma_tails((log_share - fall) * root, 1 / root))
 
     return _log_series(term, m, a)
 
@@ -91,7 +91,7 @@ class Tweedie(Family):
     """Tweedie(mu, phi, power): amounts with exact zeros and variance phi * mu**power. power = 2 is the gamma."""
 
     domains = {"mu": POSITIVE, "phi": POSITIVE, "power": Between(1, 2)}
-    limits = {"power": (2,)}
+    limits = {"mu": (0,), "power": (2,)}
     closed = mass_at_zero = True
     unbounded = "as power nears 1, if every value is a multiple of phi"
 
@@ -102,13 +102,14 @@ class Tweedie(Family):
         (r, s), x = _powers(p), log_ratio(p.mu, y)
         half_deviance = y**r * x * x * (r * exp_remainder(r * x) + s * exp_remainder(-s * x))
         positive = _log_tweedie_peak(_log_count(y, p), r / s) - np.log(y) - half_deviance / p.phi
-        return np.where(y == 0, _log_zero(p), positive)
+        return np.where(y == 0, _log_zero(p), np.where(p.mu > 0, positive, -inf))
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         (r, s), zero = _powers(p), _log_zero(p)
-        lower = (y == 0) | ((y < p.mu) & (zero < -1))
+        only_zero = (y == 0) | (p.mu == 0)
+        lower = only_zero | ((y < p.mu) & (zero < -1))
         tail = _log_tweedie_tail(_log_count(y, p), r / s, log_ratio(p.mu, y), lower)
-        return both_tails(lower, np.where(y == 0, zero, np.where(lower, logaddexp(zero, tail), tail)))
+        return both_tails(lower, np.where(only_zero, zero, np.where(lower, logaddexp(zero, tail), tail)))
 
     def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
         zero = _log_zero(p)
@@ -122,8 +123,8 @@ class Tweedie(Family):
         return p.mu, p.phi * p.mu**p.power
 
     def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
-        (r, s), rate = _powers(p), np.exp(_log_count(p.mu, p))
-        return rng.gamma(draw_poisson(rng, rate, size) * (r / s), p.mu * s / (rate * r), size)
+        r, s = _powers(p)
+        return rng.gamma(draw_poisson(rng, p.mu**r / (p.phi * r), size) * (r / s), p.phi * s * p.mu**s, size)
 
     def starts(self, sample: Sample) -> list[Start]:
         mean = np.where(sample.mean > 0, sample.mean, 1)
