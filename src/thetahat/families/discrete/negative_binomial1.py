@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.discrete.negative_binomial import NegativeBinomial
 from thetahat.families.family import LIMIT, Family
-from thetahat.families.sample import Held, Sample
+from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
 
@@ -46,4 +46,4 @@ class NegativeBinomial1(Family):
 
     def starts(self, sample: Sample) -> list[Start]:
         mean = np.maximum(sample.mean, 0.5 / sample.count)
-        return [{"mu": mean, "phi": np.maximum(sample.sd**2 / mean - 1, 0.05)}, {"mu": mean, "phi": Held(0)}]
+        return [{"mu": mean, "phi": np.maximum(sample.sd**2 / mean - 1, 0.05)}]
