@@ -84,7 +84,7 @@ def label_or_vector(name, rows):
         "MultivariateNormal": th.MultivariateNormal(mu=[1, 2, 3], cov=np.eye(3) + 1),
         "Dirichlet": th.Dirichlet(alpha=[1, 2, 5]),
     }[name]
-    y, normal = truth.rvs(rows), stats.multivariate_normal
+    y, normal = truth.rvs(rows, seed=0), stats.multivariate_normal
     peers = {"SciPy": Peer(lambda: normal.fit(y), lambda found: normal.logpdf(y, *found).sum())}
     return Race(lambda: th.fit(getattr(th, name)(), y), peers if name == "MultivariateNormal" else {})
 

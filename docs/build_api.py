@@ -9,6 +9,7 @@ import thetahat as th
 from thetahat.api.results import Bootstrap, Check
 from thetahat.api.tables import Comparison, Study
 from thetahat.families.family import REGISTRY
+from thetahat.families.specification import Specification
 from thetahat.inference.hypotheses import Test
 from thetahat.views.page import Page
 
@@ -76,7 +77,9 @@ def reference():
     classes = {name: thing for name, thing in public.items() if inspect.isclass(thing)}
     errors = {name: kind for name, kind in classes.items() if issubclass(kind, Exception)}
     families = {name: kind for name, kind in classes.items() if name in REGISTRY}
-    models = {n: kind for n, kind in classes.items() if issubclass(kind, th.Family) and n not in (*families, "Family")}
+    models = {
+        n: kind for n, kind in classes.items() if issubclass(kind, Specification) and n not in (*families, "Family")
+    }
     others = {name: kind for name, kind in classes.items() if name not in (*errors, *families, *models, "Family")}
 
     parts = [INTRODUCTION.strip(), "## Functions"]

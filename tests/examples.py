@@ -52,7 +52,7 @@ UNITLESS = {"VonMises", "Beta", "BetaMean"}
 
 
 def has_units(name):
-    return name not in UNITLESS and not getattr(th, name).discrete
+    return name not in UNITLESS and not getattr(th, name).traits.discrete
 
 
 def in_units(name, values, unit):

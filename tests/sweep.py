@@ -115,7 +115,7 @@ def _beats(likelihood, model, at, height):
         return False
     if not value > height + 1e-6 * (1 + abs(value)):
         return False
-    if height > -np.inf and not model.unbounded:
+    if height > -np.inf and not model.traits.unbounded:
         return True
     # Started from that point, does the search find a proper maximum that it had missed?
     try:

@@ -4,6 +4,13 @@ from thetahat.api.fit import Fit
 from thetahat.api.fitting import compare, fit, fit_groups, lr_test, maximize, study, table
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.results import Estimate
+from thetahat.dependence.arma import ARMA
+from thetahat.dependence.garch import GARCH
+from thetahat.dependence.gaussian_field import GaussianField
+from thetahat.dependence.hidden_markov import HiddenMarkov
+from thetahat.dependence.local_level import LocalLevel
+from thetahat.dependence.mixed import Mixed
+from thetahat.dependence.series import recursion
 from thetahat.families.continuous.beta import Beta, BetaMean
 from thetahat.families.continuous.box_cox_t import BoxCoxT
 from thetahat.families.continuous.cauchy import Cauchy
@@ -31,13 +38,6 @@ from thetahat.families.continuous.uniform import Uniform
 from thetahat.families.continuous.von_mises import VonMises
 from thetahat.families.continuous.weibull import Weibull
 from thetahat.families.custom import family
-from thetahat.families.dependent.arma import ARMA
-from thetahat.families.dependent.garch import GARCH
-from thetahat.families.dependent.gaussian_field import GaussianField
-from thetahat.families.dependent.hidden_markov import HiddenMarkov
-from thetahat.families.dependent.local_level import LocalLevel
-from thetahat.families.dependent.mixed import Mixed
-from thetahat.families.dependent.series import recursion
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.beta_binomial import BetaBinomial
 from thetahat.families.discrete.binomial import Binomial

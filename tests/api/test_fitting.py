@@ -143,7 +143,7 @@ def test_the_stored_format_is_strict_json():
 def test_a_boundary_fit_predicts_from_its_limit():
     fit = th.fit(th.NegativeBinomial(), [3, 4, 4, 5])
     assert fit.distribution().cdf(3) == pytest.approx(stats.poisson.cdf(3, 4))
-    assert fit.simulate(reps=2000).var() == pytest.approx(4, rel=0.1)
+    assert fit.simulate(reps=2000, seed=0).var() == pytest.approx(4, rel=0.1)
 
 
 def test_the_summary_mentions_a_rival_peak():

@@ -1,4 +1,4 @@
-"""A lone climb on a small sample works in plain floats, and fits of a bare family share its arguments and chart."""
+"""Fits share compiled code and nothing else, and free their rows promptly."""
 
 import gc
 import pickle
@@ -10,33 +10,6 @@ import pytest
 from scipy import stats
 
 import thetahat as th
-from examples import SCALAR_FAMILIES, VALUES, to_estimate
-from thetahat.engine.definite import by_elimination
-from thetahat.likelihood.assembly import assemble
-
-
-@pytest.mark.parametrize("size", [1, 2, 3, 4])
-@pytest.mark.parametrize("sign", [1, -1])
-def test_elimination_inverts_in_any_units_and_refuses_the_indefinite(size, sign):
-    rng = np.random.default_rng(size)
-    root, units = rng.normal(size=(size, size + 2)), 10.0 ** rng.integers(-100, 100, size)
-    matrix, scale = root @ root.T, np.outer(units, units)
-    found = by_elimination((sign * matrix * scale).ravel().tolist(), size, sign)
-    np.testing.assert_allclose(found * scale, np.linalg.inv(matrix), rtol=1e-10)
-    indefinite = matrix - 1.01 * np.linalg.eigvalsh(matrix)[0] * np.eye(size)
-    for wrong in indefinite, 0 * matrix, np.nan * matrix:
-        assert by_elimination((sign * wrong).ravel().tolist(), size, sign) is None
-
-
-@pytest.mark.parametrize("name", SCALAR_FAMILIES)
-def test_one_point_gives_the_bits_that_a_batch_gives(name):
-    values = VALUES[name][0]
-    y = getattr(th, name)(**values).rvs(37)
-    objective = assemble(th.Likelihood(to_estimate(name, values)[0], y)._bindings)
-    point = objective.point(np.array([values[key] for key in objective.names], float))
-    value, gradient, hessian = objective.at_one_point()(point.tolist())
-    batch = objective.derivatives(point[None])
-    assert [value, *gradient, *hessian] == np.concatenate([part.ravel() for part in batch]).tolist()
 
 
 def test_fits_of_a_bare_family_do_not_reach_each_other():

@@ -32,8 +32,8 @@ def test_every_kind_of_row_with_weights(name, truncated):
     lower, upper = np.where(exact, y, edges[place - 1]), np.where(exact, y, edges[place])
 
     def direct(*values):
-        d, floor = peer(*values), entry - family.discrete
-        density = d.pmf(y) if family.discrete else d.pdf(y)
+        d, floor = peer(*values), entry - family.traits.discrete
+        density = d.pmf(y) if family.traits.discrete else d.pdf(y)
         return weights * np.log(np.where(exact, density, d.cdf(upper) - d.cdf(np.maximum(lower, floor))) / d.sf(floor))
 
     model = th.Truncated(family(), low=entry) if truncated else family()

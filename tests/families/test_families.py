@@ -114,7 +114,7 @@ def test_against_scipy(name, values):
     ours = made(name, values)
     theirs = ours.to_scipy()
     y = theirs.ppf(LEVELS)
-    assert_allclose(ours.pdf(y), theirs.pmf(y) if ours.discrete else theirs.pdf(y), rtol=1e-8)
+    assert_allclose(ours.pdf(y), theirs.pmf(y) if ours.traits.discrete else theirs.pdf(y), rtol=1e-8)
     if values.get("kappa", 0) > 50:
         return  # SciPy's von Mises CDF is only a normal approximation there; mpmath judges ours
     assert_allclose(ours.cdf(y), theirs.cdf(y), rtol=1e-7)
@@ -130,7 +130,7 @@ def test_against_scipy(name, values):
 @pytest.mark.parametrize("name, values", EXAMPLES)
 def test_against_mpmath(name, values):
     ours = made(name, values)
-    lowest = 1e-7 if ours.periodic else 1e-12  # nearer to mu - pi, the rounding of pi decides the tail
+    lowest = 1e-7 if ours.traits.periodic else 1e-12  # nearer to mu - pi, the rounding of pi decides the tail
     y = np.unique(ours.ppf([lowest, 1e-4, 0.3, 0.8, 1 - 1e-7]))
     for which, function in enumerate(FUNCTIONS):
         assert_allclose(getattr(ours, function)(y), exact_logs(name, values, y, which), 2e-9, 1e-12, err_msg=function)
@@ -149,7 +149,7 @@ def test_extreme_shapes(name, values):
     ours, levels = made(name, values), np.array([0.1, 0.5, 0.9])
     y = ours.ppf(levels)
     assert_allclose(ours.logpdf(y), exact_logs(name, values, y, 0), 1e-8, 1e-7)
-    if ours.discrete:
+    if ours.traits.discrete:
         assert np.all((ours.cdf(y - 1) < levels + 1e-9) & (ours.cdf(y) > levels - 1e-9))
     else:
         assert_allclose(ours.cdf(y), levels, rtol=1e-6)
@@ -189,17 +189,17 @@ def test_limits_are_distributions(limit, same):
     assert_allclose(limit.cdf(y), same.cdf(y), rtol=1e-8)
     assert_allclose(limit.ppf(LEVELS), y, rtol=1e-8, atol=1e-12)
     assert_allclose([limit.mean(), limit.var()], same.stats(), rtol=1e-8, atol=1e-12)
-    assert limit.rvs(4000).mean() == pytest.approx(same.mean(), abs=0.07 * same.std())
+    assert limit.rvs(4000, seed=0).mean() == pytest.approx(same.mean(), abs=0.07 * same.std())
 
 
 @pytest.mark.parametrize("name, values", EXAMPLES)
 def test_quantiles_invert_the_cdf(name, values):
     ours, levels = made(name, values), np.array([1e-6, *LEVELS, 1 - 1e-4])
     y = ours.ppf(levels)
-    if ours.discrete:
+    if ours.traits.discrete:
         assert np.all((ours.cdf(y - 1) < levels * (1 + 1e-12)) & (ours.cdf(y) >= levels * (1 - 1e-12)))
     else:
-        if ours.mass_at_zero:
+        if ours.traits.mass_at_zero:
             assert np.array_equal(y == 0, levels <= ours.pdf(0))
             levels = np.maximum(levels, ours.pdf(0))
         assert_allclose(ours.cdf(y), levels, rtol=1e-7)
@@ -212,12 +212,12 @@ def test_ends_and_missing_values(name, values):
     assert ours.cdf([-np.inf, np.inf]).tolist() == [0, 1]
     assert ours.sf([-np.inf, np.inf]).tolist() == [1, 0]
     assert np.isnan([ours.logpdf(np.nan), ours.cdf(np.nan), ours.sf(np.nan), *ours.ppf([np.nan, -0.1, 1.1])]).all()
-    if not ours.periodic:
+    if not ours.traits.periodic:
         low, high = ours.ppf([0, 1])
         assert (low, high) == pytest.approx(ours.to_scipy().support())
         assert ours.pdf([low - 1, high + 1, np.inf, -np.inf]).tolist() == [0] * 4
         assert ours.cdf([low - 1, high + 1]).tolist() == [0, 1]
-    if ours.discrete:
+    if ours.traits.discrete:
         assert ours.pdf(1.5) == 0
         assert ours.cdf(1.5) == ours.cdf(1)
 
@@ -243,7 +243,7 @@ def test_parameters_broadcast(name, values):
     pair, y = [values[key], 0.9 * values[key]], made(name, values).ppf([[0.3], [0.6], [0.9]])
     together = made(name, values | {key: pair})
     assert_allclose(together.logsf(y), np.hstack([made(name, values | {key: each}).logsf(y) for each in pair]), 1e-12)
-    assert together.rvs().shape == together.mean().shape == (2,)
+    assert together.rvs(seed=0).shape == together.mean().shape == (2,)
 
 
 @pytest.mark.parametrize("censored", [False, True], ids=["exact", "censored"])
@@ -301,13 +301,13 @@ def test_truncated(name, values):
     base = made(name, values)
     low, high = base.ppf([0.15, 0.9])
     ours, y = th.Truncated(base, low=low, high=high), base.ppf([0.2, 0.5, 0.8])
-    below = base.cdf(low - base.discrete)
+    below = base.cdf(low - base.traits.discrete)
     kept = base.cdf(high) - below
     assert_allclose(ours.pdf(y), base.pdf(y) / kept, rtol=1e-9)
     assert_allclose(ours.cdf(y), (base.cdf(y) - below) / kept, rtol=1e-9)
     assert_allclose(ours.ppf(LEVELS[:5] + 0.01), base.ppf(below + kept * (LEVELS[:5] + 0.01)), rtol=1e-8)
     assert ours.pdf([low - 1, high + 1]).tolist() == [0, 0]
-    sample = ours.rvs(4000)
+    sample = ours.rvs(4000, seed=0)
     assert_drawn_from(ours, sample)
     assert ours.mean() == pytest.approx(sample.mean(), abs=4.5 * np.sqrt(ours.var() / 4000))
 
@@ -316,7 +316,7 @@ def test_truncated(name, values):
 def test_shifted_and_zero_inflated(name, values):
     base = made(name, values)
     y, inflated = base.ppf([0.75, 0.9]), th.ZeroInflated(base, zero=0.2)
-    if base.mass_at_zero:
+    if base.traits.mass_at_zero:
         with pytest.raises(th.ModelError, match="cannot be shifted"):
             th.Shifted(base, shift=7)
     else:
@@ -324,5 +324,7 @@ def test_shifted_and_zero_inflated(name, values):
         assert_allclose([shifted.pdf(y + 7), shifted.sf(y + 7)], [base.pdf(y), base.sf(y)], rtol=1e-9)
         assert_allclose(shifted.ppf([0.75, 0.9]), y + 7, rtol=1e-12)
     assert_allclose([inflated.pdf(y), inflated.sf(y)], [0.8 * base.pdf(y), 0.8 * base.sf(y)], rtol=1e-9)
-    assert inflated.pdf(0) == pytest.approx(0.2 + 0.8 * base.pdf(0) * (base.discrete or base.mass_at_zero))
-    assert_drawn_from(inflated, inflated.rvs(4000))
+    assert inflated.pdf(0) == pytest.approx(
+        0.2 + 0.8 * base.pdf(0) * (base.traits.discrete or base.traits.mass_at_zero)
+    )
+    assert_drawn_from(inflated, inflated.rvs(4000, seed=0))

@@ -14,7 +14,7 @@ COVARIANCE = np.array([[4, 1, -0.5], [1, 2, 0.3], [-0.5, 0.3, 1]])
 def test_categorical_distribution():
     ours = th.Categorical(p=[0.2, 0.5, 0.3], levels=["a", "b", "c"])
     assert_allclose(ours.pdf(["c", "a"]), [0.3, 0.2])
-    assert_allclose(np.unique(ours.rvs(20_000), return_counts=True)[1] / 20_000, [0.2, 0.5, 0.3], atol=0.015)
+    assert_allclose(np.unique(ours.rvs(20_000, seed=0), return_counts=True)[1] / 20_000, [0.2, 0.5, 0.3], atol=0.015)
     with pytest.raises(th.DataError, match="'d'"):
         ours.pdf("d")
 
@@ -51,7 +51,7 @@ def test_text_has_no_order_of_its_own():
 
 def test_multivariate_normal():
     ours = th.MultivariateNormal(mu=[1, 2, 3], cov=COVARIANCE)
-    y = ours.rvs(5000)
+    y = ours.rvs(5000, seed=0)
     assert_allclose(ours.logpdf(y), stats.multivariate_normal([1, 2, 3], COVARIANCE).logpdf(y))
     assert_allclose(np.cov(y.T), COVARIANCE, atol=0.25)
     y = y[:40] * [1e-6, 1, 1e6]
@@ -69,7 +69,7 @@ def test_a_singular_covariance_has_no_maximum():
 
 def test_dirichlet():
     ours, theirs = th.Dirichlet(alpha=[0.7, 2, 5]), stats.dirichlet([0.7, 2, 5])
-    y = ours.rvs(5000)
+    y = ours.rvs(5000, seed=0)
     assert_allclose(ours.logpdf(y), theirs.logpdf(y.T), atol=1e-10)
     assert_allclose([ours.mean(), ours.var()], [theirs.mean(), theirs.var()])
     assert_allclose(y.mean(0), theirs.mean(), atol=0.01)

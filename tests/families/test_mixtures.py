@@ -262,7 +262,7 @@ def test_the_fitted_distribution():
     assert (law.mean(), law.var()) == pytest.approx((weight @ mu, weight @ (mu**2 + sigma**2) - (weight @ mu) ** 2))
     assert law.logsf(80) == pytest.approx(special.logsumexp(stats.norm.logsf(80, mu, sigma), b=weight))
     assert weight @ stats.norm.cdf(fit.quantile(0.9).value, mu, sigma) == pytest.approx(0.9)
-    assert stats.kstest(law.rvs(2000), lambda y: stats.norm.cdf(y[:, None], mu, sigma) @ weight).pvalue > 0.01
+    assert stats.kstest(law.rvs(2000, seed=0), lambda y: stats.norm.cdf(y[:, None], mu, sigma) @ weight).pvalue > 0.01
 
 
 def test_intervals_bootstrap_and_pickling_keep_the_components_apart():

@@ -63,7 +63,7 @@ def test_derived_functions(twin):
         assert_allclose(getattr(own, function)(y), getattr(built_in, function)(y), 1e-7, 1e-9, err_msg=function)
     assert_allclose(own.ppf(LEVELS), y, rtol=1e-7)
     assert_allclose([own.mean(), own.var()], [built_in.mean(), built_in.var()], rtol=1e-6)
-    assert own.rvs(3000).mean() == pytest.approx(built_in.mean(), abs=4.5 * np.sqrt(built_in.var() / 3000))
+    assert own.rvs(3000, seed=0).mean() == pytest.approx(built_in.mean(), abs=4.5 * np.sqrt(built_in.var() / 3000))
 
 
 @pytest.mark.parametrize("how", ["exact", "censored", "truncated"])
@@ -111,7 +111,10 @@ def test_without_a_support_the_function_is_taken_as_it_is():
     kernel = th.family(lambda y, *, mu: -0.5 * (y - mu) ** 2)
     fit = th.fit(kernel, [1, 2, 6])
     assert (fit.params["mu"], fit.se["mu"], fit.loglik) == pytest.approx((3, 3**-0.5, -7))
-    for needs_support in (lambda: kernel(mu=0).rvs(3), lambda: th.fit(kernel, th.censored([1, 2], event=[1, 0]))):
+    for needs_support in (
+        lambda: kernel(mu=0).rvs(3, seed=0),
+        lambda: th.fit(kernel, th.censored([1, 2], event=[1, 0])),
+    ):
         with pytest.raises(th.ModelError, match="support="):
             needs_support()
 
@@ -122,7 +125,7 @@ def test_a_given_tail_and_sampler_are_used():
         return np.log(rate) - rate * y
 
     assert th.fit(Waiting(), th.censored([1, 2, 5], event=[1, 1, 0])).params["rate"] == pytest.approx(0.25)
-    assert Waiting(rate=4).rvs(2).tolist() == [0.25, 0.25]
+    assert Waiting(rate=4).rvs(2, seed=0).tolist() == [0.25, 0.25]
 
 
 def test_further_arguments_are_columns():

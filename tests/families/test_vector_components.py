@@ -69,7 +69,7 @@ def test_forecasts_and_simulation_of_vectors(hidden):
     assert ahead["b", "estimate"][1] == pytest.approx(shares @ means)
     spreads = np.sqrt([t["cov[1][b,b]"], t["cov[2][b,b]"]])
     assert shares @ stats.norm.cdf(ahead["b", "upper"][1], means, spreads) == pytest.approx(0.975)
-    long = np.vstack(fit.simulate(reps=30))
+    long = np.vstack(fit.simulate(reps=30, seed=0))
     refit = th.fit(th.HiddenMarkov(th.MultivariateNormal(), k=2), ["a", "b"], data=table(long))
     for name in ("cov[2][a,b]", "mu[1][b]", "transition[1,2]"):
         assert refit.params[name] == pytest.approx(t[name], abs=4 * refit.se[name])
@@ -94,7 +94,7 @@ def test_a_mixture_of_multivariate_regressions():
 def test_a_mixture_of_known_vectors_is_a_distribution():
     parts, weights = [th.MultivariateNormal(mu=mu, cov=cov) for mu, cov in zip(MEANS, COVARIANCES)], [0.3, 0.7]
     mixture = th.Mixture(parts, weight=weights)
-    y = mixture.rvs(20_000)
+    y = mixture.rvs(20_000, seed=0)
     expected = sum(w * stats.multivariate_normal(mu, cov).pdf(y) for w, mu, cov in zip(weights, MEANS, COVARIANCES))
     np.testing.assert_allclose(mixture.pdf(y), expected)
     np.testing.assert_allclose([y.mean(0), y.var(0)], [mixture.mean(), mixture.var()], atol=0.06)

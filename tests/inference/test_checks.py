@@ -56,7 +56,7 @@ def test_statistics_and_p_values_agree_with_scipy(ours, theirs):
 
 
 def test_p_values_of_true_models_are_uniform():
-    samples = th.Weibull(shape=2, scale=1).rvs((150, 20))
+    samples = th.Weibull(shape=2, scale=1).rvs((150, 20), seed=0)
     pvalues = [th.fit(th.Weibull(), y).check(99, seed=seed).pvalue for seed, y in enumerate(samples, 1)]
     assert stats.kstest(pvalues, "uniform").pvalue > 0.01
 
@@ -79,7 +79,7 @@ def test_a_study_of_the_normal_matches_theory():
 
 def test_a_studys_coverage_is_that_of_the_intervals_users_get():
     truth, hits = {"shape": 2, "scale": 1}, []
-    for y in th.Gamma(**truth).rvs((400, 5)):
+    for y in th.Gamma(**truth).rvs((400, 5), seed=0):
         found = th.fit(th.Gamma(), y).conf_int(0.8)
         hits.append((found.lower < [2, 1]) & (found.upper > [2, 1]))
     assert_allclose(np.mean(hits, axis=0), 0.8, atol=0.06)

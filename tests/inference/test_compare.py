@@ -22,11 +22,11 @@ def test_the_true_family_is_among_the_best(truth):
     table = th.compare(truth.rvs(600, seed=4)).set_index("family")
     assert table.loc[truth.name, "aicc"] < table["aicc"].min() + 2
     assert "failed" not in set(table["status"])
-    assert ("Poisson" in table.index, "Normal" in table.index) == (truth.discrete, not truth.discrete)
+    assert ("Poisson" in table.index, "Normal" in table.index) == (truth.traits.discrete, not truth.traits.discrete)
 
 
 def test_the_columns_follow_from_the_fits():
-    y = th.Gamma(shape=3, scale=2).rvs(40)
+    y = th.Gamma(shape=3, scale=2).rvs(40, seed=0)
     table = th.compare(y, [th.Gamma(), th.Exponential(), th.LogNormal()])
     fits = [th.fit(getattr(th, name)(), y) for name in table["family"]]
     aicc = np.array([2 * len(f.params) * 40 / (39 - len(f.params)) - 2 * f.loglik for f in fits])
@@ -48,7 +48,7 @@ def test_densities_and_probabilities_are_never_ranked_together():
 
 
 def test_censored_data():
-    y = th.LogNormal(mu=0, sigma=1).rvs(150)
+    y = th.LogNormal(mu=0, sigma=1).rvs(150, seed=0)
     response = th.censored(np.minimum(y, 2), event=y <= 2)
     table = th.compare(response).set_index("family")
     assert table.loc["Weibull", "loglik"] == pytest.approx(th.fit(th.Weibull(), response).loglik)

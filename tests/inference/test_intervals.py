@@ -160,7 +160,7 @@ def test_every_family_has_intervals_around_its_estimates(name, rows):
 
 
 def test_large_fits_use_a_cheaper_method_only_where_it_agrees():
-    fit = th.fit(th.Gamma(), th.Gamma(shape=2, scale=1).rvs(600_000))
+    fit = th.fit(th.Gamma(), th.Gamma(shape=2, scale=1).rvs(600_000, seed=0))
     assert near(ends(fit, "shape"), ends(fit, "shape", method="rstar"), 0.01)
 
 

@@ -21,7 +21,7 @@ def test_only_a_terminal_gets_a_progress_bar(terminal, monkeypatch):
 
 
 def test_an_interrupt_stops_the_work_and_leaves_the_fit_usable():
-    fit = th.fit(th.Weibull(), th.Weibull(shape=2, scale=1).rvs(500))
+    fit = th.fit(th.Weibull(), th.Weibull(shape=2, scale=1).rvs(500, seed=0))
     before = fit.bootstrap(50).estimates
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, _thread.interrupt_main).start()

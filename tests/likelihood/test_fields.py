@@ -145,7 +145,7 @@ def test_resampling_and_robust_methods_respect_the_correlation():
         with pytest.raises(th.ModelError, match="nearby places"):
             call()
     covariance = covariance_of(data, fit.params)
-    np.testing.assert_allclose(np.cov(fit.simulate(reps=4000).T), covariance, atol=0.1 * covariance.max())
+    np.testing.assert_allclose(np.cov(fit.simulate(reps=4000, seed=0).T), covariance, atol=0.1 * covariance.max())
     assert pickle.loads(pickle.dumps(fit)).predict(data).equals(fit.predict(data))
 
 

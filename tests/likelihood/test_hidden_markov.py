@@ -178,7 +178,7 @@ def test_a_forecast_never_continues_the_wrong_sequence():
 
 def test_simulated_series_have_the_fitted_persistence():
     fit = th.fit(th.HiddenMarkov(th.Normal(), k=2, initial="stationary"), normal_series(150))
-    (shares, chain), mu, drawn = chain_of(fit.params), by_state(fit.params, "mu"), fit.simulate(reps=300)
+    (shares, chain), mu, drawn = chain_of(fit.params), by_state(fit.params, "mu"), fit.simulate(reps=300, seed=0)
     assert drawn.mean() == pytest.approx(shares @ mu, abs=0.06)
     assert (drawn[:, 1:] * drawn[:, :-1]).mean() == pytest.approx((shares * mu) @ chain @ mu, rel=0.06)
 

@@ -122,7 +122,7 @@ def test_simulation_draws_new_effects():
     data = grouped(8)
     fit = fit_linear(data, "~ 1")
     covariance = dense(data, fit.params)[1]
-    np.testing.assert_allclose(np.cov(fit.simulate(reps=4000).T), covariance, atol=0.1 * covariance.max())
+    np.testing.assert_allclose(np.cov(fit.simulate(reps=4000, seed=0).T), covariance, atol=0.1 * covariance.max())
 
 
 def test_a_logistic_model_is_its_integral():
@@ -311,6 +311,6 @@ def test_an_ordinal_response_agrees_with_direct_integration(formula, link):
     chances = fit.predict({"x": [0.0, 1.0]})
     assert list(chances) == levels
     np.testing.assert_allclose(chances.sum(axis=1), 1)
-    assert set(np.unique(fit.simulate())) == set(levels)
+    assert set(np.unique(fit.simulate(seed=0))) == set(levels)
     with pytest.raises(th.ModelError):
         th.fit(th.Mixed(th.Ordinal(), group="g"), th.censored(codes, event=x > 0), data={"g": g})

@@ -62,7 +62,7 @@ def test_a_kinked_family_with_no_spread_between_groups():
 
 
 def test_a_support_that_moves_with_the_effects():
-    y, u = th.GEV(loc=X + FIRST[G], scale=1, shape=0.2).rvs(), np.linspace(-7, 7, 701)[None]
+    y, u = th.GEV(loc=X + FIRST[G], scale=1, shape=0.2).rvs(seed=0), np.linspace(-7, 7, 701)[None]
     assert_is_the_maximum(
         fit_mixed(th.GEV(), y, nodes=100),
         lambda a, b, scale, shape, sd: integrated(stats.genextreme.logpdf(y, -shape, a + b * X + sd * u.T, scale), u),

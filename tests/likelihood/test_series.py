@@ -160,7 +160,7 @@ def test_a_missing_covariate_is_a_gap(regression):
 def test_arma_simulates_its_own_covariance():
     y = with_gaps(arma_series(30, [0.7], [0.4]))
     fit, seen = th.fit(th.ARMA(1, 1), y), ~np.isnan(y)
-    t, drawn = fit.params, fit.simulate(reps=4000)
+    t, drawn = fit.params, fit.simulate(reps=4000, seed=0)
     covariance = arma_covariance(30, [t["ar[1]"]], [t["ma[1]"]], t["sigma"])[np.ix_(seen, seen)]
     np.testing.assert_allclose(np.cov(drawn.T), covariance, atol=0.1 * covariance[0, 0])
 

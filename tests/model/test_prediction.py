@@ -34,7 +34,7 @@ def test_mean_parameter_quantile_and_distribution():
     assert_allclose(fit.predict(NEW, quantile=0.1), wanted.ppf(0.1))
     assert_allclose(fit.distribution(at=NEW).sf(2), wanted.sf(2))
     assert fit.quantile(0.1, at={"x": 0.5, "g": "c"}).value == pytest.approx(wanted.ppf(0.1)[0])
-    assert_allclose(fit.simulate(NEW, reps=20_000).mean(0), wanted.mean(), rtol=0.02)
+    assert_allclose(fit.simulate(NEW, reps=20_000, seed=0).mean(0), wanted.mean(), rtol=0.02)
 
 
 def test_the_interval_for_a_regression_line_is_students():
@@ -67,7 +67,7 @@ def test_categories_get_a_probability_each():
     fit = th.fit(th.Categorical(), "g ~ yes", data=DATA)
     wanted = pd.crosstab(DATA.yes, DATA.g, normalize="index")
     assert_allclose(fit.predict({"yes": [False, True]})[["a", "b", "c"]], wanted, rtol=1e-6)
-    assert set(fit.simulate()) == {"a", "b", "c"}
+    assert set(fit.simulate(seed=0)) == {"a", "b", "c"}
 
 
 @pytest.mark.parametrize("at, cause", [({"x": 1, "g": "d"}, "'d'"), ({"g": "a"}, "'x'"), ({"x": "one", "g": "a"}, "x")])

@@ -196,7 +196,8 @@ def test_a_pickled_fit_holds_only_the_columns_that_it_uses(holder):
     table = generated(0).assign(SECRET=[f"SECRET{k % 9}" for k in range(150)])
     fit = th.fit(th.Normal(), "y ~ x", data=HOLDERS[holder](table))
     clustered = fit.robust(cluster="SECRET")
-    assert b"SECRET" not in pickle.dumps(fit) + pickle.dumps(clustered)
+    # The clustered fit records its call, which names the column, but it holds none of its values.
+    assert b"SECRET" not in pickle.dumps(fit) and b"SECRET0" not in pickle.dumps(clustered)
     copy = pickle.loads(pickle.dumps(fit))
     assert copy.robust(cluster=table.SECRET).se == clustered.se == fit.robust(cluster="SECRET").se
     with pytest.raises(th.ModelError, match="pickled"):

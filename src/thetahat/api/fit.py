@@ -20,18 +20,17 @@ from thetahat.inference import (
     curves,
     hypotheses,
     information,
-    latent,
     prediction,
     residuals,
     robust,
 )
 from thetahat.inference import targets as target_of
+from thetahat.inference.effects import marginal_effects
 from thetahat.inference.intervals import intervals, normal_tail, reported, tail_area
 from thetahat.inference.replicates import checked_count
-from thetahat.likelihood.dependent import Dependent
 from thetahat.likelihood.quantity import traced_quantity
 from thetahat.spec.calls import arguments, code
-from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import index_of
 from thetahat.views import summary
@@ -148,10 +147,7 @@ class Fit(Immutable, Presenting):
 
     def quantile(self, q: float, at: Any = None) -> Estimate:
         """The estimate of the value that a share `q` of the distribution lies below."""
-        place = prediction.place_of(self._fitted, at, single=True)
-        if not place.complete.all():
-            raise DataError("A quantile needs a value in every column that the model uses.")
-        return Estimate(self._fitted, *prediction.targets_at(self._fitted, place, "mean", q).values())
+        return Estimate(self._fitted, prediction.quantile_targets(self._fitted, q, at))
 
     def distribution(self, at: Any = None) -> Family:
         """The fitted family, with every parameter given. With covariates and no `at`, it has one value per row."""
@@ -174,8 +170,8 @@ class Fit(Immutable, Presenting):
 
         fitted = self._fitted
         index = self._index(at)
-        if isinstance(fitted.plain, Dependent):
-            table = frame(prediction.described(*fitted.plain.predicted(fitted.point, at), what, quantile, level), index)
+        if not fitted.only("A prediction")[0].traced:
+            table = frame(prediction.by_distribution(fitted, at, what, quantile, level), index)
             return table if table.shape[1] > 1 else table.iloc[:, 0]
         place = prediction.place_of(fitted, at)
         if level is None:
@@ -203,23 +199,29 @@ class Fit(Immutable, Presenting):
 
     def forecast(self, steps: int | None = None, level: float = 0.95, *, at: Any = None) -> pd.DataFrame:
         """For a series, the next rows: `estimate`, `sd`, `lower` and `upper`. `at` holds any future covariates."""
-        future = latent.forecast(self._fitted, steps, at)
+        model, into = self._fitted.only("A forecast")
+        future = model.forecast(
+            into(self._fitted.point), None if steps is None else checked_count(steps, "steps", 1), at
+        )
         count = len(next(iter(future.given.values())))
         return frame(prediction.described(future, np.ones(count, bool), "mean", None, level), np.arange(1, count + 1))
 
     def memberships(self) -> pd.DataFrame:
         """The probability that each row came from each component of a mixture, or each hidden state."""
-        return frame(dict(enumerate(latent.memberships(self._fitted), 1)), self._index())
+        model, into = self._fitted.only("A table of memberships")
+        return frame(dict(enumerate(model.memberships(into(self._fitted.point)), 1)), self._index())
 
     def states(self) -> pd.Series:
         """Each row's likeliest component, or the likeliest path of hidden states, numbered from 1."""
-        return frame({"state": latent.states(self._fitted)}, self._index())["state"]
+        model, into = self._fitted.only("A path of states")
+        return frame({"state": model.states(into(self._fitted.point))}, self._index())["state"]
 
     def group_effects(self) -> pd.DataFrame:
         """For a mixed model, each group's likeliest effects, with `<name>_sd` for the doubt about each."""
-        return frame(*latent.group_effects(self._fitted))
+        model, into = self._fitted.only("A table of group effects")
+        return frame(*model.group_effects(into(self._fitted.point)))
 
-    def simulate(self, at: Any = None, *, reps: int | None = None, seed: int | None = 0) -> Any:
+    def simulate(self, at: Any = None, *, reps: int | None = None, seed: int | None = None) -> Any:
         """A new response for each row, before any censoring. With `reps`, that many data sets, one to a line."""
         drawn = prediction.simulate(self._fitted, at, 1 if reps is None else checked_count(reps, least=1), seed)
         return drawn[0] if reps is None else drawn
@@ -236,7 +238,7 @@ class Fit(Immutable, Presenting):
         """Each covariate's average effect: a slope, or for a factor the change from its first level."""
         from statistics import NormalDist
 
-        columns, outcomes, values, errors = zip(*prediction.marginal_effects(self._fitted, what, quantile))
+        columns, outcomes, values, errors = zip(*marginal_effects(self._fitted, what, quantile))
         value, error, z = np.array(values), np.array(errors), NormalDist().inv_cdf(1 - tail_area(level))
         with np.errstate(all="ignore"):
             table = {"estimate": value, "se": error, "lower": value - z * error, "upper": value + z * error}

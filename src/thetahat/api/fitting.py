@@ -17,11 +17,9 @@ from thetahat.estimation.many_parameters import estimate_function
 from thetahat.inference import comparison, hypotheses, nesting
 from thetahat.inference import study as studies
 from thetahat.inference.robust import with_robust_covariance
-from thetahat.likelihood.assembly import assemble, move_to_device
+from thetahat.likelihood.assembly import assemble, of_frame, of_function
 from thetahat.likelihood.objective import Objective
-from thetahat.likelihood.partitioned import Partitioned, Source, is_dask
-from thetahat.likelihood.whole_data import WholeData
-from thetahat.model.binding import Binding
+from thetahat.model.frames import is_dask
 from thetahat.spec.calls import arguments
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.views.grid import Grid
@@ -43,6 +41,7 @@ def fit(
     weights: Any = None,
     sampling_weights: Any = None,
     start: Mapping[str, float] | None = None,
+    fixed: Mapping[str, float] | None = None,
     penalty: Any = None,
     seed: int = 0,
     device: str = "cpu",
@@ -52,6 +51,7 @@ def fit(
     `model` is a family or a `Likelihood`. `y` is values, a column, a list of columns, a formula or `th.censored(...)`.
     `weights` count repeats of a row; `sampling_weights` are for surveys, and bring the sandwich covariance.
     `penalty` is "firth", `th.Ridge(strength)`, or priors as {name: distribution}. `start` is never needed.
+    `fixed` holds any parameters at values, as {name: value}; they are not counted as estimated.
     `data` may be a Dask frame, and `device="gpu"` runs the passes over the rows through JAX.
     """
     if device not in _DEVICES:
@@ -60,18 +60,19 @@ def fit(
         raise ModelError("A Likelihood already holds its data, so give th.fit no other.")
     objective: Objective
     if is_dask(data):
-        objective = Partitioned(Source.of(model, y, data, weights, sampling_weights), model)
-        bindings: tuple[Binding, ...] = (objective.binding,)
+        if device != "cpu":
+            raise ModelError("device= is for data in memory.")
+        objective = of_frame(model, y, data, weights, sampling_weights)
     else:
         if not isinstance(model, Likelihood):
             model = Likelihood(model, y, data, weights=weights, sampling_weights=sampling_weights)
-        if not (bindings := model._bindings):
+        if not model._parts:
             raise ModelError("This is the likelihood of a whole-data function. Fit that with th.maximize.")
-        objective = assemble(bindings)
-    if device != "cpu":
-        move_to_device(objective, device)
-    options = arguments(start=start, penalty=penalty, seed=seed or None, device=None if device == "cpu" else device)
-    fitted = estimate(bindings, start, penalty, seed, objective)
+        objective = assemble(model._parts, device=device)
+    options = arguments(
+        start=start, fixed=fixed, penalty=penalty, seed=seed or None, device=None if device == "cpu" else device
+    )
+    fitted = estimate(objective, start, penalty, fixed, seed)
     fitted = replace(fitted, options=options) if options else fitted
     return Fit(with_robust_covariance(fitted) if any(binding.sampling for binding in fitted.bindings) else fitted)
 
@@ -88,7 +89,7 @@ def maximize(
     A domain comes from `domains` or from the argument's annotation. A function written in JAX gets exact derivatives,
     and any other numerical ones. `nobs` is for BIC.
     """
-    return Fit(estimate_function(WholeData(function, start, domains, nobs)))
+    return Fit(estimate_function(of_function(function, start, domains, nobs)))
 
 
 def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights: Any = None) -> pd.DataFrame:

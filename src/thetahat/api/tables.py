@@ -49,7 +49,7 @@ def comparison_table(entries: Sequence[Entry]) -> Comparison:
     table = Comparison(
         {
             "family": [entry.label for entry in entries],
-            "parameters": pd.array([fitted.objective.size if fitted else None for fitted in fits], "Int64"),
+            "parameters": pd.array([fitted.objective.space.size if fitted else None for fitted in fits], "Int64"),
             "loglik": [fitted.loglik if fitted else np.nan for fitted in fits],
             "aicc": aicc,
             "delta": gaps,

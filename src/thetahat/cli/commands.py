@@ -70,7 +70,7 @@ def families(options: Namespace) -> None:
     kinds: dict[str, list[str]] = {"Continuous": [], "Discrete": []}
     for _, family in sorted(REGISTRY.items()):
         first_sentence = " ".join((family.__doc__ or family.__name__).split()).split(". ")[0].rstrip(".")
-        kinds["Discrete" if family.discrete else "Continuous"].append(f"  {first_sentence}")
+        kinds["Discrete" if family.traits.discrete else "Continuous"].append(f"  {first_sentence}")
     print(*("\n".join([title, *lines]) for title, lines in kinds.items()), sep="\n\n")
 
 

@@ -12,6 +12,7 @@ from thetahat.api.fit import fitted_of
 from thetahat.cli.output import as_flags, note, print_json, write_table
 from thetahat.cli.request import Request
 from thetahat.estimation.fitted import Fitted
+from thetahat.families.specification import Specification
 from thetahat.inference import comparison
 from thetahat.inference.checking import Checked
 from thetahat.inference.comparison import Entry
@@ -36,8 +37,10 @@ def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
     if request.family is not None:
         model, start = request.model(request.family), dict(options.start) or None
         return fitted_of(fitting.fit(model, y, data, weights=options.weights, start=start)), []
-    families = comparison.suitable(y, as_table(data), options.weights, False if options.continuous else None)
-    if families[0].discrete:
+    families: Sequence[Specification] = comparison.suitable(
+        y, as_table(data), options.weights, False if options.continuous else None
+    )
+    if families[0].traits.discrete:
         note("The values are whole numbers, so they are taken for counts. If they are measurements, give --continuous.")
     if request.is_shaped:
         families = [request.model(family) for family in families if family.name not in _EDGED]
@@ -106,7 +109,7 @@ def _ranking_grid(ranking: Sequence[Entry]) -> Grid:
         )
         behind = fitted.aicc - fits[0][1].aicc
         figures = [*scores, f"{behind:.2f}" if behind == behind else "-", number(entry.anderson_darling, 3)]
-        lines.append([entry.label, str(fitted.objective.size), *figures, entry.status])
+        lines.append([entry.label, str(fitted.objective.space.size), *figures, entry.status])
     failed = [f"{entry.label} ({entry.status})" for entry in ranking if not entry.fitted]
     below = [f"No estimate: {listing(failed, 30)}."] if failed else []
     below.append(

@@ -11,9 +11,10 @@ from thetahat.cli.output import note, print_json, write_table
 from thetahat.cli.request import Request
 from thetahat.estimation.groups import GroupFits, fit_each_group, fit_partitioned_groups
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import LIMIT, Family
+from thetahat.families.family import formula_at
+from thetahat.families.specification import LIMIT, Specification
 from thetahat.families.vector import VectorFamily
-from thetahat.likelihood.partitioned import is_dask
+from thetahat.model.frames import is_dask
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import plain_label
@@ -51,12 +52,16 @@ def run_groups(request: Request) -> None:
         note(f"{len(failed) - _MOST_REASONS:,} more groups have no estimate. --out and --json give every reason.")
 
 
-def _quantiles(model: Family, found: GroupFits, q: float) -> Floats:
-    if not set(found.names) <= set(model.domains) or model.dependence or isinstance(model, (Labelled, VectorFamily)):
+def _quantiles(model: Specification, found: GroupFits, q: float) -> Floats:
+    if (
+        not set(found.names) <= set(model.domains)
+        or model.traits.dependence
+        or isinstance(model, (Labelled, VectorFamily))
+    ):
         raise ModelError(f"With --by, --quantile is not available for {model.name}.")
     values, fitted = np.full(len(found.nobs), np.nan), ~np.isnan(found.loglik)
     estimates = dict(zip(found.names, found.estimates[fitted].clip(-LIMIT, LIMIT).T))
-    values[fitted] = model.compute("ppf", q, model.given | estimates)
+    values[fitted] = formula_at(model.row_family, "ppf", q, model.given | estimates)
     return values
 
 
@@ -73,7 +78,7 @@ def _records(found: GroupFits, extra: dict[str, Floats], title: str) -> list[dic
     return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
 
-def _grid(model: Family, found: GroupFits, extra: dict[str, Floats], by: str, most: int) -> Grid:
+def _grid(model: Specification, found: GroupFits, extra: dict[str, Floats], by: str, most: int) -> Grid:
     lines = [[by, *(title for name in found.names for title in (name, "se")), *extra, "loglik", "rows", "status"]]
     for group, label in enumerate(found.keys[by][:most]):
         pairs = zip(found.estimates[group].tolist(), found.errors[group].tolist())

@@ -14,7 +14,8 @@ from thetahat.cli.output import note
 from thetahat.cli.structure import base_family, is_series, structured
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import REGISTRY, Family
+from thetahat.families.family import REGISTRY
+from thetahat.families.specification import Specification
 from thetahat.families.vector import VectorFamily
 from thetahat.families.wrappers import Truncated, ZeroInflated
 from thetahat.spec.censoring import Censored, censored
@@ -24,8 +25,9 @@ from thetahat.tables.columns import Column
 from thetahat.tables.files import cells
 from thetahat.tables.files.named import Dialect, Named, Roles
 from thetahat.tables.files.opening import open_file
-from thetahat.terms.formula import Terms, split
+from thetahat.terms.formula import Terms
 from thetahat.terms.left_side import response_columns
+from thetahat.terms.parsing import split
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Request:
     options: Namespace
     y: Any
     data: Any  # columns by name, or a Dask frame
-    family: Family | None  # as named, before the flags shape it
+    family: Specification | None  # as named, before the flags shape it
     predictor: str | None  # the right side of --formula
 
     @property
@@ -43,7 +45,7 @@ class Request:
         options = self.options
         return bool(self.predictor or options.entry or options.zero_inflated)
 
-    def model(self, family: Family) -> Family:
+    def model(self, family: Specification) -> Specification:
         """A family with everything that the flags say about it."""
         options = self.options
         if self.predictor:
@@ -60,14 +62,14 @@ class Request:
         return Truncated(family, low=options.entry) if options.entry else family
 
 
-def _fixed(family: Family, values: dict[str, Any]) -> tuple[Family, dict[str, Any]]:
+def _fixed(family: Specification, values: dict[str, Any]) -> tuple[Specification, dict[str, Any]]:
     """The family with the values that it has names for, and the other values."""
     names = {name.casefold(): name for name in (*family.domains, *family.required)}
     own = {names[name.casefold()]: value for name, value in values.items() if name.casefold() in names}
     return family(**own), {name: value for name, value in values.items() if name.casefold() not in names}
 
 
-def find_family(name: str) -> Family:
+def find_family(name: str) -> Specification:
     def plain(text: str) -> str:
         return "".join(filter(str.isalnum, text.casefold()))
 
@@ -110,7 +112,7 @@ def read_request(options: Namespace, folder: Named | None = None) -> Request:
         names = [*responses, *others, *_variables(formulas, rest)]
         data = sheet.read(names, Roles(labels, groups, options.event, plain))
     if plain and sheet.relations is not None:
-        y = _with_limits(data, plain, sheet.relations, options.event, bool(family and family.discrete))
+        y = _with_limits(data, plain, sheet.relations, options.event, bool(family and family.traits.discrete))
     numbers = next(iter(data.values())).row_numbers if is_series(options) else None
     if numbers is not None and numbers[-1] - numbers[0] >= len(numbers):
         note("Blank rows are passed over. To mark a gap in the series, write NA.")
@@ -141,7 +143,7 @@ def _with_limits(data: dict[str, Column], name: str, relations: Any, event: str 
     return censored(lower=name, upper=f"{name}, upper end")
 
 
-def _with_levels(family: Labelled, typed: list[str], is_text: bool) -> Family:
+def _with_levels(family: Labelled, typed: list[str], is_text: bool) -> Specification:
     numbers = [cells.exact(label, ".") for label in typed]
     return type(family)(levels=list(map(cells.clean, typed)) if is_text or None in numbers else numbers)
 
@@ -157,7 +159,7 @@ def _sides(options: Namespace) -> tuple[str | None, str | None]:
     return left.strip("`") if left.count("`") == 2 and left[0] == left[-1] == "`" else left or options.column, right
 
 
-def _refuse_conflicts(options: Namespace, family: Family | None, response: str | None) -> None:
+def _refuse_conflicts(options: Namespace, family: Specification | None, response: str | None) -> None:
     if (options.lower or options.upper) and (response or options.event):
         raise ModelError("--lower and --upper are the response, so leave out --column, --event and a formula's left.")
     if options.zero_inflated and family is None:
@@ -172,7 +174,9 @@ def _variables(formulas: list[str], available: list[str]) -> list[str]:
     return [name for formula in formulas for name in Terms(formula, available).variables]
 
 
-def _response(sheet: Named, named: str | None, family: Family | None, others: list[str]) -> tuple[Any, list[str]]:
+def _response(
+    sheet: Named, named: str | None, family: Specification | None, others: list[str]
+) -> tuple[Any, list[str]]:
     """What to fit, and the columns that it comes from."""
     if isinstance(family, VectorFamily):
         if named is None:

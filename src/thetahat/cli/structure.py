@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from thetahat.dependence.arma import ARMA
+from thetahat.dependence.garch import GARCH
+from thetahat.dependence.hidden_markov import HiddenMarkov
+from thetahat.dependence.local_level import LocalLevel
+from thetahat.dependence.mixed import Mixed
 from thetahat.families.continuous.normal import Normal
-from thetahat.families.dependent.arma import ARMA
-from thetahat.families.dependent.garch import GARCH
-from thetahat.families.dependent.hidden_markov import HiddenMarkov
-from thetahat.families.dependent.local_level import LocalLevel
-from thetahat.families.dependent.mixed import Mixed
-from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture
+from thetahat.families.specification import Specification
 from thetahat.spec.errors import ModelError
 
 _NEEDS = {"sequence": "states", "random": "group", "nodes": "group"}
@@ -21,7 +21,7 @@ def is_series(options: Namespace) -> bool:
     return bool(options.arma or options.garch or options.local_level or options.states is not None)
 
 
-def base_family(named: Family | None, options: Namespace) -> Family | None:
+def base_family(named: Specification | None, options: Namespace) -> Specification | None:
     """What --formula and --fix apply to. A structure with no --family is built on the normal."""
     for flag, needed in _NEEDS.items():
         if getattr(options, flag) is not None and getattr(options, needed) is None:
@@ -34,7 +34,7 @@ def base_family(named: Family | None, options: Namespace) -> Family | None:
     return Normal() if named is None and wrapped else named
 
 
-def structured(family: Family, options: Namespace) -> Family:
+def structured(family: Specification, options: Namespace) -> Specification:
     if options.components is not None:
         return Mixture(family, k=options.components)
     if options.states is not None:

@@ -11,10 +11,10 @@ from functools import cache
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.engine.elementary import fma
 from thetahat.engine.graph import Expr, build, lift, symbol, where
 from thetahat.engine.tally import Cells
-from thetahat.model.rows import Rows
 from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import spread_rows
 

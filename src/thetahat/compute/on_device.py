@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives, Layout, RowSum
 from thetahat.engine.derivative import gradient_and_hessian
 from thetahat.engine.graph import ZERO, Expr
 from thetahat.engine.lowering import device_named, evaluate_with_jax
-from thetahat.model.rows import Rows
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
 

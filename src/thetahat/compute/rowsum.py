@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.engine.derivative import gradient_and_hessian, slope
 from thetahat.engine.graph import ZERO, Expr, rewrite, symbol, topological
 from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import Segments, repeated
-from thetahat.engine.solver import EvaluateOne, Plain
 from thetahat.engine.threads import share
-from thetahat.model.rows import Rows
 from thetahat.spec.types import Floats, Ints
 from thetahat.terms.design import STRETCH, Pieces
 
@@ -136,21 +135,6 @@ class RowSum:
                 for total, part in zip(totals, results[index]):
                     total[members] += part
         return totals
-
-    def at_one_point(self) -> EvaluateOne | None:
-        """A quicker `derivatives`, where there is one small problem with no predictors."""
-        if self.layout.predictors or self.rows.count > 1:
-            return None
-        (program, columns), count = self._prepared("derivatives"), len(self.layout.scalars)
-        if (sums_at := program.kernel.sums_of(columns, self.rows.segments(None, 1))) is None:
-            return None
-        known = self.rows.scalar_table(np.empty((1, 0)), program.known, None)[0].tolist() if program.known else []
-
-        def derivatives(point: list[float]) -> Plain:
-            sums = sums_at(point + known)
-            return sums[0] + 0 * sum(sums), sums[1 : count + 1], sums[count + 1 :]
-
-        return derivatives
 
     @cached_property
     def _blocks(self) -> list[slice]:

@@ -107,26 +107,6 @@ class Kernel:
             share(lambda span: entry(segments.address, *span, *inputs, *outputs), list(pairwise(cuts)))
         return segments.add_up(sums), rows
 
-    def sums_of(self, columns: Columns, segments: Segments) -> Callable[[list[float]], list[float]] | None:
-        """For one short segment, its sums as a function of the scalars, with every check made once. Not for threads."""
-        signature = self.signature
-        if len(segments.blocks) > 1 or signature.rows or signature.packed or segments.total > _FEW_ROWS:
-            return None
-        if not columns.cover(len(signature.columns), segments.reach):
-            raise ValueError("the arrays do not match the kernel or do not cover the segments")
-        scalars: Any = self._scalars()
-        sums = self._sums()
-        _, entry, constants = self._narrow
-        arguments = segments.address, 0, 1, scalars, constants, self._table(*columns.addresses), sums, None, 0
-
-        def run(values: list[float], owners: object = (self, columns, segments)) -> list[float]:
-            """`owners` keeps alive the code and the arrays behind the addresses."""
-            scalars[:] = values
-            entry(*arguments)
-            return sums[:]
-
-        return run
-
     def tally(self, scalars: Floats, columns: Columns, segments: Segments, cells: int) -> Floats:
         """The table (cells x powers). The number of rows, and not of threads, sets how the work is split."""
         self._check(scalars, columns, segments, NO_COLUMNS, tallying=True)
@@ -195,9 +175,6 @@ class _StagedKernel(Kernel):
                 values = foreign.function(*mine.reshape(len(calls), arity, -1).swapaxes(0, 1))
             results.extend(np.ascontiguousarray(values, float))
         return self._after(scalars, columns, segments, Columns(results), threads)
-
-    def sums_of(self, columns: Columns, segments: Segments) -> None:
-        return None
 
 
 @lru_cache(maxsize=256)

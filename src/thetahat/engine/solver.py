@@ -4,29 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import partial
-from math import inf, sqrt
-from operator import add, mul
 
 import numpy as np
 
-from thetahat.engine.definite import FEW, by_elimination, solve_if_definite
+from thetahat.engine.definite import solve_if_definite
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 # Given points and which of the batch they are, returns values, gradients and Hessians.
 Evaluate = Callable[[Floats, Ints], tuple[Floats, Floats, Floats]]
-# The same for one point, in plain floats. The Hessian's rows come end to end, as an array if there are many.
-# The value is NaN unless every derivative is finite.
-Plain = tuple[float, list[float], Value]
-EvaluateOne = Callable[[list[float]], Plain]
 
 RUNNING, PEAK, LEVEL, STALLED, INVALID = range(5)
 """How a climb ends: out of steps; on a peak; still moving but gaining nothing; unable to move; at a bad start."""
 
 _LONGEST_LINKED_STEP = 4.0
 _FARTHEST_LINKED = 700.0
-_STRAIGHT_STEPS = 8
-_ONLY = np.zeros(1, np.int64)
 
 
 @dataclass
@@ -60,20 +51,14 @@ def climb(
     iterations: int = 200,
     tolerance: float = 1e-12,
     patience: int = 3,
-    quicker: Callable[[], EvaluateOne | None] = lambda: None,
 ) -> Climbs:
     """Climbs from each start, leaving `held` coordinates alone.
 
     `weight` is the number of terms in each sum. A step of 1 is moderate in a `linked` coordinate; the others may have
     any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short,
-    or has stayed that low for more than `patience` steps. `quicker` may give an `evaluate` for a lone start.
+    or has stayed that low for more than `patience` steps.
     """
     held = held if held is not None and np.count_nonzero(held) else None
-    if len(starts) == 1 and held is None and iterations:
-        straight = _Straight(evaluate, quicker(), starts[0].tolist())
-        if peak := straight.run(weight.item(), linked.tolist(), min(iterations, _STRAIGHT_STEPS), tolerance):
-            return peak
-        evaluate, starts, iterations = straight.remembering, np.array([straight.point]), iterations - straight.taken
     with np.errstate(all="ignore"):
         return _Search(evaluate, starts, weight, linked, held).run(iterations, tolerance, patience)
 
@@ -83,74 +68,6 @@ def _is_final(length: Value, decrement: Value, previous: Value, least: Value, to
     # Near a peak the decrement collapses; on the way to infinity it only shrinks by a steady factor.
     collapsed = (decrement < 0.05 * previous) | (decrement < 1e-5 * least)
     return collapsed & (length < 100 * tolerance**0.5)
-
-
-def _newton_step(gradient: list[float], hessian: Value) -> list[float] | None:
-    """None unless the Hessian is that of a peak."""
-    size = len(gradient)
-    if size > FEW:
-        step = solve_if_definite(-np.reshape(hessian, (1, size, size)), np.array([gradient]))
-        return None if step is None else step[0].tolist()
-    inverse = by_elimination(hessian, size, -1)
-    return None if inverse is None else [sum(map(mul, row, gradient)) for row in inverse]
-
-
-class _Straight:
-    """A lone climb for as long as each step is a plain Newton step, which needs none of a batch's bookkeeping.
-
-    It works in plain floats, since NumPy would take longer over a few numbers than a kernel does over a small sample.
-    """
-
-    def __init__(self, evaluate: Evaluate, one: EvaluateOne | None, start: list[float]) -> None:
-        self.evaluate, self.one, self.point, self.taken = evaluate, one or partial(_from_batch, evaluate), start, 0
-        self.seen = [(start, self.one(start))]
-
-    def remembering(self, points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
-        """As `evaluate`, but the full search does not pay again for the last point and the step that failed."""
-        while self.seen:
-            known, found = self.seen.pop(0)
-            if (abs(points - known) <= 1e-14 * abs(points)).all():
-                return _as_batch(*found)
-        return self.evaluate(points, members)
-
-    def run(self, weight: float, linked: list[bool], iterations: int, tolerance: float) -> Climbs | None:
-        (value, gradient, hessian), previous, least = self.seen[0][1], inf, tolerance * weight
-        sharpest, diagonal = [0.0] * len(linked), slice(None, None, len(linked) + 1)
-        while abs(value) < inf and (step := _newton_step(gradient, hessian)):
-            decrement, trial = sum(map(mul, step, gradient)), list(map(add, self.point, step))
-            sharpest = list(map(min, map(float, hessian[diagonal]), sharpest))
-            if 0 <= decrement < least:
-                units = [1.0 if link else sqrt(-weight / curvature) for link, curvature in zip(linked, sharpest)]
-                moves = zip(linked, step, units, self.point)
-                if not min(units) > 0:
-                    break
-                length = max([abs(move) / (1 if link else max(unit, abs(place))) for link, move, unit, place in moves])
-                if not _is_final(length, decrement, previous, least, tolerance):
-                    break
-                top = _as_batch(value + 0.5 * decrement, gradient, hessian)
-                return Climbs(np.array([trial]), *top, *map(np.array, ([PEAK], [decrement], [step], [units])))
-            longest = max(map(abs, map(mul, step, linked)))
-            if not 0 < decrement < 2 * weight or self.taken == iterations or longest > _LONGEST_LINKED_STEP:
-                break
-            higher, gradient, hessian = found = self.one(trial)
-            self.seen.append((trial, found))
-            if not 0.1 * decrement < higher - value < inf:
-                break
-            self.point, self.taken, previous, value = trial, self.taken + 1, decrement, higher
-            del self.seen[0]
-        return None
-
-
-@np.errstate(all="ignore")
-def _from_batch(evaluate: Evaluate, point: list[float]) -> Plain:
-    values, gradients, hessians = evaluate(np.array([point]), _ONLY)
-    hessian = hessians.reshape(-1)
-    value = values.item() + 0 * float(gradients.sum() + hessian.sum())
-    return value, gradients[0].tolist(), hessian if len(point) > FEW else hessian.tolist()
-
-
-def _as_batch(value: float, gradient: list[float], hessian: Value) -> tuple[Floats, Floats, Floats]:
-    return np.array([value]), np.array([gradient]), np.asarray(hessian).reshape(1, len(gradient), len(gradient))
 
 
 class _Search:

@@ -10,6 +10,7 @@ from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED, Climbs
 from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.kinks import holds
 from thetahat.estimation.search import maximise
+from thetahat.likelihood import proposals
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, EstimationError, ModelError, NoMLEError
 from thetahat.spec.types import Flags, Floats, Ints
@@ -41,18 +42,20 @@ class Peaks:
 
     def estimates(self) -> tuple[Floats, Floats]:
         """The parameters and their standard errors: problems x parameters."""
-        values, jacobian = self.objective.parameters(self.points, np.arange(len(self.points)))
+        values, jacobian = self.objective.space.parameters(self.points, np.arange(len(self.points)))
         jacobian = np.where(self.pinned[:, None, :], 0, jacobian)
         with np.errstate(all="ignore"):
             errors = np.sqrt(((jacobian @ self.covariances) * jacobian).sum(2))
-            errors[~jacobian.any(axis=2)] = np.nan
+            errors[~(jacobian.any(axis=2) | self.objective.space.constant)] = np.nan
             values = np.where(
-                self.pinned.any(1, keepdims=True) & (abs(values) > self.objective.huge), values * np.inf, values
+                self.pinned.any(1, keepdims=True) & (abs(values) > self.objective.geometry.huge),
+                values * np.inf,
+                values,
             )
         for problem, maximum in self.special.items():
             for name, end in maximum.ends.items():
-                values[problem, self.objective.names.index(name)] = end
-                errors[problem, self.objective.names.index(name)] = np.nan
+                values[problem, self.objective.space.names.index(name)] = end
+                errors[problem, self.objective.space.names.index(name)] = np.nan
         return values, errors
 
 
@@ -65,7 +68,7 @@ def maximise_each(
     `near` is a point close to every maximum. Without `errors`, the covariance at a kink is not worked out, and with
     `rough` a maximum on one is only approximate.
     """
-    count, size = objective.count, objective.size
+    count, size = len(objective.weight), objective.space.size
     peaks = Peaks(
         objective,
         np.full((count, size), np.nan),
@@ -79,22 +82,24 @@ def maximise_each(
     if not size:
         peaks.values = objective.derivatives(peaks.points, np.arange(count))[0]
         return peaks
-    pending, cornered = np.arange(count), objective.has_kinks or objective.has_corners
+    pending, cornered = np.arange(count), objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere
     # A simulated data set has its peak by the truth, and a mixture's or a series' many starts are costly.
-    trusted = objective.has_equivalents or objective.dependence or not objective.several_peaks
-    if near is not None and trusted and not (objective.edge_parameters or cornered):
+    trusted = objective.geometry.symmetric or objective.sampling.dependence or not objective.geometry.multimodal
+    if near is not None and trusted and not (objective.geometry.edge_parameters or cornered):
         # What was at its limit in the fit need not be in new data, so it sets out from a little inside.
-        inside = np.where(objective.linked & (abs(near) >= 100), 4 * np.sign(near), near)
+        inside = np.where(objective.space.linked & (abs(near) >= 100), 4 * np.sign(near), near)
         pending = _climb_together(
             peaks, pending, np.broadcast_to(inside, (1, count, size)), np.zeros((1, count, size), bool)
         )
-    for rest in (False, True)[objective.several_peaks or near is not None :]:
-        if len(pending) and not (objective.has_corners or objective.has_equivalents or objective.dependence):
-            points, held = objective.starts({}, rest)
-            if near is not None and objective.several_peaks:
+    for rest in (False, True)[objective.geometry.multimodal or near is not None :]:
+        if len(pending) and not (
+            objective.geometry.nonsmooth_elsewhere or objective.geometry.symmetric or objective.sampling.dependence
+        ):
+            points, held = proposals.starts(objective, {}, rest)
+            if near is not None and objective.geometry.multimodal:
                 points = np.concatenate([points, np.broadcast_to(near, (1, count, size))])
                 held = np.concatenate([held, np.zeros((1, count, size), bool)])
-            if not (errors and objective.has_kinks):
+            if not (errors and objective.geometry.nonsmooth_at_data):
                 pending = _climb_together(
                     peaks, pending, points if near is None else np.where(np.isnan(points), near, points), held
                 )
@@ -114,11 +119,14 @@ def maximise_each(
 
 def _put_in_conventional_order(peaks: Peaks) -> None:
     objective = peaks.objective
-    for problem in peaks.found.tolist() if objective.has_equivalents else ():
-        if problem not in peaks.special and (point := objective.equivalents(peaks.points[problem])) is not None:
+    for problem in peaks.found.tolist() if objective.geometry.symmetric else ():
+        if (
+            problem not in peaks.special
+            and (point := proposals.canonical(objective, peaks.points[problem])) is not None
+        ):
             peaks.points[problem], peaks.pinned[problem] = (
                 point,
-                objective.at_ends(point),
+                objective.space.at_ends(point),
             )
             hessian = objective.derivatives(point[None], np.array([problem]))[2][0]
             peaks.covariances[problem] = inverse(-hessian, peaks.pinned[problem])
@@ -127,31 +135,31 @@ def _put_in_conventional_order(peaks: Peaks) -> None:
 def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -> Ints:
     """Records the problems whose best climb ends on a plain peak, and returns the others."""
     objective, starts = peaks.objective, len(points)
-    held = held[:, problems].reshape(-1, objective.size)
+    held = held[:, problems].reshape(-1, objective.space.size)
     climbs = ascend(objective, points[:, problems].reshape(held.shape), held, np.tile(problems, starts), iterations=40)
     states, values = climbs.states.reshape(starts, -1), climbs.values.reshape(starts, -1)
     best = np.where(states == PEAK, values, -np.inf).argmax(0) * len(problems) + np.arange(len(problems))
     top, held = climbs[best], held[best]
-    rivals = (states == LEVEL) | ((states != INVALID) & (not objective.unbounded))
+    rivals = (states == LEVEL) | ((states != INVALID) & (not objective.geometry.unbounded))
     covariances = inverse(-top.hessians, held)
     plain = (top.states == PEAK) & (np.where(rivals, values, -np.inf).max(0) < top.values + 1e-6)
-    plain &= is_healthy(covariances, top.hessians, top.points, top.units, objective.linked)
+    plain &= is_healthy(covariances, top.hessians, top.points, top.units, objective.space.linked)
     with np.errstate(invalid="ignore"):
         # A peak as narrow as rounding may be a spike on tied values.
-        resolution = 1e-13 * np.where(objective.linked, 1, abs(top.points))
+        resolution = 1e-13 * np.where(objective.space.linked, 1, abs(top.points))
         plain &= ((covariances.diagonal(0, 1, 2) > resolution**2) | held).all(1)
-    if objective.many_limits:
+    if objective.geometry.often_on_boundary:
         # Such a model nearly always has some coordinate on its way to an end, and that climb has found the maximum.
         top, held, plain, covariances = _with_limits(objective, top, held, plain, covariances)
     elif (to_verify := plain & held.any(1)).any():
-        at_end = objective.at_ends(top.points)
+        at_end = objective.space.at_ends(top.points)
         doubtful = held & ~(at_end & (starts > 1))  # an end that beat the starts inside needs no more proof
         plain[to_verify] = holds(objective, top.points[to_verify], doubtful[to_verify], problems[to_verify])
-    if starts > 2 and objective.unbounded and peaks.hasty:
+    if starts > 2 and objective.geometry.unbounded and peaks.hasty:
         # Every start ran into the corner where this family is known to be unbounded.
         hopeless = ~((states == PEAK) | (states == LEVEL)).any(0) & (states == STALLED).any(0)
         peaks.failures |= dict.fromkeys(
-            problems[hopeless].tolist(), NoMLEError(f"The likelihood is unbounded {objective.unbounded}.")
+            problems[hopeless].tolist(), NoMLEError(f"The likelihood is unbounded {objective.geometry.unbounded}.")
         )
     done = problems[plain]
     peaks.points[done], peaks.values[done] = top.points[plain], top.values[plain]
@@ -165,7 +173,10 @@ def _with_limits(
     spent = (top.states == LEVEL)[:, None] & spent_coordinates(
         objective, top.points, top.gradients, top.hessians, top.steps
     )
-    top.points[spent], held = np.where(top.points > 0, objective.far[1], objective.far[0])[spent], held | spent
+    top.points[spent], held = (
+        np.where(top.points > 0, objective.space.far[1], objective.space.far[0])[spent],
+        held | spent,
+    )
     covariances = np.where(spent.any(1)[:, None, None], inverse(-top.hessians, held), covariances)
     return (
         top,
@@ -173,7 +184,7 @@ def _with_limits(
         plain
         | (
             spent.any(1)
-            & is_healthy(covariances, top.hessians, np.where(held, 0, top.points), top.units, objective.linked)
+            & is_healthy(covariances, top.hessians, np.where(held, 0, top.points), top.units, objective.space.linked)
         ),
         covariances,
     )
@@ -183,8 +194,8 @@ def _climb_blurred(peaks: Peaks, problems: Ints, near: Floats) -> Ints:
     smooth = peaks.objective.smoothed(near, _BLUR)
     if smooth is None:
         return problems
-    start = np.where(peaks.objective.linked & (abs(near) > 100), np.nan, near)
-    starts = np.where(np.isnan(start), peaks.objective.starts({}, True).points[-1, problems], start)
+    start = np.where(peaks.objective.space.linked & (abs(near) > 100), np.nan, near)
+    starts = np.where(np.isnan(start), proposals.starts(peaks.objective, {}, True).points[-1, problems], start)
     climbs = ascend(smooth, starts, None, problems, iterations=60, tolerance=1e-7)
     ended = (climbs.states != INVALID) & (climbs.decrements < 1e-2)
     done = problems[ended]

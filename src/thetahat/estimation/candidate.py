@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.engine.definite import FEW, by_elimination, inverse_if_definite
+from thetahat.engine.definite import inverse_if_definite
 from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -25,16 +24,13 @@ def ascend(
 ) -> Climbs:
     """Climbs an objective from each start."""
     weight = objective.weight
-    if not len(starts) == objective.count == 1:
+    if not len(starts) == len(objective.weight) == 1:
         weight = weight[np.zeros(len(starts), int) if problems is None else problems]
 
     def evaluate(points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
         return objective.derivatives(points, None if problems is None else problems[members])
 
-    quicker = objective.at_one_point
-    return climb(
-        evaluate, starts, weight, objective.linked, held, iterations=iterations, tolerance=tolerance, quicker=quicker
-    )
+    return climb(evaluate, starts, weight, objective.space.linked, held, iterations=iterations, tolerance=tolerance)
 
 
 def race(
@@ -90,7 +86,7 @@ class Candidate(NamedTuple):
 
     def is_healthy(self, objective: Objective, inflation: float = 1e4) -> bool:
         covariance = inverse(-self.hessian, self.held if self.walled is None else self.held | self.walled)
-        return bool(is_healthy(covariance, self.hessian, self.point, self.units, objective.linked, inflation))
+        return bool(is_healthy(covariance, self.hessian, self.point, self.units, objective.space.linked, inflation))
 
     def resumed(
         self, objective: Objective, point: Floats | None = None, held: Flags | None = None, **limits: float
@@ -121,9 +117,6 @@ def inverse(information: Floats, pinned: Flags) -> Floats:
     if np.count_nonzero(pinned):
         either = pinned[..., :, None] | pinned[..., None, :]
         return np.where(either, 0, inverse(np.where(either, np.eye(pinned.shape[-1]), information), np.zeros(1, bool)))
-    size = information.shape[-1]
-    if information.size == size * size <= FEW * FEW and (rows := by_elimination(information.ravel().tolist(), size)):
-        return np.array(rows, ndmin=information.ndim)
     with np.errstate(all="ignore"):
         root = np.sqrt(information.diagonal(0, -2, -1))
         scale = root[..., :, None] * root[..., None, :]
@@ -138,22 +131,19 @@ def spent_coordinates(
     objective: Objective, points: Floats, gradients: Floats, hessians: Floats, steps: Floats
 ) -> Flags:
     """Those that have all but reached a finite end of their domain, or that no longer have any effect."""
-    end, curvature = np.where(points > 0, objective.far[1], objective.far[0]), abs(hessians.diagonal(0, -2, -1))
+    end, curvature = (
+        np.where(points > 0, objective.space.far[1], objective.space.far[0]),
+        abs(hessians.diagonal(0, -2, -1)),
+    )
     heading_there = (curvature < 1e-5) & (gradients * np.sign(end) >= 0) & (steps * np.sign(end) > 0)
-    return objective.linked & (abs(end) > 500) & (heading_there | (curvature < 1e-12))
+    return objective.space.linked & (abs(end) > 500) & (heading_there | (curvature < 1e-12))
 
 
 def is_healthy(
     covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = 1e4
 ) -> Value:
     """Whether a peak is curved enough in every direction to be trusted without a closer look."""
-    parts = covariance.diagonal(0, -2, -1), hessian.diagonal(0, -2, -1), points, units, linked
-    if points.ndim == 1:
-        return all(map(_is_sound, *map(np.ndarray.tolist, parts), repeat(inflation)))
+    variances = covariance.diagonal(0, -2, -1)
     with np.errstate(all="ignore"):
-        return _is_sound(*parts, inflation).all(-1)
-
-
-def _is_sound(variance: Value, curvature: Value, place: Value, unit: Value, linked: Value, inflation: float) -> Value:
-    within_reach = (variance < 1e6 * unit * unit) | (variance < 1e6 * place * place)
-    return (variance * -curvature < inflation) & ((linked & (variance < 1e4)) | ((linked ^ True) & within_reach))
+        within_reach = variances < np.where(linked, 1e4, 1e6 * np.maximum(units * units, points * points))
+        return (within_reach & (variances * -hessian.diagonal(0, -2, -1) < inflation)).all(-1)

@@ -17,8 +17,10 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
 
     The path must begin strictly inside the walls, so at one of the `others` if the candidate began on one.
     """
-    if not objective.has_kinks:  # a start that is held short of an end was put on a wall, and must be free to slide
-        candidate = candidate._replace(held=candidate.held & objective.at_ends(candidate.point))
+    if (
+        not objective.geometry.nonsmooth_at_data
+    ):  # a start that is held short of an end was put on a wall, and must be free to slide
+        candidate = candidate._replace(held=candidate.held & objective.space.at_ends(candidate.point))
     origins = np.vstack([candidate.origin, np.where(candidate.held, candidate.origin, others)])
     heights, _, hessians = (objective.smoothed(candidate.origin, 0.3) or objective).derivatives(origins)
     stiffness = np.where(heights > -np.inf, np.nan_to_num(abs(hessians).max((1, 2)), nan=np.inf), np.inf)
@@ -26,7 +28,7 @@ def through_smoothing(objective: Objective, candidate: Candidate, others: Floats
     candidate = candidate._replace(origin=origins[(stiffness < 1e10 * stiffness.min()).argmax()])
     found = _followed(objective, candidate, candidate.origin, np.logspace(-0.5, -9.5, 10))
     # So much rounding can lead to a lower peak. But a climb that had levelled off was not stopped by a corner.
-    if found is candidate and objective.has_corners and candidate.decrement > 1e-4:
+    if found is candidate and objective.geometry.nonsmooth_elsewhere and candidate.decrement > 1e-4:
         return _followed(objective, candidate, candidate.point, np.logspace(-2.5, -9.5, 8))
     return found
 
@@ -52,11 +54,13 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
     if not value > candidate.value - 1e-6:
         return candidate
     stiffened = (abs(curvature) > np.clip(0.01 * hardening, 5, 1e5) * abs(first.hessian.diagonal())) & ~current.held
-    ran_off = (objective.linked & ~current.held & (abs(current.point - candidate.origin) > 12)).any()
-    rises_on = gains[1] > max(1e-4, 0.2 * gains[0]) and not objective.has_corners  # as it does up a spike
-    if ran_off or rises_on or not (objective.has_corners or stiffened.any()):
-        return current.resumed(objective, iterations=0 if objective.has_corners else 50)
-    if objective.has_corners:
+    ran_off = (objective.space.linked & ~current.held & (abs(current.point - candidate.origin) > 12)).any()
+    rises_on = (
+        gains[1] > max(1e-4, 0.2 * gains[0]) and not objective.geometry.nonsmooth_elsewhere
+    )  # as it does up a spike
+    if ran_off or rises_on or not (objective.geometry.nonsmooth_elsewhere or stiffened.any()):
+        return current.resumed(objective, iterations=0 if objective.geometry.nonsmooth_elsewhere else 50)
+    if objective.geometry.nonsmooth_elsewhere:
         return current._replace(value=value, state=PEAK, kinked=True, walled=None)
     soft = objective.smoothed(first.point, _SOFT_ENOUGH) or objective
     along_walls = first.resumed(soft, iterations=60, tolerance=1e-18).hessian
@@ -65,15 +69,15 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
 
 def _climbed(smooth: Objective, candidate: Candidate, softness: float, steps: int = 80) -> Candidate:
     tolerance = 1e-6 * softness**0.6
-    if smooth.has_walls:  # a last step that promises more than the barrier's strength would cross the wall
+    if smooth.geometry.constrained:  # a last step that promises more than the barrier's strength would cross the wall
         tolerance = min(tolerance, 0.01 * softness / smooth.weight[0])
     return candidate.resumed(smooth, iterations=steps, tolerance=tolerance)
 
 
 def _first_peak(objective: Objective, smooth: Objective, start: Candidate, softness: float) -> Candidate:
     """The top of the most rounded objective."""
-    current = _climbed(smooth, start, softness, 80 if objective.unbounded else 500)
-    if current.state == RUNNING and objective.has_walls and not objective.has_corners:
+    current = _climbed(smooth, start, softness, 80 if objective.geometry.unbounded else 500)
+    if current.state == RUNNING and objective.geometry.constrained and not objective.geometry.nonsmooth_elsewhere:
         # Among many walls a climb creeps from one to the next, unless stronger barriers first lead it to the middle.
         led = start
         for stronger in softness * _LEAD_IN:
@@ -81,6 +85,6 @@ def _first_peak(objective: Objective, smooth: Objective, start: Candidate, softn
         current = led if led.state in (PEAK, LEVEL) else current
     if current.state == LEVEL:  # a wall that lies aslant makes the last steps to a peak slow
         current = current.resumed(smooth, iterations=30)
-    if current.state == LEVEL and objective.edge_parameters:  # one end of the support may be an edge as well
+    if current.state == LEVEL and objective.geometry.edge_parameters:  # one end of the support may be an edge as well
         current = at_its_limits(smooth, current)
     return current

@@ -6,6 +6,7 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.differences import differences
 from thetahat.engine.solver import PEAK, climb
 from thetahat.estimation.candidate import Candidate
+from thetahat.likelihood import degeneracy
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Floats, Ints
 
@@ -20,7 +21,7 @@ def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
 
     The highest value across the crease is a smooth function of the other coordinates, so Newton's method climbs that.
     """
-    if objective.work > _MOST_WORK or objective.is_spike(candidate.point, candidate.value):
+    if objective.work > _MOST_WORK or degeneracy.is_spike(objective, candidate.point, candidate.value):
         return candidate
     units = candidate.units_at_origin(objective)
     steps = np.diag(np.where(candidate.held, 0, _PROBE * units))
@@ -28,10 +29,12 @@ def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
     falls = np.where(candidate.held, 0, np.nan_to_num(2 * candidate.value - sides.sum(0), nan=np.inf))
     lead = int(falls.argmax())
     # A wall or a spike falls by much more, and a climb that ran off was not stopped by a crease.
-    ran_off = ~candidate.held & (abs(candidate.point - candidate.origin) > np.where(objective.linked, 10, 1e3 * units))
+    ran_off = ~candidate.held & (
+        abs(candidate.point - candidate.origin) > np.where(objective.space.linked, 10, 1e3 * units)
+    )
     if ran_off.any() or not 100 * _PROBE**2 < falls[lead] / objective.weight[0] < 0.05:
         return candidate
-    moving = ~candidate.held & (np.arange(objective.size) != lead)
+    moving = ~candidate.held & (np.arange(objective.space.size) != lead)
     latest, lengths = candidate.point.copy(), 1e-3 * units
 
     def heights(points: Floats) -> Floats:
@@ -48,7 +51,7 @@ def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
         evaluate,
         candidate.point[None],
         objective.weight[:1],
-        objective.linked,
+        objective.space.linked,
         ~moving[None],
         iterations=12,
         tolerance=1e-10,

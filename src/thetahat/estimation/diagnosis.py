@@ -13,6 +13,7 @@ from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy, spent_coordinates
 from thetahat.estimation.kinks import side_slopes
+from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError
 from thetahat.spec.types import Flags, Floats
@@ -22,20 +23,20 @@ _FAR = 6.0  # steps on a log or logit scale: a factor of 400
 
 def plain_peak(objective: Objective, candidate: Candidate) -> Maximum | None:
     """The maximum, if the candidate is a peak beyond doubt."""
-    if candidate.state != PEAK or objective.is_spike(candidate.point, candidate.value):
+    if candidate.state != PEAK or degeneracy.is_spike(objective, candidate.point, candidate.value):
         return None
     if np.count_nonzero(candidate.held) or candidate.kinked or candidate.walled is not None:
         smoothed = not candidate.held.any()
         return _maximum(objective, candidate) if smoothed or candidate.is_healthy(objective) else None
     covariance = inverse(-candidate.hessian, candidate.held)
-    if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, objective.linked):
+    if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, objective.space.linked):
         return Maximum(candidate.point, candidate.value, covariance, candidate.held)
     return None
 
 
 def examine(objective: Objective, candidate: Candidate) -> Maximum:
     """The maximum that the candidate is or leads to. Raises if it shows that there is none."""
-    if objective.many_limits:
+    if objective.geometry.often_on_boundary:
         candidate = at_its_limits(objective, candidate)
     if candidate.walled is not None:
         _refuse_along_walls(objective, candidate)
@@ -46,9 +47,9 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
         # Past the point where it gains anything, a climb on a ridge only wanders.
         candidate = polished if polished.state == PEAK or polished.value > candidate.value + 1e-9 else candidate
         view = _View(objective, candidate)
-        if objective.is_spike(candidate.point, candidate.value):
+        if degeneracy.is_spike(objective, candidate.point, candidate.value):
             raise messages.unbounded(
-                objective, view.movers(view.travel * (view.far & objective.linked)), candidate.point
+                objective, view.movers(view.travel * (view.far & objective.space.linked)), candidate.point
             )
         if view.is_peak():
             return _maximum(objective, candidate)
@@ -66,12 +67,12 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
         except ConvergenceError:
             _refuse_along_walls(objective, candidate)
             raise
-    if level and view.weak.size and not (against_a_wall or (objective.has_walls and view.is_hemmed_in())):
-        if objective.is_certain(candidate.value):  # which only a limit can make the data
-            raise messages.escaping(objective, view.movers(view.travel * objective.linked))
+    if level and view.weak.size and not (against_a_wall or (objective.geometry.constrained and view.is_hemmed_in())):
+        if objective.sampling.is_certain(candidate.value):  # which only a limit can make the data
+            raise messages.escaping(objective, view.movers(view.travel * objective.space.linked))
         raise messages.ridge(objective, view.on_ridge())
-    if view.far.any() or view.sharpened.any() or objective.cause():
-        moved = view.far & objective.linked if (view.far & objective.linked).any() else view.far
+    if view.far.any() or view.sharpened.any() or degeneracy.cause(objective):
+        moved = view.far & objective.space.linked if (view.far & objective.space.linked).any() else view.far
         raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
     _refuse_along_walls(objective, candidate)
     raise messages.lost(objective, candidate.point)
@@ -80,7 +81,7 @@ def examine(objective: Objective, candidate: Candidate) -> Maximum:
 def _refuse_along_walls(objective: Objective, candidate: Candidate) -> None:
     """A ridge, or a slope without end, that runs along a wall shows only once the walls are slopes."""
     start = np.where(candidate.held, candidate.point, candidate.origin)
-    if objective.has_walls and (smooth := objective.smoothed(start, 0.3)):
+    if objective.geometry.constrained and (smooth := objective.smoothed(start, 0.3)):
         rounded = _View(smooth, candidate.resumed(smooth, start))
         if rounded.candidate.decrement < 0.1 and not rounded.far.any() and rounded.is_level_both_ways():
             raise messages.ridge(objective, rounded.on_ridge())
@@ -94,7 +95,7 @@ def _refuse_along_walls(objective: Objective, candidate: Candidate) -> None:
 def at_its_limits(objective: Objective, candidate: Candidate) -> Candidate:
     """Takes every coordinate that has all but reached a finite end there, with any that then has no effect."""
     for _ in range(4):
-        end = np.where(candidate.point > 0, objective.far[1], objective.far[0])
+        end = np.where(candidate.point > 0, objective.space.far[1], objective.space.far[0])
         spent = ~candidate.held & spent_coordinates(
             objective, candidate.point, candidate.gradient, candidate.hessian, candidate.step
         )
@@ -111,7 +112,7 @@ class _View:
     """A candidate set against where its climb began."""
 
     def __init__(self, objective: Objective, candidate: Candidate) -> None:
-        self.objective, self.candidate, linked, free = objective, candidate, objective.linked, ~candidate.held
+        self.objective, self.candidate, linked, free = objective, candidate, objective.space.linked, ~candidate.held
         root = np.sqrt(objective.weight[0])
         with np.errstate(all="ignore"):
             before = np.sqrt(abs(np.nan_to_num(objective.derivatives(candidate.origin[None])[2][0].diagonal())))
@@ -125,7 +126,7 @@ class _View:
             self.reach = np.where(linked, 1, np.maximum(self.units, abs(self.place)))
         self.curvatures, self.directions = np.linalg.eigh(-candidate.hessian / np.outer(self.scale, self.scale))
         self.weak = self.directions[
-            :, abs(self.curvatures) < np.clip(10 * np.sqrt(candidate.decrement), objective.precision, 1e-4)
+            :, abs(self.curvatures) < np.clip(10 * np.sqrt(candidate.decrement), objective.geometry.precision, 1e-4)
         ]
 
     def profile(self, coordinate: int, place: float, start: Floats) -> Candidate:
@@ -135,7 +136,7 @@ class _View:
         return self.candidate.resumed(self.objective, start, held, iterations=60)
 
     def is_peak(self) -> bool:
-        candidate, linked = self.candidate, self.objective.linked
+        candidate, linked = self.candidate, self.objective.space.linked
         covariance = inverse(-candidate.hessian, candidate.held)
         # Rounding can stop a climb a small part of a standard error from the top.
         near = candidate.state != RUNNING or candidate.decrement < 1e-6
@@ -146,10 +147,10 @@ class _View:
         if (
             not (candidate.state == PEAK or near)
             or np.isnan(covariance).any()
-            or self.objective.is_certain(candidate.value)
+            or self.objective.sampling.is_certain(candidate.value)
         ):
             return False
-        if self.objective.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
+        if self.objective.space.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
             return False
         if candidate.is_healthy(self.objective, 1e5):
             return True
@@ -173,7 +174,7 @@ class _View:
             before, here, after = (each.value for each in self._along_valley(-share, 0, share))
             if min(before, after) > -np.inf:
                 return abs(before - here) + abs(after - here) < 0.01 * share**2
-        return bool(abs(self.curvatures).min() < self.objective.precision)
+        return bool(abs(self.curvatures).min() < self.objective.geometry.precision)
 
     def is_hemmed_in(self) -> bool:
         """Whether walls bar the flattest direction, as they do at the tip of a linear likelihood."""
@@ -191,12 +192,12 @@ class _View:
     @cached_property
     def leads(self) -> list[int]:
         """The coordinates that ran far: those with a link first, and then the farthest."""
-        order = np.lexsort((-abs(self.travel) / self.units, ~self.objective.linked))
+        order = np.lexsort((-abs(self.travel) / self.units, ~self.objective.space.linked))
         return [int(k) for k in order if self.far[k]][:4]
 
     def one_step_back(self, lead: int) -> Candidate | None:
         """The profile a little way back along a coordinate that ran far."""
-        share = 1.5 / abs(self.travel[lead]) if self.objective.linked[lead] else 0.7
+        share = 1.5 / abs(self.travel[lead]) if self.objective.space.linked[lead] else 0.7
         alone = self.travel * (np.arange(len(self.travel)) == lead)
         starts = [self.candidate.point - share * way for way in (self.travel * self.far, alone, self.travel)]
         if self.weak.size and abs(self.weak[lead, 0]) > 1e-12:
@@ -227,9 +228,9 @@ class _View:
                 return self.place - np.where(candidate.held, 0, inside.point)
         # The start itself may have been far out.
         alone = np.linalg.norm(self.weak, axis=1) > 0.99
-        for lead in np.flatnonzero(objective.linked & alone & (abs(candidate.point) > 10)).tolist():
+        for lead in np.flatnonzero(objective.space.linked & alone & (abs(candidate.point) > 10)).tolist():
             if self._falls(self.profile(lead, 0, candidate.point), 1e-5):
-                return self.place * (np.arange(objective.size) == lead)
+                return self.place * (np.arange(objective.space.size) == lead)
         return None
 
     def leading(self, direction: Floats) -> Flags:
@@ -238,7 +239,7 @@ class _View:
 
     def movers(self, direction: Floats) -> dict[str, float]:
         """The parameters that this direction moves, each with the end of its domain that it moves towards."""
-        objective, linked = self.objective, self.objective.linked
+        objective, linked = self.objective, self.objective.space.linked
         if not direction.any():
             return {}
         # Scaled to a factor of e in the coordinate that leads, or a doubling if that has no link.
@@ -253,8 +254,8 @@ class _View:
         points = np.array(
             [self.candidate.point, np.where(abs(direction) > 0.05, self.candidate.origin, self.candidate.point)]
         )
-        (values, _), jacobians = objective.parameters(points)
-        low, high = objective.domains()
+        (values, _), jacobians = objective.space.parameters(points)
+        low, high = objective.space.domains()
         with np.errstate(all="ignore"):
             change = np.nan_to_num(jacobians[0]) @ direction
             room = np.minimum(values - low, high - values)
@@ -263,65 +264,67 @@ class _View:
             change = np.where(driven, jacobians[1] @ direction, change)
             moving = driven | (abs(change) > 0.1 * room)
             # Parameters with no scale of their own count by their share of the movement.
-            shares = np.where(objective.coefficients > 0, abs(change) * objective.coefficients, 0)
+            shares = np.where(objective.space.coefficients > 0, abs(change) * objective.space.coefficients, 0)
             real = (
                 own
                 & ~driven
-                & (objective.coefficients == 0)
+                & (objective.space.coefficients == 0)
                 & (abs(np.sign(jacobians[1])) @ (~linked & self.leading(direction)) > 0)
             )
             significant = (abs(direction) / self.units * ~linked).max() > 1e-3 * (abs(direction) / self.units).max()
             significant &= shares > 1e-3 * abs(direction * ~linked).max()
-            moving = np.where(objective.coefficients > 0, significant, moving | real)
+            moving = np.where(objective.space.coefficients > 0, significant, moving | real)
         return {
-            name: float(high[k] if change[k] > 0 else low[k]) for k, name in enumerate(objective.names) if moving[k]
+            name: float(high[k] if change[k] > 0 else low[k])
+            for k, name in enumerate(objective.space.names)
+            if moving[k]
         }
 
     def on_ridge(self) -> list[str]:
-        jacobian = self.objective.parameters(self.candidate.point[None])[1][0] / self.scale
+        jacobian = self.objective.space.parameters(self.candidate.point[None])[1][0] / self.scale
         with np.errstate(all="ignore"):
             shares = np.linalg.norm(jacobian @ self.weak, axis=1) / np.linalg.norm(jacobian, axis=1)
-        return [name for name, share in zip(self.objective.names, shares) if share > 1e-3]
+        return [name for name, share in zip(self.objective.space.names, shares) if share > 1e-3]
 
 
 def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     """The maximum at the limit that `heading` leads to, if that limit is a distribution."""
     candidate, ends = view.candidate, view.movers(heading)
-    diverging = [name for name in ends if objective.coefficients[objective.names.index(name)] > 0]
+    diverging = [name for name in ends if objective.space.coefficients[objective.space.names.index(name)] > 0]
     if diverging:
         raise messages.separated(objective, diverging)
     running = view.leading(heading)
-    if any(np.isinf(ends[name]) for name in ends.keys() & objective.curve_parameters) or not ends:
+    if any(np.isinf(ends[name]) for name in ends.keys() & objective.geometry.curve_parameters) or not ends:
         raise messages.escaping(objective, ends)
     lead = int(np.argmax(abs(heading) / view.units))
     inside = view.one_step_back(lead) if view.travel[lead] else None
-    if not objective.settles(inside.point if inside else candidate.point - 0.1 * heading, candidate.point):
+    if not degeneracy.settles(objective, inside.point if inside else candidate.point - 0.1 * heading, candidate.point):
         raise messages.escaping(objective, ends)
-    if objective.is_certain(candidate.value) and (certain := _certain_at_one_end(objective, candidate)):
+    if objective.sampling.is_certain(candidate.value) and (certain := _certain_at_one_end(objective, candidate)):
         return certain
     # Go all the way, where the formula allows it, and otherwise stay as far out as the climb came.
     # A finite end is met in every digit that matters, but a positive parameter is still a valid one.
-    end = np.clip(np.where(heading > 0, objective.far[1], objective.far[0]), -300, 300)
+    end = np.clip(np.where(heading > 0, objective.space.far[1], objective.space.far[0]), -300, 300)
     there = candidate.resumed(
-        objective, np.where(running & objective.linked, end, candidate.point), candidate.held | running
+        objective, np.where(running & objective.space.linked, end, candidate.point), candidate.held | running
     )
     if not -1e-7 < there.value - candidate.value < 1e-3 or there.state != PEAK:
         there = candidate.resumed(objective, held=candidate.held | running)
-    if there.state != PEAK and not there.held.all() and not objective.is_certain(there.value):
+    if there.state != PEAK and not there.held.all() and not objective.sampling.is_certain(there.value):
         found = examine(objective, there._replace(origin=np.where(running, there.point, there.origin)))
         return found._replace(ends={**found.ends, **ends})
-    if objective.coefficients.any() and not (running & objective.linked).any():
-        there = there._replace(walled=view.sharpened & ~running & ~objective.linked)  # the limit has an edge
+    if objective.space.coefficients.any() and not (running & objective.space.linked).any():
+        there = there._replace(walled=view.sharpened & ~running & ~objective.space.linked)  # the limit has an edge
     found = _maximum(objective, there, ends, running)
     return found if abs(there.point[lead]) >= 100 else found._replace(heading=heading / abs(heading[lead]))
 
 
 def _certain_at_one_end(objective: Objective, candidate: Candidate) -> Maximum | None:
     """Counts that are all zero have many limits that explain them. The plainest moves one parameter to an end."""
-    for coordinate, side in np.argwhere(abs(objective.far.T) > 500):
-        point, alone = candidate.origin.copy(), np.arange(objective.size) == coordinate
-        point[coordinate] = objective.far[side, coordinate]
-        if objective.linked[coordinate] and abs(objective.values(point[None])[0]) < 1e-12:
+    for coordinate, side in np.argwhere(abs(objective.space.far.T) > 500):
+        point, alone = candidate.origin.copy(), np.arange(objective.space.size) == coordinate
+        point[coordinate] = objective.space.far[side, coordinate]
+        if objective.space.linked[coordinate] and abs(objective.values(point[None])[0]) < 1e-12:
             found = _maximum(objective, candidate._replace(point=point, value=0.0, held=alone))
             return found._replace(covariance=np.zeros_like(found.covariance), pinned=np.ones_like(alone))
     return None
@@ -331,26 +334,28 @@ def _maximum(
     objective: Objective, candidate: Candidate, ends: dict[str, float] | None = None, running: Flags | None = None
 ) -> Maximum:
     point, ends = candidate.point, dict(ends or {})
-    at_end = candidate.held & objective.at_ends(point)
+    at_end = candidate.held & objective.space.at_ends(point)
     pinned = at_end if running is None else at_end | running
     on_kink = candidate.held & ~pinned
     walled = np.zeros(len(point), bool) if candidate.walled is None else candidate.walled.copy()
     for coordinate in np.flatnonzero(on_kink).tolist():
-        walled[coordinate] = not objective.has_kinks or np.isinf(side_slopes(objective, point[None], coordinate)).any()
-    values = objective.parameters(point[None])[0][0]
+        walled[coordinate] = (
+            not objective.geometry.nonsmooth_at_data or np.isinf(side_slopes(objective, point[None], coordinate)).any()
+        )
+    values = objective.space.parameters(point[None])[0][0]
     if (at_end | walled).any():
-        moved = abs(objective.parameters(np.where(at_end, 0, point)[None])[1][0])
-        low, high = objective.domains()
-        for k, name in enumerate(objective.names):
+        moved = abs(objective.space.parameters(np.where(at_end, 0, point)[None])[1][0])
+        low, high = objective.space.domains()
+        for k, name in enumerate(objective.space.names):
             if moved[k] @ walled > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
                 ends.setdefault(name, float(values[k]))
-            elif moved[k] @ at_end > 0 and abs(values[k]) > objective.huge:
+            elif moved[k] @ at_end > 0 and abs(values[k]) > objective.geometry.huge:
                 ends.setdefault(name, float(np.sign(values[k]) * np.inf))
     pinned = pinned | walled
     kinked = bool(candidate.kinked or (on_kink & ~walled).any())
-    information = objective.information_at_a_kink(point) if kinked else -candidate.hessian
+    information = replication.information_at_a_kink(objective, point) if kinked else -candidate.hessian
     # With every row certain, or at a jump, a coordinate has no information at all.
-    pinned |= ~(information.diagonal() > (1e-9 if objective.is_certain(candidate.value) and ends else 0))
+    pinned |= ~(information.diagonal() > (1e-9 if objective.sampling.is_certain(candidate.value) and ends else 0))
     covariance = inverse(information, pinned)
     if candidate.walled is not None and not pinned.all():
         # Coordinates that press on a wall can still slide along it together, which the others' errors must allow for.
@@ -361,5 +366,5 @@ def _maximum(
         pinned |= on_kink
         covariance = inverse(-candidate.hessian, pinned)
     if np.isnan(covariance).any() and kinked and not ends:
-        raise messages.ridge(objective, list(objective.names))
+        raise messages.ridge(objective, list(objective.space.names))
     return Maximum(point, candidate.value, covariance, pinned, ends, kinked)

@@ -9,6 +9,7 @@ from thetahat.estimation.candidate import Candidate, ascend, race
 from thetahat.estimation.corners import through_smoothing
 from thetahat.estimation.creases import along_crease
 from thetahat.estimation.kinks import along_kinks, by_turns, holds
+from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
 from thetahat.spec.types import Flags, Floats
 
@@ -21,7 +22,7 @@ def is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -
     """A start that was held in place counts only if letting it go would not gain."""
     if not np.count_nonzero(candidate.held):
         return True
-    held = candidate.held & (ends | ~objective.at_ends(candidate.point))
+    held = candidate.held & (ends | ~objective.space.at_ends(candidate.point))
     return bool(candidate.kinked or not held.any() or holds(objective, candidate.point[None], held[None])[0])
 
 
@@ -29,22 +30,24 @@ def explore(objective: Objective, starts: Starts) -> list[Candidate]:
     """Climbs from every start, on a sample of the rows first if there are many."""
     origins, held = starts.points[:, 0], starts.held[:, 0]
     points = origins
-    cornered = objective.has_kinks or objective.has_corners
+    cornered = objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere
     for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
-        if (few := objective.sketch(rows)) and not (held.any() if len(origins) == 1 else held.all()):
+        if (few := objective.subsample(rows, fair=False)) and not (held.any() if len(origins) == 1 else held.all()):
             found = _worth_following(few, climb_from(few, points, origins, held, 25 if cornered else 60, 1e-8))
-            if len(found) == 1 and (others := few.neighbours(found[0].point)):  # cheaper to move now than later
+            if len(found) == 1 and (
+                others := proposals.neighbours(few, found[0].point)
+            ):  # cheaper to move now than later
                 heights = few.values(others.points[:, 0])
                 if heights.max() > found[0].value:
                     found = [found[0]._replace(point=others.points[heights.argmax(), 0])]
             if found:
                 points = np.array([_onward(objective, each, cornered) for each in found])
                 origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
-    if points is not origins and not objective.has_kinks:
+    if points is not origins and not objective.geometry.nonsmooth_at_data:
         _sharpen_near(objective, points)
     large = objective.weight[0] > 4 * _ROWS_FOR_ONE_START
     # A climb among corners seldom finishes, and need only come near.
-    steps = 200 if not cornered else 40 if objective.has_corners and not large else 12
+    steps = 200 if not cornered else 40 if objective.geometry.nonsmooth_elsewhere and not large else 12
     candidates = climb_from(objective, points, origins, held, steps)
     if cornered and candidates and _sharpen_near(objective, ends := np.array([each.point for each in candidates])):
         origins, held = np.array([each.origin for each in candidates]), np.array([each.held for each in candidates])
@@ -54,7 +57,7 @@ def explore(objective: Objective, starts: Starts) -> list[Candidate]:
     candidates = _finished(objective, candidates, starts, large)
     for _ in range(_MOST_MOVES if candidates else 0):
         best = max(candidates, key=_proper_height)
-        if not (others := objective.neighbours(best.point)):
+        if not (others := proposals.neighbours(objective, best.point)):
             break
         found = climb_from(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], steps)
         near = [each for each in found if each.value > best.value - _luck(objective)]
@@ -67,11 +70,13 @@ def explore(objective: Objective, starts: Starts) -> list[Candidate]:
 def _finished(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
     if _is_rough(objective):
         candidates = _over_corners(objective, candidates, starts, large)
-    return _over_creases(objective, candidates) if objective.may_crease else candidates
+    return _over_creases(objective, candidates) if objective.geometry.maybe_nonsmooth else candidates
 
 
 def _is_rough(objective: Objective) -> bool:
-    return objective.has_kinks or objective.has_corners or objective.has_walls
+    return (
+        objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere or objective.geometry.constrained
+    )
 
 
 def _luck(objective: Objective) -> float:
@@ -93,51 +98,59 @@ def _over_creases(objective: Objective, candidates: list[Candidate]) -> list[Can
 
 def _sharpen_near(objective: Objective, points: Floats) -> bool:
     """Finding that an approximation is too coarse before the last climbs saves doing them twice."""
-    return objective.is_approximate and sum(map(objective.sharpen, points)) > 0
+    return objective.geometry.approximate and sum(map(objective.refine, points)) > 0
 
 
 def _over_corners(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
-    candidates = distinct(candidates, 0.1 if large and not objective.several_peaks else 1e-7)
-    if objective.has_equivalents:  # collapsed components are high, and would crowd out the real peaks
-        candidates.sort(key=lambda each: objective.is_spike(each.point, each.value))
+    candidates = distinct(candidates, 0.1 if large and not objective.geometry.multimodal else 1e-7)
+    if objective.geometry.symmetric:  # collapsed components are high, and would crowd out the real peaks
+        candidates.sort(key=lambda each: degeneracy.is_spike(objective, each.point, each.value))
     wanted = 3
     for index, candidate in enumerate(candidates):
         if index >= wanted:
             break
-        on_kink = candidate.held & ~objective.at_ends(candidate.point)
+        on_kink = candidate.held & ~objective.space.at_ends(candidate.point)
         rests = candidate.state == PEAK and candidate.held.any()
         if (
             rests
             and on_kink.any()
-            and objective.has_kinks
-            and not objective.is_approximate
+            and objective.geometry.nonsmooth_at_data
+            and not objective.geometry.approximate
             and is_verified(objective, candidate)
         ):
             candidate = candidate._replace(kinked=True)
-        elif objective.has_kinks and (on_kink.any() or not rests):
+        elif objective.geometry.nonsmooth_at_data and (on_kink.any() or not rests):
             candidate = along_kinks(objective, candidate)
         if (
-            (objective.has_corners or objective.has_walls)
+            (objective.geometry.nonsmooth_elsewhere or objective.geometry.constrained)
             and candidate.state != PEAK
-            and (index == 0 or objective.has_corners)
+            and (index == 0 or objective.geometry.nonsmooth_elsewhere)
         ):
             candidate = through_smoothing(objective, candidate, starts.points[:8, 0])
         candidates[index] = candidate
-        if objective.has_equivalents and wanted < _MOST_SPIKES and objective.is_spike(candidate.point, candidate.value):
+        if (
+            objective.geometry.symmetric
+            and wanted < _MOST_SPIKES
+            and degeneracy.is_spike(objective, candidate.point, candidate.value)
+        ):
             wanted += 1
-    return candidates[:wanted] if objective.has_kinks or objective.has_corners else candidates
+    return (
+        candidates[:wanted]
+        if objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere
+        else candidates
+    )
 
 
 def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
     """Where to go on from with more rows. A limit that suited the sample is no safe start."""
-    if objective.has_equivalents and _is_rough(objective):
+    if objective.geometry.symmetric and _is_rough(objective):
         # The ends that suit the sample may shut out other rows.
         nearer = candidate.point + np.array([0, 1e-3, 0.01, 0.1, 0.3])[:, None] * (candidate.origin - candidate.point)
         return next((point for point in nearer if objective.values(point[None])[0] > -np.inf), candidate.origin)
     if candidate.state == PEAK or cornered:
         return candidate.point
-    if objective.many_limits:
-        ran_off = objective.linked & ~candidate.held & (abs(candidate.hessian.diagonal()) < 1e-2)
+    if objective.geometry.often_on_boundary:
+        ran_off = objective.space.linked & ~candidate.held & (abs(candidate.hessian.diagonal()) < 1e-2)
         return np.where(ran_off, np.clip(candidate.point, candidate.origin - 5, candidate.origin + 5), candidate.point)
     return candidate.origin
 
@@ -155,14 +168,18 @@ def climb_from(
     tolerance: float = 1e-12,
 ) -> list[Candidate]:
     near = points is not origins
-    if (not near or objective.dependence) and (gentle := objective.far_from_peak()):
+    if (not near or objective.sampling.dependence) and (gentle := proposals.far_from_peak(objective)):
         # For a lone climb on many rows, a few more cheap steps save a pass for the exact curvature.
         close = 0.1 * tolerance if near and len(points) == 1 and objective.weight[0] > 30_000 else 1e-7
-        climbs = ascend(gentle, points, held, iterations=25 if objective.dependence else 60, tolerance=close)
+        climbs = ascend(gentle, points, held, iterations=25 if objective.sampling.dependence else 60, tolerance=close)
         points = climbs.points
-        if objective.dependence and len(points) > 1:  # exact curvature is costly, so only the leaders get it
+        if objective.sampling.dependence and len(points) > 1:  # exact curvature is costly, so only the leaders get it
             ends = distinct(Candidate.each(climbs, origins, held), 0.02)
-            sound = [each for each in ends if each.state != INVALID and not objective.is_spike(each.point, each.value)]
+            sound = [
+                each
+                for each in ends
+                if each.state != INVALID and not degeneracy.is_spike(objective, each.point, each.value)
+            ]
             leaders = [
                 each
                 for each in sound
@@ -171,14 +188,14 @@ def climb_from(
             points, origins, held = (
                 np.array([getattr(each, field) for each in leaders]) for field in ("point", "origin", "held")
             )
-    if objective.has_kinks and objective.has_equivalents:
-        points = by_turns(objective.far_from_peak() or objective, points, held)
+    if objective.geometry.nonsmooth_at_data and objective.geometry.symmetric:
+        points = by_turns(proposals.far_from_peak(objective) or objective, points, held)
     if len(points) > 2 and iterations > 40:
         climbs = race(
             objective,
             points,
             held,
-            40 if objective.has_equivalents or objective.curve_parameters else 15,
+            40 if objective.geometry.symmetric or objective.geometry.curve_parameters else 15,
             iterations,
             tolerance,
         )
@@ -198,9 +215,9 @@ def distinct(candidates: list[Candidate], apart: float = 1e-7) -> list[Candidate
 
 def _worth_following(sample: Objective, candidates: list[Candidate]) -> list[Candidate]:
     """Those ends that could be the best on all the rows, allowing for the luck of the sample."""
-    seldom_end = sample.has_equivalents and _is_rough(sample)
+    seldom_end = sample.geometry.symmetric and _is_rough(sample)
     ended = [each for each in candidates if seldom_end or each.state in (PEAK, LEVEL)]
-    ended = [each for each in ended if not sample.is_spike(each.point, each.value)] or candidates
+    ended = [each for each in ended if not degeneracy.is_spike(sample, each.point, each.value)] or candidates
     best, kept = max((each.value for each in ended), default=0), list[Candidate]()
     for each in sorted(ended, key=lambda each: each.state != PEAK):
         apart = all(abs(each.value - other.value) > 1e-3 or (each.held != other.held).any() for other in kept)

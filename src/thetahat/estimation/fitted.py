@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -13,11 +13,16 @@ import numpy as np
 
 from thetahat.estimation.candidate import Maximum
 from thetahat.estimation.search import maximise
-from thetahat.likelihood.assembly import assemble
+from thetahat.families.specification import LIMIT
+from thetahat.likelihood.assembly import fix, penalise
+from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import Objective
-from thetahat.likelihood.penalties import Penalised, penalty_for
+from thetahat.likelihood.replication import bound_parts
+from thetahat.likelihood.sum import fixed_in, penalty_of, without_penalty
 from thetahat.model.binding import Binding
-from thetahat.spec.errors import ModelError, unknown
+from thetahat.model.sharing import Embedding
+from thetahat.model.space import ParameterSpace
+from thetahat.spec.errors import ModelError, listing, unknown
 from thetahat.spec.types import Floats
 
 
@@ -37,7 +42,6 @@ class Corrected(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    bindings: tuple[Binding, ...]
     objective: Objective  # with the penalty, if there is one
     maximum: Maximum
     seed: int = 0
@@ -46,38 +50,66 @@ class Fitted:
     options: str = ""  # those of th.fit, as Python
     adjustments: str = ""  # and the calls since, such as ".robust()"
 
-    @property
+    @cached_property
     def plain(self) -> Objective:
         """The log-likelihood without any penalty."""
-        return self.objective.base if isinstance(self.objective, Penalised) else self.objective
+        return without_penalty(self.objective)
 
     @property
     def penalty(self) -> str | None:
-        return self.objective.penalty.label if isinstance(self.objective, Penalised) else None
+        return penalty.label if (penalty := penalty_of(self.objective)) else None
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        return {name: math.inf if value == LIMIT else value for name, value in fixed_in(self.objective).items()}
+
+    @property
+    def bindings(self) -> list[Binding]:
+        return [part.binding for part in bound_parts(self.objective)]
+
+    @property
+    def model(self) -> str:
+        return " + ".join(part.described.model for part, _ in self.objective.summands)
+
+    @cached_property
+    def nobs(self) -> int:
+        """0 for a whole-data function whose number of observations was not given."""
+        return sum(part.described.nobs for part, _ in self.objective.summands)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was done with the data, and how the parameters are tied."""
+        summands = self.objective.summands
+        lines = [line for part, _ in summands for line in part.described.notes]
+        if len(summands) > 1:
+            uses = Counter(into.names.get(name, name) for part, into in summands for name in part.space.names)
+            shared = listing(name for name, count in uses.items() if count > 1)
+            lines.append(f"The likelihoods share {shared}." if shared else "The likelihoods share no parameter.")
+        if self.fixed:
+            lines.append(f"Fixed, and not counted as estimated: {listing(self.fixed)}.")
+        return lines
+
+    def only(self, purpose: str) -> tuple[Bound, Embedding]:
+        """The likelihood of the fit's one model, and how its coordinates follow from the fit's."""
+        (part, into), *others = self.objective.summands
+        if not isinstance(part, Bound):
+            raise ModelError(f"{purpose} needs a family and rows of data, and a whole-data function has neither.")
+        if others:
+            raise ModelError(f"{purpose} needs one family and one data set, and this is a sum of likelihoods.")
+        return part, into
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.objective.names
+        return self.objective.space.names
 
     @cached_property
     def point(self) -> Floats:
         """The coordinates of the reported estimates."""
-        return self.maximum.point if self.corrected is None else self.objective.point(self.corrected.values)
+        return self.maximum.point if self.corrected is None else self.objective.space.point(self.corrected.values)
 
     @property
     def coordinate_covariance(self) -> Floats:
         return (self.robust or self.maximum).covariance
-
-    @property
-    def model(self) -> str:
-        described = self.plain.described
-        return described.model if described else " + ".join(repr(binding.family) for binding in self.bindings)
-
-    @property
-    def nobs(self) -> int:
-        """0 for a whole-data function whose number of observations was not given."""
-        described = self.plain.described
-        return (described.nobs or 0) if described else sum(binding.nobs for binding in self.bindings)
 
     @property
     def has_covariance(self) -> bool:
@@ -91,14 +123,14 @@ class Fitted:
     @cached_property
     def at_point(self) -> tuple[Floats, Floats]:
         """The parameters at the point, which are finite stand-ins where the estimate is not, and their slopes."""
-        values, jacobian = self.objective.parameters(self.point[None])
+        values, jacobian = self.objective.space.parameters(self.point[None])
         return values[0], np.where(self.maximum.pinned, 0, jacobian[0])
 
     @cached_property
     def values(self) -> Floats:
         if self.corrected is not None:
             return self.corrected.values
-        ends = self.maximum.ends
+        ends = {**self.maximum.ends, **self.fixed}
         return (
             np.array([ends.get(name, value) for name, value in zip(self.names, self.at_point[0])])
             if ends
@@ -111,7 +143,9 @@ class Fitted:
         with np.errstate(all="ignore"):
             covariance: Floats = jacobian @ inner @ jacobian.T
         if self.maximum.pinned.any():
-            meaningless = ~jacobian.any(axis=1) | np.isin(self.names, list(self.maximum.ends))
+            meaningless = ~(jacobian.any(axis=1) | self.objective.space.constant) | np.isin(
+                self.names, list(self.maximum.ends)
+            )
             covariance[meaningless], covariance[:, meaningless] = np.nan, np.nan
         return covariance
 
@@ -128,56 +162,47 @@ class Fitted:
 
     @property
     def aic(self) -> float:
-        return 2 * self.objective.size - 2 * self.loglik
+        return 2 * self.objective.space.size - 2 * self.loglik
 
     @property
     def aicc(self) -> float:
-        size, room = self.objective.size, self.nobs - self.objective.size - 1
+        size, room = self.objective.space.size, self.nobs - self.objective.space.size - 1
         return self.aic + 2 * size * (size + 1) / room if room > 0 else math.inf if self.nobs else math.nan
 
     @property
     def bic(self) -> float:
-        return self.objective.size * math.log(self.nobs) - 2 * self.loglik if self.nobs else math.nan
+        return self.objective.space.size * math.log(self.nobs) - 2 * self.loglik if self.nobs else math.nan
 
     @property
     def status(self) -> str:
         return "boundary" if self.maximum.ends else "converged"
 
-    def only_binding(self, purpose: str) -> Binding:
-        if not self.bindings:
-            raise ModelError(f"{purpose} needs a family and rows of data, and a whole-data function has neither.")
-        if len(self.bindings) > 1:
-            raise ModelError(f"{purpose} needs one family and one data set, and this is a sum of likelihoods.")
-        return self.bindings[0]
 
-
-def estimate(
-    bindings: Sequence[Binding],
-    start: Any = None,
-    penalty: Any = None,
-    seed: int = 0,
-    objective: Objective | None = None,
-) -> Fitted:
-    objective = objective or assemble(bindings)
+def estimate(objective: Objective, start: Any = None, penalty: Any = None, fixed: Any = None, seed: int = 0) -> Fitted:
+    if fixed is not None:
+        objective = fix(objective, checked_values(objective.space, fixed, "fixed value"))
     if penalty is not None:
-        objective = Penalised(objective, penalty_for(penalty, objective))
-    given = {} if start is None else checked_values(objective, start, "start")
-    return Fitted(tuple(bindings), objective, maximise(objective, given, seed), seed)
+        objective = penalise(objective, penalty)
+    given = {} if start is None else checked_values(objective.space, start, "start")
+    return Fitted(objective, maximise(objective, given, seed), seed)
 
 
-def checked_values(objective: Objective, values: Any, role: str) -> dict[str, float]:
+def checked_values(space: ParameterSpace, values: Any, role: str) -> dict[str, float]:
     """A user's {name: value}, with every name known and every value a number in its domain."""
     if not hasattr(values, "items"):
-        raise ModelError(f"{role} must map parameter names to numbers, as in {{{objective.names[0]!r}: 1.0}}.")
-    low, high = objective.domains()
+        raise ModelError(f"Give each {role} by its parameter's name, as in {{{next(iter(space.names), 'mu')!r}: 1.0}}.")
+    ends = dict(zip(space.names, space.domains().T.tolist()))
     for name, value in values.items():
-        if name not in objective.names:
-            raise ModelError(unknown("parameter", name, objective.names))
-        place = objective.names.index(name)
+        if name not in ends:
+            raise ModelError(unknown("parameter", name, ends))
         if not (isinstance(value, Real) or (isinstance(value, np.ndarray) and value.ndim == 0)) or value != value:
             raise ModelError(f"The {role} of {name} must be a number, not {value!r:.40}.")
-        if role == "start" and not (low[place] <= value <= high[place] and math.isfinite(value)):
-            raise ModelError(
-                f"The start of {name} must lie between {low[place]:g} and {high[place]:g}, not at {value:g}."
-            )
-    return {name: float(value) for name, value in values.items()}
+        low, high = ends[name]
+        # Only a positive parameter has a limit at infinity that a large number can stand for.
+        may_be_infinite = role == "value" or (role == "fixed value" and low > -math.inf)
+        if not (low <= value <= high and (may_be_infinite or math.isfinite(value))):
+            raise ModelError(f"The {role} of {name} must lie between {low:g} and {high:g}, not at {value:g}.")
+    return {
+        name: LIMIT if value == math.inf and ends[name][0] > -math.inf else float(value)
+        for name, value in values.items()
+    }

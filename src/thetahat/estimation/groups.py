@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.estimation.batch import maximise_each
+from thetahat.estimation.batch import Peaks, maximise_each
 from thetahat.estimation.search import maximise
-from thetahat.families.continuous.multivariate_normal import NormalMixture
+from thetahat.likelihood import proposals
 from thetahat.likelihood.assembly import single
 from thetahat.likelihood.objective import Objective
-from thetahat.likelihood.partitioned import Source
 from thetahat.model.arguments import NoRowsError
 from thetahat.model.binding import Binding, bind, impossible_rows
-from thetahat.spec.errors import EstimationError, ModelError, ThetahatError, unknown
+from thetahat.model.frames import Source
+from thetahat.spec.errors import DataError, EstimationError, ModelError, ThetahatError, unknown
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.columns import Column, read_column, same_rows
 from thetahat.tables.table import as_table
@@ -59,8 +59,6 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any, like: B
     binding = bind(
         model, y, table, weights, groups=Column("by", codes.astype(float), row_labels=labels[0].row_labels), like=like
     )
-    if binding.family.dependence or isinstance(binding.family, NormalMixture):
-        raise ModelError(f"fit_groups does not take {binding.family!r}. Fit it to each group with th.fit.")
     count, rows = int(codes.max()) + 1, binding.rows
     used = codes if binding.kept is None else codes[binding.kept]
     nobs = np.bincount(used, rows.columns.get("weight"), count).astype(np.int64)
@@ -72,22 +70,35 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any, like: B
             messages[group] = f"{binding.response.name} must be {wanted} for {binding.family.name}."
     valid = np.array([not message for message in messages])
     statuses = np.where(valid, "converged", "bad_data").astype(object)
-    names = single(binding).names
-    estimates, errors = np.full((2, count, len(names)), np.nan)
-    loglik, fitted = np.full(count, np.nan), np.flatnonzero(valid)
-    if len(fitted):
-        order = np.argsort(used, kind="stable")
-        order = order[valid[used[order]]]
-        grouped = rows.take(order, np.append(0, np.cumsum(np.bincount(used, minlength=count)[valid])))
-        objective = single(binding, grouped)
-        peaks = maximise_each(objective, _pooled_start(single(binding, grouped.as_one())), errors=True)
-        (estimates[fitted], errors[fitted]), loglik[fitted] = peaks.estimates(), peaks.values
-        statuses[fitted[peaks.pinned.any(1)]] = "boundary"
+    whole = single(binding)
+    names, fitted = whole.space.names, np.flatnonzero(valid)
+    (estimates, errors), loglik = np.full((2, count, len(names)), np.nan), np.full(count, np.nan)
+    order = np.argsort(used, kind="stable")
+    order, bounds = order[valid[used[order]]], np.append(0, np.cumsum(np.bincount(used, minlength=count)[valid]))
+
+    def record(groups: Ints, peaks: Peaks) -> None:
+        (estimates[groups], errors[groups]), loglik[groups] = peaks.estimates(), peaks.values
+        statuses[groups[peaks.pinned.any(1)]] = "boundary"
         for problem, maximum in peaks.special.items():
-            statuses[fitted[problem]] = "boundary" if maximum.ends else "converged"
+            statuses[groups[problem]] = "boundary" if maximum.ends else "converged"
         for problem, error in peaks.failures.items():
-            statuses[fitted[problem]] = error.status if isinstance(error, EstimationError) else "bad_data"
-            messages[fitted[problem]] = str(error).replace("\n", " ")
+            fail(groups[problem], error)
+
+    def fail(group: int, error: Exception) -> None:
+        statuses[group], messages[group] = getattr(error, "status", "bad_data"), str(error).replace("\n", " ")
+
+    if whole.sampling.dependence or whole.geometry.symmetric:  # each group has a layout, or starts, of its own
+        positions = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
+        for group, own in zip(fitted, np.split(order, bounds[1:])):
+            try:
+                objective = single(binding.part(positions[group], own))
+                record(np.array([group]), Peaks.of(objective, maximise(objective)))
+            except (EstimationError, DataError) as error:
+                fail(int(group), error)
+    elif len(fitted):
+        grouped = rows.take(order, bounds)
+        start = _pooled_start(single(binding, grouped.as_one()))
+        record(fitted, maximise_each(single(binding, grouped), start, errors=True))
     return GroupFits(keys, names, estimates, errors, loglik, nobs, statuses.tolist(), messages)
 
 
@@ -121,7 +132,7 @@ def _fit_partition(part: Any, index: int, y: Any, by: list[str], weights: Any, l
         return fit_each_group(None, y, part, by, weights, like)
     except NoRowsError as error:
         keys = _group_codes([as_table(part).column(key) for key in by])[1]
-        count, names = len(keys[by[0]]), single(like).names
+        count, names = len(keys[by[0]]), single(like).space.names
         blank = np.full((count, len(names)), np.nan)
         return GroupFits(
             keys,
@@ -137,10 +148,10 @@ def _fit_partition(part: Any, index: int, y: Any, by: list[str], weights: Any, l
 
 def _pooled_start(pooled: Objective) -> Floats | None:
     """The fit to all groups together, for a model that has no starts of its own."""
-    if not np.isnan(pooled.starts({}, False).points).any():
+    if not np.isnan(proposals.starts(pooled, {}, False).points).any():
         return None
     try:
-        return maximise(pooled.thinned(2000) or pooled).point
+        return maximise(pooled.subsample(2000) or pooled).point
     except ModelError:
         raise
     except ThetahatError:

@@ -4,6 +4,7 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
 from thetahat.estimation.candidate import Candidate, ascend, race
+from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Kink, Objective
 from thetahat.spec.types import Flags, Floats, Ints
 
@@ -16,7 +17,7 @@ _JUMP = 1e-6  # a fall over a step of a rounding error
 
 def least_step(objective: Objective, coordinate: int, places: Floats) -> Floats | float:
     """One that takes a coordinate off a kink, and little farther."""
-    return 1e-11 if objective.linked[coordinate] else 2 * np.spacing(np.maximum(abs(places), 1e-100))
+    return 1e-11 if objective.space.linked[coordinate] else 2 * np.spacing(np.maximum(abs(places), 1e-100))
 
 
 def side_slopes(objective: Objective, points: Floats, coordinate: int, problems: Ints | None = None) -> Floats:
@@ -31,13 +32,15 @@ def side_slopes(objective: Objective, points: Floats, coordinate: int, problems:
 
 def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | None = None) -> Flags:
     """Whether the value falls when each held coordinate is let go."""
-    at_end = held & objective.at_ends(points)
+    at_end = held & objective.space.at_ends(points)
     verified = np.ones(len(points), bool)
-    if (at_end & objective.linked).any():
+    if (at_end & objective.space.linked).any():
         # Just short of an end, the slope still has its sign.
-        inside = np.where(at_end & objective.linked, np.sign(points) * np.where(abs(points) > 500, 60, 12), points)
+        inside = np.where(
+            at_end & objective.space.linked, np.sign(points) * np.where(abs(points) > 500, 60, 12), points
+        )
         outwards = objective.derivatives(inside, problems)[1] * np.sign(points)
-        verified &= ((outwards >= 0) | ~(at_end & objective.linked)).all(axis=1)
+        verified &= ((outwards >= 0) | ~(at_end & objective.space.linked)).all(axis=1)
     for coordinate in np.flatnonzero((held & ~at_end).any(axis=0)).tolist():
         rises = side_slopes(objective, points, coordinate, problems)
         verified &= (rises.max(axis=0) <= _rounding(objective, points, coordinate)) | ~(held & ~at_end)[:, coordinate]
@@ -47,15 +50,15 @@ def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | No
 def _rounding(objective: Objective, points: Floats, coordinate: int) -> float:
     """A slope so small that it is only the rounding of a sum."""
     one = objective.problem(0)
-    slopes = abs((one.thinned(256) or one).scores(points[:1])[1][0, :, coordinate])
+    slopes = abs((one.subsample(256) or one).unit_scores(points[:1])[1][0, :, coordinate])
     slopes = np.sort(slopes[slopes == slopes])
     return float(1e-11 * slopes[len(slopes) // 2] * one.weight[0]) if len(slopes) else 0.0
 
 
 def by_turns(objective: Objective, points: Floats, held: Flags) -> Floats:
     """Higher points, from moving each kinked coordinate alone and then all the others, which a kink would stall."""
-    kinks = [kink for kink in objective.kinks() if len(kink.places)]
-    kinked = np.isin(np.arange(objective.size), [kink.coordinate for kink in kinks])
+    kinks = [kink for kink in proposals.kinks(objective) if len(kink.places)]
+    kinked = np.isin(np.arange(objective.space.size), [kink.coordinate for kink in kinks])
     for turn in range(3):
         for kink in kinks if turn else ():
             points = np.where(held[:, kink.coordinate, None], points, _moved_alone(objective, points, kink))
@@ -72,7 +75,9 @@ def _moved_alone(objective: Objective, points: Floats, kink: Kink) -> Floats:
         tried = np.clip(centres[:, None] + (reach * _OFFSETS).round().astype(int), 0, last)
         trials = np.repeat(best[:, None], len(_OFFSETS), axis=1)
         trials[..., kink.coordinate] = kink.places[tried]
-        values = np.nan_to_num(objective.values(trials.reshape(-1, objective.size)), nan=-np.inf).reshape(count, -1)
+        values = np.nan_to_num(objective.values(trials.reshape(-1, objective.space.size)), nan=-np.inf).reshape(
+            count, -1
+        )
         higher = values.max(axis=1) > heights
         best[higher], heights[higher] = trials[np.arange(count), values.argmax(axis=1)][higher], values.max(1)[higher]
         reach /= 4
@@ -81,7 +86,7 @@ def _moved_alone(objective: Objective, points: Floats, kink: Kink) -> Floats:
 
 def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
     """The best point on a kink, or between two, or the candidate itself if that is better."""
-    kinks = [kink for kink in objective.kinks() if len(kink.places)]
+    kinks = [kink for kink in proposals.kinks(objective) if len(kink.places)]
     inner = [kink for kink in kinks if not kink.is_edge]
     best = candidate if len(inner) == 1 else _settled(objective, candidate, kinks)
     for _ in range(4 if len(inner) > 1 else 1):
@@ -111,7 +116,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
     held = candidate.held.copy()
     held[[each.coordinate for each in kinks if each.is_edge]] = False
     # A coordinate that ran off suits only the place that it ran off from.
-    ran_off = objective.linked & ~held & (abs(candidate.point - candidate.origin) > 8)
+    ran_off = objective.space.linked & ~held & (abs(candidate.point - candidate.origin) > 8)
     base = np.where(ran_off, candidate.origin, candidate.point)
     held[coordinate] = True
     if len(places) <= _FEW_KINKS and len(kinks) > 1:
@@ -119,8 +124,8 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
     large = objective.weight[0] > _MANY_ROWS and len(places) > _ALL_KINKS
     first, last, count = 0, len(places) - 1, 21 if large else _ALL_KINKS
     quick = objective
-    if objective.dependence:  # whose exact curvature takes a pass over the rows for each coordinate
-        quick, count = objective.far_from_peak() or objective, min(count, _FEW_KINKS)
+    if objective.sampling.dependence:  # whose exact curvature takes a pass over the rows for each coordinate
+        quick, count = proposals.far_from_peak(objective) or objective, min(count, _FEW_KINKS)
     if narrowed := large:
         centre, reach = np.searchsorted(places, base[coordinate]), int(8 * np.sqrt(objective.weight[0]))
         first, last = max(int(centre) - reach, 0), min(int(centre) + reach, last)
@@ -134,8 +139,12 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
         )
         finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
         # A climb that another kink stopped still shows how high its place can reach at least.
-        heights = np.where(finished | ((len(kinks) > 1 or large) and not objective.unbounded), climbs.values, -np.inf)
-        while heights[top := int(heights.argmax())] > -np.inf and objective.is_spike(climbs.points[top], heights[top]):
+        heights = np.where(
+            finished | ((len(kinks) > 1 or large) and not objective.geometry.unbounded), climbs.values, -np.inf
+        )
+        while heights[top := int(heights.argmax())] > -np.inf and degeneracy.is_spike(
+            objective, climbs.points[top], heights[top]
+        ):
             heights[top] = -np.inf
         if heights[top] == -np.inf:
             return []
@@ -145,7 +154,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
             break
         else:
             first, last, count = tried[max(top - 3, 0)], tried[min(top + 3, len(tried) - 1)], min(count, 60)
-            base = np.where(objective.linked & (abs(climbs.points[top] - base) > 8), base, climbs.points[top])
+            base = np.where(objective.space.linked & (abs(climbs.points[top] - base) > 8), base, climbs.points[top])
         narrowed = False
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]) & (heights > heights[top] - 1))
@@ -187,7 +196,7 @@ def _stopped(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> C
     for coordinate, places, is_edge in kinks:
         if not candidate.held[coordinate]:
             moves.append((coordinate, places[abs(places - candidate.point[coordinate]).argmin()]))
-            moves += [(coordinate, end) for end in objective.far[:, coordinate] if is_edge and abs(end) > 500]
+            moves += [(coordinate, end) for end in objective.space.far[:, coordinate] if is_edge and abs(end) > 500]
     found = _highest(objective, candidate, moves, hold=True)
     return found if found and found.value > candidate.value - 1e-7 else None
 
@@ -207,7 +216,7 @@ def _let_go(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Ca
         coordinate = kink.coordinate
         if not candidate.held[coordinate]:
             continue
-        if objective.at_ends(point)[coordinate]:
+        if objective.space.at_ends(point)[coordinate]:
             if not holds(objective, point[None], (np.arange(len(point)) == coordinate)[None])[0]:
                 inwards = -int(np.sign(point[coordinate]))
                 moves.append((coordinate, _beside(candidate, kink, inwards) - 3 * inwards))
@@ -224,7 +233,10 @@ def _midway(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Ca
     """The middle of a flat top, where the peak is at one end of one."""
     for kink in kinks:
         coordinate = kink.coordinate
-        if not candidate.held[coordinate] or abs(candidate.point[coordinate]) > 500 * objective.linked[coordinate] > 0:
+        if (
+            not candidate.held[coordinate]
+            or abs(candidate.point[coordinate]) > 500 * objective.space.linked[coordinate] > 0
+        ):
             continue
         rises = side_slopes(objective, candidate.point[None], coordinate)[:, 0]
         if rises.max() >= -_rounding(objective, candidate.point[None], coordinate):

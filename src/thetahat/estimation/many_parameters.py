@@ -13,7 +13,8 @@ from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse
 from thetahat.estimation.diagnosis import examine
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
-from thetahat.likelihood.whole_data import WholeData
+from thetahat.likelihood import degeneracy
+from thetahat.likelihood.bound import Function
 from thetahat.spec.errors import ConvergenceError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Flags, Floats
 
@@ -21,17 +22,19 @@ _NEWTON_ALONE, MOST_FOR_NEWTON = 6, 200
 _GRADIENT_LEFT = 1e-3  # of the largest slope, as a multiple of the root of the log-likelihood's size
 
 
-def _limited_memory(objective: WholeData, origin: Floats) -> tuple[Any, Flags]:
+def _limited_memory(objective: Function, origin: Floats) -> tuple[Any, Flags]:
     """L-BFGS-B's result in the objective's coordinates, and which of them it put on an end of their domain.
 
     Where the function is finite on an end, that end is a plain bound, which is reached far sooner than along a link.
     """
     from scipy.optimize import Bounds, minimize
 
-    start, ends = objective.natural_values(origin), objective.domains()
-    on_ends = [np.where(np.isfinite(end) & block, end, start) for block in objective.block_masks() for end in ends]
+    start, ends = objective.space.natural_values(origin), objective.space.domains()
+    on_ends = [
+        np.where(np.isfinite(end) & block, end, start) for block in objective.space.block_masks() for end in ends
+    ]
     finite = np.isfinite(objective.without_links().values(np.array(on_ends))).reshape(-1, 2).all(axis=1)
-    boxed = objective.linked & np.any(objective.block_masks()[finite], axis=0)
+    boxed = objective.space.linked & np.any(objective.space.block_masks()[finite], axis=0)
     mixed, floor = objective.without_links(boxed), objective.values(origin[None])[0]
 
     def cost(point: Floats) -> tuple[float, Floats]:
@@ -45,23 +48,23 @@ def _limited_memory(objective: WholeData, origin: Floats) -> tuple[Any, Flags]:
     result = minimize(cost, np.where(boxed, start, origin), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     held = boxed & (result.x == ends).any(axis=0)
     result.x, result.jac = (
-        np.where(boxed, objective.point(mixed.natural_values(result.x)), result.x),
+        np.where(boxed, objective.space.point(mixed.space.natural_values(result.x)), result.x),
         result.jac * ~held,
     )
     return result, held
 
 
 @np.errstate(all="ignore")
-def estimate_function(objective: WholeData) -> Fitted:
-    small = objective.size <= _NEWTON_ALONE
-    if small and not objective.linked.any():
-        return Fitted((), objective, maximise(objective))
+def estimate_function(objective: Function) -> Fitted:
+    small = objective.space.size <= _NEWTON_ALONE
+    if small and not objective.space.linked.any():
+        return Fitted(objective, maximise(objective))
     origin = objective.starts(None, False).points[0, 0]
     result, held = _limited_memory(objective, origin)
     # It is sensitive to units, so a small problem keeps its result only where that saves a long walk to an end.
     if small and not (held.any() and result.success):
-        return Fitted((), objective, maximise(objective))
-    if objective.size > MOST_FOR_NEWTON:
+        return Fitted(objective, maximise(objective))
+    if objective.space.size > MOST_FOR_NEWTON:
         return _Unexamined.of(objective, origin, result, held)
     climbs = ascend(objective, result.x[None], held[None], tolerance=1e-10)
     point, inside = climbs.points[0], np.where(held, origin - 8 * np.sign(origin - result.x), climbs.points[0])
@@ -69,7 +72,7 @@ def estimate_function(objective: WholeData) -> Fitted:
         held[:] = False  # with the others at their best, one gains by leaving its end after all
         climbs = ascend(objective, inside[None], tolerance=1e-10)
     try:
-        return Fitted((), objective, examine(objective, Candidate.each(climbs, origin[None], held[None])[0]))
+        return Fitted(objective, examine(objective, Candidate.each(climbs, origin[None], held[None])[0]))
     except messages.UnboundedError as error:
         raise NoMLEError(str(error), error.names) from None
 
@@ -79,19 +82,19 @@ class _Unexamined(Fitted):
     """A maximum verified by its gradient alone. Its curvature is found when something first needs it."""
 
     @staticmethod
-    def of(objective: WholeData, origin: Floats, result: Any, held: Flags) -> _Unexamined:
+    def of(objective: Function, origin: Floats, result: Any, held: Flags) -> _Unexamined:
         value, steepest = -float(result.fun), float(abs(result.jac).max())
-        values = objective.natural_values(result.x)
+        values = objective.space.natural_values(result.x)
         if not steepest < _GRADIENT_LEFT * np.sqrt(1 + abs(value)):
             raise ConvergenceError(
                 f"The search stopped at a log-likelihood of {value:.6g}, with a slope of {steepest:.3g} left.\n"
                 "The function may have no maximum, or may not be smooth. Try another start or a penalty.",
-                dict(zip(objective.names, values.tolist())),
+                dict(zip(objective.space.names, values.tolist())),
             )
         if objective.values(np.where(held, result.x, 2 * result.x - origin)[None])[0] > value - 1e-9 and np.any(
             (result.x != origin) & ~held
         ):
-            names = [block.name for block in objective.blocks]
+            names = [block.name for block in objective.space.blocks]
             raise NoMLEError(
                 f"The likelihood has no maximum: it keeps rising as {listing(names)} move on.\n"
                 "Add a penalty or a prior.",
@@ -101,22 +104,21 @@ class _Unexamined(Fitted):
             "The maximum is verified by its gradient. With so many parameters, curvature is left until it is asked for."
         )
         return _Unexamined(
-            (),
             objective,
             Maximum(
                 result.x,
                 value,
                 np.zeros((0, 0)),
                 held,
-                {objective.names[k]: float(values[k]) for k in np.flatnonzero(held)},
+                {objective.space.names[k]: float(values[k]) for k in np.flatnonzero(held)},
                 notes=(note,),
             ),
         )
 
     @cached_property
     def values(self) -> Floats:
-        assert isinstance(self.objective, WholeData)
-        return self.objective.natural_values(self.point)
+        assert isinstance(self.objective, Function)
+        return self.objective.space.natural_values(self.point)
 
     @property
     def has_covariance(self) -> bool:
@@ -124,7 +126,7 @@ class _Unexamined(Fitted):
 
     @cached_property
     def coordinate_covariance(self) -> Floats:
-        if not self.objective.is_current(self.point, self.maximum.value):
+        if not degeneracy.is_current(self.objective, self.point, self.maximum.value):
             raise ModelError(
                 "The function no longer gives the value that it gave in the fit, so its curvature is lost."
             )
@@ -132,4 +134,4 @@ class _Unexamined(Fitted):
 
     def examined(self) -> Fitted:
         covariance = self.coordinate_covariance
-        return Fitted((), self.objective, self.maximum._replace(covariance=covariance, notes=()))
+        return Fitted(self.objective, self.maximum._replace(covariance=covariance, notes=()))

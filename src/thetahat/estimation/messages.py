@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import inf
 
+from thetahat.likelihood import degeneracy
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError, NoMLEError, NotIdentifiedError, listing
 from thetahat.spec.types import Floats
@@ -18,16 +19,18 @@ def _movement(ends: Mapping[str, float]) -> str:
 
 
 def unbounded(objective: Objective, ends: Mapping[str, float], point: Floats) -> UnboundedError:
-    names = list(ends) or [name for name, size in zip(objective.names, objective.coefficients) if not size]
+    names = list(ends) or [name for name, size in zip(objective.space.names, objective.space.coefficients) if not size]
     if ends:
         what = f"it rises without limit as {_movement(ends)}"
     else:
-        values = dict(zip(objective.names, objective.parameters(point[None])[0][0]))
+        values = dict(zip(objective.space.names, objective.space.parameters(point[None])[0][0]))
         what = "it rises without limit near " + listing(f"{name} = {values[name]:.6g}" for name in names)
-    reason = objective.cause()
-    if not reason and objective.unbounded:
-        reason = f"This family is unbounded {objective.unbounded}, and these data have no peak away from there. "
-        other = "fewer components" if objective.has_equivalents else "another family"
+    reason = degeneracy.cause(objective)
+    if not reason and objective.geometry.unbounded:
+        reason = (
+            f"This family is unbounded {objective.geometry.unbounded}, and these data have no peak away from there. "
+        )
+        other = "fewer components" if objective.geometry.symmetric else "another family"
         reason += f"Give {' or '.join(names)} a known value or bounds, or try {other}."
     elif not reason:
         reason = "The density is collapsing onto data that the model can match exactly. "
@@ -38,8 +41,8 @@ def unbounded(objective: Objective, ends: Mapping[str, float], point: Floats) ->
 
 
 def escaping(objective: Objective, ends: Mapping[str, float]) -> NoMLEError:
-    cause = objective.cause()
-    names = objective.names if cause or not ends else list(ends)
+    cause = degeneracy.cause(objective)
+    names = objective.space.names if cause or not ends else list(ends)
     what = f"as {_movement(ends)}" if ends else "along a path with no end"
     reason = cause or "The limit is not a distribution of this model, so the data set only a bound."
     return NoMLEError(
@@ -52,7 +55,7 @@ def escaping(objective: Objective, ends: Mapping[str, float]) -> NoMLEError:
 def separated(objective: Objective, coefficients: Sequence[str]) -> NoMLEError:
     slopes = [name for name in coefficients if not name.endswith(".Intercept")] or coefficients
     columns = dict.fromkeys(name.partition(".")[2] for name in slopes)
-    reason = objective.cause() or (
+    reason = degeneracy.cause(objective) or (
         f"Some rows are predicted perfectly by {listing(columns)}: the outcomes are separated, or a group has only "
         "zeros or only censored rows. For a parameter such as df or size, a group may simply be at the family's limit."
     )
@@ -74,7 +77,7 @@ def ridge(objective: Objective, names: Sequence[str]) -> NotIdentifiedError:
 
 
 def lost(objective: Objective, point: Floats) -> ConvergenceError:
-    best = dict(zip(objective.names, objective.parameters(point[None])[0][0].tolist()))
+    best = dict(zip(objective.space.names, objective.space.parameters(point[None])[0][0].tolist()))
     return ConvergenceError(
         f"The search did not reach a maximum. The best point was "
         f"{listing(f'{name} = {value:.6g}' for name, value in best.items())}.\n"

@@ -13,10 +13,12 @@ from thetahat.estimation.diagnosis import examine, plain_peak
 from thetahat.estimation.exploration import climb_from, distinct, explore, is_verified
 from thetahat.estimation.kinks import along_kinks
 from thetahat.estimation.trials import fill, scattered
+from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
-from thetahat.likelihood.penalties import Firth, Penalised
+from thetahat.likelihood.sum import penalty_of, without_penalty
 from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, ThetahatError, listing
 
+_MOST_REFINEMENTS = 200
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
 _CLEARLY_HIGHER = 5.0  # of log-likelihood: a likelihood ratio of about 150
 
@@ -26,118 +28,112 @@ def maximise(
     objective: Objective, given: Mapping[str, float] | None = None, seed: int = 0, thorough: bool = True
 ) -> Maximum:
     """The verified maximum. Raises an EstimationError where there is none, if `thorough` only after a wider look."""
-    if not objective.size:
+    if not objective.space.size:
         point = np.zeros(0)
         value = float(objective.derivatives(point[None])[0][0])
         return Maximum(point, value, np.zeros((0, 0)), np.zeros(0, bool))
-    objective.refuse_early()
+    degeneracy.refuse_early(objective)
     try:
-        if isinstance(objective, Penalised) and isinstance(objective.penalty, Firth):
-            found = _with_firth(objective, objective.penalty, given or {}, seed)
-        else:
-            found = _on_fewest_rows(objective, given or {}, seed, thorough)
+        found = _on_fewest_rows(objective, given or {}, seed, thorough)
     except EstimationError as error:
         # A density that is not normalised often has no maximum, and that is the more useful thing to say.
-        objective.verify(fill(objective, objective.starts(given or {}, True), seed).points[0, 0])
+        degeneracy.verify(objective, fill(objective, proposals.starts(objective, given or {}, True), seed).points[0, 0])
         if isinstance(error, messages.UnboundedError):
             raise NoMLEError(str(error), error.names) from None
         raise
-    objective.verify(found.point)
+    degeneracy.verify(objective, found.point)
+    if (penalty := penalty_of(objective)) and not penalty.informative:
+        hessian = without_penalty(objective).derivatives(found.point[None])[2][0]
+        return found._replace(covariance=inverse(-hessian, found.pinned))
     return found
 
 
 def _on_fewest_rows(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool) -> Maximum:
     def search(quicker: Objective) -> Maximum:
         found = _search(quicker, given, seed, thorough)
-        while quicker.sharpen(found.point):
+        for _ in range(_MOST_REFINEMENTS):
+            if not quicker.refine(found.point):
+                break
             found = _search(quicker, given, seed, thorough)
         return _in_conventional_order(quicker, found)
 
-    quickest = objective.approximated() or objective
+    quickest = objective.compressed(exactly=False) or objective
     try:
         return search(quickest)
     except ThetahatError:
-        if not quickest.is_approximate:
+        if not quickest.geometry.approximate:
             raise
-    return search(objective.condensed() or objective)  # only the rows themselves can show that there is no estimate
+    return search(
+        objective.compressed(exactly=True) or objective
+    )  # only the rows themselves can show that there is no estimate
 
 
 def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
-    point = objective.equivalents(found.point)
+    point = proposals.canonical(objective, found.point)
     if point is None:
         return found
-    held = objective.linked & objective.at_ends(point)
+    held = objective.space.linked & objective.space.at_ends(point)
     candidate = Candidate.climbed(objective, point, held)
-    if objective.has_kinks:
+    if objective.geometry.nonsmooth_at_data:
         candidate = along_kinks(objective, candidate)
     return examine(objective, candidate)._replace(notes=found.notes)
 
 
-def _with_firth(objective: Penalised, firth: Firth, given: Mapping[str, float], seed: int) -> Maximum:
-    """The penalty is taken at the current values of any unpenalised parameters, until those stop changing."""
-    firth.reference = fill(objective.base, objective.starts(given, False), seed).points[0, 0, : firth.first]
-    for _ in range(50):
-        found = _search(objective, given, seed)
-        change, firth.reference = found.point[: firth.first] - firth.reference, found.point[: firth.first]
-        if np.all(abs(change) <= 1e-7 * np.sqrt(found.covariance.diagonal()[: firth.first])):
-            break
-    # As is usual for this penalty, the errors come from the information alone.
-    return found._replace(covariance=inverse(-objective.base.derivatives(found.point[None])[2][0], found.pinned))
-
-
 def _search(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool = True) -> Maximum:
-    from_user = bool(given) or objective.has_own_starts
-    starts = objective.starts(given, objective.several_peaks or objective.has_walls)
-    if from_user and objective.several_peaks:
-        starts = _together(starts, objective.starts(None, True))
+    from_user = bool(given) or objective.geometry.has_own_starts
+    starts = proposals.starts(objective, given, objective.geometry.multimodal or objective.geometry.constrained)
+    if from_user and objective.geometry.multimodal:
+        starts = Starts.joined(starts, proposals.starts(objective, None, True))
     starts = fill(objective, starts, seed)
     candidates = explore(objective, starts)
-    if given and objective.several_peaks and candidates:
+    if given and objective.geometry.multimodal and candidates:
         # A sample of the rows can lead the user's own start astray.
         own, held = starts.points[:1, 0], starts.held[:1, 0]
         if objective.values(own)[0] > max(each.value for each in candidates):
             candidates += climb_from(objective, own, own, held, 200)
     try:
-        if candidates and (objective.several_peaks or is_verified(objective, candidates[0])):
+        if candidates and (objective.geometry.multimodal or is_verified(objective, candidates[0])):
             return _choose(objective, candidates)
     except EstimationError as error:
-        doubtful = objective.several_peaks or from_user or isinstance(error, messages.UnboundedError)
+        doubtful = objective.geometry.multimodal or from_user or isinstance(error, messages.UnboundedError)
         if not (isinstance(error, ConvergenceError) or (thorough and doubtful)):
             raise
     # Before saying that there is no estimate, look more widely.
-    more = objective.starts(None, True)
+    more = proposals.starts(objective, None, True)
     if candidates and not candidates[0].held.any():
-        more = _together(
+        more = Starts.joined(
             more, scattered(objective, candidates[0].origin, candidates[0].units_at_origin(objective), seed)
         )
     more = fill(objective, more, seed + 1)
-    released = more.held & (abs(more.points) < np.abs(objective.far).min(axis=0))
+    released = more.held & (abs(more.points) < np.abs(objective.space.far).min(axis=0))
     candidates = [each for each in candidates if is_verified(objective, each)]
-    candidates += explore(objective, Starts(more.points, more.held & ~released) if objective.has_kinks else more)
+    candidates += explore(
+        objective, Starts(more.points, more.held & ~released) if objective.geometry.nonsmooth_at_data else more
+    )
     if not candidates:
-        blank = np.full((1, 1, objective.size), np.nan)
+        blank = np.full((1, 1, objective.space.size), np.nan)
         candidates = explore(objective, fill(objective, Starts(blank, np.zeros(blank.shape, bool)), seed))
     if not candidates:
-        objective.explain_impossible(more.points[:, 0])
+        degeneracy.explain_impossible(objective, more.points[:, 0])
         raise ModelError("The log-likelihood is not finite at any start. Check the model, or give start=.")
     return _choose(objective, candidates)
-
-
-def _together(*groups: Starts) -> Starts:
-    return Starts(*map(np.concatenate, zip(*groups)))
 
 
 def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
     """The highest proper maximum. A corner where the likelihood is unbounded loses to any peak."""
     if len(candidates) == 1:
         found = examine(objective, candidates[0])
-        return found._replace(notes=_unbounded_note(objective, None)) if objective.unbounded else found
+        return found._replace(notes=_unbounded_note(objective, None)) if objective.geometry.unbounded else found
     degenerate: EstimationError | None = None
     ranked = distinct(candidates)
     for index, candidate in enumerate(ranked):
         if index > 1 and degenerate and candidate.state not in (PEAK, LEVEL):
             continue
-        if objective.several_peaks and index + 1 < len(ranked) and not is_verified(objective, candidate, ends=False):
+        if (
+            objective.geometry.multimodal
+            and index + 1 < len(ranked)
+            and not is_verified(objective, candidate, ends=False)
+        ):
             continue
         try:
             found = examine(objective, candidate)
@@ -148,7 +144,9 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
             # Such a family's estimate is its best peak, unless the data clearly prefer a limit outside the model.
             close = (each for each in ranked[index + 1 :] if candidate.value - each.value < _CLEARLY_HIGHER)
             peaks = (
-                plain_peak(objective, each) for each in close if objective.unbounded and is_verified(objective, each)
+                plain_peak(objective, each)
+                for each in close
+                if objective.geometry.unbounded and is_verified(objective, each)
             )
             if (peak := next(filter(None, peaks), None)) is None:
                 raise
@@ -164,9 +162,9 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
 
 
 def _unbounded_note(objective: Objective, met: EstimationError | None) -> tuple[str, ...]:
-    if not (objective.unbounded or met):
+    if not (objective.geometry.unbounded or met):
         return ()
-    where = objective.unbounded or f"at a degenerate corner in {listing(met.names if met else ())}"
+    where = objective.geometry.unbounded or f"at a degenerate corner in {listing(met.names if met else ())}"
     return (f"The likelihood can be unbounded {where}. This is the best peak away from there.",)
 
 
@@ -174,9 +172,9 @@ def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) ->
     notes: list[str] = []
     for other in [each for each in others if each.state == PEAK and not each.held.any()][:3]:
         if plain_peak(objective, other):
-            point = objective.equivalents(other.point)
-            values = objective.parameters((other.point if point is None else point)[None])[0][0]
-            where = listing(f"{name} = {value:.4g}" for name, value in zip(objective.names, values))
+            point = proposals.canonical(objective, other.point)
+            values = objective.space.parameters((other.point if point is None else point)[None])[0][0]
+            where = listing(f"{name} = {value:.4g}" for name, value in zip(objective.space.names, values))
             which, gap = "Another" if notes else "A second", best.value - other.value
             notes.append(f"{which} peak, at {where}, is nearly as high: its log-likelihood is {gap:.2g} lower.")
     return tuple(notes)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thetahat.estimation.candidate import ascend
+from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
@@ -16,19 +17,19 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     if not np.count_nonzero(np.isnan(starts.points)):
         return starts
     incomplete = np.isnan(starts.points).any(axis=(1, 2))
-    rng, few = np.random.default_rng(seed), objective.sketch(_ROWS) or objective
+    rng, few = np.random.default_rng(seed), objective.subsample(_ROWS, fair=False) or objective
     templates = starts.points[incomplete & ~starts.held.any(axis=(1, 2)), 0]
     if not len(templates):
-        templates = np.full((1, objective.size), np.nan)
+        templates = np.full((1, objective.space.size), np.nan)
     unknown = int(np.isnan(templates).any(axis=0).sum())
-    count = min(150 * unknown, 1500) * (2 if objective.curve_parameters else 1)
+    count = min(150 * unknown, 1500) * (2 if objective.geometry.curve_parameters else 1)
     pattern = templates[rng.integers(len(templates), size=count)]
-    trials = np.where(np.isnan(pattern), few.trials(rng, count), pattern)
+    trials = np.where(np.isnan(pattern), proposals.trials(few, rng, count), pattern)
     values = _values(few, trials)
     if not np.isfinite(values).any():
         if not incomplete.all():
             return Starts(starts.points[~incomplete], starts.held[~incomplete])
-        few.explain_impossible(trials)
+        degeneracy.explain_impossible(few, trials)
         raise ModelError(
             f"The log-likelihood is not finite at any of {count:,} trial values of the parameters.\n"
             "Check the function and the domains, such as `a: th.Positive`, or give start=."
@@ -38,14 +39,16 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     children = np.where(
         rng.random(parents.shape) < 1.5 / unknown, trials[rng.integers(count, size=len(parents))], parents
     )
-    shortlist = 48 if objective.curve_parameters else 12
+    shortlist = 48 if objective.geometry.curve_parameters else 12
     trials = np.vstack([_best(trials, values, shortlist, 6), _best(children, _values(few, children), shortlist // 3)])
-    if objective.curve_parameters:
+    if objective.geometry.curve_parameters:
         # A curve's first steps, which set its height, say more than its starting value does.
-        climbs = ascend(few.far_from_peak() or few, trials, iterations=15, tolerance=1e-8)
+        climbs = ascend(proposals.far_from_peak(few) or few, trials, iterations=15, tolerance=1e-8)
         trials = _best(climbs.points, climbs.values, _KEPT)
     points = np.concatenate([starts.points[~incomplete], trials[:, None]])
-    return Starts(points, np.concatenate([starts.held[~incomplete], np.zeros((len(trials), 1, objective.size), bool)]))
+    return Starts(
+        points, np.concatenate([starts.held[~incomplete], np.zeros((len(trials), 1, objective.space.size), bool)])
+    )
 
 
 def _values(objective: Objective, points: Floats) -> Floats:
@@ -66,8 +69,8 @@ def _best(points: Floats, values: Floats, count: int, spread: int = 1) -> Floats
 
 def scattered(objective: Objective, origin: Floats, units: Floats, seed: int) -> Starts:
     """Starts around one that led nowhere."""
-    noise = np.random.default_rng(seed).normal(size=(24, objective.size)) * np.geomspace(0.2, 2, 24)[:, None]
-    moved = origin + noise * np.where(objective.linked, 1, units)
-    if objective.curve_parameters:
-        moved = np.where(objective.linked | (origin == 0), moved, origin * np.exp(noise))
-    return Starts(moved[:, None], np.zeros((len(moved), 1, objective.size), bool))
+    noise = np.random.default_rng(seed).normal(size=(24, objective.space.size)) * np.geomspace(0.2, 2, 24)[:, None]
+    moved = origin + noise * np.where(objective.space.linked, 1, units)
+    if objective.geometry.curve_parameters:
+        moved = np.where(objective.space.linked | (origin == 0), moved, origin * np.exp(noise))
+    return Starts(moved[:, None], np.zeros((len(moved), 1, objective.space.size), bool))

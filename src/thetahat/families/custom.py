@@ -15,10 +15,11 @@ from thetahat.engine.graph import Expr, lift, substitute, symbol
 from thetahat.engine.tracer import Tracer
 from thetahat.engine.tracing import capturing
 from thetahat.families import agreement
-from thetahat.families.description import Pair, Params
+from thetahat.families.description import Pair, Params, Traits
 from thetahat.families.family import Family
 from thetahat.families.function import arguments_of, corners_of, trial_values
 from thetahat.families.numeric import Numeric
+from thetahat.families.specification import Specification, symbols_of
 from thetahat.spec.calls import code
 from thetahat.spec.domains import Between, domain_of
 from thetahat.spec.errors import ModelError, unknown
@@ -43,7 +44,7 @@ class _Graphs(NamedTuple):
     logsf: Expr | None
 
 
-class UsersOwn(Family, register=False):
+class UsersOwn(Specification):
     """A model made from a user's function. It has that function's name, and its first parameter is the main one."""
 
     _name: str
@@ -57,11 +58,8 @@ class UsersOwn(Family, register=False):
         return next(iter(self.domains))
 
 
-class Custom(UsersOwn, register=False):
+class Custom(UsersOwn, Family, register=False):
     """A user's family. Call it to give parameters, as with a built-in one."""
-
-    closed = True
-    several_peaks = True
 
     def __init__(self, source: _Source, *, normalize: bool, discrete: bool) -> None:
         data, self.parameters = arguments_of(source.logpdf)
@@ -74,17 +72,31 @@ class Custom(UsersOwn, register=False):
         if normalize and source.support is None:
             raise ModelError(f"normalize=True needs the range to integrate over: give {self._name} a support=.")
         self.domains = {name: parameter.domain for name, parameter in self.parameters.items()}
-        self.limits = {name: (0, 1) for name, domain in self.domains.items() if domain == Between(0, 1)}
         self.columns = self.required = data[1:]
         self.given = {column: column for column in self.columns}
-        self.normalize, self.discrete, self.has_support = normalize, discrete, source.support is not None
-        self.is_complete = self.has_support
+        self.normalize, self.has_support = normalize, source.support is not None
+        self.traits = Traits(
+            discrete=discrete,
+            closed=True,
+            complete=self.has_support,
+            drawable=self.has_support or source.sampler is not None,
+            limits={name: (0, 1) for name, domain in self.domains.items() if domain == Between(0, 1)},
+            multimodal=True,
+            has_starts=False,
+        )
         self.__doc__, self.written = source.logpdf.__doc__, code(source.logpdf, "model")
         self._source: _Source | None = source
 
     @property
     def structure(self) -> object:
-        return self._graphs, tuple(self.domains.items()), self.required, self.normalize, self.discrete, self.has_support
+        return (
+            self._graphs,
+            tuple(self.domains.items()),
+            self.required,
+            self.normalize,
+            self.traits.discrete,
+            self.has_support,
+        )
 
     def __repr__(self) -> str:
         own = {name: value for name, value in self.given.items() if not (isinstance(value, str) and value == name)}
@@ -94,7 +106,7 @@ class Custom(UsersOwn, register=False):
         source, other = self._source, super().traced()
         if source is None:
             return other
-        other, p = other.with_given(other.given), self.symbols()
+        other, p = other.with_given(other.given), symbols_of(self)
         data = {"y": agreement.response()} | {f"={name}": agreement.column(self.given[name]) for name in self.columns}
 
         def graph_of(function: Function) -> Expr:
@@ -162,10 +174,6 @@ class Custom(UsersOwn, register=False):
     def moments(self, p: Params) -> Pair:
         self._needs_support("its mean and variance")
         return Numeric(self, self._own(p), self.as_written).moments()
-
-    @property
-    def can_draw(self) -> bool:
-        return self.has_support or self._sampler is not None
 
     def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:
         if self._sampler is None:

@@ -9,7 +9,6 @@ from functools import partial, reduce
 from itertools import combinations
 from math import inf
 from numbers import Integral, Real
-from operator import and_
 from typing import Any, Self
 
 import numpy as np
@@ -18,14 +17,17 @@ from thetahat.engine.elementary import exp, log, maximum, minimum
 from thetahat.engine.graph import Expr, hold, lift, symbol, where
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
-from thetahat.families.description import Pair, Params, Start, Working, same, shares_of_one, together
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import Family, as_family
+from thetahat.families.family import Family, as_family, formula_at
 from thetahat.families.function import Traced
 from thetahat.families.sample import Held, Sample
+from thetahat.families.specification import symbols_of
 from thetahat.families.vector import VectorFamily
+from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.spec.domains import POSITIVE, PROBABILITY
-from thetahat.spec.errors import ModelError, listing
+from thetahat.spec.errors import ModelError
+from thetahat.spec.joint_domains import Simplex
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Floats, Value
 
@@ -52,8 +54,6 @@ class Mixture(Family, register=False):
     and each component has a `yield[j]` in place of a weight.
     """
 
-    several_peaks = has_equivalents = True
-
     most_components = 20
     _SPIKE = "a single value"
     _NUMBER = r"\[(\d+(?:,\d+)?)\](?=$|\.)"  # finds a component's or a state's number in a parameter's name
@@ -73,9 +73,9 @@ class Mixture(Family, register=False):
 
     def __init__(self, families: Any, k: int | None = None, *, extended: bool = False, weight: Any = None) -> None:
         self.components, self.extended = components_of(families, k, self.most_components), extended
-        if any(isinstance(each, (Mixture, NormalMixture)) or each.dependence for each in self.components):
+        if any(isinstance(each, (Mixture, NormalMixture)) for each in self.components):
             raise ModelError("Each component must be a family of independent rows, and not itself a mixture.")
-        if len({(each.discrete, each.mass_at_zero) for each in self.components}) > 1:
+        if len({(each.traits.discrete, each.traits.mass_at_zero) for each in self.components}) > 1:
             raise ModelError("Probabilities and densities cannot be mixed. For extra zeros use th.ZeroInflated.")
         self.weight_names = [f"{'yield' if extended else 'weight'}[{j}]" for j in range(1, len(self.components) + 1)]
         self._describe()
@@ -102,15 +102,27 @@ class Mixture(Family, register=False):
             self.name_in(name, j): domain for j, each in self._numbered() for name, domain in each.domains.items()
         }
         self.required = tuple(self.name_in(name, j) for j, each in self._numbered() for name in each.required)
-        self.limits = {
-            self.name_in(name, j): ends for j, each in self._numbered() for name, ends in each.limits.items()
+        self.joint_domains = (Simplex(tuple(self.weight_names)),) * (not self.extended) + tuple(
+            domain.renamed(partial(self.name_in, j=j)) for j, each in self._numbered() for domain in each.joint_domains
+        )
+        limits = {
+            self.name_in(name, j): ends for j, each in self._numbered() for name, ends in each.traits.limits.items()
         }
-        self.limits |= dict.fromkeys(self.weight_names, (0,) if self.extended else (0, 1))
-        self.discrete, self.mass_at_zero = self.components[0].discrete, self.components[0].mass_at_zero
-        self.closed = any(each.closed for each in self.components)
-        self.periodic = all(each.periodic for each in self.components)
-        self.is_complete = all(each.is_complete for each in self.components)
-        self.unbounded = "" if self.discrete else f"as a component shrinks onto {self._SPIKE}"
+        own = [each.traits for each in self.components]
+        self.traits = Traits(
+            discrete=own[0].discrete,
+            closed=any(traits.closed for traits in own),
+            mass_at_zero=own[0].mass_at_zero,
+            periodic=all(traits.periodic for traits in own),
+            complete=all(traits.complete for traits in own),
+            drawable=all(traits.drawable for traits in own),
+            limits=limits | dict.fromkeys(self.weight_names, (0,) if self.extended else (0, 1)),
+            yields=tuple(self.weight_names) * self.extended,
+            multimodal=True,
+            symmetric=True,
+            often_on_boundary=True,
+            unbounded="" if own[0].discrete else f"as a component shrinks onto {self._SPIKE}",
+        )
 
     def _component(self, j: int) -> Family:
         each = self.components[j - 1]
@@ -154,15 +166,6 @@ class Mixture(Family, register=False):
     def __repr__(self) -> str:
         return f"Mixture({self.arguments_shown()}{', extended=True' * self.extended})"
 
-    @property
-    def working(self) -> Working | None:  # type: ignore[override]
-        return together([shares_of_one([self.weight_names] * (not self.extended)), *self.workings()])
-
-    def workings(self) -> list[Working]:
-        """The working coordinates of the components, under the mixture's names."""
-        own = [(j, each) for j, each in self._numbered() if isinstance(each, Labelled) and each.working]
-        return [shares_of_one([[self.name_in(name, j) for name in each.domains]]) for j, each in own]
-
     def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
         """The mixture of labelled families for a response with these levels."""
         return self._with_each(lambda each: each.with_levels(levels, ordered) if isinstance(each, Labelled) else each)
@@ -179,10 +182,6 @@ class Mixture(Family, register=False):
     @property
     def labelled(self) -> Labelled | None:
         return next((each for each in self.components if isinstance(each, Labelled)), None)
-
-    @property
-    def can_draw(self) -> bool:
-        return all(each.can_draw for each in self.components)
 
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
         for j, each in self._numbered():
@@ -209,24 +208,13 @@ class Mixture(Family, register=False):
             maximum, highs
         )
 
-    def valid(self, p: Params) -> tuple[Value, str]:
-        conditions = [each.valid(own) for each, own in self.parts(p)]
-        return reduce(and_, (holds for holds, _ in conditions)), listing(
-            dict.fromkeys(text for _, text in conditions if text)
-        )
-
     def _log_densities(self, y: Value, p: Params) -> list[Value]:
         parts = self.parts(p)
-        alike = len({(*map(lift, each.support(own)), each.closed) for each, own in parts}) == 1
-        return [each.log_density(y, own) if alike else each.log_density_anywhere(y, own) for each, own in parts]
+        alike = len({(*map(lift, each.support(own)), each.traits.closed) for each, own in parts}) == 1
+        return [each.log_density(y, own) if alike else log_density_anywhere(each, y, own) for each, own in parts]
 
     def log_density(self, y: Value, p: Params) -> Value:
         return _weighted_log_sum(self._shares(p), self._log_densities(y, p))[0]
-
-    def log_count(self, p: Params) -> Value:
-        """Each row's part of the Poisson log-probability of the number of rows, without its factorial."""
-        total = sum(p[name] for name in self.weight_names)
-        return log(total) - total / symbol("row count") if self.extended else 0
 
     def shares_given(self, p: Params, logs: Sequence[Value]) -> tuple[Value, list[Value]]:
         """A row's log-likelihood and its memberships, from its log-likelihood in each component."""
@@ -235,7 +223,7 @@ class Mixture(Family, register=False):
     def log_tails(self, y: Value, p: Params) -> Pair:
         lower, upper = (
             _weighted_log_sum(self._shares(p), logs)[0]
-            for logs in zip(*(each.log_tails_anywhere(y, own) for each, own in self.parts(p)))
+            for logs in zip(*(log_tails_anywhere(each, y, own) for each, own in self.parts(p)))
         )
         return both_tails(lower < upper, where(lower < upper, lower, upper))
 
@@ -244,7 +232,7 @@ class Mixture(Family, register=False):
         return [
             (side, end)
             for each, own in self.parts(p)
-            if each.closed and not (each.discrete or each.innermost.unbounded)
+            if each.traits.closed and not (each.traits.discrete or each.innermost.traits.unbounded)
             for side, end in zip((-1, 1), map(lift, each.support(own)))
             if end.inputs and end not in whole
         ]
@@ -271,7 +259,7 @@ class Mixture(Family, register=False):
         return [sum(own.values()) for _, own in self.parts(widths)]
 
     def _centre(self, each: Family, own: Params) -> float:
-        mean = np.mean(each.compute("mean", 0.0, own)) if each.is_complete else np.nan
+        mean = np.mean(formula_at(each, "mean", 0.0, own)) if each.traits.complete else np.nan
         return float(mean if np.isfinite(mean) else np.mean(own[each.main]))
 
     def _kinds(self) -> list[tuple[object, str]]:
@@ -301,7 +289,7 @@ class Mixture(Family, register=False):
         return {name: values.get(re.sub(self._NUMBER, source, name, count=1), value) for name, value in values.items()}
 
     def starts(self, sample: Sample) -> list[Start]:
-        if not all(each.is_described for each in self.components):
+        if not all(each.traits.has_starts for each in self.components):
             return [
                 dict.fromkeys(self.weight_names, (sample.known["rows"] if self.extended else 1) / len(self.components))
             ]
@@ -345,16 +333,16 @@ class Mixture(Family, register=False):
             start[self.weight_names[j - 1]] = sample.average(share) * (sample.known["rows"] if self.extended else 1)
             if index:
                 start[f"spread of {each.main}[{j}]"] = 0.7 * (
-                    sample.sd if each.position and each.position[1] is same else 1
+                    sample.sd if each.traits.position and each.traits.position[1] is same else 1
                 )
         return start
 
 
 def _has_moving_end(family: Family) -> bool:
-    if isinstance(family, VectorFamily) or family.discrete:
+    if isinstance(family, VectorFamily) or family.traits.discrete:
         return False
     free = {f"={name}" for name in family.domains if not isinstance(family.given.get(name), Real)}
-    return any(lift(end).inputs & free for end in family.support(family.symbols()))
+    return any(lift(end).inputs & free for end in family.support(symbols_of(family)))
 
 
 def _numbered_function(function: Traced, j: int) -> Traced:

@@ -8,8 +8,9 @@ from thetahat.engine.graph import hold, lift, where
 from thetahat.engine.incomplete import both_tails
 from thetahat.engine.quadrature import first_whole, log_integral, log_sum, rising_root, summit
 from thetahat.engine.routine import enclose
-from thetahat.families.description import Description, Pair, Params
+from thetahat.families.description import Pair, Params
 from thetahat.families.line import Line
+from thetahat.families.whole_line import Formulas, log_density_anywhere, log_tails_anywhere
 from thetahat.spec.types import Value
 
 LogDensity = Callable[[Value, Params], Value]
@@ -18,13 +19,13 @@ LogDensity = Callable[[Value, Params], Value]
 class Numeric:
     """Sums or integrals of `log_density` over a family's support, at the parameters `p`."""
 
-    def __init__(self, family: Description, p: Params, log_density: LogDensity | None = None) -> None:
+    def __init__(self, family: Formulas, p: Params, log_density: LogDensity | None = None) -> None:
         self.family, self.p, self.args = family, p, [lift(value) for value in p.values()]
         self.log_density = log_density or family.log_density
         self.support = family.support(p)
         self.line = Line(*self.support)
         # The mode: a value of y if the family is discrete, and otherwise a place on the line.
-        if family.discrete:
+        if family.traits.discrete:
             guesses = [clip(floor(guess), *self.support) for guess in (lift(0), *self.args)]
             self.mode = summit(self._on_whole_numbers, guesses, self.args, whole=True)
         else:
@@ -45,7 +46,7 @@ class Numeric:
 
     def _log_outwards(self, start: Value, sign: Value, power: int = 0) -> Value:
         """The total from `start` to the end of the support, weighted by a power of the distance from `start`."""
-        if self.family.discrete:
+        if self.family.traits.discrete:
 
             def term(y: Value, origin: Value, *args: Value) -> Value:
                 return self._on_whole_numbers(y, *args) + power * log_abs(y - origin)
@@ -69,16 +70,16 @@ class Numeric:
         return logaddexp(body, rest)
 
     def _log_both_ways(self, power: int = 0) -> Pair:
-        step = 1 if self.family.discrete and not power else 0
+        step = 1 if self.family.traits.discrete and not power else 0
         return self._log_outwards(self.mode - step, lift(-1), power), self._log_outwards(self.mode, lift(1), power)
 
     def log_total(self) -> Value:
         return logaddexp(*self._log_both_ways())
 
     def log_tails(self, y: Value) -> Pair:
-        start = y if self.family.discrete else self.line.place(y)
+        start = y if self.family.traits.discrete else self.line.place(y)
         lower = start < self.mode
-        if self.family.discrete:
+        if self.family.traits.discrete:
             start = where(lower, start, start + 1)
         return both_tails(lower, self._log_outwards(start, where(lower, -1, 1)) - self.log_total())
 
@@ -87,16 +88,16 @@ class Numeric:
         total = self.log_total()
         below, above = (exp(part - total) for part in self._log_both_ways(1))
         square = exp(logaddexp(*self._log_both_ways(2)) - total)
-        centre = self.mode if self.family.discrete else self.line.value(self.mode)
+        centre = self.mode if self.family.traits.discrete else self.line.value(self.mode)
         mean, variance = centre + (above - below), where(square == inf, inf, square - (above - below) ** 2)
-        if not self.family.mass_at_zero:
+        if not self.family.traits.mass_at_zero:
             return mean, variance
-        zero = exp(self.family.log_density_anywhere(lift(0), self.p))  # which the integrals leave out
+        zero = exp(log_density_anywhere(self.family, lift(0), self.p))  # which the integrals leave out
         return (1 - zero) * mean, (1 - zero) * (variance + zero * mean * mean)
 
     def inverse(self, log_cdf: Value, log_sf: Value) -> Value:
         def excess(y: Value, log_cdf: Value, log_sf: Value, p: Params) -> Value:
-            lower, upper = self.family.log_tails_anywhere(y, p)
+            lower, upper = log_tails_anywhere(self.family, y, p)
             return where(log_cdf < log_sf, lower - log_cdf, log_sf - upper)
 
         def reached(y: Value, log_cdf: Value, log_sf: Value, *args: Value) -> Value:
@@ -109,6 +110,6 @@ class Numeric:
             return excess(Line(*self.family.support(p)).value(v), log_cdf, log_sf, p)
 
         args = [log_cdf, log_sf, *self.args]
-        if self.family.discrete:
+        if self.family.traits.discrete:
             return first_whole(reached, self.mode, args)
         return self.line.value(rising_root(on_line, self.mode, args))

@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.engine.elementary import clip, exp, log, minimum
 from thetahat.engine.foreign import Foreign
 from thetahat.engine.graph import where
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.calls import arguments
@@ -30,7 +30,7 @@ class _Standard:
 
     def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
-        self.discrete = hasattr(distribution, "logpmf")
+        self.is_discrete = hasattr(distribution, "logpmf")
         self.shapes = tuple(filter(None, (distribution.shapes or "").replace(" ", "").split(",")))
         described = {info.name: info for info in getattr(distribution, "_shape_info", list)()}
         self.whole = tuple(name for name in self.shapes if name in described and described[name].integrality)
@@ -56,13 +56,13 @@ class _Standard:
             ]
             self._abrupt = [self._is_abrupt(own[valid], side, trials[:, valid]) for side, own in zip((-1, 1), ends)]
         density = (
-            distribution.logpmf if self.discrete else self._continued if any(self._abrupt) else distribution.logpdf
+            distribution.logpmf if self.is_discrete else self._continued if any(self._abrupt) else distribution.logpdf
         )
         self.logpdf = Foreign(density, self._steps)
 
     def _is_abrupt(self, ends: Floats, side: int, shapes: Floats) -> bool:
         """Whether the density is simply cut off at this end, so that its formula goes on smoothly beyond."""
-        if self.discrete or not np.isfinite(ends).all():
+        if self.is_discrete or not np.isfinite(ends).all():
             return False
         inside, beyond = (self._continued(ends + way * 1e-9 * side, *shapes) for way in (-1, 1))
         return bool(np.mean(abs(inside - beyond) < 1e-4) > 0.9)
@@ -112,17 +112,14 @@ def _standard(distribution: Any) -> _Standard:
 
 
 class FromScipy(Family, register=False):
-    several_peaks = is_opaque = True
-    closed = True
-
     def __init__(self, distribution: Any, **given: Any) -> None:
         self.standard = _standard(distribution)
         self.written = f"th.from_scipy(stats.{distribution.name}, {arguments(**given)})".replace(", )", ")")
-        self.discrete = self.standard.discrete
-        self.required = self.standard.whole + ("loc",) * self.discrete
+        self.traits = Traits(discrete=self.standard.is_discrete, closed=True, opaque=True, multimodal=True)
+        self.required = self.standard.whole + ("loc",) * self.traits.discrete
         shapes = {name: domain for name, domain in self.standard.domains.items() if name not in self.required}
-        self.domains = shapes if self.discrete else shapes | {"loc": REAL, "scale": POSITIVE}
-        super().__init__(**({"loc": 0} if self.discrete else {}) | given)
+        self.domains = shapes if self.traits.discrete else shapes | {"loc": REAL, "scale": POSITIVE}
+        super().__init__(**({"loc": 0} if self.traits.discrete else {}) | given)
 
     @property
     def name(self) -> str:
@@ -181,7 +178,7 @@ class FromScipy(Family, register=False):
 
     def starts(self, sample: Sample) -> list[Start]:
         """Shapes from a short list, each with the location and scale that match the quartiles and cover the data."""
-        if self.discrete:
+        if self.traits.discrete:
             return []
         names, found = self.standard.shapes, []
         trials = np.random.default_rng(0).choice(_TRIAL_SHAPES, (24, len(names)))

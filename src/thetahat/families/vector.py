@@ -1,14 +1,16 @@
 """What families of vectors share: the response is several columns, and the last axis of an array."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
-from thetahat.families.description import Params, Working
+from thetahat.families.description import Params
 from thetahat.families.family import Family
+from thetahat.families.specification import symbols_of
+from thetahat.families.whole_line import log_density_anywhere
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Value
 
@@ -38,10 +40,6 @@ class VectorFamily(Family, register=False):
         """The distribution of each column alone."""
         raise NotImplementedError
 
-    def working_as(self, rename: Callable[[str], str]) -> Working | None:
-        """Its working coordinates as a component of a mixture, which renames its parameters."""
-        return None
-
     def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
         return []
 
@@ -53,11 +51,11 @@ class VectorFamily(Family, register=False):
         return {label: each.with_given(own) for label, (each, own) in zip(self.labels, self.marginals(self.values()))}
 
     def logpdf(self, y: Any) -> Any:
-        columns, p = np.moveaxis(self.encode(y), -1, 0), self.symbols()
+        columns, p = np.moveaxis(self.encode(y), -1, 0), symbols_of(self)
         inputs = [symbol(f"y{index}") for index in range(len(columns))]
         values = {f"={name}": value for name, value in self.values().items()}
         values |= {own.data: column for own, column in zip(inputs, columns)}
-        return evaluate([self.log_density_anywhere(inputs, p)], values)[0][()]
+        return evaluate([log_density_anywhere(self, inputs, p)], values)[0][()]
 
     def mean(self) -> Any:
         return np.stack(np.broadcast_arrays(*(each.mean() for each in self.columns().values())), -1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +11,11 @@ from thetahat.engine.graph import lift
 from thetahat.engine.kernel import evaluate
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
 from thetahat.families.continuous.normal_vector import NormalVector
-from thetahat.families.description import Params, Working
+from thetahat.families.description import Params
 from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture, components_of
 from thetahat.families.sample import Sample
+from thetahat.families.specification import symbols_of
 from thetahat.families.vector import VectorFamily
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints, Value
@@ -59,10 +59,6 @@ class VectorMixture(Mixture, VectorFamily, register=False):
         other.labels = tuple(labels)
         return other
 
-    def workings(self) -> list[Working]:
-        found = (each.working_as(partial(self.name_in, j=j)) for j, each in enumerate(self._given_components(), 1))
-        return [working for working in found if working]
-
     def inside(self, y: Value, p: Params) -> Value:
         first, own = self.parts(p)[0]
         return first.inside(y, own)
@@ -76,7 +72,7 @@ class VectorMixture(Mixture, VectorFamily, register=False):
         return found
 
     def _centre(self, each: Any, own: Params) -> float:
-        first, values = each.marginals(each.symbols())[0]
+        first, values = each.marginals(symbols_of(each))[0]
         return float(
             evaluate([lift(first.moments(values)[0])], {f"={name}": value for name, value in own.items()}).mean()
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from math import inf
 from typing import Any, Self
@@ -11,27 +12,24 @@ import numpy as np
 from thetahat.engine.elementary import floor, log, log1p, logaddexp, maximum, minimum
 from thetahat.engine.graph import lift, where
 from thetahat.engine.incomplete import both_tails
-from thetahat.families.description import Pair, Params, Start, Working
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import Family, as_family, shown
+from thetahat.families.family import Family, as_family
 from thetahat.families.sample import Held, Sample, off_the_ends
+from thetahat.families.specification import Specification, as_model, shown
 from thetahat.families.vector import VectorFamily
+from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.spec.domains import PROBABILITY, REAL, Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Floats, Value
 
 
-class Wrapper(Family, register=False):
+class Extension(Specification):
     """Has the parameters of its base family, and its `own`: each with a domain, or None if it is always given."""
-
-    _labels_taken: tuple[type[Labelled], ...] = ()
 
     def __init__(self, base: Any, own: dict[str, Between | None], given: dict[str, Any]) -> None:
         self.base, self.own = as_family(base), own
-        unsuited = isinstance(self.base, (Labelled, VectorFamily)) and not isinstance(self.base, self._labels_taken)
-        if unsuited or self.base.dependence:
-            raise ModelError(f"{self.name} needs a family of independent numbers, which {self.base.name} is not.")
         if repeated := own.keys() & {*self.base.domains, *self.base.required}:
             raise ModelError(f"{self.base.name} already has the parameter {repeated.pop()}, which {self.name} adds.")
         self._inherit()
@@ -42,10 +40,13 @@ class Wrapper(Family, register=False):
         base = self.base
         self.domains = {**base.domains, **{name: domain for name, domain in self.own.items() if domain}}
         self.required = base.required + tuple(name for name, domain in self.own.items() if not domain)
-        self.limits = {**base.limits, **{name: (0, 1) for name, domain in self.own.items() if domain is PROBABILITY}}
-        for trait in ("discrete", "closed", "mass_at_zero", "several_peaks", "unbounded", "has_equivalents"):
-            setattr(self, trait, getattr(type(self), trait) or getattr(base, trait))
-        self.is_complete = base.is_complete
+        self.joint_domains = base.joint_domains
+        limits = {name: (0, 1) for name, domain in self.own.items() if domain is PROBABILITY}
+        self.traits = self._changed(base.traits.inherited()._replace(limits={**base.traits.limits, **limits}))
+
+    @abstractmethod
+    def _changed(self, traits: Traits) -> Traits:
+        """Its own traits, from those of the base."""
 
     def traced(self) -> Self:
         other = super().traced()
@@ -56,19 +57,8 @@ class Wrapper(Family, register=False):
         other.given = other.base.given | other.given
         return other
 
-    @property
-    def working(self) -> Working | None:  # type: ignore[override]
-        return self.base.working
-
     def with_formula(self, formula: Linear) -> Self:
         return self.with_given(self.base.with_given(self.given).with_formula(formula).given)
-
-    @property
-    def is_described(self) -> bool:
-        return self.base.is_described
-
-    def log_count(self, p: Params) -> Value:
-        return self.base.log_count(p)
 
     def conventional(
         self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
@@ -76,7 +66,7 @@ class Wrapper(Family, register=False):
         return self.base.conventional(values, typical, plain)
 
     @property
-    def innermost(self) -> Family:
+    def innermost(self) -> Specification:
         return self.base.innermost
 
     @property
@@ -95,14 +85,19 @@ class Wrapper(Family, register=False):
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
         return super().invalid(name, values) if name in self.own else self.base.invalid(name, values)
 
-    def valid(self, p: Params) -> tuple[Value, str]:
-        return self.base.valid(p)
-
     def corners(self, y: Value, p: Params) -> list[Value]:
         return self.base.corners(y, p)
 
     def starts(self, sample: Sample) -> list[Start]:
         return self.base.starts(sample)
+
+
+class Wrapper(Extension, Family, register=False):
+    def __init__(self, base: Any, own: dict[str, Between | None], given: dict[str, Any]) -> None:
+        base = as_model(base)
+        if isinstance(base, (Labelled, VectorFamily)) or base.traits.dependence:
+            raise ModelError(f"{self.name} needs a family of independent numbers, which {base.name} is not.")
+        super().__init__(base, own, given)
 
 
 class Truncated(Wrapper, register=False):
@@ -111,13 +106,11 @@ class Truncated(Wrapper, register=False):
     A limit is a number, an array or a column name, so delayed entry is `low="entry"`.
     """
 
-    closed = True
-
     def __init__(self, base: Any, /, *, low: Any = None, high: Any = None) -> None:
         if low is None and high is None:
             raise ModelError("Truncated needs low=, high= or both.")
         if np.ndim(low) == np.ndim(high) == 0 and not any(isinstance(end, (str, type(None))) for end in (low, high)):
-            Between(low - as_family(base).discrete, high)
+            Between(low - as_family(base).traits.discrete, high)
         # The names must not meet Uniform's low and high, or those of a truncation further in.
         depth = sum("truncation" in name for name in as_family(base).required)
         self._low, self._high = (f"{'outer ' * depth}truncation {end}" for end in ("low", "high"))
@@ -127,14 +120,17 @@ class Truncated(Wrapper, register=False):
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
         return (False, "a number") if name in self.own else super().invalid(name, values)
 
+    def _changed(self, traits: Traits) -> Traits:
+        return traits._replace(closed=True, periodic=False)
+
     def window(self, p: Params) -> Pair:
         return lift(p.get(self._low, -inf)), lift(p.get(self._high, inf))
 
     def support(self, p: Params) -> Pair:
         (low, high), (own_low, own_high) = self.base.support(p), self.window(p)
-        if self.discrete:
+        if self.traits.discrete:
             own_low, own_high = -floor(-own_low), floor(own_high)
-        if self.base.periodic:
+        if self.base.traits.periodic:
             low, high = where(own_low > -inf, own_low, low), where(own_high < inf, own_high, high)
         return maximum(low, own_low) if self._low in p else low, minimum(high, own_high) if self._high in p else high
 
@@ -148,18 +144,24 @@ class Truncated(Wrapper, register=False):
     def _floor(self, p: Params) -> Value:
         """The largest value that the lower limit leaves out."""
         low = self.window(p)[0]
-        return -floor(-low) - 1 if self.discrete else where(low == 0, -1e-300, low) if self.mass_at_zero else low
+        return (
+            -floor(-low) - 1
+            if self.traits.discrete
+            else where(low == 0, -1e-300, low)
+            if self.traits.mass_at_zero
+            else low
+        )
 
     def _log_from(self, y: Value, p: Params) -> Value:
         """The base family's log-probability from y up to the upper limit."""
         if self._high in p:
             return self.base.log_between(y, p[self._high], p, may_be_wide=True)
-        return self.base.log_tails_anywhere(y, p)[1]
+        return log_tails_anywhere(self.base, y, p)[1]
 
     def _log_up_to(self, y: Value, p: Params) -> Value:
         if self._low in p:
             return self.base.log_between(self._floor(p), y, p, may_be_wide=True)
-        return self.base.log_tails_anywhere(y, p)[0]
+        return log_tails_anywhere(self.base, y, p)[0]
 
     def _log_kept(self, p: Params) -> Value:
         return self._log_from(self._floor(p), p) if self._low in p else self._log_up_to(p[self._high], p)
@@ -172,8 +174,8 @@ class Truncated(Wrapper, register=False):
 
     def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
         kept = self._log_kept(p)
-        below = self.base.log_tails_anywhere(self._floor(p), p)[0] if self._low in p else -inf
-        above = self.base.log_tails_anywhere(p[self._high], p)[1] if self._high in p else -inf
+        below = log_tails_anywhere(self.base, self._floor(p), p)[0] if self._low in p else -inf
+        above = log_tails_anywhere(self.base, p[self._high], p)[1] if self._high in p else -inf
         lower, upper = logaddexp(lift(below), log_cdf + kept), logaddexp(lift(above), log_sf + kept)
         return self.base.inverse(*both_tails(lower < upper, where(lower < upper, lower, upper)), p)
 
@@ -181,14 +183,15 @@ class Truncated(Wrapper, register=False):
 class Shifted(Wrapper, register=False):
     """Shifted(family, shift=): y - shift follows the family. This makes the three-parameter Weibull, for one."""
 
-    several_peaks = True
-    unbounded = "as shift nears the smallest value, where the density can be infinite"
+    def _changed(self, traits: Traits) -> Traits:
+        unbounded = "as shift nears the smallest value, where the density can be infinite"
+        return traits._replace(periodic=False, multimodal=True, unbounded=unbounded)
 
     def __init__(self, base: Any, /, *, shift: Any = None) -> None:
         super().__init__(base, {"shift": REAL}, {"shift": shift})
-        if self.mass_at_zero:
+        if self.traits.mass_at_zero:
             raise ModelError(f"{self.base.name} cannot be shifted: it gives zero a probability of its own.")
-        if self.discrete and shift is None:
+        if self.traits.discrete and shift is None:
             raise ModelError(f"The shift of {self.base.name} cannot be estimated: its values are not continuous.")
 
     def support(self, p: Params) -> Pair:
@@ -226,7 +229,7 @@ class Shifted(Wrapper, register=False):
         for gap in (0.3, 0.02, 2.0, 0.3 / sample.count):
             shift = np.minimum(sample.minimum - gap * bulk, np.nextafter(sample.minimum, -inf))
             found += [start | {"shift": shift} for start in (below(shift) or [{}])[:2]]
-        if self.closed:
+        if self.traits.closed:
             found += [start | {"shift": Held(sample.edges[0])} for start in below(sample.minimum)]
         return found
 
@@ -237,9 +240,8 @@ class ZeroInflated(Wrapper, register=False):
     def __init__(self, base: Any, /, *, zero: Any = None) -> None:
         super().__init__(base, {"zero": PROBABILITY}, {"zero": zero})
 
-    def _inherit(self) -> None:
-        super()._inherit()
-        self.mass_at_zero = not self.discrete
+    def _changed(self, traits: Traits) -> Traits:
+        return traits._replace(periodic=False, mass_at_zero=not traits.discrete)
 
     def support(self, p: Params) -> Pair:
         low, high = self.base.support(p)
@@ -253,17 +255,17 @@ class ZeroInflated(Wrapper, register=False):
 
     def log_density(self, y: Value, p: Params) -> Value:
         rest = log1p(-p.zero) + self.base.log_density(y, p)
-        if not (self.discrete or self.base.mass_at_zero):
+        if not (self.traits.discrete or self.base.traits.mass_at_zero):
             return where(y == 0, log(p.zero), rest)
-        return where(y == 0, logaddexp(log(p.zero), log1p(-p.zero) + self.base.log_density_anywhere(lift(0), p)), rest)
+        return where(y == 0, logaddexp(log(p.zero), log1p(-p.zero) + log_density_anywhere(self.base, lift(0), p)), rest)
 
     def log_tails(self, y: Value, p: Params) -> Pair:
-        lower, upper = (log1p(-p.zero) + tail for tail in self.base.log_tails_anywhere(y, p))
+        lower, upper = (log1p(-p.zero) + tail for tail in log_tails_anywhere(self.base, y, p))
         return where(y < 0, lower, logaddexp(log(p.zero), lower)), where(y < 0, logaddexp(log(p.zero), upper), upper)
 
     def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
         lower, upper = log_cdf - log1p(-p.zero), log_sf - log1p(-p.zero)
-        below, above = self.base.log_tails_anywhere(lift(-1e-300), p)[0], self.base.log_tails_anywhere(lift(0), p)[1]
+        below, above = log_tails_anywhere(self.base, lift(-1e-300), p)[0], log_tails_anywhere(self.base, lift(0), p)[1]
         negative = lower < below
         from_base = negative | (upper < above)
         inner = self.base.inverse(*both_tails(negative, where(from_base, where(negative, lower, upper), -1)), p)
@@ -278,7 +280,7 @@ class ZeroInflated(Wrapper, register=False):
 
     def starts(self, sample: Sample) -> list[Start]:
         zeros = off_the_ends(sample.average(1.0 * (sample.y == 0)), sample.count)
-        own_zeros = self.discrete or self.base.mass_at_zero
+        own_zeros = self.traits.discrete or self.base.traits.mass_at_zero
         zero = 0.6 * zeros if own_zeros else zeros
         inflated = [start | {"zero": zero} for start in self.base.starts(sample.only(sample.y != 0))]
         return inflated + [start | {"zero": Held(0)} for start in self.base.starts(sample)[: 2 * own_zeros]]

@@ -12,8 +12,7 @@ from thetahat.inference.bootstrap import DEFAULT_REPS, replicate
 from thetahat.inference.intervals import estimates, is_regular
 from thetahat.inference.replicates import affordable
 from thetahat.inference.targets import Targets
-from thetahat.likelihood.independent import Independent
-from thetahat.likelihood.information import first_order_bias
+from thetahat.likelihood.bound import Bound
 from thetahat.spec.errors import ModelError
 
 
@@ -24,9 +23,15 @@ def corrected_values(fitted: Fitted, targets: Targets, seed: int | None = 0) -> 
         raise ModelError("A penalty biases the estimate on purpose, so there is no bias to correct.")
     values, point = estimates(fitted, targets)[0], fitted.point
     applies = is_regular(fitted) and not fitted.robust
-    if applies and isinstance(objective, Independent) and (found := first_order_bias(objective, point)):
+    model, into = objective.summands[0]
+    # The formula is in one model's own coordinates, which are the fit's unless a coefficient is fixed.
+    applies &= len(objective.summands) == 1 and model.space.size == objective.space.size
+    if applies and isinstance(model, Bound) and (found := model.first_order_bias(into(point))):
         _, gradients, hessians = targets.function(objective, np.tile(point, (len(which), 1)), which, None)
-        label, bias = "Cox-Snell", gradients @ found[0] + 0.5 * (hessians * found[1]).sum((1, 2))
+        label, bias = (
+            "Cox-Snell",
+            gradients @ into.back(found[0]) + 0.5 * (hessians * into.back_twice(found[1])).sum((1, 2)),
+        )
     else:
         replicates = replicate(fitted, targets, affordable(objective, DEFAULT_REPS), seed=seed)
         left_out = f", {replicates.failed.total()} failed" * bool(replicates.failed)

@@ -11,10 +11,10 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.replicates import reasons, refits
-from thetahat.inference.robust import cluster_codes
 from thetahat.inference.targets import Targets
-from thetahat.likelihood.objective import CannotSimulateError, Objective
-from thetahat.spec.errors import ModelError, NoMLEError, unknown
+from thetahat.likelihood import replication
+from thetahat.likelihood.objective import Objective
+from thetahat.spec.errors import CannotSimulateError, ModelError, NoMLEError, unknown
 from thetahat.spec.types import Floats
 
 SCHEMES = ("auto", "parametric", "rows")
@@ -31,7 +31,7 @@ def scheme_for(fitted: Fitted, scheme: str, cluster: Any) -> str:
     """Parametric, unless the model cannot be simulated or the fit does not trust it."""
     if scheme not in SCHEMES:
         raise ModelError(unknown("bootstrap method", scheme, SCHEMES))
-    if fitted.objective.counts_rows:
+    if fitted.objective.sampling.counts_rows:
         raise ModelError("A bootstrap would fix the number of rows, which an extended likelihood takes as random.")
     if cluster is not None:
         if scheme == "parametric":
@@ -39,7 +39,7 @@ def scheme_for(fitted: Fitted, scheme: str, cluster: Any) -> str:
         return "clusters"
     if scheme != "auto":
         return scheme
-    if fitted.objective.dependence:
+    if fitted.objective.sampling.dependence:
         return "parametric"
     if fitted.robust:
         if fitted.robust.label != "sandwich":
@@ -48,7 +48,7 @@ def scheme_for(fitted: Fitted, scheme: str, cluster: Any) -> str:
             )
         return "rows"
     try:
-        fitted.objective.simulated(fitted.point, np.random.default_rng(0), 1)
+        replication.simulated(fitted.objective, fitted.point, np.random.default_rng(0), 1)
     except CannotSimulateError:
         return "rows"
     return "parametric"
@@ -59,22 +59,29 @@ def replicate(
     fitted: Fitted, targets: Targets, reps: int, scheme: str = "auto", cluster: Any = None, seed: int | None = 0
 ) -> Replicates:
     objective, point, scheme = fitted.objective, fitted.maximum.point, scheme_for(fitted, scheme, cluster)
-    clusters = None if cluster is None else cluster_codes(fitted, cluster)
+    clusters = None if cluster is None else fitted.only("Clustering")[0].binding.cluster_codes(cluster)
 
     def make(rng: np.random.Generator, times: int) -> Objective:
         return (
-            objective.simulated(point, rng, times)
+            replication.simulated(objective, point, rng, times)
             if scheme == "parametric"
-            else objective.resampled(rng, times, clusters)
+            else replication.resampled(objective, rng, times, clusters)
         )
 
     values, failed = [], Counter[str]()
     for peaks in refits(
-        objective, make, None if fitted.maximum.ends and not objective.many_limits else point, reps, seed, "bootstrap"
+        objective,
+        make,
+        None if fitted.maximum.ends and not objective.geometry.often_on_boundary else point,
+        reps,
+        seed,
+        "bootstrap",
     ):
         failed, found = failed + reasons(peaks), peaks.found
         if targets.are_parameters:
-            values.append(peaks.estimates()[0][found][:, [objective.names.index(label) for label in targets.labels]])
+            values.append(
+                peaks.estimates()[0][found][:, [objective.space.names.index(label) for label in targets.labels]]
+            )
         elif len(found):
             each = [
                 targets.function(peaks.objective, peaks.points[found], np.full(len(found), k), found)[0]
@@ -93,14 +100,20 @@ def percentiles(fitted: Fitted, targets: Targets, replicates: Replicates, tail: 
         raise ModelError("Bootstrap intervals are not valid when the maximum is on a boundary. Use method='auto'.")
     normal, (centres, gradients) = NormalDist(), targets.at(fitted.objective, fitted.maximum.point)
     skews = np.zeros(len(targets))
-    if replicates.scheme != "clusters" and not fitted.objective.dependence:
+    if replicates.scheme != "clusters" and not fitted.objective.sampling.dependence:
         source = fitted.plain
-        if replicates.scheme == "parametric" and source.weight[0] < 2000 and not source.edge_parameters:
-            source = source.simulated(fitted.maximum.point, np.random.default_rng(0), int(20_000 // source.weight[0]))
-        scores = source.scores(np.tile(fitted.maximum.point, (source.count, 1)), np.arange(source.count))[1]
-        influence = scores.reshape(-1, source.size) @ (fitted.maximum.covariance @ gradients.T)
+        if replicates.scheme == "parametric" and source.weight[0] < 2000 and not source.geometry.edge_parameters:
+            source = replication.simulated(
+                source, fitted.maximum.point, np.random.default_rng(0), int(20_000 // source.weight[0])
+            )
+        scores = source.unit_scores(
+            np.tile(fitted.maximum.point, (len(source.weight), 1)), np.arange(len(source.weight))
+        )[1]
+        influence = scores.reshape(-1, source.space.size) @ (fitted.maximum.covariance @ gradients.T)
         weights = (
-            source.row_weights() / source.count if source is fitted.plain else np.full(len(influence), 1 / source.count)
+            source.unit_weights() / len(source.weight)
+            if source is fitted.plain
+            else np.full(len(influence), 1 / len(source.weight))
         )
         skews = np.nan_to_num((weights @ influence**3) / (weights @ influence**2) ** 1.5 / 6)
     ends = np.empty((2, len(targets)))

@@ -11,12 +11,13 @@ import numpy as np
 from thetahat.engine.graph import symbol
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
+from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.inference.replicates import affordable, reasons, refits
 from thetahat.inference.residuals import normal_scores, off_the_edge
-from thetahat.likelihood.independent import Independent
+from thetahat.likelihood import replication
+from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import Objective
-from thetahat.likelihood.sequential import Sequential
-from thetahat.likelihood.simulation import copies
+from thetahat.likelihood.replication import bound_parts
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
 
@@ -64,23 +65,28 @@ def distances(tails: Floats, weights: Floats | None = None) -> dict[str, Floats]
 def _statistics(peaks: Peaks, problems: Ints, edges: Floats | None, rng: np.random.Generator) -> dict[str, Floats]:
     """Scaled so that their distributions do not depend on the number of rows."""
     objective, points = peaks.objective, peaks.points[problems]
-    weights = objective.row_weights() if objective.count == 1 else None
+    weights = objective.unit_weights() if len(objective.weight) == 1 else None
     weights = weights if weights is not None and np.any(weights != 1) else None
-    tails, found = objective.tails(points, problems, rng), {}
+    tails, found = replication.tails(objective, points, problems, rng), {}
     if tails is not None:
         found = distances(tails, weights)
         found[KOLMOGOROV_SMIRNOV] *= np.sqrt(objective.weight[problems])
-    if edges is not None and isinstance(objective, Independent):
+    if edges is not None:
         found.pop(KOLMOGOROV_SMIRNOV)
-        found[CHI_SQUARE] = _chi_square(objective, points, problems, edges)
-    if isinstance(objective, Sequential) and tails is not None:
+        found[CHI_SQUARE] = _chi_square(bound_parts(objective)[0], objective.summands[0][1](points), problems, edges)
+    if objective.sampling.in_time_order and tails is not None:
         found |= _ljung_box(np.clip(normal_scores(tails), -6, 6))
-    smooth = not (objective.dependence or objective.has_kinks or objective.has_corners or objective.edge_parameters)
-    if smooth and 0 < objective.size <= _MAX_WHITE_SIZE:
-        scores = np.where(peaks.pinned[problems, None], 0, objective.scores(points, problems)[1])
+    smooth = not (
+        objective.sampling.dependence
+        or objective.geometry.nonsmooth_at_data
+        or objective.geometry.nonsmooth_elsewhere
+        or objective.geometry.edge_parameters
+    )
+    if smooth and 0 < objective.space.size <= _MAX_WHITE_SIZE:
+        scores = np.where(peaks.pinned[problems, None], 0, objective.unit_scores(points, problems)[1])
         outer = (scores.mT if weights is None else scores.mT * weights) @ scores
         # White's identity says that this is the identity matrix.
-        gap = peaks.covariances[problems] @ outer - np.eye(objective.size) * ~peaks.pinned[problems, None]
+        gap = peaks.covariances[problems] @ outer - np.eye(objective.space.size) * ~peaks.pinned[problems, None]
         found[WHITE] = objective.weight[problems] * (gap * gap.mT).sum((1, 2))
     return found
 
@@ -100,26 +106,23 @@ def _ljung_box(residuals: Floats) -> dict[str, Floats]:
 
 def _count_edges(objective: Objective) -> Floats | None:
     """For uncensored counts, the upper ends of a few bins that each hold a fair share of the rows."""
-    if (
-        not isinstance(objective, Independent)
-        or not objective.binding.family.discrete
-        or "kind" in objective.rows.columns
-    ):
+    model, *others = bound_parts(objective)
+    if others or not (model.traced and model.binding.family.traits.discrete) or "kind" in model.rows.columns:
         return None
     shares = (0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98)
     return np.unique(
-        np.quantile(objective.rows.columns["y"], shares, method="inverted_cdf", weights=objective.row_weights())
+        np.quantile(model.rows.columns["y"], shares, method="inverted_cdf", weights=objective.unit_weights())
     )
 
 
-def _chi_square(objective: Independent, points: Floats, problems: Ints, edges: Floats) -> Floats:
-    family, p, rows = objective.binding.family, objective.binding.params(), objective.rows
+def _chi_square(objective: Bound, points: Floats, problems: Ints, edges: Floats) -> Floats:
+    family, p, rows = objective.binding.family.row_family, objective.binding.params(), objective.rows
     y, weights = (
-        values.reshape(objective.count, -1)[problems] for values in (rows.columns["y"], objective.row_weights())
+        values.reshape(len(objective.weight), -1)[problems] for values in (rows.columns["y"], objective.unit_weights())
     )
     alike = not rows.designs and rows.columns.keys() <= {"y", "weight"}
-    source = rows.take(rows.bounds[:-1], np.arange(objective.count + 1)) if alike else rows
-    below = np.exp(family.log_tails_anywhere(symbol("edge"), p)[0])
+    source = rows.take(rows.bounds[:-1], np.arange(len(objective.weight) + 1)) if alike else rows
+    below = np.exp(log_tails_anywhere(family, symbol("edge"), p)[0])
     expected = [
         (objective.of(below, source.with_scalars({"edge": edge})).values(points, problems) * weights).sum(1)
         for edge in edges
@@ -132,22 +135,28 @@ def _chi_square(objective: Independent, points: Floats, problems: Ints, edges: F
 @np.errstate(all="ignore")
 def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0) -> Checked:
     objective, point, rng = fitted.objective, fitted.maximum.point, np.random.default_rng(seed)
-    if objective.described:
+    if not objective.sampling.in_memory:
         raise ModelError("check() needs the rows of the fit in memory, and a family to simulate them from.")
     if fitted.penalty or any(binding.sampling for binding in fitted.bindings):
         raise ModelError("check() is for a fit with no penalty and no sampling weights.")
     real, edges = Peaks.of(objective, fitted.maximum), _count_edges(objective)
-    if isinstance(objective, Independent) and "weight" in objective.rows.columns:
-        # Each repeat of a row needs a random share of its own.
-        real.objective = objective = objective.on(copies(objective.rows, False, 1))
+    real.objective = objective = replication.written_out(objective)  # each repeat needs a random share of its own
     observed = {name: float(values[0]) for name, values in _statistics(real, np.zeros(1, int), edges, rng).items()}
     if not observed:
         raise ModelError("No check applies to this model.")
-    model, failed, batches = objective.thinned(_SIMULATED_ROWS) or objective, Counter[str](), []
+    model, failed, batches = objective.subsample(_SIMULATED_ROWS) or objective, Counter[str](), []
     reps = affordable(model, DEFAULT_REPS) if reps is None else reps
-    near = None if fitted.maximum.ends and not (fitted.maximum.kinked or objective.many_limits) else point
+    near = (
+        None if fitted.maximum.ends and not (fitted.maximum.kinked or objective.geometry.often_on_boundary) else point
+    )
     for peaks in refits(
-        model, lambda rng, times: model.simulated(point, rng, times), near, reps, rng, "checking", rough=True
+        model,
+        lambda rng, times: replication.simulated(model, point, rng, times),
+        near,
+        reps,
+        rng,
+        "checking",
+        rough=True,
     ):
         failed += reasons(peaks)
         if len(peaks.found):
@@ -168,8 +177,8 @@ def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0) -> Chec
 
 def _autocorrelation(fitted: Fitted, rng: np.random.Generator) -> float | None:
     objective = fitted.plain
-    tails = objective.tails(fitted.point[None], None, rng)
-    if tails is None or objective.dependence or tails.shape[2] < 20 or np.any(objective.row_weights() != 1):
+    tails = replication.tails(objective, fitted.point[None], None, rng)
+    if tails is None or objective.sampling.dependence or tails.shape[2] < 20 or np.any(objective.unit_weights() != 1):
         return None
     steps = np.diff(fitted.bindings[0].rows.columns["y"])
     if np.all(steps >= 0) or np.all(steps <= 0):

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted, estimate
 from thetahat.families.continuous.normal import Normal
-from thetahat.families.family import REGISTRY, Family, as_family
+from thetahat.families.family import REGISTRY, Family
+from thetahat.families.specification import Specification, as_model
 from thetahat.families.wrappers import ZeroInflated
 from thetahat.inference.checking import ANDERSON_DARLING, KOLMOGOROV_SMIRNOV, check, distances
+from thetahat.likelihood import replication
+from thetahat.likelihood.assembly import single
 from thetahat.model.binding import bind, check_response
 from thetahat.model.response import EXACT
 from thetahat.spec.errors import DataError, EstimationError, ModelError, ThetahatError, listing, unknown
@@ -56,7 +59,7 @@ def suitable(y: Any, table: Any, weights: Any, discrete: bool | None) -> list[Fa
     return list(map(family_named, names + ("Beta",) * bool(lowest > 0 and rows.columns.get("upper", values).max() < 1)))
 
 
-def _label(family: Family) -> str:
+def _label(family: Specification) -> str:
     return repr(family).replace("()", "")
 
 
@@ -71,14 +74,15 @@ def rank(
 ) -> list[Entry]:
     """One entry per family, best first by AICc. Only the best is checked by simulation."""
     table = as_table(data)
+    models: Sequence[Specification]
     if families is None:
         models = suitable(y, table, weights, discrete)
     else:
-        listed = [families] if isinstance(families, (str, Family, type)) else families
-        models = [family_named(each) if isinstance(each, str) else as_family(each) for each in listed]
-    kinds = {(model.discrete, model.mass_at_zero) for model in models}
+        listed = [families] if isinstance(families, (str, Specification, type)) else families
+        models = [family_named(each) if isinstance(each, str) else as_model(each) for each in listed]
+    kinds = {(model.traits.discrete, model.traits.mass_at_zero) for model in models}
     if len(kinds) != 1:
-        counts = listing(_label(model) for model in models if model.discrete or model.mass_at_zero)
+        counts = listing(_label(model) for model in models if model.traits.discrete or model.traits.mass_at_zero)
         raise ModelError(
             f"Probabilities ({counts}) and densities cannot be ranked together."
             if kinds
@@ -105,15 +109,15 @@ def rank(
     return entries
 
 
-def _entry(model: Family, y: Any, table: Any, weights: Any, seed: int) -> Entry:
+def _entry(model: Specification, y: Any, table: Any, weights: Any, seed: int) -> Entry:
     try:
         binding = bind(model, y, table, weights)
         check_response(binding)
-        fitted = estimate([binding], seed=seed)
+        fitted = estimate(single(binding), seed=seed)
     except (EstimationError, DataError) as error:
         return Entry(_label(model), None, getattr(error, "status", "bad_data"), str(error).replace("\n", " "))
     try:
-        tails = fitted.plain.tails(fitted.point[None], None, np.random.default_rng(seed))
+        tails = replication.tails(fitted.plain, fitted.point[None], None, np.random.default_rng(seed))
     except ThetahatError:  # a user's family with no support= has no CDF
         tails = None
     if tails is None:

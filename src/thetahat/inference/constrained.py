@@ -35,7 +35,7 @@ class Constraints:
     ) -> None:
         self.objective, self.targets, self.problems = objective, targets, problems
         self.which, self.goals, self.leads = which, goals, leads
-        self._picks = np.eye(objective.size)[leads]  # entries x constraints x coordinates
+        self._picks = np.eye(objective.space.size)[leads]  # entries x constraints x coordinates
 
     def _targets(self, points: Floats, members: Ints) -> Derivatives:
         count = self.which.shape[1]
@@ -56,7 +56,7 @@ class Constraints:
                 step = ((response @ (goals - values)[:, :, None]).mT @ picks)[:, 0]
                 # How much the slope changes over the step says both when to stop and how far to trust it.
                 change = abs(response @ ((hessians * step[:, None, None, :]).sum(3) @ picks.mT)).max((1, 2))
-                reach = np.maximum(np.maximum(abs(step * self.objective.linked).max(1) / 30, change / 2), 1)
+                reach = np.maximum(np.maximum(abs(step * self.objective.space.linked).max(1) / 30, change / 2), 1)
                 points = points + step / np.where(change > 1e-7, np.minimum(reach, 1e3), 1)[:, None]
                 straight = not (abs(hessians) > 1e-12 * abs(gradients[..., None] * gradients[..., None, :])).any()
                 sizes = abs(goals) + abs(gradients * points[:, None, :]).sum(2)
@@ -68,7 +68,7 @@ class Constraints:
     def maximise(self, starts: Floats, held: Flags, tolerance: float | None = None) -> Slices:
         """By default the value is found to about 1e-5, which places an interval's end to 1e-5 of its width."""
         tolerance = tolerance or float(np.clip(2e-5 / self.objective.weight.max(), 1e-9, 1e-6))
-        objective, size, everyone = self.objective, self.objective.size, np.arange(len(starts))
+        objective, size, everyone = self.objective, self.objective.space.size, np.arange(len(starts))
         slopes, latest = np.zeros(self.goals.shape), starts.copy()
         led: Flags = self._picks.any(axis=1)
 
@@ -93,7 +93,7 @@ class Constraints:
 
         weight = objective.weight[0 * everyone if self.problems is None else self.problems]
         climbs = climb(
-            evaluate, starts, weight, objective.linked, held | led, iterations=80, tolerance=tolerance, patience=1
+            evaluate, starts, weight, objective.space.linked, held | led, iterations=80, tolerance=tolerance, patience=1
         )
         points, response, gradients, _ = self.meet(np.where(led, latest, climbs.points), everyone)
         found = (climbs.states != INVALID) & ((climbs.decrements < 1e-3) | (climbs.states == PEAK))

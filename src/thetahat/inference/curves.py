@@ -26,7 +26,7 @@ def _grid(fitted: Fitted, targets: Targets, points: int) -> Floats:
     centres = targets.at(fitted.objective, fitted.maximum.point)[0]
     grids = []
     for low, centre, high, *ends in zip(found.lower, centres, found.upper, targets.low, targets.high):
-        if abs(centre) > fitted.objective.huge:  # the estimate is infinite
+        if abs(centre) > fitted.objective.geometry.huge:  # the estimate is infinite
             low, high = (low, 30 * max(abs(low), 1)) if centre > 0 else (-30 * max(abs(high), 1), high)
         else:
             # A long level tail would squeeze the peak into a corner.

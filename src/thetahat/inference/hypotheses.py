@@ -16,8 +16,9 @@ from thetahat.inference.constrained import Constraints, choose_leads
 from thetahat.inference.intervals import inside_point, peaks_of
 from thetahat.inference.replicates import refits
 from thetahat.inference.restrictions import equations
+from thetahat.likelihood import replication
 from thetahat.likelihood.objective import Objective
-from thetahat.spec.errors import ConvergenceError, ModelError, unknown
+from thetahat.spec.errors import ConvergenceError, ModelError, listing, unknown
 from thetahat.spec.types import Flags, Floats, Ints
 
 METHODS = ("auto", "lr", "score", "wald")
@@ -69,16 +70,18 @@ class _Null:
 
     def __init__(self, fitted: Fitted, text: str) -> None:
         objective, sides = fitted.objective, equations(text, fitted.names)
-        self.df, self.ends = len(sides), np.full(objective.size, np.nan)
-        (low, high), self.impossible, self.at_edge = objective.domains(), False, False
-        jacobian = objective.parameters(np.zeros((1, objective.size)))[1][0]
+        self.df, self.ends = len(sides), np.full(objective.space.size, np.nan)
+        (low, high), self.impossible, self.at_edge = objective.space.domains(), False, False
+        jacobian = objective.space.parameters(np.zeros((1, objective.space.size)))[1][0]
         graphs: list[Expr] = []
         for left, right in sides:
+            if (left - right).inputs <= set(np.array(fitted.names)[objective.space.constant]):
+                raise ModelError(f"{listing(sorted(left.inputs))} is fixed in this fit, so there is nothing to test.")
             if left.op == "input" and right.op == "const":
                 place = fitted.names.index(left.data)
-                self.at_edge |= left.data in objective.edge_parameters and left.data in fitted.maximum.ends
+                self.at_edge |= left.data in objective.geometry.edge_parameters and left.data in fitted.maximum.ends
                 if not low[place] <= right.data <= high[place]:
-                    if left.data not in objective.edge_parameters:
+                    if left.data not in objective.geometry.edge_parameters:
                         raise ModelError(
                             f"{left.data} lies between {low[place]:g} and {high[place]:g}, "
                             f"so it cannot be {right.data:g}."
@@ -86,7 +89,7 @@ class _Null:
                     self.impossible = True
                 if right.data in (low[place], high[place]):
                     own = np.flatnonzero(jacobian[place])[-1]
-                    self.ends[own] = objective.far[int(right.data == high[place]), own]
+                    self.ends[own] = objective.space.far[int(right.data == high[place]), own]
                     continue
             graphs.append(left - right)
         self.held = ~np.isnan(self.ends)
@@ -121,7 +124,7 @@ class _Null:
                 points = np.where(np.isnan(slices.values)[:, None], points, slices.points)
             better = ~np.isnan(slices.values) & ~(slices.values <= heights)
             best[better], heights[better] = slices.points[better], slices.values[better]
-            if not np.isnan(heights).any() and (stages > 1 or not objective.several_peaks):
+            if not np.isnan(heights).any() and (stages > 1 or not objective.geometry.multimodal):
                 break
         return best, heights
 
@@ -145,21 +148,21 @@ def test(fitted: Fitted, text: str, method: str = "auto", reps: int = DEFAULT_RE
     peaks = peaks_of(fitted)
     tries = [null.maximise(peaks, peaks.points, peaks.pinned[0])]
     if peaks.pinned.any():
-        tries.append(null.maximise(peaks, inside_point(peaks)[None], np.zeros(objective.size, bool)))
+        tries.append(null.maximise(peaks, inside_point(peaks)[None], np.zeros(objective.space.size, bool)))
     (point,), (height,) = max(tries, key=lambda found: np.nan_to_num(found[1][0], nan=-np.inf))
     if np.isnan(height):
         raise ConvergenceError(f"No maximum was found under {text!r}. Check that the data are possible under it.")
     statistic, lost = 2 * (peaks.values[0] - height), unidentified(objective, point, null.held | peaks.pinned[0])
     if method == "score" and not lost:
-        information = fitted.plain.expected_information(point) if not fitted.penalty else None
+        information = replication.expected_information(fitted.plain, point) if not fitted.penalty else None
         _, (score,), (hessian,) = objective.derivatives(point[None])
         covariance = inverse(-hessian if information is None else information, peaks.pinned[0])
         if np.isnan(covariance).any():
-            covariance = inverse(objective.outer_product(point), peaks.pinned[0])
+            covariance = inverse(replication.outer_product(objective, point), peaks.pinned[0])
         return by_chi_square(float(np.nan_to_num(score) @ covariance @ np.nan_to_num(score)), null.df, "score")
     if method == "score":
         raise ModelError("Under this hypothesis a parameter has no effect, so the score test is not valid. Use 'lr'.")
-    if objective.is_certain(fitted.maximum.value) and not objective.edge_parameters:
+    if objective.sampling.is_certain(fitted.maximum.value) and not objective.geometry.edge_parameters:
         # No data could be more extreme, so their probability is the whole of one tail.
         return Test(float(statistic), null.df, min(2 * float(np.exp(height)), 1.0), "lr", "exact")
     if not (lost or null.at_edge or null.held.sum() > 1):
@@ -179,17 +182,19 @@ def _wald(fitted: Fitted, null: _Null) -> Test:
 
 def unidentified(objective: Objective, point: Floats, held: Flags) -> bool:
     """Whether some free coordinate has no effect of its own at this point."""
-    if objective.described:  # no scores by row are at hand
+    if not objective.sampling.in_memory:  # no scores by row are at hand
         return False
-    spread = objective.outer_product(point)[np.ix_(~held, ~held)]
-    curvature = abs(objective.derivatives(point[None])[2][0][np.ix_(~held, ~held)]) if objective.dependence else 0
+    spread = replication.outer_product(objective, point)[np.ix_(~held, ~held)]
+    curvature = (
+        abs(objective.derivatives(point[None])[2][0][np.ix_(~held, ~held)]) if objective.sampling.dependence else 0
+    )
     sizes = np.sqrt((spread + curvature).diagonal())
     if (
-        np.any(sizes <= np.where(objective.linked[~held], 1e-7, 0))
-        and not abs(point[~held & objective.linked]).max(initial=0) > 12
+        np.any(sizes <= np.where(objective.space.linked[~held], 1e-7, 0))
+        and not abs(point[~held & objective.space.linked]).max(initial=0) > 12
     ):
         return True
-    if len(objective.row_weights()) <= 2 * len(sizes) or not sizes.all():
+    if len(objective.unit_weights()) <= 2 * len(sizes) or not sizes.all():
         return False
     return bool(
         len(sizes)
@@ -199,16 +204,18 @@ def unidentified(objective: Objective, point: Floats, held: Flags) -> bool:
 
 
 def _simulated(objective: Objective, null: _Null, point: Floats, reps: int, seed: int | None) -> Floats:
-    values = objective.parameters(point[None])[0][0]
+    values = objective.space.parameters(point[None])[0][0]
     statistics = []
-    for peaks in refits(objective, partial(objective.simulated, point), None, reps, seed, "simulating the test"):
-        drawn, problems = peaks.objective, np.arange(peaks.objective.count)
+    for peaks in refits(
+        objective, partial(replication.simulated, objective, point), None, reps, seed, "simulating the test"
+    ):
+        drawn, problems = peaks.objective, np.arange(len(peaks.objective.weight))
         origins = (
-            np.array([drawn.problem(k).point(values) for k in range(drawn.count)])
-            if objective.edge_parameters
+            np.array([drawn.problem(k).space.point(values) for k in range(len(drawn.weight))])
+            if objective.geometry.edge_parameters
             else np.tile(point, (len(problems), 1))
         )
         statistics.append(
-            2 * (peaks.values - null.maximise(peaks, origins, np.zeros(objective.size, bool), problems)[1])
+            2 * (peaks.values - null.maximise(peaks, origins, np.zeros(objective.space.size, bool), problems)[1])
         )
     return np.concatenate(statistics)

@@ -20,6 +20,7 @@ from thetahat.inference.jumps import jump_interval, jumps_of
 from thetahat.inference.profile import Profiles
 from thetahat.inference.rstar import modifier_for
 from thetahat.inference.targets import Targets
+from thetahat.likelihood import degeneracy, proposals
 from thetahat.spec.errors import EstimationError, ModelError, unknown
 from thetahat.spec.types import Flags, Floats, Ints
 
@@ -68,7 +69,7 @@ def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
     with np.errstate(all="ignore"):
         errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
         if fitted.maximum.ends:
-            return np.where(abs(values) > fitted.objective.huge, values * np.inf, values), np.where(
+            return np.where(abs(values) > fitted.objective.geometry.huge, values * np.inf, values), np.where(
                 errors > 0, errors, np.nan
             )
     return values, errors
@@ -82,7 +83,11 @@ def intervals(
     if method not in METHODS:
         raise ModelError(unknown("interval method", method, METHODS))
     tail, fitted = tail_area(level, side), fitted.examined()
-    if method == "auto" and not fitted.objective.is_current(fitted.maximum.point, fitted.maximum.value):
+    if method == "auto" and not degeneracy.is_current(fitted.objective, fitted.maximum.point, fitted.maximum.value):
+        method = "wald"
+    if not targets.curved and method != "bootstrap":
+        if method not in ("auto", "wald"):
+            raise ModelError(f"A {method} interval is not available for this quantity. Use 'wald' or 'bootstrap'.")
         method = "wald"
     if fitted.robust and method not in ("auto", "wald"):
         raise ModelError(f"A {method} interval would not use this fit's {fitted.robust.label} covariance. Use 'wald'.")
@@ -92,8 +97,12 @@ def intervals(
         values, errors = estimates(fitted, targets)
         z = NormalDist().inv_cdf(1 - tail)
         with np.errstate(invalid="ignore"):
-            found = Intervals(values - z * errors, values + z * errors, ["wald"] * len(targets))
-        if method != "wald" and not fitted.robust and fitted.objective.size:
+            found = Intervals(
+                values - z * errors,
+                values + z * errors,
+                ["fixed" if own else "wald" for own in _constant(fitted, targets)],
+            )
+        if method != "wald" and not fitted.robust and fitted.objective.space.size:
             _refine(replace(fitted, corrected=None), targets, found, tail, 1 - level, method)
     if targets.whole:
         found = found._replace(lower=np.maximum(np.ceil(found.lower), targets.low + 1), upper=np.ceil(found.upper))
@@ -106,20 +115,27 @@ def intervals(
     )
 
 
+def _constant(fitted: Fitted, targets: Targets) -> Flags:
+    constant = dict(zip(fitted.names, fitted.objective.space.constant))
+    return np.array([targets.are_parameters and constant[label] for label in targets.labels], bool)
+
+
 def peaks_of(fitted: Fitted) -> Peaks:
     """The maximum to profile around. Corners are rounded very slightly, so that the other parameters can move."""
     objective, maximum = fitted.objective, fitted.examined().maximum
-    if not objective.is_current(maximum.point, maximum.value):
+    if not degeneracy.is_current(objective, maximum.point, maximum.value):
         raise ModelError("The function no longer gives the value that it gave in the fit. Fit it again.")
     peaks = Peaks.of(objective, maximum)
-    on_a_kink = (objective.has_kinks or objective.has_corners) and maximum.kinked
-    if jumps_of(fitted) or not (on_a_kink or (objective.has_walls and maximum.ends and not _at_end(peaks).any())):
+    on_a_kink = (objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere) and maximum.kinked
+    if jumps_of(fitted) or not (
+        on_a_kink or (objective.geometry.constrained and maximum.ends and not _at_end(peaks).any())
+    ):
         return peaks
     return _rounded(fitted, peaks)
 
 
 def _at_end(peaks: Peaks) -> Flags:
-    return peaks.pinned[0] & peaks.objective.at_ends(peaks.points[0])
+    return peaks.pinned[0] & peaks.objective.space.at_ends(peaks.points[0])
 
 
 def _rounded(fitted: Fitted, peaks: Peaks) -> Peaks:
@@ -136,17 +152,18 @@ def _rounded(fitted: Fitted, peaks: Peaks) -> Peaks:
 def _without_mirrors(fitted: Fitted) -> Peaks | None:
     """The peak in coordinates that stop where the model turns into a mirror image of itself, if that is near."""
     objective, maximum = fitted.objective, fitted.maximum
-    if not (other := objective.unmirrored()):
+    if not (other := proposals.unmirrored(objective)):
         return None
     reach = 6 * maximum.covariance / np.sqrt(maximum.covariance.diagonal())
     if all(
-        objective.equivalents(point) is None for point in np.nan_to_num(maximum.point + np.vstack([reach.T, -reach.T]))
+        proposals.canonical(objective, point) is None
+        for point in np.nan_to_num(maximum.point + np.vstack([reach.T, -reach.T]))
     ):
         return None
-    start = np.nan_to_num(other.point(fitted.values), nan=0)
-    start = np.where(other.linked, np.clip(start, -9, 9), start)
+    start = np.nan_to_num(other.space.point(fitted.values), nan=0)
+    start = np.where(other.space.linked, np.clip(start, -9, 9), start)
     try:
-        found = examine(other, Candidate.climbed(other, start, np.zeros(other.size, bool)))
+        found = examine(other, Candidate.climbed(other, start, np.zeros(other.space.size, bool)))
     except EstimationError:
         return None
     return Peaks.of(other, found) if abs(found.value - maximum.value) < 1e-3 else None
@@ -158,11 +175,11 @@ def is_regular(fitted: Fitted) -> bool:
 
 def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alpha: float, method: str) -> None:
     """Replaces Wald intervals by likelihood ones, in place."""
-    peaks, z, chosen = peaks_of(fitted), NormalDist().inv_cdf(1 - tail), np.arange(len(targets))
-    size, work = fitted.objective.size, fitted.objective.work
+    peaks, z, chosen = peaks_of(fitted), NormalDist().inv_cdf(1 - tail), np.flatnonzero(~_constant(fitted, targets))
+    size, work = fitted.objective.space.size, fitted.objective.work
     if method == "auto" and work * len(targets) > _WORK_WITHOUT_CHECK:
         if is_regular(fitted) and (work / (1 + size) + size**3) * len(targets) < _MOST_CHECK_WORK:
-            chosen = np.flatnonzero(~_wald_will_do(fitted, peaks, targets, found, z))
+            chosen = chosen[~_wald_will_do(fitted, peaks, targets, found, z)[chosen]]
         if work * len(chosen) > _MOST_WORK * (0.2 if fitted.maximum.kinked else 1):
             # Too many to profile: keep to the few that need it most.
             needy = np.isnan(found.lower[chosen]) | (targets.has_ends[chosen] & targets.are_parameters)
@@ -205,7 +222,9 @@ def _refine(fitted: Fitted, targets: Targets, found: Intervals, tail: float, alp
 
 
 def _meets_a_wall(peaks: Peaks, targets: Targets, chosen: Ints, root: float) -> bool:
-    if not peaks.objective.has_walls or peaks.objective.unbounded:  # the wall of such a family is a spike
+    if (
+        not peaks.objective.geometry.constrained or peaks.objective.geometry.unbounded
+    ):  # the wall of such a family is a spike
         return False
     profiles = Profiles(peaks, targets, np.tile(chosen, 2))
     profiles.reach(np.repeat([-root, root], len(chosen)))
@@ -215,7 +234,7 @@ def _meets_a_wall(peaks: Peaks, targets: Targets, chosen: Ints, root: float) -> 
 def _wald_will_do(fitted: Fitted, peaks: Peaks, targets: Targets, wald: Intervals, z: float) -> Flags:
     """Whether the likelihood root at both Wald ends is near enough to z. It takes one light pass over the data each."""
     which, agrees = np.arange(len(targets)), np.ones(len(targets), bool)
-    profiles, size = Profiles(peaks, targets, which), fitted.objective.size
+    profiles, size = Profiles(peaks, targets, which), fitted.objective.space.size
     for ends in (wald.lower, wald.upper):
         places = targets.to_line(ends, which)
         points = profiles.constraints(which, places).meet(profiles.guess(which, places), which)[0]
@@ -233,13 +252,13 @@ def _boundary_roots(
     """The likelihood root at an interval's end, which is not z where the likelihood falls away linearly."""
     objective, maximum = fitted.objective, fitted.maximum
     rests_on_it = np.isnan(estimates(fitted, targets)[1][chosen])
-    alone = rests_on_it & (objective.size == 1)
-    if objective.is_certain(maximum.value) and not objective.edge_parameters:
+    alone = rests_on_it & (objective.space.size == 1)
+    if objective.sampling.is_certain(maximum.value) and not objective.geometry.edge_parameters:
         # The data are certain at the estimate, so the likelihood is the probability of seeing them.
         return np.where(rests_on_it, np.sqrt(-2 * np.log(tail)), z), alone
-    if objective.edge_parameters & maximum.ends.keys() or objective.has_walls:
+    if objective.geometry.edge_parameters & maximum.ends.keys() or objective.geometry.constrained:
         # At an edge the drop is exponential, one end cannot miss, and each other parameter uses up a row.
-        drop = -np.log(alpha) * fitted.nobs / max(fitted.nobs - objective.size + 1, 0.5)
+        drop = -np.log(alpha) * fitted.nobs / max(fitted.nobs - objective.space.size + 1, 0.5)
         share = 1.0 * rests_on_it
         if not targets.are_parameters:  # a function of both kinds of parameter is in between
             values, errors = (part[chosen] for part in estimates(fitted, targets))
@@ -255,7 +274,7 @@ def inside_point(peaks: Peaks) -> Floats:
     heading = peaks.special[0].heading
     if heading is not None:
         # Several coordinates ran off together, along a valley that can only be followed by climbing.
-        held = (np.arange(objective.size) == abs(heading * objective.linked).argmax())[None]
+        held = (np.arange(objective.space.size) == abs(heading * objective.space.linked).argmax())[None]
         for _ in range(30):
             found = ascend(objective, (point - 0.7 * heading)[None], held, tolerance=1e-8)
             if not found.values[0] > peaks.values[0] - 0.75:
@@ -264,7 +283,7 @@ def inside_point(peaks: Peaks) -> Floats:
         return point
     for coordinate in np.flatnonzero(peaks.pinned[0]):
         end, trials = point[coordinate], np.tile(point, (120, 1))
-        if objective.linked[coordinate]:
+        if objective.space.linked[coordinate]:
             trials[:, coordinate] = np.sign(end) * np.linspace(min(abs(end), 60), -60, len(trials))
         elif np.isinf(end):
             trials[:, coordinate] = np.sign(end) * np.geomspace(1e3, 1, len(trials))

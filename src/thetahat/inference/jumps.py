@@ -5,6 +5,7 @@ import numpy as np
 from thetahat.estimation.candidate import ascend
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.kinks import least_step
+from thetahat.likelihood import proposals
 from thetahat.likelihood.objective import Kink
 from thetahat.spec.types import Floats
 
@@ -14,11 +15,11 @@ _ROWS_EACH_WAY = 300
 def jumps_of(fitted: Fitted) -> list[Kink]:
     maximum = fitted.maximum
     # Listing the kinks sorts every row, so the usual boundary, at the end of a domain, is ruled out first.
-    inside = maximum.pinned & ~fitted.objective.at_ends(maximum.point)
-    if not (fitted.objective.has_kinks and maximum.ends and inside.any()):
+    inside = maximum.pinned & ~fitted.objective.space.at_ends(maximum.point)
+    if not (fitted.objective.geometry.nonsmooth_at_data and maximum.ends and inside.any()):
         return []
     found = []
-    for kink in fitted.objective.kinks():
+    for kink in proposals.kinks(fitted.objective):
         place, beside = maximum.point[kink.coordinate], np.tile(maximum.point, (2, 1))
         beside[:, kink.coordinate] = place + np.array([-2, 2]) * least_step(fitted.objective, kink.coordinate, place)
         held = inside[kink.coordinate] and not kink.is_edge and place in kink.places
@@ -44,6 +45,6 @@ def jump_interval(fitted: Fitted, jump: Kink, drop: float) -> tuple[str, Floats]
     outside = np.clip(outermost + np.array([-1, 1]), 0, len(grid) - 1)
     shares = np.nan_to_num(room[outermost] / (room[outermost] - room[outside]), posinf=0)
     starts[:2, coordinate] = grid[outermost] + shares * (grid[outside] - grid[outermost])
-    values, slopes = objective.parameters(starts[:2])
+    values, slopes = objective.space.parameters(starts[:2])
     own = int(abs(slopes[0, :, coordinate]).argmax())
-    return objective.names[own], np.sort(values[:, own])
+    return objective.space.names[own], np.sort(values[:, own])

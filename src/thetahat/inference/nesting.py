@@ -13,7 +13,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference.hypotheses import DEFAULT_REPS, Test, by_chi_square, by_simulation
 from thetahat.inference.intervals import inside_point, peaks_of
 from thetahat.inference.replicates import refits
-from thetahat.likelihood.grouped import Grouped
+from thetahat.likelihood import proposals, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Ints
@@ -22,7 +22,7 @@ _RESPONSE = ("y", "upper", "kind", "weight")
 
 
 def require_same_rows(first: Fitted, second: Fitted) -> None:
-    if first.plain.described or second.plain.described:
+    if not (first.objective.sampling.in_memory and second.objective.sampling.in_memory):
         raise ModelError(
             "lr_test needs the rows of both fits in memory, to see that they are the same. Use fit.test()."
         )
@@ -37,7 +37,7 @@ def require_same_rows(first: Fitted, second: Fitted) -> None:
         mine, theirs = {**defaults, **one.rows.columns}, {**defaults, **other.rows.columns}
         if not all(np.array_equal(mine.get(key, ()), theirs.get(key, ())) for key in keys):
             raise DataError("The fits are to different data: their responses, censoring or weights are not the same.")
-        if one.family.discrete != other.family.discrete:
+        if one.family.traits.discrete != other.family.traits.discrete:
             raise ModelError("One fit has probabilities and the other densities, so their likelihoods do not compare.")
 
 
@@ -48,11 +48,11 @@ def lr_test(small: Fitted, large: Fitted, reps: int = DEFAULT_REPS, seed: int | 
         require_same_rows(small, large)
     if any(each.penalty or each.robust or each.corrected for each in (small, large)):
         raise ModelError("The likelihood ratio test is for plain fits. On a robust or penalised one, use fit.test().")
-    df, statistic = large.objective.size - small.objective.size, 2 * (large.loglik - small.loglik)
+    df, statistic = large.objective.space.size - small.objective.space.size, 2 * (large.loglik - small.loglik)
     if df <= 0:
         raise ModelError(
-            f"The second fit must have more parameters than the first, but they have {small.objective.size} and "
-            f"{large.objective.size}. Models that are not nested can be compared by their aicc."
+            f"The second fit must have more parameters than the first, but they have {small.objective.space.size} and "
+            f"{large.objective.space.size}. Models that are not nested can be compared by their aicc."
         )
     if statistic < -1e-5 * (1 + abs(small.loglik) * 1e-4):
         raise ModelError("The larger model fits worse, so it does not contain the smaller one. Compare their aicc.")
@@ -65,13 +65,15 @@ def lr_test(small: Fitted, large: Fitted, reps: int = DEFAULT_REPS, seed: int | 
     simulated = []
     for peaks in refits(
         large.objective,
-        lambda rng, times: small.objective.simulated(small.point, rng, times),
+        lambda rng, times: replication.simulated(small.objective, small.point, rng, times),
         None,
         reps,
         seed,
         "simulating the test",
     ):
-        simulated.append(2 * (maximise_each(large.objective.with_response_of(peaks.objective)).values - peaks.values))
+        simulated.append(
+            2 * (maximise_each(replication.with_response_of(large.objective, peaks.objective)).values - peaks.values)
+        )
     return by_simulation(statistic, df, np.concatenate(simulated))
 
 
@@ -82,30 +84,32 @@ def _boundary_count(small: Fitted, large: Fitted) -> int | None:
     """
     objective: Objective = large.objective
     if (
-        objective.edge_parameters & large.maximum.ends.keys()
-        != small.objective.edge_parameters & small.maximum.ends.keys()
+        objective.geometry.edge_parameters & large.maximum.ends.keys()
+        != small.objective.geometry.edge_parameters & small.maximum.ends.keys()
     ):
         return None
-    if set(small.names) < set(large.names) and _only_coefficients_added(small, large):
+    added = [
+        name for name in large.names if name not in large.fixed and (name not in small.names or name in small.fixed)
+    ]
+    if added and set(small.names) <= set(large.names) and _only_coefficients(small, large, added):
         return 0
-    added = [name for name in large.names if name not in small.names]
-    if isinstance(objective, Grouped):
+    if objective.sampling.dependence and any(name.startswith("sd.") for name in large.names):
         # One more random effect is one variance on its boundary, whatever correlations come with it.
         spreads = sum(name.startswith("sd.") for name in added)
         plain = all(
-            name.startswith(("sd.", "corr.")) or objective.coefficients[large.names.index(name)] for name in added
+            name.startswith(("sd.", "corr.")) or objective.space.coefficients[large.names.index(name)] for name in added
         )
         nested = (
-            len(added) >= objective.size - small.objective.size
-            and small.bindings[0].family.innermost.structure == objective.family.innermost.structure
+            len(added) >= objective.space.size - small.objective.space.size
+            and small.bindings[0].family.innermost.structure == large.bindings[0].family.innermost.structure
         )
         return spreads if plain and nested and spreads < 2 else None
-    wanted = small.objective.contributions(small.point[None])[0]
-    if len(wanted) != len(objective.row_weights()):
+    wanted = small.objective.unit_scores(small.point[None])[0][0]
+    if len(wanted) != len(objective.unit_weights()):
         return None
 
     def closeness(points: Floats, _: Ints) -> Derivatives:
-        values, scores = objective.scores(points)
+        values, scores = objective.unit_scores(points)
         gaps = wanted - values
         return -0.5 * (gaps * gaps).sum(1), (gaps[:, None, :] @ scores)[:, 0], -(scores.mT @ scores)
 
@@ -114,31 +118,37 @@ def _boundary_count(small: Fitted, large: Fitted) -> int | None:
         name: value for name, value in zip(small.names, small.values) if name in large.names and np.isfinite(value)
     }
     starts = np.vstack(
-        [origin, np.where(np.isfinite(named := objective.starts(known, False).points[:1, 0]), named, origin)]
+        [origin, np.where(np.isfinite(named := proposals.starts(objective, known, False).points[:1, 0]), named, origin)]
     )
-    climbs = climb(closeness, starts, np.full(2, float(len(wanted))), objective.linked, tolerance=1e-18)
+    climbs = climb(closeness, starts, np.full(2, float(len(wanted))), objective.space.linked, tolerance=1e-18)
     best = int(climbs.values.argmax())
     if not climbs.values[best] > -1e-9 * len(wanted):
         return None
     curvature = -climbs.hessians[best]
     scale = np.sqrt(
-        np.maximum(curvature.diagonal(), len(wanted) / climbs.units[best] ** 2 * np.where(objective.linked, 1, 1e-3))
+        np.maximum(
+            curvature.diagonal(), len(wanted) / climbs.units[best] ** 2 * np.where(objective.space.linked, 1, 1e-3)
+        )
     )
     values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
     flat = vectors[:, values < 1e-9]
     # With few distinct rows, directions are flat here that the model does tell apart.
     limits = int(
-        np.sum(objective.linked & (abs(climbs.points[best] - starts[best]) > 5) & (np.linalg.norm(flat, axis=1) > 0.5))
+        np.sum(
+            objective.space.linked
+            & (abs(climbs.points[best] - starts[best]) > 5)
+            & (np.linalg.norm(flat, axis=1) > 0.5)
+        )
     )
     limits -= max(int(small.maximum.pinned.sum()), 0)
     unexplained = flat.shape[1] - limits - int(small.maximum.pinned.sum())
-    if len(np.unique(wanted)) < objective.size:
-        unexplained -= objective.size - len(np.unique(wanted))
+    if len(np.unique(wanted)) < objective.space.size:
+        unexplained -= objective.space.size - len(np.unique(wanted))
     return max(limits, 0) if unexplained <= 0 else None
 
 
-def _only_coefficients_added(small: Fitted, large: Fitted) -> bool:
+def _only_coefficients(small: Fitted, large: Fitted, added: list[str]) -> bool:
     """Whether the models differ just by further columns in their formulas."""
-    added = [size > 0 for name, size in zip(large.names, large.objective.coefficients) if name not in small.names]
+    sizes = dict(zip(large.names, large.objective.space.coefficients))
     same = all(one.family.structure == other.family.structure for one, other in zip(small.bindings, large.bindings))
-    return same and all(added) and not large.objective.curve_parameters
+    return same and all(map(sizes.get, added)) and not large.objective.geometry.curve_parameters

@@ -1,36 +1,34 @@
-"""What a fit says about new rows: means, quantiles, parameters, whole distributions, and marginal effects."""
+"""What a fit says about new rows: means, quantiles, parameters, whole distributions and random values."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.engine.elementary import exp
-from thetahat.engine.graph import hold, lift, symbol
+from thetahat.engine.graph import hold, lift
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.description import Params
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import Family
+from thetahat.families.family import Family, formula_at, quantile_of
 from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
+from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.inference import targets as target_of
 from thetahat.inference.intervals import tail_area
 from thetahat.inference.targets import Targets
-from thetahat.likelihood.dependent import Dependent
-from thetahat.likelihood.gaussian import Gaussian
-from thetahat.likelihood.gaussian_mixture import GaussianMixture
-from thetahat.likelihood.independent import Independent
-from thetahat.likelihood.partitioned import Partitioned
-from thetahat.likelihood.simulation import copies, draw, parameter_values
+from thetahat.likelihood.bound import Bound
 from thetahat.model.binding import Binding
-from thetahat.model.rows import Rows
+from thetahat.model.sharing import Embedding
+from thetahat.model.simulation import copies
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
 from thetahat.spec.types import Flags, Floats, Value
-from thetahat.tables.columns import Column
 
 
 class Place(NamedTuple):
@@ -50,33 +48,22 @@ def spread(values: Floats, complete: Flags) -> Floats:
     return everything
 
 
-def model_of(fitted: Fitted, purpose: str) -> Independent:
-    fitted.only_binding(purpose)
-    if isinstance(fitted.plain, Partitioned):
-        return fitted.plain.skeleton
-    if not isinstance(fitted.plain, Independent):
-        raise ModelError(f"{purpose} is not available for {fitted.bindings[0].family.name}.")
-    return fitted.plain
-
-
 def place_of(fitted: Fitted, at: Any, *, single: bool = False) -> Place:
     """With `single` and no `at`, the model must be the same in every row."""
-    binding = fitted.only_binding("A prediction")
+    binding = fitted.only("A prediction")[0].binding
     if at is not None:
         return Place(*binding.rows_at(at))
     if not single:
-        if fitted.plain.described:
+        if not fitted.objective.sampling.in_memory:
             raise ModelError("The rows of a Dask frame are not in memory, so give the rows to predict for, with at=.")
         return Place(binding.rows, np.ones(len(binding.rows), bool))
-    if binding.columns:
-        names = listing(column.name for column in binding.columns.values())
-        raise ModelError(f"The distribution depends on {names}. Say where, with at={{...}}.")
+    _anywhere(binding)
     return Place(binding.rows.take(np.zeros(1, np.int64)), np.ones(1, bool))
 
 
-def quantities(model: Independent, what: str, quantile: float | None) -> dict[str, tuple[Value, tuple[float, float]]]:
+def quantities(model: Bound, what: str, quantile: float | None) -> dict[str, tuple[Value, tuple[float, float]]]:
     """The graph and range of each column of a prediction."""
-    family, p = model.binding.family, model.binding.params()
+    family, p = model.binding.family.row_family, model.binding.params()
     if what in p and quantile is None:
         domain = family.domains.get(what)
         return {what: (p[what], (domain.low, domain.high) if domain else (-inf, inf))}
@@ -97,19 +84,22 @@ def _summary(family: Family, p: Params, what: str, quantile: float | None) -> tu
         end.data if end.op == "const" else side * inf for end, side in zip(map(lift, family.support(p)), (-1, 1))
     )
     if quantile is not None:
-        if not (isinstance(quantile, Real) and 0 < quantile < 1):
-            raise ModelError(f"A quantile must be a number between 0 and 1, not {quantile!r:.40}.")
-        return family.quantile_of(lift(float(quantile)), p), (low, high)
+        _check_share(quantile)
+        return quantile_of(family, lift(float(quantile)), p), (low, high)
     return (family.moments(p)[1], (0, inf)) if what == "variance" else (family.moments(p)[0], (low, high))
 
 
 def targets_at(fitted: Fitted, place: Place, what: str, quantile: float | None) -> dict[str, Targets]:
-    model = model_of(fitted, "An interval for a prediction")
+    model = fitted.only("A prediction")[0]
     found = quantities(model, what, quantile)
-    if quantile is not None and model.binding.family.discrete:
+    if quantile is not None and model.binding.family.traits.discrete:
         # The quantile of a count is a step function, so each step is made into a ramp that reaches it.
-        family, p, ((label, (step, (low, high))),) = model.binding.family, model.binding.params(), found.items()
-        excess = exp(family.log_tails_anywhere(hold(step), p)[0]) - quantile
+        family, p, ((label, (step, (low, high))),) = (
+            model.binding.family.row_family,
+            model.binding.params(),
+            found.items(),
+        )
+        excess = exp(log_tails_anywhere(family, hold(step), p)[0]) - quantile
         ramp = hold(step) - excess * exp(-family.log_density(hold(step), p))
         return {label: replace(target_of.at_rows(label, ramp, place.rows, (low - 1, high)), whole=True)}
     return {
@@ -119,20 +109,74 @@ def targets_at(fitted: Fitted, place: Place, what: str, quantile: float | None) 
 
 @np.errstate(all="ignore")
 def predicted(fitted: Fitted, place: Place, what: str, quantile: float | None) -> dict[str, Floats]:
-    if isinstance(fitted.plain, Gaussian) and what in ("mean", "mu") and quantile is None:
-        means = np.broadcast_to(
-            fitted.plain.moments(fitted.point, place.rows)[0], (len(place.rows), fitted.plain.dimension)
-        )
-        return dict(zip(fitted.plain.labels, means.T))
-    if isinstance(fitted.plain, GaussianMixture):
-        return described(fitted.plain.distribution(fitted.point), np.ones(len(place.rows), bool), what, quantile, None)
-    model = model_of(fitted, "That prediction")
+    model, into = fitted.only("A prediction")
     graphs = quantities(model, what, quantile)
-    values = {label: model.of(graph, place.rows).values(fitted.point[None])[0] for label, (graph, _) in graphs.items()}
+    values = {
+        label: model.of(graph, place.rows).values(into(fitted.point[None]))[0] for label, (graph, _) in graphs.items()
+    }
     return {
-        label: np.where(abs(own) > model.huge, np.sign(own + 0.5) * inf, own) if fitted.maximum.ends else own
+        label: np.where(abs(own) > model.geometry.huge, np.sign(own + 0.5) * inf, own) if fitted.maximum.ends else own
         for label, own in values.items()
     }
+
+
+def by_distribution(
+    fitted: Fitted, at: Any, what: str, quantile: float | None, level: float | None
+) -> dict[Any, Floats]:
+    """A prediction from a model that gives its distribution as numbers, and not as a graph."""
+    model, into = fitted.only("A prediction")
+    if at is not None and model.sampling.in_time_order:
+        raise ModelError("A series predicts each of its own rows from those before it. For later rows use forecast().")
+    if level is not None and not model.sampling.dependence:
+        raise ModelError(f"An interval for a prediction is not available for {model.binding.family.name}.")
+    return described(*model.distribution(into(fitted.point), at), what, quantile, level)
+
+
+def quantile_targets(fitted: Fitted, share: float, at: Any) -> Targets:
+    model, into = fitted.only("A quantile")
+    if isinstance(model.binding.family.row_family, VectorFamily):
+        raise ModelError(f"{model.binding.family.name} is a model of vectors, so it has no quantiles.")
+    if model.traced:
+        place = place_of(fitted, at, single=True)
+        _require_complete(place.complete, "A quantile")
+        return next(iter(targets_at(fitted, place, "mean", share).values()))
+    _check_share(share)
+    at = _anywhere(model.binding) if at is None else at
+    _require_complete(model.distribution(into(fitted.point), at)[1], "A quantile")
+    function = partial(_quantile_at, model, into, share, at)
+    if np.isnan(values := function(fitted.point)).any():
+        raise ModelError(f"The long-run quantiles of {model.binding.family.name} have no formula. Use fit.simulate().")
+    found = target_of.numerical([f"quantile {share:g}"] * len(values), function, fitted.maximum.covariance)
+    return replace(found, low=np.full(len(values), -1.0), whole=True) if model.binding.family.traits.discrete else found
+
+
+def _quantile_at(model: Bound, into: Embedding, share: float, at: Any, point: Floats) -> Floats:
+    """For a count, of the distribution that spreads each value's probability over the unit below it."""
+    family = model.distribution(into(point), at)[0]
+    value = formula_at(family, "ppf", share, family.given)
+    if family.traits.discrete:
+        below, mass = (np.exp(formula_at(family, what, value, family.given)) for what in ("logcdf", "logpdf"))
+        value = value - (below - share) / mass
+    return np.ravel(value)
+
+
+def _anywhere(binding: Binding) -> dict[str, Any]:
+    """A new row of a model that is the same in every row."""
+    if names := [
+        column.name for column in binding.columns.values() if column.name not in binding.family.traits.columns
+    ]:
+        raise ModelError(f"The distribution depends on {listing(names)}. Say where, with at={{...}}.")
+    return {}
+
+
+def _check_share(share: Any) -> None:
+    if not (isinstance(share, Real) and 0 < float(share) < 1):
+        raise ModelError(f"A quantile must be a number between 0 and 1, not {share!r:.40}.")
+
+
+def _require_complete(complete: Flags, purpose: str) -> None:
+    if not complete.all():
+        raise DataError(f"{purpose} needs a value in every column that the model uses.")
 
 
 def described(
@@ -150,7 +194,7 @@ def described(
         if what != "mean" or quantile is not None:
             raise ModelError("For labels in dependent rows, predict() gives the chance of each, or a parameter.")
         chances = (
-            distribution.compute("logpdf", code, distribution.given) for code in range(len(labelled.levels or ()))
+            formula_at(distribution, "logpdf", code, distribution.given) for code in range(len(labelled.levels or ()))
         )
         return {level: spread(np.exp(own), complete) for level, own in zip(labelled.levels or (), chances)}
     if quantile is not None:
@@ -175,91 +219,24 @@ def described(
 
 def distribution(fitted: Fitted, at: Any) -> Family:
     """The family with every parameter given: as numbers for one row, and as arrays for several."""
-    binding = fitted.only_binding("A distribution")
-    if isinstance(fitted.plain, Dependent):
-        return fitted.plain.predicted(fitted.point, at)[0]
-    place = place_of(fitted, at, single=at is None and not binding.columns)
-    if not place.complete.all():
-        raise DataError("A distribution needs a value in every column that the model uses.")
-    if isinstance(fitted.plain, GaussianMixture):
-        return fitted.plain.distribution(fitted.point)
-    if isinstance(fitted.plain, Gaussian):
-        mean, covariance = fitted.plain.moments(fitted.point, place.rows)
-        return binding.family.with_given({"mu": mean[0] if len(mean) == 1 else mean, "cov": covariance})
-    values: Params = parameter_values(model_of(fitted, "A distribution"), fitted.point, place.rows)
-    return binding.family.with_given(
-        {name: value.item() if value.size == 1 else value for name, value in values.items()}
-    )
+    model, into = fitted.only("A distribution")
+    if at is None and model.binding.columns:
+        place_of(fitted, None)
+    found, complete = model.distribution(into(fitted.point), at)
+    _require_complete(complete, "A distribution")
+    return found
 
 
 def simulate(fitted: Fitted, at: Any, times: int, seed: int | None) -> Any:
     """New true values of the response, before any censoring: data sets x rows."""
-    binding, rng = fitted.only_binding("Simulation"), np.random.default_rng(seed)
-    if isinstance(fitted.plain, Dependent):
-        if at is not None:
-            raise ModelError(f"{binding.family.name} is simulated for the rows of the fit, so it takes no at=.")
-        return _decoded(binding, fitted.plain.drawn(fitted.point, rng, times))
+    model, into = fitted.only("Simulation")
+    binding = model.binding
+    if at is not None and model.sampling.dependence:
+        raise ModelError(f"{binding.family.name} is simulated for the rows of the fit, so it takes no at=.")
     place = place_of(fitted, at)
-    if not place.complete.all():
-        raise DataError("Simulation needs a value in every column that the model uses.")
-    rows = copies(place.rows, binding.sampling, times)
-    if isinstance(fitted.plain, (Gaussian, GaussianMixture)):
-        values = fitted.plain.drawn(fitted.point, rows, rng)
-    else:
-        values = draw(model_of(fitted, "Simulation"), fitted.point, rows, rng)
-    return _decoded(binding, values.reshape(times, -1, *values.shape[1:]))
-
-
-def _decoded(binding: Binding, values: Floats) -> Any:
-    return np.asarray(binding.levels)[values.astype(int)] if binding.levels else binding.family.decode(values)
-
-
-class Effect(NamedTuple):
-    column: str
-    outcome: Any
-    value: float
-    error: float
-
-
-@np.errstate(all="ignore")
-def marginal_effects(fitted: Fitted, what: str, quantile: float | None) -> list[Effect]:
-    """For each column, the mean over the rows of the slope; for a factor, of the change from its first level."""
-    model, _ = model_of(fitted, "A marginal effect"), place_of(fitted, None)
-    binding, graphs, shares = model.binding, quantities(model, what, quantile), model.row_weights() / model.weight[0]
-    terms = [predictor.terms for predictor in binding.arguments.predictors.values()]
-    factors, found = {name for each in terms for name in each.factors}, []
-    modelled = {name for each in terms for name in each.variables if not each.only_in_offset(name)}
-    modelled |= {name for parameter in binding.arguments.functions for name in binding.family.given[parameter].columns}
-    if not modelled:
-        raise ModelError("This model has no covariates, so it has no marginal effects.")
-
-    def total(key: str, column: Column, weights: Floats) -> Floats:
-        """Each quantity's weighted sum and its gradient, with one column replaced."""
-        rows = binding.arguments.rows(binding.columns | {key: column}, len(weights)).with_columns({"share": weights})
-        sums = [model.of(graph * symbol("share"), rows) for graph, _ in graphs.values()]
-        slopes = [each.by_row("slopes", fitted.point[None])[:, 0] for each in sums]
-        return np.array([[own[0].sum(), *each.cross(own[1:])] for each, own in zip(sums, slopes)])
-
-    for key, column in binding.columns.items():
-        if column.name not in modelled:
-            continue
-        if column.name in factors or column.boolean:
-            (_, first), *others = ((level, total(key, held, shares)) for level, held in column.each_level())
-            changes = {f"{column.name}[{level}]": own - first for level, own in others}
-        else:
-            # Within the range of the data, which a spline cannot leave.
-            x, step = (
-                column.values,
-                1e-5 * np.minimum(column.values.std(), np.where(column.values.min() > 0, column.values, inf)),
-            )
-            above, below = np.minimum(x + step, x.max()), np.maximum(x - step, x.min())
-            ends = [
-                total(key, column._replace(values=end, integers=None), shares / (above - below))
-                for end in (above, below)
-            ]
-            changes = {column.name: ends[0] - ends[1]}
-        for label, change in changes.items():
-            gradients = np.where(fitted.maximum.pinned, 0, change[:, 1:])
-            errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
-            found += [Effect(label, *each) for each in zip(graphs, change[:, 0].tolist(), errors.tolist())]
-    return found
+    _require_complete(place.complete, "Simulation")
+    values = model.drawn(into(fitted.point), copies(place.rows, binding.sampling, times), np.random.default_rng(seed))
+    values = values.reshape(times, -1, *values.shape[1:])
+    return (
+        np.asarray(binding.levels)[values.astype(int)] if binding.levels else binding.family.row_family.decode(values)
+    )

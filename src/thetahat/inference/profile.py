@@ -10,6 +10,7 @@ from thetahat.estimation.candidate import ascend, inverse, is_healthy
 from thetahat.inference.constrained import Constraints, Slices, choose_leads
 from thetahat.inference.rstar import Modifier
 from thetahat.inference.targets import Targets
+from thetahat.likelihood import degeneracy, proposals
 from thetahat.spec.errors import ConvergenceError, listing
 from thetahat.spec.types import Flags, Floats, Ints
 
@@ -35,13 +36,16 @@ class Profiles:
         self.objective, self.targets, self.which = peaks.objective, targets, which
         self.problems = np.zeros(len(which), int) if problems is None else problems
         self.stopped = np.zeros(len(which), bool)  # whether a walk was brought up short of its goal
-        self._batch = None if self.objective.count == 1 else self.problems
+        self._batch = None if len(self.objective.weight) == 1 else self.problems
         self.top, self.origins = peaks.values[self.problems], peaks.points[self.problems]
         self.held, covariances = peaks.pinned[self.problems], peaks.covariances[self.problems]
         self.centres, gradients, hessians = targets.on_line(self.objective, self.origins, which, self._batch)
-        self.anchors, self._may_rest = self.centres, self.objective.linked & self.objective.many_limits
+        self.anchors, self._may_rest = (
+            self.centres,
+            self.objective.space.linked & self.objective.geometry.often_on_boundary,
+        )
         if inside is not None:
-            guessed = covariances + self.held[:, :, None] * np.diag(np.where(self.objective.linked, 1, inside**2))
+            guessed = covariances + self.held[:, :, None] * np.diag(np.where(self.objective.space.linked, 1, inside**2))
             local = inverse(-self.objective.derivatives(inside[None])[2], np.zeros(1, bool))
             covariances = (
                 np.broadcast_to(local, guessed.shape)
@@ -74,7 +78,7 @@ class Profiles:
         self, entries: Ints, places: Floats, starts: Floats, modifier: Modifier | None
     ) -> tuple[Floats, Floats, Slices]:
         """The likelihood root, which rises with the target, and its adjustment."""
-        if self.objective.has_walls and self._batch is None:
+        if self.objective.geometry.constrained and self._batch is None:
             starts = self._within_walls(entries, places, starts)
         slices = self.constraints(entries, places).maximise(starts, self.held[entries])
         drops = self.top[entries] - slices.values
@@ -87,7 +91,10 @@ class Profiles:
 
     def _within_walls(self, entries: Ints, places: Floats, starts: Floats) -> Floats:
         """Where a profile turns a corner its next start is beyond a wall, and a step in one coordinate returns it."""
-        starts, size = self.constraints(entries, places).meet(starts, np.arange(len(entries)))[0], self.objective.size
+        starts, size = (
+            self.constraints(entries, places).meet(starts, np.arange(len(entries)))[0],
+            self.objective.space.size,
+        )
         for index in np.flatnonzero(~(self.objective.values(starts) > -np.inf) & np.isfinite(starts).all(1)):
             reach = abs(starts[index] - self.origins[entries[index]]).max() * np.geomspace(1e-3, 100, 16)
             steps = np.outer([-1, 1], reach).reshape(-1, 1, 1) * np.diag(~self.held[entries[index]])
@@ -103,11 +110,11 @@ class Profiles:
         covariance = inverse(-found.hessians, np.zeros(1, bool))
         if (
             found.states[0] == PEAK
-            and not objective.is_spike(found.points[0], found.values[0])
+            and not degeneracy.is_spike(objective, found.points[0], found.values[0])
             and self._batch is None
-            and is_healthy(covariance, found.hessians, found.points, found.units, objective.linked)[0]
+            and is_healthy(covariance, found.hessians, found.points, found.units, objective.space.linked)[0]
         ):
-            best = dict(zip(objective.names, objective.parameters(found.points)[0][0].tolist()))
+            best = dict(zip(objective.space.names, objective.space.parameters(found.points)[0][0].tolist()))
             where = listing(f"{name} = {value:.6g}" for name, value in best.items())
             raise ConvergenceError(
                 f"Profiling found a higher peak, at {where}.\n"
@@ -142,14 +149,14 @@ class Profiles:
     def reach(self, goals: Floats, modifier: Modifier | None = None) -> tuple[Floats, Flags]:
         """Where each root equals its goal, or an infinite place if it never does; and whether r* held up there."""
         ends, modified = self._walk(goals, modifier)
-        if self.objective.profiles_branch and self._batch is None and self._change_branches(ends, goals):
+        if self.objective.geometry.profiles_branch and self._batch is None and self._change_branches(ends, goals):
             further = self._walk(goals, modifier)[0]
             ends = np.where((further - ends) * goals > 0, further, ends)
         return ends, modified
 
     def _change_branches(self, ends: Floats, goals: Floats) -> bool:
         """Sets out afresh from each end at which another ridge of the likelihood is higher than the one followed."""
-        starts, entries = self.objective.starts(None, True).points[:, 0], np.flatnonzero(np.isfinite(ends))
+        starts, entries = proposals.starts(self.objective, None, True).points[:, 0], np.flatnonzero(np.isfinite(ends))
         each = np.repeat(entries, len(starts))
         if not len(each):
             return False
@@ -157,7 +164,7 @@ class Profiles:
         inside = slices.values > self.top[each] - 0.5 * goals[each] ** 2 + 0.02
         self.origins, self.anchors, changed = self.origins.copy(), self.anchors.copy(), False
         for k in sorted(np.flatnonzero(inside), key=slices.values.__getitem__):
-            if self.objective.equivalents(slices.points[k]) is None:
+            if proposals.canonical(self.objective, slices.points[k]) is None:
                 self.origins[each[k]], self.anchors[each[k]], changed = slices.points[k], ends[each[k]], True
                 self.trace[each[k]] = 0
         return changed

@@ -39,7 +39,7 @@ def refits(
 ) -> Iterator[Peaks]:
     """`make(rng, times)` gives a batch of data sets, each about as large as the original."""
     rng = np.random.default_rng(seed)
-    cells = (original.weight[0] + original.size) * max(original.size, 1)
+    cells = (original.weight[0] + original.space.size) * max(original.space.size, 1)
     for times in batches(
         checked_count(reps),
         int(np.clip(min(_CELLS_PER_BATCH // cells, 2e8 // original.work), 1, _MOST_PER_BATCH)),

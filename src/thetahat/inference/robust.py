@@ -9,17 +9,9 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted, Robust
-from thetahat.likelihood.partitioned import Partitioned
+from thetahat.likelihood import replication
 from thetahat.spec.errors import DataError, ModelError
-from thetahat.spec.types import Floats, Ints
-
-
-def cluster_codes(fitted: Fitted, cluster: Any) -> Ints:
-    column = fitted.only_binding("Clustering").align(cluster, "cluster").labelled()
-    column.refuse(np.isnan(column.values), "must name a cluster for every row of the fit")
-    if len(column.levels or ()) < 2:
-        raise DataError(f"{column.name} has only one cluster, and at least two are needed.")
-    return column.values.astype(np.int64)
+from thetahat.spec.types import Floats
 
 
 @np.errstate(all="ignore")
@@ -27,52 +19,47 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
     objective, point = fitted.plain, fitted.maximum.point
     if cluster is not None and lags is not None:
         raise ModelError("Give cluster= or lags=, not both.")
-    if objective.dependence and (cluster is not None or lags is not None or not objective.scores_are_uncorrelated):
-        raise ModelError(f"A covariance from single rows would ignore {objective.dependence}. Use fit.bootstrap().")
-    if objective.counts_rows:
+    if objective.sampling.dependence and (
+        cluster is not None or lags is not None or not objective.sampling.uncorrelated_scores
+    ):
+        raise ModelError(
+            f"A covariance from single rows would ignore {objective.sampling.dependence}. Use fit.bootstrap()."
+        )
+    if objective.sampling.counts_rows:
         raise ModelError("In an extended mixture the number of rows is random too, which a sandwich would ignore.")
     if cluster is not None:
         label, filling = "clustered", _clustered(fitted, cluster)
     elif lags is not None:
         label, filling = f"HAC ({lags} lags)", _autocorrelated(fitted, lags)
     else:
-        label, filling = "sandwich", objective.outer_product(point, 1 + any(each.sampling for each in fitted.bindings))
+        label, filling = (
+            "sandwich",
+            replication.outer_product(objective, point, 1 + any(each.sampling for each in fitted.bindings)),
+        )
     bread, free = fitted.maximum.covariance, ~fitted.maximum.pinned
     return replace(fitted, robust=Robust(label, bread @ np.where(np.outer(free, free), filling, 0) @ bread))
 
 
 def _clustered(fitted: Fitted, cluster: Any) -> Floats:
-    objective, point = fitted.plain, fitted.maximum.point
-    totals = (
-        objective.cluster_scores(point, cluster)
-        if isinstance(objective, Partitioned)
-        else _cluster_scores(fitted, cluster_codes(fitted, cluster))
-    )
+    model, into = fitted.only("Clustering")
+    totals = into.back(model.cluster_scores(into(fitted.maximum.point), cluster))
     if len(totals) < 2:
         raise DataError("There is only one cluster, and at least two are needed.")
     return len(totals) / (len(totals) - 1) * totals.T @ totals
 
 
-def _cluster_scores(fitted: Fitted, codes: Ints) -> Floats:
-    from scipy import sparse
-
-    count, first = int(codes.max()) + 1, 0
-    membership = sparse.csc_array((fitted.plain.row_weights(), codes, np.arange(len(codes) + 1)), (count, len(codes)))
-    totals = np.zeros((count, fitted.plain.size))
-    for scores in fitted.plain.score_blocks(fitted.maximum.point):
-        totals += membership[:, first : first + len(scores)] @ np.nan_to_num(scores)
-        first += len(scores)
-    return totals
-
-
 def _autocorrelated(fitted: Fitted, lags: int) -> Floats:
     """Newey and West's estimate. Rows that were left out stay as gaps."""
-    binding, weights = fitted.only_binding("A HAC covariance"), fitted.plain.row_weights()
+    model, into = fitted.only("A HAC covariance")
+    binding, weights = model.binding, model.unit_weights()
     if not isinstance(lags, Integral) or not 0 <= lags < binding.length:
         raise ModelError(f"lags must be a whole number from 0 to {binding.length - 1:,}, not {lags!r}.")
     if not binding.sampling and np.any(weights != 1):
         raise ModelError("A row that stands for several has no one place in time, so lags= takes no weights=.")
-    scores = np.nan_to_num(np.concatenate(list(fitted.plain.score_blocks(fitted.maximum.point)))) * weights[:, None]
+    scores = (
+        into.back(np.nan_to_num(np.concatenate(list(model.score_blocks(into(fitted.maximum.point))))))
+        * weights[:, None]
+    )
     padded = np.zeros((binding.length + 2 * lags + 1, scores.shape[1]))
     padded[
         lags + 1 + (np.arange(len(scores)) if binding.kept is None or len(scores) == binding.length else binding.kept)

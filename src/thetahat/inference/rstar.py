@@ -10,7 +10,9 @@ import numpy as np
 
 from thetahat.estimation.batch import Peaks
 from thetahat.inference.constrained import Slices
-from thetahat.likelihood.objective import CannotSimulateError, Objective, Tangents
+from thetahat.likelihood import replication
+from thetahat.likelihood.objective import Objective, Tangents
+from thetahat.spec.errors import CannotSimulateError
 from thetahat.spec.types import Flags, Floats, Ints
 
 _SIMULATED_ROWS = 3000
@@ -59,39 +61,39 @@ def modifier_for(peaks: Peaks) -> Modifier | None:
     """None where r* does not apply. A batch of problems gets it for continuous data only."""
     objective = peaks.objective
     if (
-        objective.dependence
-        or objective.counts_rows
-        or objective.has_equivalents
-        or not objective.is_complete
-        or len(objective.row_weights()) * objective.size > MAX_CELLS
+        objective.sampling.dependence
+        or objective.sampling.counts_rows
+        or objective.geometry.symmetric
+        or not objective.sampling.complete
+        or len(objective.unit_weights()) * objective.space.size > MAX_CELLS
     ):
         return None
-    tangents = objective.tangents(peaks.points)
+    tangents = replication.tangents(objective, peaks.points)
     if tangents is not None:
         return Modifier(peaks, tangents, np.inf)
     # In sparse counts a large adjustment is the approximation failing, and not a bias to be removed.
-    return Modifier(peaks, _by_covariance(objective, peaks.points[0]), 1.0) if objective.count == 1 else None
+    return Modifier(peaks, _by_covariance(objective, peaks.points[0]), 1.0) if len(objective.weight) == 1 else None
 
 
 def _by_covariance(objective: Objective, point: Floats) -> Tangents:
     """Skovgaard's covariances, over simulated rows if the real ones are few and can be simulated."""
     sample = objective
-    if objective.weight[0] < _SIMULATED_ROWS and not objective.edge_parameters:
+    if objective.weight[0] < _SIMULATED_ROWS and not objective.geometry.edge_parameters:
         try:
-            sample = objective.simulated(
-                point, np.random.default_rng(0), int(_SIMULATED_ROWS // objective.weight[0]) + 1
+            sample = replication.simulated(
+                objective, point, np.random.default_rng(0), int(_SIMULATED_ROWS // objective.weight[0]) + 1
             )
         except CannotSimulateError:
             sample = objective
-    copies = np.arange(sample.count)
+    copies = np.arange(len(sample.weight))
 
     def by_row(points: Floats, _: Ints | None) -> tuple[Floats, Floats]:
-        values, scores = sample.scores(np.repeat(points, len(copies), axis=0), np.tile(copies, len(points)))
-        return values.reshape(len(points), -1), scores.reshape(len(points), -1, objective.size)
+        values, scores = sample.unit_scores(np.repeat(points, len(copies), axis=0), np.tile(copies, len(points)))
+        return values.reshape(len(points), -1), scores.reshape(len(points), -1, objective.space.size)
 
-    scores = by_row(point[None], None)[1].reshape(len(copies), -1, objective.size)
+    scores = by_row(point[None], None)[1].reshape(len(copies), -1, objective.space.size)
     if sample is objective:
-        return [(scores * objective.row_weights()[:, None], by_row)]
+        return [(scores * objective.unit_weights()[:, None], by_row)]
     # Each row's score has mean zero, and making that exact removes most of the simulation's noise.
     centred = scores - scores.mean(axis=0)
-    return [(centred.reshape(1, -1, objective.size), by_row)]
+    return [(centred.reshape(1, -1, objective.space.size), by_row)]

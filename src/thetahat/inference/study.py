@@ -25,10 +25,12 @@ from thetahat.inference.profile import Profiles
 from thetahat.inference.replicates import checked_count, reasons, refits
 from thetahat.inference.rstar import modifier_for
 from thetahat.inference.targets import Targets
-from thetahat.likelihood.independent import Independent
-from thetahat.likelihood.simulation import copies, draw
+from thetahat.likelihood.assembly import single
+from thetahat.likelihood.bound import Bound
 from thetahat.model.binding import bind, check_response
+from thetahat.model.simulation import copies
 from thetahat.spec.errors import ModelError, ThetahatError, listing
+from thetahat.spec.joint_domains import SUM_TOLERANCE
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.table import as_table
 
@@ -66,20 +68,19 @@ class _Sampler:
 
     def __init__(self, design: Design, rows: int) -> None:
         self.design, self.binding = design, bind(design.model, np.ones(rows), design.data)
-        if self.binding.levels or "y" not in self.binding.rows.columns or self.binding.family.dependence:
+        if self.binding.levels or "y" not in self.binding.rows.columns or self.binding.family.traits.dependence:
             raise ModelError("A study takes a family of single numbers with independent rows.")
-        self.natural = Independent(self.binding, natural=True)
+        self.natural = single(self.binding, natural=True)
         if design.source is None:
-            given = checked_values(self.natural, design.truth or {}, "truth")
-            if absent := [name for name in self.natural.names if name not in given]:
+            given = checked_values(self.natural.space, design.truth or {}, "truth")
+            if absent := [name for name in self.natural.space.names if name not in given]:
                 raise ModelError(f"Give the true value of {listing(absent)} in truth=.")
-            self.values = np.array([given[name] for name in self.natural.names])
-            low, high = self.natural.domains()
-            if not np.all((self.values >= low) & (self.values <= high) & np.isfinite(self.values)):
-                raise ModelError("Each true value must be finite and inside its parameter's domain.")
+            self.values = np.array([given[name] for name in self.natural.space.names])
         else:
             self.values = self._pseudo_true(design.source)
-        self.point = self.natural.point(self.values)
+        self.point = self.natural.space.point(self.values)
+        if not np.allclose(self.natural.space.parameters(self.point[None])[0][0], self.values, atol=SUM_TOLERANCE):
+            raise ModelError("True probabilities that make up a whole must add up to 1.")
 
     def _pseudo_true(self, source: Family) -> Floats:
         """What the fit tends to when the data come from another distribution: its fit to evenly spaced quantiles."""
@@ -88,18 +89,18 @@ class _Sampler:
         edges = 0.5 - 0.5 * np.cos(np.linspace(0, np.pi, _POPULATION + 1))  # dense in both tails
         binding = bind(self.design.model, source.ppf(0.5 * (edges[1:] + edges[:-1])), sampling_weights=np.diff(edges))
         check_response(binding)
-        objective = Independent(binding)
-        return objective.parameters(maximise(objective).point[None])[0][0]
+        objective = single(binding)
+        return objective.space.parameters(maximise(objective).point[None])[0][0]
 
-    def __call__(self, rng: np.random.Generator, times: int) -> Independent:
+    def __call__(self, rng: np.random.Generator, times: int) -> Bound:
         rows, source, limit = copies(self.binding.rows, False, times), self.design.source, self.design.censor_at
-        y = draw(self.natural, self.point, rows, rng) if source is None else source.rvs(len(rows), rng).astype(float)
+        y = self.natural.drawn(self.point, rows, rng) if source is None else source.rvs(len(rows), rng).astype(float)
         if limit is None:
-            return Independent(self.binding, rows.with_columns({"y": y}))
+            return single(self.binding, rows.with_columns({"y": y}))
         limit = limit.rvs(len(rows), rng) if isinstance(limit, Family) else float(limit)
-        return Independent(self.binding, rows.with_columns({"y": np.minimum(y, limit), "kind": 1.0 * (y > limit)}))
+        return single(self.binding, rows.with_columns({"y": np.minimum(y, limit), "kind": 1.0 * (y > limit)}))
 
-    def targets(self, objective: Independent) -> list[Targets]:
+    def targets(self, objective: Bound) -> list[Targets]:
         found = [target_of.parameters(objective)]
         if self.design.quantile is not None:
             ((label, (graph, ends)),) = quantities(objective, "mean", self.design.quantile).items()
@@ -115,7 +116,7 @@ def run(design: Design, rows: int, reps: int, seed: int | None, coverage: bool =
     estimates, moments, failed = [], [], Counter[str]()
     hits: dict[str, list[Floats]] = {}
     example = sampler(np.random.default_rng(0), 1)
-    near = None if example.edge_parameters else example.point(sampler.values)
+    near = None if example.geometry.edge_parameters else example.space.point(sampler.values)
     for peaks in refits(natural, sampler, near, reps, seed, f"n = {rows}", errors=coverage):
         failed += reasons(peaks)
         if len(peaks.found):
@@ -127,14 +128,16 @@ def run(design: Design, rows: int, reps: int, seed: int | None, coverage: bool =
     if not estimates:
         raise ModelError(f"None of the {reps:,} data sets of {rows} rows has an estimate: {dict(failed)}.")
     bound = np.full(len(truth), np.nan)
-    if design.source is None and not example.edge_parameters:
+    if design.source is None and not example.geometry.edge_parameters:
         if design.censor_at is None:
             total = information.expected(natural, sampler.point, 0)
         else:
-            many = Independent(
+            many = single(
                 sampler.binding, sampler(np.random.default_rng(0), max(400_000 // rows, 1)).rows, natural=True
             )
-            total = -many.derivatives(np.tile(sampler.point, (many.count, 1)), np.arange(many.count))[2].mean(0)
+            total = -many.derivatives(np.tile(sampler.point, (len(many.weight), 1)), np.arange(len(many.weight)))[
+                2
+            ].mean(0)
         bound = ((gradients @ inverse(total, np.zeros(1, bool))) * gradients).sum(1)
     labels = [label for each in sampler.targets(natural) for label in each.labels]
     shares = {method: np.concatenate(own).mean(axis=0) for method, own in hits.items()}
@@ -144,15 +147,19 @@ def run(design: Design, rows: int, reps: int, seed: int | None, coverage: bool =
 def _cover(sampler: _Sampler, peaks: Peaks, truth: Floats, z: float | None) -> tuple[Floats, dict[str, Floats]]:
     """The estimates, and whether each kind of interval holds the truth. With no `z`, just the estimates."""
     objective, found = peaks.objective, peaks.found
-    assert isinstance(objective, Independent)
+    assert isinstance(objective, Bound)
     plain = ~peaks.pinned[found].any(1) & (
-        not (objective.has_kinks or objective.has_corners or objective.edge_parameters)
+        not (
+            objective.geometry.nonsmooth_at_data
+            or objective.geometry.nonsmooth_elsewhere
+            or objective.geometry.edge_parameters
+        )
     )
     modifier = modifier_for(peaks) if z and plain.any() else None
-    batched = plain & (modifier is not None or not objective.is_complete)
+    batched = plain & (modifier is not None or not objective.sampling.complete)
     covariances, first, parts = {"wald": peaks.covariances[found]}, 0, list[dict[str, Floats]]()
     if sampler.design.source is not None:
-        scores = np.where(peaks.pinned[found, None], 0, objective.scores(peaks.points[found], found)[1])
+        scores = np.where(peaks.pinned[found, None], 0, objective.unit_scores(peaks.points[found], found)[1])
         covariances["sandwich"] = covariances["wald"] @ (scores.mT @ scores) @ covariances["wald"]
     for position, targets in enumerate(sampler.targets(objective)):
         shape, own = (len(found), len(targets)), truth[first : first + len(targets)]
@@ -180,12 +187,12 @@ def _cover(sampler: _Sampler, peaks: Peaks, truth: Floats, z: float | None) -> t
                     -1, len(targets)
                 )
         for index in np.flatnonzero(~batched):
-            single = objective.problem(found[index])
-            maximum = peaks.special.get(found[index]) or maximise(single)
-            fitted = Fitted((sampler.binding,), single, maximum)
+            one = objective.problem(found[index])
+            maximum = peaks.special.get(found[index]) or maximise(one)
+            fitted = Fitted(one, maximum)
             for method, name in (("profile", "profile"), ("default", "auto")):
                 try:
-                    lower, upper, _ = intervals(fitted, sampler.targets(single)[position], sampler.design.level, name)
+                    lower, upper, _ = intervals(fitted, sampler.targets(one)[position], sampler.design.level, name)
                     part[method][index] = (lower <= own) & (own <= upper)
                 except ThetahatError:  # an interval that cannot be had does not cover
                     part[method][index] = 0
@@ -197,9 +204,9 @@ def _cover(sampler: _Sampler, peaks: Peaks, truth: Floats, z: float | None) -> t
 def _by_moments(sampler: _Sampler, peaks: Peaks) -> Floats:
     """The estimates that match the mean, and the variance if there are two parameters. NaN where there are none."""
     natural, found, rows = sampler.natural, peaks.found, peaks.objective.rows  # type: ignore[attr-defined]
-    family, size = sampler.binding.family, natural.size
-    result = np.full((len(found), len(natural.names) + (sampler.design.quantile is not None)), np.nan)
-    if size > 2 or rows.columns.keys() != {"y"} or rows.designs or not family.is_complete:
+    family, size = sampler.binding.family.row_family, natural.space.size
+    result = np.full((len(found), len(natural.space.names) + (sampler.design.quantile is not None)), np.nan)
+    if size > 2 or rows.columns.keys() != {"y"} or rows.designs or not family.traits.complete:
         return result
     y, one = rows.columns["y"].reshape(rows.count, -1)[found], natural.rows.take(np.zeros(1, np.int64))
     mean, variance = family.moments(sampler.binding.params())
@@ -209,7 +216,7 @@ def _by_moments(sampler: _Sampler, peaks: Peaks) -> Floats:
     def closeness(points: Floats, members: Ints) -> Derivatives:
         values, slopes, _ = (np.stack(part, axis=1) for part in zip(*(each.derivatives(points) for each in sums)))
         gaps, slopes = (wanted[members] - values) / scale[members, None], slopes / scale[members, None, None]
-        inside = np.all((points >= natural.domains()[0]) & (points <= natural.domains()[1]), axis=1)
+        inside = np.all((points >= natural.space.domains()[0]) & (points <= natural.space.domains()[1]), axis=1)
         return (
             np.where(inside, -0.5 * (gaps * gaps).sum(1), -np.inf),
             (gaps[:, None, :] @ slopes)[:, 0],
@@ -217,7 +224,7 @@ def _by_moments(sampler: _Sampler, peaks: Peaks) -> Floats:
         )
 
     climbs = climb(
-        closeness, np.tile(sampler.point, (len(found), 1)), np.ones(len(found)), natural.linked, iterations=60
+        closeness, np.tile(sampler.point, (len(found), 1)), np.ones(len(found)), natural.space.linked, iterations=60
     )
     solved = (climbs.states == PEAK) & (climbs.values > -1e-9)
     # A climb cannot settle on an end of the domain, as for a coin that always fell heads. The MLE may match there.

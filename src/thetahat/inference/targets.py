@@ -8,16 +8,18 @@ from math import inf
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import Expr
-from thetahat.likelihood.independent import Independent
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.quantity import of_parameters
-from thetahat.model.rows import Rows
+from thetahat.likelihood.replication import bound_parts
 from thetahat.spec.types import Floats, Ints, Value
 
+_STEP = 1e-3  # of a standard error
+
 # (objective, points, which target for each point, problems) -> derivatives in the coordinates
-Function = Callable[[Objective, Floats, Ints, Ints | None], Derivatives]
+TargetFunction = Callable[[Objective, Floats, Ints, Ints | None], Derivatives]
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,12 @@ class Targets:
     """Several scalar functions of the coordinates, each with the range that it stays in."""
 
     labels: Sequence[str]
-    function: Function
+    function: TargetFunction
     low: Floats
     high: Floats
     are_parameters: bool = False
     whole: bool = False  # whether each is a smooth stand-in, whose ceiling is the target
+    curved: bool = True  # whether `function` gives true Hessians, which a profile needs
 
     def __len__(self) -> int:
         return len(self.low)
@@ -37,8 +40,8 @@ class Targets:
     def at(self, objective: Objective, point: Floats) -> tuple[Floats, Floats]:
         """Every target's value and gradient at one point."""
         if self.are_parameters:
-            values, jacobian = objective.parameters(point[None])
-            places = [objective.names.index(label) for label in self.labels]
+            values, jacobian = objective.space.parameters(point[None])
+            places = [objective.space.names.index(label) for label in self.labels]
             return values[0, places], jacobian[0, places]
         parts = [np.arange(first, min(first + 256, len(self))) for first in range(0, len(self), 256)]
         found = [self.function(objective, np.tile(point, (len(part), 1)), part, None)[:2] for part in parts]
@@ -84,16 +87,19 @@ class _Parameters:
     places: Ints
 
     def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
-        (values, jacobian), index = objective.parameters(points, problems), (np.arange(len(points)), self.places[which])
+        (values, jacobian), index = (
+            objective.space.parameters(points, problems),
+            (np.arange(len(points)), self.places[which]),
+        )
         chosen = np.zeros(values.shape)
         chosen[index] = 1
-        return values[index], jacobian[index], objective.bend(points, chosen, problems)
+        return values[index], jacobian[index], objective.space.bend(points, chosen, problems)
 
 
 def parameters(objective: Objective, names: Sequence[str] | None = None) -> Targets:
-    names = objective.names if names is None else names
-    places = np.array([objective.names.index(name) for name in names], int)
-    low, high = objective.problem(0).domains()[:, places]
+    names = objective.space.names if names is None else names
+    places = np.array([objective.space.names.index(name) for name in names], int)
+    low, high = objective.problem(0).space.domains()[:, places]
     return Targets(names, _Parameters(places), low, high, are_parameters=True)
 
 
@@ -124,15 +130,42 @@ class _AtRows:
     rows: Rows
 
     def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
-        model = getattr(objective, "base", objective)
-        model = getattr(model, "skeleton", model)
-        assert isinstance(model, Independent)
+        (model,), into = bound_parts(objective), objective.summands[0][1]
         # Each point gets a row of its own, with the scalars of the problem that it belongs to.
         scalars = {name: value[problems] for name, value in model.rows.scalars.items() if np.ndim(value)}
         rows = self.rows.take(which).each_alone().with_scalars(scalars)
-        return model.of(self.graph, rows).derivatives(points, np.arange(len(points)))
+        return into.derivatives(model.of(self.graph, rows).derivatives(into(points), np.arange(len(points))))
 
 
 def at_rows(label: str, graph: Value, rows: Rows, ends: tuple[float, float] = (-inf, inf)) -> Targets:
     """One expression in the model's inputs, at each of these rows."""
     return Targets([label] * len(rows), _AtRows(graph, rows), np.full(len(rows), ends[0]), np.full(len(rows), ends[1]))
+
+
+def by_differences(function: Callable[[Floats], Floats], point: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """The values of any function of the coordinates, and their gradients by central differences."""
+    values, steps = function(point), _STEP * np.sqrt(covariance.diagonal())
+    gradients = np.zeros((len(values), len(point)))
+    for k in np.flatnonzero(steps > 0):
+        move = steps[k] * (np.arange(len(point)) == k)
+        gradients[:, k] = (function(point + move) - function(point - move)) / (2 * steps[k])
+    return values, gradients
+
+
+@dataclass(frozen=True)
+class _Numerical:
+    function: Callable[[Floats], Floats]
+    covariance: Floats
+
+    def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
+        distinct, index = np.unique(points, axis=0, return_inverse=True)
+        values, gradients = map(
+            np.array, zip(*(by_differences(self.function, own, self.covariance) for own in distinct))
+        )
+        return values[index, which], gradients[index, which], np.zeros((*points.shape, points.shape[1]))
+
+
+def numerical(labels: Sequence[str], function: Callable[[Floats], Floats], covariance: Floats) -> Targets:
+    """The values of a function that has no graph. The covariance of the coordinates sets the steps."""
+    ends = np.full(len(labels), inf)
+    return Targets(labels, _Numerical(function, covariance), -ends, ends, curved=False)

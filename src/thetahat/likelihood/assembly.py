@@ -1,73 +1,89 @@
-"""Chooses the objective for one binding or several."""
+"""Chooses the summand for each model, and combines them."""
 
-from collections import Counter
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
+from typing import Any, NamedTuple
 
+from thetahat.compute.rows import Rows
+from thetahat.dependence.gaussian_field import GaussianField
+from thetahat.dependence.hidden_markov import HiddenMarkov
+from thetahat.dependence.mixed import Mixed
+from thetahat.dependence.series import Series
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
-from thetahat.families.dependent.gaussian_field import GaussianField
-from thetahat.families.dependent.mixed import Mixed
-from thetahat.families.dependent.series import Series
-from thetahat.likelihood.charted import Charted
-from thetahat.likelihood.gaussian import Gaussian
-from thetahat.likelihood.gaussian_mixture import GaussianMixture
-from thetahat.likelihood.grouped_hermite import GroupedHermite
-from thetahat.likelihood.grouped_kinked import GroupedKinked
-from thetahat.likelihood.grouped_normal import GroupedNormal, is_linear
-from thetahat.likelihood.independent import Independent
-from thetahat.likelihood.joint import Joint
+from thetahat.families.family import Family
+from thetahat.likelihood.bound import Bound, Function
 from thetahat.likelihood.objective import Objective
-from thetahat.likelihood.sequential import Sequential
-from thetahat.likelihood.spatial import Spatial
+from thetahat.likelihood.penalties import penalty_for
+from thetahat.likelihood.sum import combined, fixed_in, rebuilt
+from thetahat.likelihood.summands.charted import Charted
+from thetahat.likelihood.summands.gaussian import Gaussian
+from thetahat.likelihood.summands.gaussian_mixture import GaussianMixture
+from thetahat.likelihood.summands.grouped_hermite import GroupedHermite
+from thetahat.likelihood.summands.grouped_kinked import GroupedKinked
+from thetahat.likelihood.summands.grouped_normal import GroupedNormal, is_linear
+from thetahat.likelihood.summands.hidden_states import HiddenStates
+from thetahat.likelihood.summands.independent import Independent
+from thetahat.likelihood.summands.partitioned import Partitioned
+from thetahat.likelihood.summands.sequential import Sequential
+from thetahat.likelihood.summands.spatial import Spatial
+from thetahat.likelihood.summands.whole_data import WholeData
 from thetahat.model.binding import Binding
-from thetahat.model.rows import Rows
-from thetahat.spec.domains import Between
+from thetahat.model.frames import Source
 from thetahat.spec.errors import ModelError
 
-_OBJECTIVES: dict[type, type[Charted]] = {Series: Sequential, Mixed: GroupedHermite, GaussianField: Spatial}
+_KINDS: dict[type, type[Charted]] = {
+    Family: Independent,
+    HiddenMarkov: HiddenStates,
+    Series: Sequential,
+    Mixed: GroupedHermite,
+    GaussianField: Spatial,
+}
 
 
-def single(binding: Binding, rows: Rows | None = None, natural: bool = False) -> Objective:
+class Renamed(NamedTuple):
+    """A model bound to data, and what a sum is to call its parameters."""
+
+    binding: Binding
+    names: Mapping[str, str] = {}
+
+
+def single(binding: Binding, rows: Rows | None = None, natural: bool = False) -> Bound:
+    """With `natural`, the coordinates are linear in the parameters, so any values can be tried."""
     family = binding.family
     if isinstance(family, MultivariateNormal):
-        return GaussianMixture(binding, rows) if isinstance(family, NormalMixture) else Gaussian(binding, rows)
-    if not family.dependence:
-        return Independent(binding, rows, natural=natural)
-    kind = next(own for base, own in _OBJECTIVES.items() if isinstance(family, base))
+        return (GaussianMixture if isinstance(family, NormalMixture) else Gaussian)(binding, rows, natural)
+    kind = next(own for base, own in _KINDS.items() if isinstance(family, base))
     if isinstance(family, Mixed):
         kind = GroupedNormal if is_linear(binding) else GroupedKinked if binding.graphs(binding.rows).rough else kind
-    return kind(binding, rows, natural=natural)
+    return kind(binding, rows, natural)
 
 
-def assemble(bindings: Sequence[Binding], natural: bool = False) -> Objective:
-    """With `natural`, the coordinates are linear in the parameters, so any values can be tried."""
-    if len(bindings) == 1:
-        return single(bindings[0], natural=natural)
-    for binding in bindings:
-        if isinstance(binding.family, MultivariateNormal) or binding.family.dependence:
-            raise ModelError(f"A {binding.family.name} likelihood cannot be added to another.")
-    uses = Counter(name for binding in bindings for name in binding.arguments.scalars)
-    shared = {name: _common_domain(bindings, name) for name, count in uses.items() if count > 1}
-    parts = [Independent(binding, None, shared, natural) for binding in bindings]
-    labels = [
-        [axis.name if axis.name in shared else f"{axis.name} of part {index}" for axis in part.chart.axes]
-        for index, part in enumerate(parts)
-    ]
-    return Joint(parts, labels)
+def assemble(parts: Sequence[Renamed], natural: bool = False, device: str = "cpu") -> Objective:
+    summands = [single(binding, natural=natural) for binding, _ in parts]
+    if device != "cpu":
+        if not all(isinstance(part, Independent) for part in summands):
+            raise ModelError("device= is for families of independent rows, with their data in memory.")
+        if find_spec("jax") is None:
+            raise ModelError(
+                f"device={device!r} needs JAX, which the extra 'jax' installs; a GPU also needs its CUDA build."
+            )
+        summands = [part.on_device(device) for part in summands if isinstance(part, Independent)]
+    return combined(summands, [names for _, names in parts])
 
 
-def move_to_device(objective: Objective, device: str) -> None:
-    if not isinstance(objective, Independent):
-        raise ModelError("device= is for one family of independent rows, with its data in memory.")
-    if find_spec("jax") is None:
-        raise ModelError(
-            f"device={device!r} needs JAX, which the extra 'jax' installs; a GPU also needs its CUDA build."
-        )
-    objective.move_to(device)
+def of_frame(model: Any, y: Any, frame: Any, weights: Any, sampling_weights: Any) -> Bound:
+    """The likelihood of the rows of a Dask frame."""
+    return Partitioned(Source.of(model, y, frame, weights, sampling_weights), model)
 
 
-def _common_domain(bindings: Sequence[Binding], name: str) -> Between:
-    """Where every likelihood that uses this scalar allows it, given its data."""
-    parts = [Independent(binding) for binding in bindings if name in binding.arguments.scalars]
-    return reduce(Between.__and__, (Between(*part.domains()[:, part.names.index(name)]) for part in parts))
+def of_function(function: Callable[..., Any], start: Any, domains: Any, nobs: int | None) -> Function:
+    return WholeData(function, start, domains, nobs)
+
+
+def fix(objective: Objective, values: Mapping[str, float]) -> Objective:
+    """The objective with these parameters held at values."""
+    return rebuilt(objective, [part for part, _ in objective.summands], fixed={**fixed_in(objective), **values})
+
+
+def penalise(objective: Objective, penalty: Any) -> Objective:
+    return rebuilt(objective, [part for part, _ in objective.summands], penalty=penalty_for(penalty, objective))

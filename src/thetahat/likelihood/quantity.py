@@ -51,12 +51,12 @@ def _kernel(graph: Expr) -> Kernel:
 
 def of_parameters(graph: Expr, objective: Objective, points: Floats, problems: Ints | None = None) -> Derivatives:
     """The value, gradient and Hessian of a graph whose inputs are named after the objective's parameters."""
-    kernel, (values, jacobian) = _kernel(graph), objective.parameters(points, problems)
-    places = [objective.names.index(name) for name in kernel.signature.scalars]
+    kernel, (values, jacobian) = _kernel(graph), objective.space.parameters(points, problems)
+    places = [objective.space.names.index(name) for name in kernel.signature.scalars]
     sums = kernel(np.ascontiguousarray(values[:, places]), NO_COLUMNS, repeated(0, 1, len(points)))[0]
     count, weights = len(places), np.zeros(values.shape)
     weights[:, places], slopes = sums[:, 1 : count + 1], jacobian[:, places]
     with np.errstate(all="ignore"):
         hessians = slopes.mT @ sums[:, count + 1 :].reshape(len(points), count, count) @ slopes
         gradients = (weights[:, None, places] @ slopes)[:, 0]
-        return sums[:, 0], gradients, hessians + objective.bend(points, weights, problems)
+        return sums[:, 0], gradients, hessians + objective.space.bend(points, weights, problems)

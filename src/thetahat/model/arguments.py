@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from math import inf
 from typing import Any
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.engine.derivative import saturating
 from thetahat.engine.elementary import exp, expit, expm1
 from thetahat.engine.graph import Expr, symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import ndtr, normal_quantile
-from thetahat.families.family import Family
 from thetahat.families.function import Traced
 from thetahat.families.line import Line
-from thetahat.model.rows import Rows
+from thetahat.families.specification import Specification, known_value
 from thetahat.spec.domains import POSITIVE, PROBABILITY, REAL, Between
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.parameters import Linear, Param
@@ -27,7 +26,10 @@ from thetahat.spec.types import Floats, Value
 from thetahat.tables.columns import Column, read_column
 from thetahat.tables.table import Table
 from thetahat.terms.design import Basis, Design
-from thetahat.terms.formula import Terms, split
+from thetahat.terms.formula import Terms
+from thetahat.terms.parsing import split
+
+SCALAR = "param:"  # begins the name of an estimated scalar's input
 
 # Each link's range, its inverse, and the link itself.
 _LINKS: dict[str, tuple[Between, Callable[[Value], Value], Callable[[Value], Value]]] = {
@@ -87,7 +89,7 @@ class Arguments:
     or array, and "column:x" comes from the table.
     """
 
-    def __init__(self, family: Family, available: Sequence[str]) -> None:
+    def __init__(self, family: Specification, available: Sequence[str]) -> None:
         self.family = family
         self.graphs: dict[str, Expr] = {}
         self.scalars: dict[str, Scalar] = {}
@@ -98,7 +100,7 @@ class Arguments:
         self.known: dict[str, float] = {}
         self.arrays: dict[str, Column] = {}
         self.table_columns: dict[str, None] = {}
-        self.table_columns |= dict.fromkeys(family.other_columns)
+        self.table_columns |= dict.fromkeys(family.traits.columns + family.traits.covariates)
         self._terms: dict[str, Terms] = {}
         for name in (*family.domains, *family.required):
             given = family.given.get(name)
@@ -111,11 +113,6 @@ class Arguments:
         self.curve_parameters = frozenset(self.scalars.keys() - self.plain.values())
         self.own_starts = {name: scalar.start for name, scalar in self.scalars.items() if scalar.start is not None}
         self.given_graphs = {name: graph for name, graph in self.graphs.items() if not is_estimated(graph)}
-
-    @staticmethod
-    def of(family: Family, available: Sequence[str]) -> Arguments:
-        """A family that was told nothing has the same arguments in every fit, so they are shared."""
-        return _shared(type(family)) if family.is_bare else Arguments(family, available)
 
     def _graph(self, name: str, given: Any, available: Sequence[str]) -> Value:
         if given is None or isinstance(given, Param):
@@ -132,7 +129,7 @@ class Arguments:
             self.table_columns[given] = None
             return symbol(f"column:{given}")
         if np.ndim(given) == 0:
-            self.known[f"known:{name}"] = float(self.family.known(name, given))
+            self.known[f"known:{name}"] = float(known_value(self.family, name, given))
         else:
             self.arrays[f"known:{name}"] = read_column(given, name)
         return symbol(f"known:{name}")
@@ -207,7 +204,9 @@ class Arguments:
                     bad, f"must be {wanted}" + f" to serve as {name}" * graph.data.startswith("column")
                 )
                 numbers[graph.data] = (
-                    self.family.known(name, numbers[graph.data]) if name in self.family.limits else numbers[graph.data]
+                    known_value(self.family, name, numbers[graph.data])
+                    if name in self.family.traits.limits
+                    else numbers[graph.data]
                 )
         by_name = {key.removeprefix("column:"): column for key, column in columns.items()}
         made: dict[Terms, tuple[Basis, Design, Floats | None]] = {}
@@ -226,7 +225,7 @@ class Arguments:
         matrix = predictor.terms.matrix(columns, count)
         if hasattr(predictor, "basis"):
             return predictor.basis, predictor.basis.design(matrix), matrix.offset
-        basis = Basis(matrix, absorbed=bool(self.family.intercepts))
+        basis = Basis(matrix, absorbed=bool(self.family.traits.intercepts))
         design = basis.design(matrix)
         if design.sparse is not None:
             basis.check_sparse_rank(design)
@@ -236,9 +235,6 @@ class Arguments:
         """Whether an input is only ever used as a limit."""
         users = [name for name, graph in self.graphs.items() if key in graph.inputs]
         return bool(users) and all(not np.any(self.family.invalid(name, np.array(inf))[0]) for name in users)
-
-
-_shared: Callable[..., Arguments] = lru_cache(maxsize=256)(lambda kind: Arguments(kind(), ()))
 
 
 def is_estimated(graph: Expr) -> bool:

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
+from thetahat.dependence.mixed import Mixed
+from thetahat.dependence.series import Series
 from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.families.agreement import tracing_for
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
-from thetahat.families.dependent.mixed import Mixed
-from thetahat.families.dependent.series import Series
 from thetahat.families.description import Params
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import Family, as_family
+from thetahat.families.specification import Specification, as_model
 from thetahat.families.vector import VectorFamily
 from thetahat.model.arguments import Arguments, require_rows
 from thetahat.model.graphs import Graphs, build_graphs, response_symbol
 from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response
-from thetahat.model.rows import Rows
 from thetahat.spec.calls import data_arguments
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Flags, Ints, Value
 from thetahat.tables.columns import Column, require_index, same_rows
 from thetahat.tables.table import Table, as_table
-from thetahat.terms.formula import Terms, split
+from thetahat.terms.formula import Terms
+from thetahat.terms.parsing import split
 
 
 @dataclass(eq=False)
 class Binding:
     """A family bound to data. Nothing in it refers to an array or function that the caller can still change."""
 
-    family: Family
+    family: Specification
     arguments: Arguments
     rows: Rows
     table: Table
@@ -51,6 +52,7 @@ class Binding:
     infinite: Flags | None = None
     call: str = ""  # the arguments that it was made from, as Python
     mean_weight: float = 1.0  # what sampling weights were divided by
+    positions: Ints | None = None  # of the user's rows in the table, if they are only some of them
     index: Any = None  # the pandas index of the user's data
 
     @property
@@ -95,7 +97,9 @@ class Binding:
         elif self.levels and self.arguments.predictors and isinstance(self.family.innermost, Labelled):
             order = " < ".join(map(str, self.levels))
             lines.append(
-                f"The levels are {order}." if self.family.intercepts else f"Log-odds are against {self.levels[0]!r}."
+                f"The levels are {order}."
+                if self.family.traits.intercepts
+                else f"Log-odds are against {self.levels[0]!r}."
             )
         if self.sampling:
             lines.append("The sampling weights are scaled to average 1, and the log-likelihood is a weighted one.")
@@ -106,16 +110,34 @@ class Binding:
         formulas = filter(None, (each.terms.formula for each in self.arguments.predictors.values()))
         return [*self.response.from_all_rows, *(name for formula in formulas for name in formula.from_all_rows)]
 
+    def part(self, positions: Ints, used: Ints) -> Binding:
+        """The same model for some of the user's rows, which are these of the rows in use."""
+        response = self.response._replace(columns={key: each.take(used) for key, each in self.response.columns.items()})
+        return replace(
+            self,
+            rows=self.rows.take(used),
+            response=response,
+            columns={key: column.take(used) for key, column in self.columns.items()},
+            kept=None if self.kept is None else np.searchsorted(positions, self.kept[used]),
+            length=len(positions),
+            missing=len(positions) - len(used),
+            extremes={},
+            positions=positions,
+        )
+
     def params(self) -> Params:
         return Params(self.arguments.graphs)
 
-    def rows_at(self, at: Any, optional: str | None = None) -> tuple[Rows, Flags]:
+    def rows_for(self, at: Any) -> tuple[Rows, Flags]:
+        return (self.rows, np.ones(len(self.rows), bool)) if at is None else self.rows_at(at)
+
+    def rows_at(self, at: Any, *optional: str) -> tuple[Rows, Flags]:
         """The inputs for new rows, and which of those rows are complete."""
         table, read = (
             as_table(at),
             {name for each in self.arguments.predictors.values() for name in each.terms.variables},
         )
-        wanted = [name for name in self.arguments.table_columns if name != optional or name in read]
+        wanted = [name for name in self.arguments.table_columns if name not in optional or name in read]
         columns = {f"column:{name}": table.column(name) for name in wanted}
         for key, array in self.arguments.arrays.items():
             if array.name not in table:
@@ -134,6 +156,13 @@ class Binding:
             raise DataError("None of the new rows has a value in every column that the model uses.")
         rows = np.flatnonzero(complete)
         return self.arguments.rows({key: column.take(rows) for key, column in columns.items()}, len(rows)), complete
+
+    def cluster_codes(self, cluster: Any) -> Ints:
+        column = self.align(cluster, "cluster").labelled()
+        column.refuse(np.isnan(column.values), "must name a cluster for every row of the fit")
+        if len(column.levels or ()) < 2:
+            raise DataError(f"{column.name} has only one cluster, and at least two are needed.")
+        return column.values.astype(np.int64)
 
     def align(self, source: Any, label: str) -> Column:
         """One more column, by name or by value, in the rows that were kept."""
@@ -168,16 +197,16 @@ def bind(
 
     With `like`, these are more rows for that binding, and they take its model, levels and scaling.
     """
-    family, table = like.family if like else as_family(model), as_table(data)
+    family, table = like.family if like else as_model(model), as_table(data)
     response = read_response(y, table, family)
     with tracing_for(table, response.columns.get("y")):
         family = family if like else _shaped_by(family.traced(), response, table)
-    if family.dependence and not (weights is None and sampling_weights is None):
-        raise ModelError(f"{family.name} takes no weights, because of {family.dependence}.")
+    if family.traits.dependence and not (weights is None and sampling_weights is None):
+        raise ModelError(f"{family.name} takes no weights, because of {family.traits.dependence}.")
     if weights is not None and sampling_weights is not None:
         raise ModelError("Give weights= or sampling_weights=, not both.")
     available = [name for name in table.names if name not in response.used]
-    arguments = like.arguments if like else Arguments.of(_for_arguments(family), available)
+    arguments = like.arguments if like else Arguments(_for_arguments(family), available)
     columns = arguments.read(table)
     extra = {} if groups is None else {"groups": groups}
     if weights is not None or sampling_weights is not None:
@@ -224,12 +253,12 @@ def bind(
     return binding
 
 
-def _shaped_by(family: Family, response: Response, table: Table) -> Family:
+def _shaped_by(family: Specification, response: Response, table: Table) -> Specification:
     if response.formula is not None:
         family = family.with_formula(Linear(f"~ {response.formula}"))
     if isinstance(family, Mixed):
         return with_effects(family, table)
-    if family.periodic and "kind" in response.columns:
+    if "kind" in response.columns:
         return family.for_censoring(bool(np.isin(response.columns["kind"].values, (RIGHT, LEFT)).any()))
     return family
 
@@ -246,7 +275,7 @@ def with_effects(family: Mixed, table: Table) -> Mixed:
     return family.with_effects(sizes, terms.variables)
 
 
-def _for_arguments(family: Family) -> Family:
+def _for_arguments(family: Specification) -> Specification:
     """MultivariateNormal is not traced, so only its formula goes through `Arguments`."""
     if not isinstance(family, MultivariateNormal):
         return family
@@ -306,7 +335,7 @@ def exempt_rows(binding: Binding, rows: Rows) -> Flags:
 def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
     """The rows that no parameter values could explain, with what the response must be."""
     family, found = binding.family, []
-    if isinstance(family, VectorFamily):
+    if isinstance(family := family.row_family, VectorFamily):
         if not isinstance(family, MultivariateNormal):
             inside = numeric(lift(family.inside(response_symbol(family), binding.params())), rows)
             found.append((inside == 0, "positive and add up to 1"))
@@ -314,7 +343,7 @@ def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
     y, kind = rows.columns["y"], rows.columns.get("kind")
     extremes, kinds = binding.extremes_of(rows), binding.kinds_of(rows)
     column = binding.response.columns["y"]
-    if family.discrete and binding.levels is None and not (y is column.values and column.known_whole()):
+    if family.traits.discrete and binding.levels is None and not (y is column.values and column.known_whole()):
         found.append(((y != np.floor(y)) & (True if kind is None else kind == EXACT), "a whole number"))
     for side, graph, closed in binding.graphs(rows).fixed_limits:
         end = numeric(graph, rows)
@@ -340,9 +369,9 @@ def _outside(binding: Binding, rows: Rows, side: int, end: Value) -> Flags:
     if side > 0:
         return (kind != LEFT) & (y >= end)
     upper = np.where(kind == RIGHT, inf, np.where(kind == INTERVAL, rows.columns.get("upper", y), y))
-    bad = (upper < end) if binding.family.discrete or binding.family.mass_at_zero else (upper <= end)
+    bad = (upper < end) if binding.family.traits.discrete or binding.family.traits.mass_at_zero else (upper <= end)
     # A censoring time before the start says nothing, and is more likely a code for "unknown".
-    return bad | (binding.response.by_event & (y < end - binding.family.discrete))
+    return bad | (binding.response.by_event & (y < end - binding.family.traits.discrete))
 
 
 def _limit_name(binding: Binding, graph: Expr) -> str:

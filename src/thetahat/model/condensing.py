@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.engine.elementary import floor
 from thetahat.engine.graph import Expr, lift, symbol, topological
 from thetahat.engine.kernel import Columns, compile_kernel
@@ -11,9 +12,9 @@ from thetahat.engine.loops import Signature
 from thetahat.engine.tally import Cells
 from thetahat.families.description import per_structure
 from thetahat.families.family import Family
+from thetahat.families.specification import symbols_of
 from thetahat.model.binding import Binding
 from thetahat.model.response import EXACT
-from thetahat.model.rows import Rows
 from thetahat.spec.types import Floats
 
 _MAX_COUNT = 2**16
@@ -33,12 +34,12 @@ def stratified(rows: Rows, count: int) -> Rows:
 
 def condense(binding: Binding, rows: Rows) -> Rows | None:
     """Rows with exactly the same log-likelihood, where there are such."""
-    family = binding.family
-    if len(rows) < (5000 if family.discrete else 30_000) or rows.count > 1 or rows.designs:
+    family = binding.family.row_family
+    if len(rows) < (5000 if family.traits.discrete else 30_000) or rows.count > 1 or rows.designs:
         return None
     if not rows.columns.keys() <= {"y", "kind", "weight"}:
         return None
-    if family.discrete:
+    if family.traits.discrete:
         columns = _distinct_counts(binding, rows)
     elif rows.columns.keys() == {"y"} and _is_flat(family):
         columns = {"y": np.array(binding.extremes_of(rows)), "weight": np.array([1.0, len(rows) - 1])}
@@ -76,7 +77,7 @@ def by_kind(binding: Binding, rows: Rows) -> list[Rows]:
 @per_structure
 def _is_flat(family: Family) -> bool:
     """Whether the rows matter only through the support having to hold them."""
-    return "y" not in lift(family.log_density(symbol("y"), family.symbols())).inputs
+    return "y" not in lift(family.log_density(symbol("y"), symbols_of(family))).inputs
 
 
 def _distinct_counts(binding: Binding, rows: Rows) -> dict[str, Floats] | None:
@@ -92,9 +93,9 @@ def _distinct_counts(binding: Binding, rows: Rows) -> dict[str, Floats] | None:
 
 def _matching_statistics(family: Family, rows: Rows) -> dict[str, Floats] | None:
     """An exponential family sees only the sums of its statistics, and one row more than there are can match them."""
-    if not family.sufficient or rows.columns.keys() != {"y"}:
+    if not family.traits.sufficient or rows.columns.keys() != {"y"}:
         return None
-    y, functions = rows.columns["y"], [*family.sufficient.values(), *filter(None, [family.carrier])]
+    y, functions = rows.columns["y"], [*family.traits.sufficient.values(), *filter(None, [family.traits.carrier])]
     few = np.sort(y[:: len(y) // 500])
     places = {1: (0.0, 0.99), 2: (0.0, 0.5, 0.99), 3: (0.0, 0.3, 0.7, 0.99)}[len(functions)]
     nodes = few[(np.array(places) * len(few)).astype(int)]

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.dependence.series import Series
 from thetahat.engine.derivative import slope
 from thetahat.engine.elementary import log, log1p, logaddexp
 from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
 from thetahat.families.function import corners_of
+from thetahat.families.specification import Specification, ordering
 from thetahat.families.vector import VectorFamily
+from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.model.arguments import is_estimated
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.types import Floats, Value
@@ -50,9 +53,13 @@ def response_symbol(family: Family) -> Value:
 
 @per_structure
 def build_graphs(
-    family: Family, arguments: tuple[Expr, ...], unchecked: tuple[str, ...], kinds: tuple[int, ...], weighted: bool
+    family: Specification,
+    arguments: tuple[Expr, ...],
+    unchecked: tuple[str, ...],
+    kinds: tuple[int, ...],
+    weighted: bool,
 ) -> Graphs:
-    p, y = Params(zip((*family.domains, *family.required), arguments)), response_symbol(family)
+    p, y = Params(zip((*family.domains, *family.required), arguments)), response_symbol(family.row_family)
     limits = [
         Limit(side, lift(end), closed)
         for low, high, closed in family.constraints(p)
@@ -62,13 +69,21 @@ def build_graphs(
     moving = [limit for limit in limits if is_estimated(limit.end)]
     edges = [(name, limit._replace(end=rest)) for limit in moving for name, rest in _as_scalar_plus_rest(limit.end)]
     free_limits = [limit for limit in moving if not _as_scalar_plus_rest(limit.end)]
-    row = row_likelihood(family, p, kinds, guarded=bool(moving)) + family.log_count(p)
+    # Where the rows depend on each other through a state, it is for their likelihood to say what each adds.
+    own = family.row_family
+    row = (
+        row_likelihood(own, p, kinds, guarded=bool(moving))
+        if own.domains.keys() <= p.keys() and not isinstance(family, Series)
+        else 0
+    )
+    if total := [p[name] for name in family.traits.yields]:
+        row += log(sum(total)) - sum(total) / symbol("row count")  # its part of the Poisson term for the number of rows
 
     walls = []
     for name in unchecked:
         domain = family.domains[name]
         walls += [p[name] - domain.low] * (domain.low > -inf) + [domain.high - p[name]] * (domain.high < inf)
-    allowed: Value = lift(family.valid(p)[0])
+    allowed: Value = lift(ordering(family, p)[0])
     for wall in walls:
         allowed &= wall >= 0
     row = where(allowed, row, -inf)
@@ -103,9 +118,9 @@ def row_likelihood(family: Family, p: Params, kinds: tuple[int, ...], guarded: b
     """One row's log-likelihood, for each kind of censoring. Unless `guarded`, exact values are possible ones."""
     y = response_symbol(family)
     forms = {
-        EXACT: lambda: family.log_density_anywhere(y, p) if guarded else family.log_density(y, p),
-        RIGHT: lambda: family.log_tails_anywhere(y, p)[1],
-        LEFT: lambda: family.log_tails_anywhere(y, p)[0],
+        EXACT: lambda: log_density_anywhere(family, y, p) if guarded else family.log_density(y, p),
+        RIGHT: lambda: log_tails_anywhere(family, y, p)[1],
+        LEFT: lambda: log_tails_anywhere(family, y, p)[0],
         INTERVAL: lambda: family.log_between(y, symbol("upper"), p),
     }
     row = forms[kinds[0]]()
@@ -119,12 +134,12 @@ def randomised_tails(family: Family, arguments: tuple[Expr, ...], kinds: tuple[i
     """Both log tails at the input "share" of the way through the probability that a row covers."""
     p, y = Params(zip((*family.domains, *family.required), arguments)), symbol("y")
     kind = symbol("kind") if len(kinds) > 1 else lift(kinds[0])
-    lower = family.log_tails_anywhere(y, p)
-    if kinds == (EXACT,) and not (family.discrete or family.mass_at_zero):
+    lower = log_tails_anywhere(family, y, p)
+    if kinds == (EXACT,) and not (family.traits.discrete or family.traits.mass_at_zero):
         return lift(lower[0]), lift(lower[1])
-    upper = family.log_tails_anywhere(symbol("upper"), p) if INTERVAL in kinds else lower
-    if family.discrete or family.mass_at_zero:
-        before = family.log_tails_anywhere(y - 1 if family.discrete else where(y == 0, -1e-300, y), p)
+    upper = log_tails_anywhere(family, symbol("upper"), p) if INTERVAL in kinds else lower
+    if family.traits.discrete or family.traits.mass_at_zero:
+        before = log_tails_anywhere(family, y - 1 if family.traits.discrete else where(y == 0, -1e-300, y), p)
         lower = where(kind == EXACT, before[0], lower[0]), where(kind == EXACT, before[1], lower[1])
     starts = where(kind == LEFT, -inf, lower[0]), where(kind == LEFT, 0, lower[1])
     stops = where(kind == RIGHT, 0, upper[0]), where(kind == RIGHT, -inf, upper[1])

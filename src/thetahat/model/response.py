@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.families.dependent.hidden_markov import HiddenMarkov
-from thetahat.families.dependent.mixed import Mixed
+from thetahat.dependence.hidden_markov import HiddenMarkov
+from thetahat.dependence.mixed import Mixed
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture
+from thetahat.families.specification import Specification
 from thetahat.families.vector import VectorFamily, numbered
 from thetahat.spec.censoring import Censored
 from thetahat.spec.errors import DataError, ModelError, listing
@@ -44,13 +44,13 @@ class Response(NamedTuple):
         return listing(column.name for key, column in self.columns.items() if key.startswith("y"))
 
 
-def read_response(y: Any, table: Table, family: Family) -> Response:
+def read_response(y: Any, table: Table, family: Specification) -> Response:
     if y is None:
-        if len(table.names) != 1 and not (table.names and isinstance(family, VectorFamily)):
+        if len(table.names) != 1 and not (table.names and isinstance(family.row_family, VectorFamily)):
             raise ModelError("Say what to fit: values, a column name, a formula or th.censored(...).")
         y = table.names[0] if len(table.names) == 1 else list(table.names)
     if isinstance(y, Censored):
-        if isinstance(family, VectorFamily) or getattr(family, "labelled", None):
+        if isinstance(family.row_family, VectorFamily) or getattr(family, "labelled", None):
             raise ModelError(f"{family!r} does not take a censored response.")
         used = tuple(part for part in (y.time, y.event, y.lower, y.upper) if isinstance(part, str))
         return Response(_by_ends(y, table) if y.time is None else _by_event(y, table), None, used, y.time is not None)
@@ -62,13 +62,17 @@ def read_response(y: Any, table: Table, family: Family) -> Response:
         if y.strip("`") in table and y.count("`") in (0, 2):
             y = y.strip("`")
         elif table.given and not y.isidentifier():
-            left = read_left(y, table, several=isinstance(family, VectorFamily))
-            keys = [f"y{place}" for place in range(len(left.columns))] if isinstance(family, VectorFamily) else ["y"]
+            left = read_left(y, table, several=isinstance(family.row_family, VectorFamily))
+            keys = (
+                [f"y{place}" for place in range(len(left.columns))]
+                if isinstance(family.row_family, VectorFamily)
+                else ["y"]
+            )
             return Response(dict(zip(keys, left.columns)), formula, left.used, from_all_rows=left.from_all_rows)
     names = (
         isinstance(y, (list, tuple)) and table.given and len(y) and all(isinstance(v, str) and v in table for v in y)
     )
-    if isinstance(family, VectorFamily):
+    if isinstance(family.row_family, VectorFamily):
         return Response(_vector(y, table), formula, tuple(y) if names else ())
     if names and len(y) > 1:
         raise DataError(f"{family.name} takes one column, not {listing(y)}.")
@@ -140,12 +144,12 @@ def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
 
 
 def encode(
-    columns: dict[str, Column], family: Family, known: tuple[Any, ...] | None = None
-) -> tuple[Family, dict[str, Floats], tuple[Any, ...] | None]:
+    columns: dict[str, Column], family: Specification, known: tuple[Any, ...] | None = None
+) -> tuple[Specification, dict[str, Floats], tuple[Any, ...] | None]:
     """The family as this response shapes it, the response as numbers, and the labels that they stand for."""
     if known is not None:
         return family, {"y": columns["y"].recode(known, "must be one of the levels")}, known
-    if isinstance(family, VectorFamily):
+    if isinstance(family, (VectorFamily, HiddenMarkov)) and isinstance(family.row_family, VectorFamily):
         family = family.resolved([column.name for column in columns.values()])
     elif isinstance(family, (Labelled, Mixture, HiddenMarkov, Mixed)) and (inner := family.labelled):
         labelled = columns["y"].labelled()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import keyword
 import re
+from abc import ABCMeta
 from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Any
@@ -17,8 +19,14 @@ from thetahat.spec.parameters import Linear, Param, Ridge
 _TAKE_LISTS = frozenset({"Categorical", "Ordinal", "Dirichlet", "MultivariateNormal", "Mixture", "HiddenMarkov"})
 
 
-class Recorded(type):
+class Recorded(ABCMeta):
     """An instance of such a class that was made with arguments keeps them, as text, in `written`."""
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """That of the constructor, which `__call__` would hide from `help`."""
+        signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+        return signature.replace(parameters=list(signature.parameters.values())[1:])
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
         made = super().__call__(*args, **options)

@@ -15,6 +15,10 @@ class ModelError(ThetahatError, ValueError):
     """The model or the call is not specified correctly."""
 
 
+class CannotSimulateError(ModelError):
+    """The model leaves out something that drawing new data needs."""
+
+
 class EstimationError(ThetahatError):
     """The data and model are valid, but there is no estimate. `names` are the parameters at fault."""
 

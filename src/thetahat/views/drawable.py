@@ -12,10 +12,10 @@ from thetahat.engine.graph import lift, substitute, symbol
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.custom import Custom
 from thetahat.families.family import Family, formula
-from thetahat.families.vector import VectorFamily
 from thetahat.families.wrappers import Truncated
-from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.replication import bound_parts
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
@@ -28,24 +28,27 @@ _AVERAGED_ROWS = 300
 class Drawable:
     """Independent rows with one response each, and the point at which to draw their model."""
 
-    objective: Independent
+    objective: Bound
     point: Floats
     entry: float | None = None  # stands in for each row's own lower truncation limit
 
     @staticmethod
     def suits(objective: Objective) -> bool:
-        return isinstance(objective, Independent) and not isinstance(objective.binding.family, VectorFamily)
+        parts = bound_parts(objective)
+        return len(parts) == 1 and parts[0].traced and objective.sampling.in_memory and "y" in parts[0].rows.columns
 
     @classmethod
     def of(cls, fitted: Fitted, purpose: str) -> Drawable:
         require_rows(fitted, purpose)
-        if not (isinstance(fitted.plain, Independent) and cls.suits(fitted.plain)):
+        if not cls.suits(fitted.plain):
             raise ModelError(f"{purpose} needs independent rows of one family, with one response in each.")
-        return cls(fitted.plain, fitted.point)
+        model, into = fitted.only(purpose)
+        return cls(model, into(fitted.point))
 
     @property
     def family(self) -> Family:
-        return self.objective.binding.family
+        family: Family = self.objective.binding.family.row_family
+        return family
 
     @property
     def name(self) -> str:
@@ -62,7 +65,7 @@ class Drawable:
 
     @cached_property
     def weights(self) -> Floats:
-        return self.objective.row_weights()
+        return self.objective.unit_weights()
 
     @cached_property
     def kinds(self) -> Floats:
@@ -128,7 +131,7 @@ class Drawable:
 
 
 def require_rows(fitted: Fitted, purpose: str) -> None:
-    if fitted.plain.described:
+    if not fitted.plain.sampling.in_memory:
         reason = "those of a Dask frame are not" if fitted.bindings else "a whole-data function has none"
         raise ModelError(f"{purpose} needs rows in memory, and {reason}. Plot a 'profile' or a 'surface'.")
 

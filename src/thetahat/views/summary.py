@@ -27,8 +27,7 @@ def status_line(fitted: Fitted) -> str:
 
 def notes(fitted: Fitted) -> list[str]:
     """Whatever a reader must know to take the numbers the right way."""
-    described = fitted.plain.described
-    lines = list(described.notes) if described else [line for binding in fitted.bindings for line in binding.notes()]
+    lines = fitted.notes
     if fitted.penalty:
         lines.append(
             f"Penalised ({fitted.penalty}). The log-likelihood above is plain; "
@@ -65,7 +64,7 @@ def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Grid:
             cells, _heading(fitted), [*notes(fitted), f"The first 10 of {len(fitted.names):,} parameters are shown."]
         )
     found = intervals(fitted, target_of.parameters(fitted.objective, names), level, method)
-    tested, pvalues = np.flatnonzero(fitted.objective.coefficients[shown] > 0), np.full(len(names), np.nan)
+    tested, pvalues = np.flatnonzero(fitted.objective.space.coefficients[shown] > 0), np.full(len(names), np.nan)
     if len(tested) and method != "bootstrap":
         coefficients = target_of.parameters(fitted.objective, [names[place] for place in tested])
         pvalues[tested] = pvalues_at_zero(fitted, coefficients, [found.methods[place] for place in tested])

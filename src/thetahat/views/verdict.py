@@ -13,6 +13,7 @@ from thetahat.families.discrete.poisson import Poisson
 from thetahat.families.mixture import Mixture
 from thetahat.inference.checking import LEVEL, Checked
 from thetahat.inference.comparison import Entry
+from thetahat.likelihood.assembly import single
 from thetahat.model.binding import bind
 from thetahat.spec.errors import ThetahatError, listing
 from thetahat.views.drawable import Drawable, some_rows
@@ -89,17 +90,23 @@ def _two_peaks(fitted: Fitted) -> list[str]:
     if not Drawable.suits(fitted.plain):
         return []
     data = Drawable.of(fitted, "A verdict")
-    if data.censored or data.levels or data.family.mass_at_zero or not data.alike or fitted.objective.size > 4:
+    if (
+        data.censored
+        or data.levels
+        or data.family.traits.mass_at_zero
+        or not data.alike
+        or fitted.objective.space.size > 4
+    ):
         return []
-    rows, family = some_rows(len(data.y), _PROBED_ROWS), Poisson() if data.family.discrete else Normal()
+    rows, family = some_rows(len(data.y), _PROBED_ROWS), Poisson() if data.family.traits.discrete else Normal()
     y, weights = data.y[rows], np.ceil(data.weights[rows])
     try:
-        mixture = estimate([bind(Mixture(family, k=2), y, None, weights)], seed=fitted.seed)
+        mixture = estimate(single(bind(Mixture(family, k=2), y, None, weights)), seed=fitted.seed)
     except ThetahatError:
         return []
-    bic = fitted.objective.size * np.log(weights.sum()) - 2 * weights @ np.log(data.average("pdf", y))
+    bic = fitted.objective.space.size * np.log(weights.sum()) - 2 * weights @ np.log(data.average("pdf", y))
     x = np.linspace(y.min(), y.max(), 400)
-    x = np.unique(np.round(x)) if family.discrete else x
+    x = np.unique(np.round(x)) if family.traits.discrete else x
     density = Drawable.of(mixture, "A verdict").average("pdf", x)
     rim = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
     valley = np.argmax(rim - density)

@@ -5,23 +5,24 @@ import numpy as np
 from thetahat.engine.elementary import expit
 from thetahat.engine.incomplete import beta_tails
 from thetahat.engine.special import beta_kernel
-from thetahat.families.description import Pair, Params, Start, Working
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, PROBABILITY
+from thetahat.spec.joint_domains import Reparameterised
 from thetahat.spec.types import Value
 
-# For any family with the shapes a and b.
-ODDS_AND_TOTAL = Working(
-    ("a", "b"),
-    {"odds": POSITIVE, "total": POSITIVE},
-    lambda w: {"a": w.total * expit(np.log(w.odds)), "b": w.total * expit(-np.log(w.odds))},
-    lambda p: {"odds": p.a / p.b, "total": p.a + p.b},
-)
+
+class OddsAndTotal(Reparameterised):
+    """a / b and a + b, for any family with two such shapes."""
+
+    coordinates = POSITIVE, POSITIVE
+    to_parameters = staticmethod(lambda odds, total: (total * expit(np.log(odds)), total * expit(-np.log(odds))))
+    from_parameters = staticmethod(lambda a, b: (a / b, a + b))
 
 
 class _Beta(Family, register=False):
-    sufficient = {"log(y)": np.log, "log(1 - y)": lambda y: np.log1p(-y)}
+    traits = Traits(sufficient={"log(y)": np.log, "log(1 - y)": lambda y: np.log1p(-y)})
 
     def _shapes(self, p: Params) -> Pair:
         raise NotImplementedError
@@ -55,7 +56,7 @@ class Beta(_Beta):
     """Beta(a, b): the density is proportional to y**(a - 1) * (1 - y)**(b - 1)."""
 
     domains = {"a": POSITIVE, "b": POSITIVE}
-    working = ODDS_AND_TOTAL
+    joint_domains = (OddsAndTotal(("a", "b")),)
 
     def _shapes(self, p: Params) -> Pair:
         return p.a, p.b

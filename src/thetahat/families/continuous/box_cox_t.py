@@ -15,9 +15,10 @@ from thetahat.engine.quadrature import gauss_rule
 from thetahat.engine.special import log_ratio
 from thetahat.families.continuous.gev import unreduced
 from thetahat.families.continuous.student_t import StudentT
-from thetahat.families.description import Pair, Params, Start
-from thetahat.families.family import LIMIT, Family
+from thetahat.families.description import Pair, Params, Start, Traits
+from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
+from thetahat.families.specification import LIMIT
 from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
@@ -41,10 +42,12 @@ class BoxCoxT(Family):
     """BoxCoxT(mu, sigma, nu, tau): ((y / mu)**nu - 1) / (nu * sigma) is t with tau degrees of freedom."""
 
     domains = {"mu": POSITIVE, "sigma": POSITIVE, "nu": REAL, "tau": POSITIVE}
-    limits = {"sigma": (), "tau": (inf,)}  # as sigma grows, y**nu becomes half a t, whose scale is no parameter
-    position = "mu", np.log, np.exp
-    several_peaks = True
-    unbounded = "as sigma and tau shrink to 0 with mu on an observation"
+    traits = Traits(
+        limits={"sigma": (), "tau": (inf,)},
+        position=("mu", np.log, np.exp),
+        multimodal=True,
+        unbounded="as sigma and tau shrink to 0 with mu on an observation",
+    )
 
     def support(self, p: Params) -> Pair:
         return 0, inf

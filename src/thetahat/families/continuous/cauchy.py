@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.incomplete import both_tails
 from thetahat.engine.special import log1p_square
-from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -17,8 +17,7 @@ class Cauchy(Family):
     """Cauchy(loc, scale): the median, and half the distance between the quartiles."""
 
     domains = {"loc": REAL, "scale": POSITIVE}
-    position = "loc", same, same
-    several_peaks = True
+    traits = Traits(position=("loc", same, same), multimodal=True)
 
     def log_density(self, y: Value, p: Params) -> Value:
         return -log1p_square((y - p.loc) / p.scale) - (np.log(p.scale) + np.log(pi))

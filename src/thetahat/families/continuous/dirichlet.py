@@ -10,6 +10,7 @@ from thetahat.families.continuous.beta import Beta
 from thetahat.families.description import Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
+from thetahat.families.specification import known_value
 from thetahat.families.vector import VectorFamily, numbered
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.errors import DataError
@@ -27,7 +28,7 @@ class Dirichlet(VectorFamily):
     def __init__(self, *positional: Any, alpha: Any = None) -> None:
         super().__init__(*positional, alpha=alpha)
         if np.ndim(alpha):
-            values = np.moveaxis(self.known("alpha", alpha), -1, 0)
+            values = np.moveaxis(known_value(self, "alpha", alpha), -1, 0)
             self._describe(numbered(len(values)), list(values))
 
     def _describe(self, labels: Sequence[str], values: Sequence[Any]) -> None:

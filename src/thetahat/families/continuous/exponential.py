@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 
 from thetahat.engine.elementary import log1mexp
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
@@ -16,9 +16,7 @@ class Exponential(Family):
     """Exponential(rate): the mean is 1 / rate."""
 
     domains = {"rate": POSITIVE}
-    closed = True
-    sufficient = {"y": lambda y: y}
-    natural_exponential = True
+    traits = Traits(closed=True, sufficient={"y": lambda y: y}, natural_exponential=True)
 
     def support(self, p: Params) -> Pair:
         return 0, inf

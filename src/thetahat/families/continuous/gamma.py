@@ -6,15 +6,16 @@ import numpy as np
 
 from thetahat.engine.incomplete import gamma_tails
 from thetahat.engine.special import gamma_kernel, log_ratio, product
-from thetahat.families.description import Pair, Params, Start, Working, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
+from thetahat.spec.joint_domains import Reparameterised
 from thetahat.spec.types import Value
 
 
 class _Gamma(Family, register=False):
-    sufficient = {"y": same, "log(y)": np.log}
+    traits = Traits(sufficient={"y": same, "log(y)": np.log})
 
     def _mean(self, p: Params) -> Value:
         raise NotImplementedError
@@ -42,17 +43,20 @@ class _Gamma(Family, register=False):
         return [{"shape": shape, "scale": sample.mean / shape, "mu": sample.mean}]
 
 
+class _ShapeAndMean(Reparameterised):
+    """These two are orthogonal."""
+
+    coordinates = POSITIVE, POSITIVE
+    to_parameters = staticmethod(lambda shape, mean: (shape, product(mean, 1 / shape)))
+    from_parameters = staticmethod(lambda shape, scale: (shape, shape * scale))
+
+
 class Gamma(_Gamma):
     """Gamma(shape, scale): the mean is shape * scale."""
 
     domains = {"shape": POSITIVE, "scale": POSITIVE}
-    position = "scale", np.log, np.exp
-    working = Working(
-        ("shape", "scale"),
-        {"shape": POSITIVE, "mean": POSITIVE},
-        lambda w: {"shape": w.shape, "scale": product(w.mean, 1 / w.shape)},
-        lambda p: {"shape": p.shape, "mean": p.shape * p.scale},
-    )
+    traits = _Gamma.traits._replace(position=("scale", np.log, np.exp))
+    joint_domains = (_ShapeAndMean(("shape", "scale")),)
 
     def _mean(self, p: Params) -> Value:
         return product(p.shape, p.scale)
@@ -68,7 +72,7 @@ class GammaMean(_Gamma):
     """GammaMean(mu, shape): the variance is mu**2 / shape."""
 
     domains = {"mu": POSITIVE, "shape": POSITIVE}
-    position = "mu", np.log, np.exp
+    traits = _Gamma.traits._replace(position=("mu", np.log, np.exp))
 
     def _mean(self, p: Params) -> Value:
         return p.mu

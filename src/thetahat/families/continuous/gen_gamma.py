@@ -12,10 +12,11 @@ from thetahat.engine.elementary import polynomial
 from thetahat.engine.incomplete import both_tails, gamma_tails
 from thetahat.engine.routine import routine
 from thetahat.engine.special import LOG_SQRT_2PI, erfcx, log1p_ratio, stirling_error
-from thetahat.families.description import Pair, Params, Start, Working
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
+from thetahat.spec.joint_domains import Reparameterised
 from thetahat.spec.types import Value
 
 # Within these bounds on |q| and |q * w|, so many terms of the expansion of a tail give every digit.
@@ -77,20 +78,20 @@ def _log_moment(t: Value, q: Value) -> Value:
     return main + (_stirling_error_at_inverse(q * q / (1 + u)) - _stirling_error_at_inverse(q * q))
 
 
+class _SpreadAndShape(Reparameterised):
+    """The standard deviation of log(y) is about sigma * hypot(1, q), which the data fix even where q runs off."""
+
+    coordinates = POSITIVE, REAL
+    to_parameters = staticmethod(lambda spread, q: (spread / np.hypot(1, q), q))
+    from_parameters = staticmethod(lambda sigma, q: (sigma * np.hypot(1, q), q))
+
+
 class GenGamma(Family):
     """GenGamma(mu, sigma, q): Prentice's generalised gamma. q = 0 is log-normal, 1 is Weibull and sigma is gamma."""
 
     domains = {"mu": REAL, "sigma": POSITIVE, "q": REAL}
-    limits = {"q": ()}  # as q runs off, log(y) gains a sharp end and these parameters no longer describe it
-    position = "mu", np.log, np.exp
-    several_peaks = True
-    # The standard deviation of log(y) is about sigma * hypot(1, q), which the data fix even where q runs off.
-    working = Working(
-        ("sigma", "q"),
-        {"spread": POSITIVE, "q": REAL},
-        lambda w: {"sigma": w.spread / np.hypot(1, w.q), "q": w.q},
-        lambda p: {"spread": p.sigma * np.hypot(1, p.q), "q": p.q},
-    )
+    traits = Traits(limits={"q": ()}, position=("mu", np.log, np.exp), multimodal=True)
+    joint_domains = (_SpreadAndShape(("sigma", "q")),)
 
     def support(self, p: Params) -> Pair:
         return 0, inf

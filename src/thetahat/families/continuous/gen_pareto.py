@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.elementary import log1mexp
 from thetahat.families.continuous.gev import reduced, unreduced
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -17,9 +17,11 @@ class GenPareto(Family):
     """GenPareto(scale, shape): P(Y > y) = (1 + shape * y / scale)**(-1 / shape). shape > 0 is the heavy tail."""
 
     domains = {"scale": POSITIVE, "shape": REAL}
-    closed = True
-    several_peaks = True
-    unbounded = "for shape < -1, as the upper end of the support nears the largest value"
+    traits = Traits(
+        closed=True,
+        multimodal=True,
+        unbounded="for shape < -1, as the upper end of the support nears the largest value",
+    )
 
     def support(self, p: Params) -> Pair:
         return 0, np.where(p.shape < 0, -p.scale / p.shape, inf)

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.special import exprel, gammaln, log1p_ratio
 from thetahat.families.continuous.gumbel import log_exponential_cdf
-from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -26,9 +26,11 @@ class GEV(Family):
     """GEV(loc, scale, shape): the CDF is exp(-(1 + shape * z)**(-1 / shape)). shape > 0 is the heavy tail."""
 
     domains = {"loc": REAL, "scale": POSITIVE, "shape": REAL}
-    position = "loc", same, same
-    several_peaks = True
-    unbounded = "for shape < -1, as the upper end of the support nears the largest value"
+    traits = Traits(
+        position=("loc", same, same),
+        multimodal=True,
+        unbounded="for shape < -1, as the upper end of the support nears the largest value",
+    )
 
     def support(self, p: Params) -> Pair:
         end = p.loc - p.scale / p.shape

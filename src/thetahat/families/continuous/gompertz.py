@@ -6,10 +6,11 @@ import numpy as np
 
 from thetahat.engine.elementary import log1mexp
 from thetahat.families.continuous.gev import reduced, unreduced
-from thetahat.families.description import Pair, Params, Start, Working
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
+from thetahat.spec.joint_domains import Reparameterised
 from thetahat.spec.types import Value
 
 
@@ -18,19 +19,20 @@ def _total_hazard(y: Value, p: Params) -> Value:
     return np.exp(np.log(p.rate) + p.shape * y) * unreduced(y, -p.shape)
 
 
+class _LogRate(Reparameterised):
+    """log(rate) is about -shape * mean, which can pass the range of a log link for values far from zero."""
+
+    coordinates = (REAL,)
+    to_parameters = staticmethod(lambda log_rate: (np.exp(log_rate),))
+    from_parameters = staticmethod(lambda rate: (np.log(rate),))
+
+
 class Gompertz(Family):
     """Gompertz(shape, rate): the hazard is rate * exp(shape * y). shape = 0 is the exponential."""
 
     domains = {"shape": POSITIVE, "rate": POSITIVE}
-    limits = {"shape": (0,)}
-    closed = True
-    # log(rate) is about -shape * mean, which can pass the range of a log link for values far from zero.
-    working = Working(
-        ("rate",),
-        {"log_rate": REAL},
-        lambda w: {"rate": np.exp(w.log_rate)},
-        lambda p: {"log_rate": np.log(p.rate)},
-    )
+    traits = Traits(limits={"shape": (0,)}, closed=True)
+    joint_domains = (_LogRate(("rate",)),)
 
     def support(self, p: Params) -> Pair:
         return 0, inf

@@ -5,7 +5,7 @@ from math import pi, sqrt
 import numpy as np
 
 from thetahat.engine.elementary import log1mexp
-from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -21,7 +21,7 @@ class Gumbel(Family):
     """Gumbel(loc, scale): the CDF is exp(-exp(-(y - loc) / scale))."""
 
     domains = {"loc": REAL, "scale": POSITIVE}
-    position = "loc", same, same
+    traits = Traits(position=("loc", same, same))
 
     def log_density(self, y: Value, p: Params) -> Value:
         z = (y - p.loc) / p.scale

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.incomplete import both_tails
 from thetahat.engine.special import LOG_SQRT_2PI, erfcx
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
@@ -17,9 +17,7 @@ class InverseGaussian(Family):
     """InverseGaussian(mu, lam): the mean is mu and the variance mu**3 / lam."""
 
     domains = {"mu": POSITIVE, "lam": POSITIVE}
-    sufficient = {"y": lambda y: y, "1 / y": np.reciprocal}
-    carrier = np.log
-    limits = {"mu": (inf,)}
+    traits = Traits(sufficient={"y": lambda y: y, "1 / y": np.reciprocal}, carrier=np.log, limits={"mu": (inf,)})
 
     def support(self, p: Params) -> Pair:
         return 0, inf

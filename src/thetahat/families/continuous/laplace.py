@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -13,7 +13,7 @@ class Laplace(Family):
     """Laplace(loc, scale): the median, and the mean distance from it."""
 
     domains = {"loc": REAL, "scale": POSITIVE}
-    position = "loc", same, same
+    traits = Traits(position=("loc", same, same))
 
     def log_density(self, y: Value, p: Params) -> Value:
         return -abs(y - p.loc) / p.scale - (np.log(p.scale) + np.log(2))

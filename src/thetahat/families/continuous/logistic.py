@@ -5,7 +5,7 @@ from math import pi, sqrt
 import numpy as np
 
 from thetahat.engine.elementary import softplus
-from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -16,7 +16,7 @@ class Logistic(Family):
     """Logistic(loc, scale): the CDF is expit((y - loc) / scale)."""
 
     domains = {"loc": REAL, "scale": POSITIVE}
-    position = "loc", same, same
+    traits = Traits(position=("loc", same, same))
 
     def log_density(self, y: Value, p: Params) -> Value:
         return sum(self.log_tails(y, p)) - np.log(p.scale)

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.elementary import softplus
 from thetahat.engine.special import log_ratio
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
@@ -17,7 +17,7 @@ class LogLogistic(Family):
     """LogLogistic(shape, scale): the CDF is 1 / (1 + (y / scale)**-shape), so scale is the median."""
 
     domains = {"shape": POSITIVE, "scale": POSITIVE}
-    position = "scale", np.log, np.exp
+    traits = Traits(position=("scale", np.log, np.exp))
 
     def support(self, p: Params) -> Pair:
         return 0, inf

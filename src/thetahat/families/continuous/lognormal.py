@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 
 from thetahat.families.continuous.normal import Normal
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -18,8 +18,9 @@ class LogNormal(Family):
     """LogNormal(mu, sigma): the mean and standard deviation of log(y)."""
 
     domains = {"mu": REAL, "sigma": POSITIVE}
-    sufficient = {"log(y)": np.log, "log(y)**2": lambda y: np.log(y) ** 2}
-    position = "mu", np.log, np.exp
+    traits = Traits(
+        sufficient={"log(y)": np.log, "log(y)**2": lambda y: np.log(y) ** 2}, position=("mu", np.log, np.exp)
+    )
 
     def support(self, p: Params) -> Pair:
         return 0, inf

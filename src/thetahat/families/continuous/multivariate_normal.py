@@ -6,7 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from thetahat.engine.special import LOG_SQRT_2PI
+from thetahat.families.continuous.normal import Normal
 from thetahat.families.description import Params
+from thetahat.families.family import Family
+from thetahat.families.specification import known_value
 from thetahat.families.vector import VectorFamily, numbered
 from thetahat.spec.domains import REAL
 from thetahat.spec.errors import ModelError
@@ -36,7 +39,7 @@ class MultivariateNormal(VectorFamily):
                 continue
             if np.ndim(value) not in ((1, 2) if name == "mu" else (2,)):
                 raise ModelError("MultivariateNormal takes a vector or a formula for mu, and a matrix for cov.")
-            self.given[name] = self.known(name, value)
+            self.given[name] = known_value(self, name, value)
             self._set_labels(numbered(np.shape(value)[-1]))
         if cov is not None:
             matrix = self.given["cov"]
@@ -52,9 +55,16 @@ class MultivariateNormal(VectorFamily):
         other._set_labels(labels)
         return other
 
+    def log_density(self, y: Value, p: Params) -> Value:
+        return log_normal_density(y - p.mu, np.linalg.cholesky(p.cov))
+
     def logpdf(self, y: Any) -> Any:
+        return self.log_density(self.encode(y), self.values())[()]
+
+    def columns(self) -> dict[str, Family]:
         p = self.values()
-        return log_normal_density(self.encode(y) - p.mu, np.linalg.cholesky(p.cov))[()]
+        pairs = zip(np.moveaxis(p.mu, -1, 0), np.sqrt(np.diag(p.cov)))
+        return {label: Normal(mu=mean, sigma=spread) for label, (mean, spread) in zip(self.labels, pairs)}
 
     def mean(self) -> Any:
         return self.values().mu
@@ -62,7 +72,7 @@ class MultivariateNormal(VectorFamily):
     def var(self) -> Any:
         return np.diag(self.values().cov).copy()
 
-    def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = 0) -> Any:
+    def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = None) -> Any:
         p = self.values()
         return self.draw(np.random.default_rng(seed), p, p.mu.shape[:-1] if size is None else np.broadcast_shapes(size))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.engine.special import LOG_SQRT_2PI, log_ndtr, normal_quantile
-from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -14,8 +14,7 @@ class Normal(Family):
     """Normal(mu, sigma): mean and standard deviation."""
 
     domains = {"mu": REAL, "sigma": POSITIVE}
-    sufficient = {"y": same, "y**2": np.square}
-    position = "mu", same, same
+    traits = Traits(sufficient={"y": same, "y**2": np.square}, position=("mu", same, same))
 
     def log_density(self, y: Value, p: Params) -> Value:
         return -0.5 * ((y - p.mu) / p.sigma) ** 2 - (np.log(p.sigma) + LOG_SQRT_2PI)

@@ -1,6 +1,6 @@
 """The multivariate normal with each entry a parameter of its own, so that a larger model can trace it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,26 +8,15 @@ import numpy as np
 from thetahat.engine.special import LOG_SQRT_2PI
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
 from thetahat.families.continuous.normal import Normal
-from thetahat.families.description import Params, Start, Working
+from thetahat.families.description import Params, Start
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.families.vector import VectorFamily
 from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.errors import ModelError
+from thetahat.spec.joint_domains import Covariance, Triangle, cholesky
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Value
-
-Triangle = list[list[Value]]  # the lines of a matrix, up to its diagonal
-
-
-def _cholesky(matrix: Triangle) -> Triangle:
-    root: Triangle = []
-    for i, line in enumerate(matrix):
-        root.append([])
-        for j, entry in enumerate(line):
-            left = entry - sum(a * b for a, b in zip(root[i], root[j]))
-            root[i].append(np.sqrt(left) if i == j else left / root[j][j])
-    return root
 
 
 class NormalVector(VectorFamily, register=False):
@@ -52,6 +41,7 @@ class NormalVector(VectorFamily, register=False):
         self.domains = dict.fromkeys(self._means, REAL) | {
             self._triangle[j][i]: POSITIVE if i == j else REAL for i, j in pairs
         }
+        self.joint_domains = (Covariance(tuple(name for line in self._triangle for name in line)),)
         self.given = {name: value for name, value in zip(self.domains, values) if value is not None}
 
     def resolved(self, labels: Sequence[str]) -> Self:
@@ -81,32 +71,7 @@ class NormalVector(VectorFamily, register=False):
         return repr(known).replace("(", f"(mu={formula.formula!r}{', ' * bool(known.given)}", 1)
 
     def _root(self, p: Params) -> Triangle:
-        return _cholesky([[p[name] for name in line] for line in self._triangle])
-
-    def working_as(self, rename: Callable[[str], str]) -> Working | None:
-        """The covariance's Cholesky factor, with each line divided by its last entry. Any values of that are valid."""
-        if not self.labels or self._triangle[0][0] in self.given:
-            return None
-        names = [list(map(rename, line)) for line in self._triangle]
-
-        def to_parameters(w: Params) -> Start:
-            root = [[*(w[name] * w[line[-1]] for name in line[:-1]), w[line[-1]]] for line in names]
-            return {
-                name: sum(a * b for a, b in zip(root[i], root[j]))
-                for i, line in enumerate(names)
-                for j, name in enumerate(line)
-            }
-
-        def from_parameters(p: Params) -> Start:
-            root = _cholesky([[p[name] for name in line] for line in names])
-            return {
-                name: entry if name == line[-1] else entry / own[-1]
-                for line, own in zip(names, root)
-                for name, entry in zip(line, own)
-            }
-
-        domains = {name: POSITIVE if name == line[-1] else REAL for line in names for name in line}
-        return Working(tuple(domains), domains, to_parameters, from_parameters)
+        return cholesky([[p[name] for name in line] for line in self._triangle])
 
     def log_density(self, y: Value, p: Params) -> Value:
         root, whitened = self._root(p), list[Value]()

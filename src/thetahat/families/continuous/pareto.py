@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.elementary import log1mexp
 from thetahat.engine.special import log_ratio
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import POSITIVE
@@ -17,8 +17,7 @@ class Pareto(Family):
     """Pareto(shape, scale): P(Y > y) = (scale / y)**shape for y >= scale."""
 
     domains = {"shape": POSITIVE, "scale": POSITIVE}
-    position = "scale", np.log, np.exp
-    closed = True
+    traits = Traits(position=("scale", np.log, np.exp), closed=True)
 
     def support(self, p: Params) -> Pair:
         return p.scale, inf

@@ -9,7 +9,7 @@ from thetahat.engine.incomplete import both_tails
 from thetahat.engine.quadrature import gauss_rule
 from thetahat.engine.routine import routine
 from thetahat.engine.special import LOG_SQRT_2PI, erf, erfcx, log1p_square, log_ndtr
-from thetahat.families.description import Pair, Params, Start, same
+from thetahat.families.description import Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -56,9 +56,7 @@ class SkewNormal(Family):
     """SkewNormal(loc, scale, shape): Azzalini's skew-normal. An infinite shape is a half-normal."""
 
     domains = {"loc": REAL, "scale": POSITIVE, "shape": REAL}
-    limits = {"shape": (-inf, inf)}
-    position = "loc", same, same
-    several_peaks = True
+    traits = Traits(limits={"shape": (-inf, inf)}, position=("loc", same, same), multimodal=True)
 
     def log_density(self, y: Value, p: Params) -> Value:
         return _standard((y - p.loc) / p.scale, p.shape) - np.log(p.scale)

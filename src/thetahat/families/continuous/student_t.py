@@ -6,9 +6,10 @@ import numpy as np
 
 from thetahat.engine.incomplete import beta_tails, both_tails
 from thetahat.engine.special import LOG_SQRT_2PI, log1p_square, log_rising_excess
-from thetahat.families.description import Pair, Params, Start, same
-from thetahat.families.family import LIMIT, Family
+from thetahat.families.description import Pair, Params, Start, Traits, same
+from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
+from thetahat.families.specification import LIMIT
 from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
@@ -17,10 +18,12 @@ class StudentT(Family):
     """StudentT(loc, scale, df): (y - loc) / scale has Student's t distribution. df = inf is the normal."""
 
     domains = {"loc": REAL, "scale": POSITIVE, "df": POSITIVE}
-    limits = {"df": (inf,)}
-    position = "loc", same, same
-    several_peaks = True
-    unbounded = "as scale and df shrink to 0 with loc on an observation"
+    traits = Traits(
+        limits={"df": (inf,)},
+        position=("loc", same, same),
+        multimodal=True,
+        unbounded="as scale and df shrink to 0 with loc on an observation",
+    )
 
     def log_density(self, y: Value, p: Params) -> Value:
         z = (y - p.loc) / p.scale

@@ -3,10 +3,11 @@
 import numpy as np
 
 from thetahat.engine.incomplete import both_tails
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import REAL
+from thetahat.spec.joint_domains import Ordered
 from thetahat.spec.types import Value
 
 
@@ -14,14 +15,12 @@ class Triangular(Family):
     """Triangular(low, mode, high)."""
 
     domains = {"low": REAL, "mode": REAL, "high": REAL}
-    closed = True
+    joint_domains = (Ordered(("low", "mode", "high"), "low <= mode <= high and low < high", span=True),)
+    traits = Traits(closed=True)
 
     @property
     def main(self) -> str:
         return "mode"
-
-    def valid(self, p: Params) -> tuple[Value, str]:
-        return (p.low <= p.mode) & (p.mode <= p.high) & (p.low < p.high), "low <= mode <= high and low < high"
 
     def support(self, p: Params) -> Pair:
         return p.low, p.high
@@ -29,9 +28,6 @@ class Triangular(Family):
     def log_density(self, y: Value, p: Params) -> Value:
         rising, falling = np.log(y - p.low) - np.log(p.mode - p.low), np.log(p.high - y) - np.log(p.high - p.mode)
         return np.where(y < p.mode, rising, np.where(y > p.mode, falling, 0)) + np.log(2 / (p.high - p.low))
-
-    def margins(self, p: Params) -> list[Value]:
-        return [p.mode - p.low, p.high - p.mode]
 
     def corners(self, y: Value, p: Params) -> list[Value]:
         return [y - p.mode]

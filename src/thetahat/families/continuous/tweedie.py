@@ -14,10 +14,11 @@ from thetahat.engine.incomplete import both_tails
 from thetahat.engine.routine import Loop, routine
 from thetahat.engine.special import LOG_SQRT_2PI, gamma_kernel, log_ratio, log_shortfall, stirling_error
 from thetahat.families.continuous.gen_gamma import exp_remainder, log_gamma_tails
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.discrete.poisson import draw_poisson
-from thetahat.families.family import LIMIT, Family
+from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
+from thetahat.families.specification import LIMIT
 from thetahat.spec.domains import POSITIVE, Between
 from thetahat.spec.types import Value
 
@@ -91,9 +92,12 @@ class Tweedie(Family):
     """Tweedie(mu, phi, power): amounts with exact zeros and variance phi * mu**power. power = 2 is the gamma."""
 
     domains = {"mu": POSITIVE, "phi": POSITIVE, "power": Between(1, 2)}
-    limits = {"mu": (0,), "power": (2,)}
-    closed = mass_at_zero = True
-    unbounded = "as power nears 1, if every value is a multiple of phi"
+    traits = Traits(
+        limits={"mu": (0,), "power": (2,)},
+        closed=True,
+        mass_at_zero=True,
+        unbounded="as power nears 1, if every value is a multiple of phi",
+    )
 
     def support(self, p: Params) -> Pair:
         return 0, inf

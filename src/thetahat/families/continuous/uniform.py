@@ -3,10 +3,11 @@
 import numpy as np
 
 from thetahat.engine.incomplete import both_tails
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import REAL
+from thetahat.spec.joint_domains import Ordered
 from thetahat.spec.types import Value
 
 
@@ -14,10 +15,8 @@ class Uniform(Family):
     """Uniform(low, high)."""
 
     domains = {"low": REAL, "high": REAL}
-    closed = True
-
-    def valid(self, p: Params) -> tuple[Value, str]:
-        return p.low < p.high, "low < high"
+    joint_domains = (Ordered(("low", "high"), "low < high", span=True),)
+    traits = Traits(closed=True)
 
     def support(self, p: Params) -> Pair:
         return p.low, p.high

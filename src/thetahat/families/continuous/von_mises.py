@@ -11,9 +11,10 @@ from thetahat.engine.incomplete import both_tails
 from thetahat.engine.quadrature import gauss_rule
 from thetahat.engine.routine import routine
 from thetahat.engine.special import log_i0e
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
+from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
@@ -44,19 +45,17 @@ class VonMises(Family):
     """VonMises(mu, kappa): angles in radians around the direction mu. The CDF runs from mu - pi to mu + pi."""
 
     domains = {"mu": REAL, "kappa": POSITIVE}
-    sufficient = {"cos(y)": np.cos, "sin(y)": np.sin}
-    limits = {"kappa": (0,)}
-    periodic = True
+    traits = Traits(sufficient={"cos(y)": np.cos, "sin(y)": np.sin}, limits={"kappa": (0,)}, periodic=True)
 
     def for_censoring(self, open_ended: bool) -> Self:
         """ "Above" and "below" mean something only on a line, so with them every angle must lie within pi of mu."""
         other = self.with_given(self.given)
-        other.periodic, other.closed = not open_ended, open_ended
+        other.traits = self.traits._replace(periodic=not open_ended, closed=open_ended)
         return other
 
     @property
     def structure(self) -> object:
-        return type(self), self.periodic
+        return type(self), self.traits.periodic
 
     def support(self, p: Params) -> Pair:
         return p.mu - pi, p.mu + pi
@@ -72,7 +71,7 @@ class VonMises(Family):
     def log_between(self, low: Value, high: Value, p: Params, may_be_wide: bool = False) -> Value:
         turns = 2 * pi * np.floor((low - p.mu + pi) / (2 * pi))
         low, high = low - turns, high - turns
-        wrapped = self.log_tails_anywhere(high - 2 * pi, p)[0]
+        wrapped = log_tails_anywhere(self, high - 2 * pi, p)[0]
         return np.minimum(logaddexp(super().log_between(low, high, p, may_be_wide), wrapped), 0)
 
     def moments(self, p: Params) -> Pair:

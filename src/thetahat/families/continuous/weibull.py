@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.special import gammaln, log_ratio
 from thetahat.families.continuous.gumbel import Gumbel, log_exponential_cdf
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
@@ -17,7 +17,7 @@ class Weibull(Family):
     """Weibull(shape, scale): P(Y > y) = exp(-(y / scale)**shape)."""
 
     domains = {"shape": POSITIVE, "scale": POSITIVE}
-    position = "scale", np.log, np.exp
+    traits = Traits(position=("scale", np.log, np.exp))
 
     def support(self, p: Params) -> Pair:
         return 0, inf

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample, off_the_ends
 from thetahat.spec.domains import PROBABILITY
@@ -13,10 +13,7 @@ class Bernoulli(Family):
     """Bernoulli(p): 1 with probability p, else 0. A response with two labels counts the later one as 1."""
 
     domains = {"p": PROBABILITY}
-    limits = {"p": (0, 1)}
-    discrete = True
-    sufficient = {"y": lambda y: y}
-    natural_exponential = True
+    traits = Traits(limits={"p": (0, 1)}, discrete=True, sufficient={"y": lambda y: y}, natural_exponential=True)
 
     def support(self, p: Params) -> Pair:
         return 0, 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.engine.special import log_rising_excess
-from thetahat.families.continuous.beta import ODDS_AND_TOTAL
+from thetahat.families.continuous.beta import OddsAndTotal
 from thetahat.families.description import Pair, Params, Start
 from thetahat.families.discrete.binomial import Trials, log_binomial
 from thetahat.families.sample import Sample, off_the_ends
@@ -15,7 +15,7 @@ class BetaBinomial(Trials):
     """BetaBinomial(n, a, b): a binomial whose p is drawn from Beta(a, b) for each row. n is always given."""
 
     domains = {"a": POSITIVE, "b": POSITIVE}
-    working = ODDS_AND_TOTAL
+    joint_domains = (OddsAndTotal(("a", "b")),)
 
     def log_density(self, y: Value, p: Params) -> Value:
         total = p.a + p.b

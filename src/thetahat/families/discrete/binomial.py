@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.incomplete import beta_tails
 from thetahat.engine.special import beta_kernel
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample, off_the_ends
 from thetahat.spec.domains import PROBABILITY
@@ -22,7 +22,7 @@ class Trials(Family, register=False):
     """Successes in n trials."""
 
     required = ("n",)
-    discrete = True
+    traits = Traits(discrete=True)
 
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
         if name == "n":
@@ -37,9 +37,7 @@ class Binomial(Trials):
     """Binomial(n, p): successes in n trials. n is always given."""
 
     domains = {"p": PROBABILITY}
-    limits = {"p": (0, 1)}
-    sufficient = {"y": lambda y: y}
-    natural_exponential = True
+    traits = Trials.traits._replace(limits={"p": (0, 1)}, sufficient={"y": lambda y: y}, natural_exponential=True)
 
     def log_density(self, y: Value, p: Params) -> Value:
         return log_binomial(y, p.n, p.p, 1 - p.p, np.log(p.p), np.log1p(-p.p))

@@ -8,11 +8,12 @@ import numpy as np
 
 from thetahat.engine.elementary import maximum
 from thetahat.engine.graph import hold, where
-from thetahat.families.description import Pair, Params, Start, Working, shares_of_one
+from thetahat.families.description import Pair, Params, Start
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import PROBABILITY, REAL
 from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.joint_domains import Simplex
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Value
 
@@ -43,7 +44,8 @@ class Categorical(Labelled):
         self.by_log_odds = by_log_odds
         names = [str(level) for level in levels[1:]] if by_log_odds else [f"p[{level}]" for level in levels]
         self.domains = dict.fromkeys(names, REAL if by_log_odds else PROBABILITY)
-        self.limits = {} if by_log_odds else dict.fromkeys(names, (0, 1))
+        self.joint_domains = () if by_log_odds else (Simplex(tuple(names)),)
+        self.traits = self.traits._replace(limits={} if by_log_odds else dict.fromkeys(names, (0, 1)))
 
     @property
     def main(self) -> str:
@@ -65,10 +67,6 @@ class Categorical(Labelled):
     def __repr__(self) -> str:
         formula = next(iter(self.given.values()), None)
         return f"Categorical(p={formula.formula!r})" if isinstance(formula, Linear) else super().__repr__()
-
-    @property
-    def working(self) -> Working | None:  # type: ignore[override]
-        return None if self.by_log_odds else shares_of_one([tuple(self.domains)])
 
     def _log_shares(self, p: Params) -> tuple[list[Value], Value]:
         """Each level's log-probability, up to a term that they all share; and that term."""

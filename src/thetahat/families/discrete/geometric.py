@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 
 from thetahat.engine.elementary import log1mexp
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import PROBABILITY
@@ -16,10 +16,7 @@ class Geometric(Family):
     """Geometric(p): the number of trials up to and including the first success, so from 1."""
 
     domains = {"p": PROBABILITY}
-    limits = {"p": (1,)}
-    discrete = True
-    sufficient = {"y": lambda y: y}
-    natural_exponential = True
+    traits = Traits(limits={"p": (1,)}, discrete=True, sufficient={"y": lambda y: y}, natural_exponential=True)
 
     def support(self, p: Params) -> Pair:
         return 1, inf

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from thetahat.engine.graph import where
-from thetahat.families.description import Pair, Params
+from thetahat.families.description import Pair, Params, Traits
 from thetahat.families.family import Family
 from thetahat.spec.errors import DataError, ModelError, unknown
 from thetahat.spec.types import Floats, Value
@@ -19,7 +19,7 @@ MAX_LEVELS = 100
 class Labelled(Family, register=False):
     """Its parameters are known only once its levels are."""
 
-    discrete = True
+    traits = Traits(discrete=True)
     levels: tuple[Any, ...] | None = None
 
     def _set_levels(self, levels: Sequence[Any]) -> None:

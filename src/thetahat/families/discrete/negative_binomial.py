@@ -6,10 +6,11 @@ import numpy as np
 
 from thetahat.engine.incomplete import beta_tails
 from thetahat.engine.special import beta_kernel
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.discrete.poisson import draw_poisson
-from thetahat.families.family import LIMIT, Family
+from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
+from thetahat.families.specification import LIMIT
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
 
@@ -24,8 +25,7 @@ class NegativeBinomial(Family):
     """NegativeBinomial(mu, size): counts with variance mu + mu**2 / size. size = inf is the Poisson."""
 
     domains = {"mu": POSITIVE, "size": POSITIVE}
-    limits = {"mu": (0,), "size": (inf,)}
-    discrete = True
+    traits = Traits(limits={"mu": (0,), "size": (inf,)}, discrete=True)
 
     def support(self, p: Params) -> Pair:
         return 0, inf

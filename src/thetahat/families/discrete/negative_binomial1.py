@@ -4,10 +4,11 @@ from math import inf
 
 import numpy as np
 
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.discrete.negative_binomial import NegativeBinomial
-from thetahat.families.family import LIMIT, Family
+from thetahat.families.family import Family
 from thetahat.families.sample import Sample
+from thetahat.families.specification import LIMIT
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.types import Value
 
@@ -23,8 +24,7 @@ class NegativeBinomial1(Family):
     """NegativeBinomial1(mu, phi): counts with variance mu * (1 + phi). phi = 0 is the Poisson."""
 
     domains = {"mu": POSITIVE, "phi": POSITIVE}
-    limits = {"mu": (0,), "phi": (0,)}
-    discrete = True
+    traits = Traits(limits={"mu": (0,), "phi": (0,)}, discrete=True)
 
     def support(self, p: Params) -> Pair:
         return 0, inf

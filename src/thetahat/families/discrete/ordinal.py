@@ -16,6 +16,7 @@ from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.sample import Sample, off_the_ends
 from thetahat.spec.domains import REAL
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
+from thetahat.spec.joint_domains import Ordered
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Value
 
@@ -48,7 +49,8 @@ class Ordinal(Labelled):
     def _describe(self, levels: Sequence[Any]) -> None:
         self._set_levels(levels)
         self.domains = dict.fromkeys(["eta", *self._cuts], REAL)
-        self.intercepts = tuple(self._cuts)
+        self.joint_domains = (Ordered(tuple(self._cuts), "cuts that increase"),)
+        self.traits = self.traits._replace(intercepts=tuple(self._cuts))
 
     @property
     def _cuts(self) -> list[str]:
@@ -76,12 +78,6 @@ class Ordinal(Labelled):
                 raise ModelError(unknown("ordinal link", eta.link, _TAILS))
             other.link, other.given["eta"] = eta.link, Linear(eta.formula)
         return other
-
-    def valid(self, p: Params) -> tuple[Value, str]:
-        rising: Value = True
-        for below, above in pairwise(self._cuts):
-            rising = rising & (p[below] <= p[above])
-        return rising, "cuts that increase"
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         return _TAILS[self.link](self.pick(y, [p[name] for name in self._cuts]) - p.eta)

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.incomplete import gamma_tails
 from thetahat.engine.special import gamma_kernel, log_ratio
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import POSITIVE
@@ -23,10 +23,7 @@ class Poisson(Family):
     """Poisson(rate): counts with mean rate."""
 
     domains = {"rate": POSITIVE}
-    limits = {"rate": (0,)}
-    discrete = True
-    sufficient = {"y": lambda y: y}
-    natural_exponential = True
+    traits = Traits(limits={"rate": (0,)}, discrete=True, sufficient={"y": lambda y: y}, natural_exponential=True)
 
     def support(self, p: Params) -> Pair:
         return 0, inf

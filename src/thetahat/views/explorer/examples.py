@@ -11,6 +11,7 @@ from thetahat.families.continuous.normal import Normal
 from thetahat.families.continuous.uniform import Uniform
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family
+from thetahat.likelihood.assembly import single
 from thetahat.model.binding import bind
 from thetahat.views.explorer.build import page_of
 from thetahat.views.explorer.scene import Scene, scene_of, scene_without_maximum
@@ -20,7 +21,7 @@ _FIVE = [29, 31, 32, 34, 34]
 
 
 def _fitted(family: Family, y: Sequence[float], spans: list[tuple[float, float]], start: list[float]) -> Scene:
-    scene = scene_of(estimate([bind(family, y)]), spans=spans)
+    scene = scene_of(estimate(single(bind(family, y))), spans=spans)
     nearest = [int(abs(np.array(slider["values"]) - value).argmin()) for slider, value in zip(scene["sliders"], start)]
     return scene | {"start": nearest}
 

@@ -53,9 +53,9 @@ def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
     truth = dict(zip(fitted.names, fitted.values.tolist()))
     if isinstance(drawable.family, Labelled):
         raise ModelError("That is done for numbers, and not for labels.")
-    if np.isinf(fitted.values).any() or (drawable.family.discrete and fitted.status == "boundary"):
+    if np.isinf(fitted.values).any() or (drawable.family.traits.discrete and fitted.status == "boundary"):
         raise ModelError("The estimate is at a limit of the family.")
-    tables: dict[int, Any] = dict.fromkeys(size for size in _SIZES if size > 2 * objective.size)
+    tables: dict[int, Any] = dict.fromkeys(size for size in _SIZES if size > 2 * objective.space.size)
     if not drawable.alike:
         rows = np.arange(len(drawable.y))
         tables = {
@@ -78,8 +78,8 @@ def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
 def _refits_quickly(fitted: Fitted, drawable: Drawable) -> bool:
     """A sample whose maximum is not a plain peak leaves the batch for a search of its own."""
     objective = drawable.objective
-    corners = objective.has_corners or objective.has_kinks
-    rough = corners or objective.several_peaks or objective.unbounded or drawable.family.limits
+    corners = objective.geometry.nonsmooth_elsewhere or objective.geometry.nonsmooth_at_data
+    rough = corners or objective.geometry.multimodal or objective.geometry.unbounded or drawable.family.traits.limits
     near_rounding = np.any(fitted.errors < 1e-11 * abs(fitted.values))
     return drawable.alike and not (rough or near_rounding)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.assembly import single
+from thetahat.likelihood.bound import Bound
 from thetahat.model.binding import Binding
 from thetahat.model.response import EXACT, KINDS
 from thetahat.spec.errors import ModelError
@@ -34,7 +35,7 @@ def scene_of(given: Fitted, names: Sequence[str] = (), spans: Sequence[Span] = (
     binding = Drawable.of(given, "The explorer").objective.binding
     if given.penalty:
         raise ModelError("The explorer shows the likelihood itself, so fit the model without a penalty.")
-    fitted, natural = replace(given, robust=None, corrected=None), Independent(binding, natural=True)
+    fitted, natural = replace(given, robust=None, corrected=None), single(binding, natural=True)
     sliders = sliders_around(fitted, natural, names, spans)
     grid = _Grid(natural, sliders)
     scene: Scene = grid.scene(fitted.loglik)
@@ -57,8 +58,8 @@ def scene_of(given: Fitted, names: Sequence[str] = (), spans: Sequence[Span] = (
 
 def scene_without_maximum(binding: Binding, spans: Sequence[Span]) -> Scene:
     """Sliders for every parameter. The relative likelihood is a share of the highest on the grid."""
-    natural = Independent(binding, natural=True)
-    sliders = sliders_over(spans, natural.domains())
+    natural = single(binding, natural=True)
+    sliders = sliders_over(spans, natural.space.domains())
     return _Grid(natural, sliders).scene(None) | {
         "start": [len(axis) // 3 for axis in sliders.axes],
         "unbounded": True,
@@ -97,15 +98,15 @@ class _Grid:
     """The likelihood at every position of the sliders."""
 
     @np.errstate(all="ignore")
-    def __init__(self, natural: Independent, sliders: Sliders) -> None:
+    def __init__(self, natural: Bound, sliders: Sliders) -> None:
         self.natural, self.sliders = natural, sliders
-        self.drawable = Drawable(natural, natural.point(sliders.centre))
+        self.drawable = Drawable(natural, natural.space.point(sliders.centre))
         self.levels = shortened(self.drawable.levels or [], _LABEL_LENGTH)
-        self.points = np.array([natural.point(each) for each in sliders.parameters()])
+        self.points = np.array([natural.space.point(each) for each in sliders.parameters()])
         # The coordinates are linear in the parameters, so one matrix takes slopes from the first to the second.
-        jacobian = natural.parameters(np.zeros((1, natural.size)))[1][0]
-        self.slopes = np.linalg.inv(jacobian) @ sliders.ways @ sliders.moved[1]
-        self.loglik, gradients, self.hessians = (natural.condensed() or natural).derivatives(self.points)
+        jacobian = natural.space.parameters(np.zeros((1, natural.space.size)))[1][0]
+        self.slopes = np.linalg.pinv(jacobian, rcond=1e-300) @ sliders.ways @ sliders.moved[1]
+        self.loglik, gradients, self.hessians = (natural.compressed(exactly=True) or natural).derivatives(self.points)
         gradients[:, ~self.slopes.any(axis=(0, 2))] = 0  # that of a parameter held on a boundary may be infinite
         score = np.where(np.isfinite(self.loglik)[:, None], (gradients[:, None] @ self.slopes)[:, 0], np.nan)
         self.score = np.where(abs(score) * np.ptp(sliders.stops, axis=0) < _LEVEL, 0, score)
@@ -133,7 +134,7 @@ class _Grid:
             "top": top,
             "ridge": bool(sliders.ridge),
             "sliders": [
-                {"name": natural.names[place], "values": axis.tolist()}
+                {"name": natural.space.names[place], "values": axis.tolist()}
                 for place, axis in zip(sliders.places, sliders.axes)
             ],
             "values": _packed(sliders.moved[0], "f8"),
@@ -174,20 +175,20 @@ class _Grid:
         x = np.union1d(np.linspace(low - room, high + room, _CURVE_POINTS), met[np.isfinite(met)])
         if drawable.levels:
             x = np.arange(len(drawable.levels), dtype=float)
-        elif drawable.family.discrete:
+        elif drawable.family.traits.discrete:
             x = np.unique(np.round(x))
         density = np.nan_to_num(np.exp(drawable.curves("logpdf", x, rows, self.points)), posinf=np.nan)
         inside = np.flatnonzero(density.any(axis=(0, 1)))
         if len(inside):  # no room is spent outside the support
-            margin = 0 if drawable.family.discrete else 2
+            margin = 0 if drawable.family.traits.discrete else 2
             kept = slice(max(inside[0] - margin, 0), inside[-1] + margin + 1)
             x, density = x[kept], density[:, :, kept]
-        gap = 0.5 * drawable.family.discrete  # a count lies above its lower end
+        gap = 0.5 * drawable.family.traits.discrete  # a count lies above its lower end
         return {
             "x": x.tolist(),
             "density": _packed(density),
             "curves": len(rows),
             "areas": [[curve, int(x.searchsorted(a + gap)), int(x.searchsorted(b, "right"))] for curve, a, b in areas],
-            "discrete": drawable.family.discrete,
+            "discrete": drawable.family.traits.discrete,
             "levels": self.levels or None,
         }

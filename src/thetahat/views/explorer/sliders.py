@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.estimation.fitted import Fitted
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError, listing, unknown
+from thetahat.spec.joint_domains import Simplex
 from thetahat.spec.types import Flags, Floats
 
 Span = tuple[float, float]
@@ -67,7 +68,7 @@ def sliders_over(spans: Sequence[Span], domains: Floats) -> Sliders:
 
 def sliders_around(fitted: Fitted, natural: Objective, names: Sequence[str], spans: Sequence[Span]) -> Sliders:
     """For the named parameters, or else for the first two."""
-    places, domains, ridge = _places(fitted, names), natural.domains(), 0.0
+    places, domains, ridge = _places(fitted, names), natural.space.domains(), 0.0
     ways = _directions(fitted, places)
     held = ~ways.any(axis=1)
     centre = np.where(np.isfinite(fitted.values), fitted.values, np.where(held, fitted.at_point[0], 0))
@@ -95,16 +96,19 @@ def _places(fitted: Fitted, names: Sequence[str]) -> list[int]:
     if not fitted.names:
         raise ModelError("Every parameter is given, so there is none for a slider to move.")
     largest = max(_shares(fitted), key=fitted.values.__getitem__, default=None)  # it follows from the others
-    finite = [place for place, value in enumerate(fitted.values) if np.isfinite(value) and place != largest]
+    constant = fitted.objective.space.constant
+    finite = [
+        place
+        for place, value in enumerate(fitted.values)
+        if np.isfinite(value) and place != largest and not constant[place]
+    ]
     return [fitted.names.index(name) for name in names] or finite[:2] or [0]
 
 
 def _shares(fitted: Fitted) -> list[int]:
     """The places of the parameters whose sum is fixed: a mixture's weights, or the probabilities of labels."""
-    if len(fitted.names) == fitted.objective.size:
-        return []
-    weights = [place for place, name in enumerate(fitted.names) if name.startswith("weight[")]
-    return weights or list(range(len(fitted.names)))
+    simplexes = [domain.names for domain in fitted.objective.space.declared.joint if isinstance(domain, Simplex)]
+    return [place for place, name in enumerate(fitted.names) if simplexes and name in simplexes[0]]
 
 
 def _directions(fitted: Fitted, places: list[int]) -> Floats:
@@ -136,13 +140,13 @@ def _conditional_covariance(fitted: Fitted, places: list[int], held: Flags) -> F
 
 def _reach(fitted: Fitted, natural: Objective, centre: Floats, place: int, direction: Floats, error: float) -> Span:
     """A range in which the likelihood rises and falls, or only rises if the estimate is infinite."""
-    estimate, (low, high) = float(fitted.values[place]), natural.domains()[:, place]
+    estimate, (low, high) = float(fitted.values[place]), natural.space.domains()[:, place]
 
     @np.errstate(all="ignore")
     def drops(values: Floats) -> Floats:
         trials = centre + np.outer(values - centre[place], direction)
         trials[:, place] = values
-        heights = natural.derivatives(np.array([natural.point(trial) for trial in trials]))[0]
+        heights = natural.derivatives(np.array([natural.space.point(trial) for trial in trials]))[0]
         return fitted.loglik - np.nan_to_num(heights, nan=-np.inf)
 
     if np.isinf(estimate):

@@ -52,11 +52,11 @@ def _overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: boo
     if survival or data.censored:
         models = {name: model.from_first_entry() for name, model in models.items()}
         x, what, label = _survival_steps(data, ax), "sf", "share above"
-    elif data.family.discrete and (data.levels or np.ptp(_bulk(data)) < _MOST_BARS):
+    elif data.family.traits.discrete and (data.levels or np.ptp(_bulk(data)) < _MOST_BARS):
         x, what, label = _bars(data, ax), "pdf", "probability"
     else:
-        x, what, label = _histogram(data, ax), "pdf", "probability" if data.family.discrete else "density"
-    top, marked = ax.get_ylim()[1], data.family.discrete and what == "pdf" and len(x) <= _MOST_BARS
+        x, what, label = _histogram(data, ax), "pdf", "probability" if data.family.traits.discrete else "density"
+    top, marked = ax.get_ylim()[1], data.family.traits.discrete and what == "pdf" and len(x) <= _MOST_BARS
     for (name, model), (colour, dashes) in zip(models.items(), _RIVAL_STYLES):
         ax.plot(
             x,
@@ -66,7 +66,7 @@ def _overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: boo
             linewidth=1 if marked else 2,
             marker="o" if marked else "",
             markersize=5,
-            drawstyle="steps-post" if data.family.discrete and what == "sf" else "default",
+            drawstyle="steps-post" if data.family.traits.discrete and what == "sf" else "default",
             label=literal(name if model.alike or len(models) > 1 else f"{name}, {_over_rows(model)}"),
         )
     ax.set_ylim(0, 1.02 if what == "sf" else min(max(ax.get_ylim()[1], 1.1 * top), 1.6 * top))
@@ -105,9 +105,9 @@ def _bars(data: Drawable, ax: Axes) -> Floats:
 
 def _histogram(data: Drawable, ax: Axes) -> Floats:
     low, high = _bulk(data)
-    total, zeros = data.weights.sum(), data.family.mass_at_zero & (data.y == 0)
+    total, zeros = data.weights.sum(), data.family.traits.mass_at_zero & (data.y == 0)
     count = int(np.clip(2.5 * total ** (1 / 3), 4, _MOST_BARS))
-    if data.family.discrete:  # every bar takes the same number of whole values
+    if data.family.traits.discrete:  # every bar takes the same number of whole values
         width = np.ceil((high - low + 1) / count)
         edges = np.arange(low - 0.5, high + width, width)
     else:
@@ -117,7 +117,7 @@ def _histogram(data: Drawable, ax: Axes) -> Floats:
     widths = np.diff(edges)
     ax.bar(edges[:-1], counts / total / widths, widths, align="edge", color=PALE, ec="white", lw=0.5, label=label)
     x = np.linspace(edges[0] - widths[0] / 2, edges[-1] + widths[0] / 2, 300)
-    return np.unique(np.round(x)) if data.family.discrete else x
+    return np.unique(np.round(x)) if data.family.traits.discrete else x
 
 
 def _survival_steps(data: Drawable, ax: Axes) -> Floats:
@@ -133,4 +133,4 @@ def _survival_steps(data: Drawable, ax: Axes) -> Floats:
     ax.fill_between(x, *band, color=PALE, linewidth=0)
     ax.plot(x, curve, color=BLUE, linewidth=1.3, label=steps.method)
     grid = np.linspace(low, high, 300)
-    return np.unique(np.round(grid)) if data.family.discrete else grid
+    return np.unique(np.round(grid)) if data.family.traits.discrete else grid

@@ -56,7 +56,7 @@ def suitable(fitted: Fitted) -> list[tuple[str, ...]]:
         if quantiles.has_one_distribution(drawable):
             extreme = isinstance(drawable.family, (GEV, Gumbel, GenPareto))
             found.append(("return" if extreme else "probability",))
-    elif not fitted.plain.described and residuals.has_residuals(fitted):
+    elif fitted.plain.sampling.in_memory and residuals.has_residuals(fitted):
         found += [("qq",), ("residuals",)]
     names = likelihood.leading(fitted) if fitted.has_covariance else []  # too many to refit unasked
     profiles = [("profile", name) for name in names[:4]]

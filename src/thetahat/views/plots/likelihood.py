@@ -10,7 +10,6 @@ from scipy import special
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.curves import profile
-from thetahat.likelihood.partitioned import Partitioned
 from thetahat.spec.errors import ModelError, listing
 from thetahat.views.plots.style import BLUE, GREY, INK, LEVEL, ORANGE, PALE, finish
 
@@ -34,7 +33,7 @@ def _are_tied(fitted: Fitted, pair: Sequence[str]) -> bool:
     """Whether the model makes one a function of the other, as with two shares of a whole."""
     if len(set(pair) & set(fitted.names)) < 2:
         return False
-    slopes = fitted.objective.parameters(np.where(fitted.maximum.pinned, 0, fitted.point)[None])[1][0]
+    slopes = fitted.objective.space.parameters(np.where(fitted.maximum.pinned, 0, fitted.point)[None])[1][0]
     first, second = (row / row[abs(row).argmax()] for row in slopes[[fitted.names.index(name) for name in pair]])
     return bool(abs(first - second).max() < 1e-13)
 
@@ -59,11 +58,11 @@ def _fewer_points(fitted: Fitted) -> dict[int, int] | None:
     if not fitted.bindings:  # nothing is known of a whole-data function's cost or shape
         return _SOME_POINTS
     if (
-        isinstance(fitted.plain, Partitioned)
-        or len(fitted.objective.row_weights()) * fitted.objective.size > _MUCH_WORK
+        not fitted.plain.sampling.in_memory
+        or len(fitted.objective.unit_weights()) * fitted.objective.space.size > _MUCH_WORK
     ):
         return _FEW_POINTS
-    return _SOME_POINTS if fitted.bindings[0].family.dependence else None
+    return _SOME_POINTS if fitted.bindings[0].family.traits.dependence else None
 
 
 def _drops(fitted: Fitted, names: list[str], points: int) -> tuple[list[np.ndarray], np.ndarray]:

@@ -19,7 +19,11 @@ _PERCENTS = (50, 99, 1, 90, 10, 99.9, 0.1, 99.99, 0.01, 75, 25, 95, 5, 99.9999, 
 
 
 def has_one_distribution(drawable: Drawable) -> bool:
-    return drawable.alike and drawable.has_tails and not (drawable.family.discrete or drawable.family.mass_at_zero)
+    return (
+        drawable.alike
+        and drawable.has_tails
+        and not (drawable.family.traits.discrete or drawable.family.traits.mass_at_zero)
+    )
 
 
 def _steps(fitted: Fitted, purpose: str) -> tuple[Drawable, Empirical]:
@@ -94,7 +98,8 @@ def plot_return_levels(fitted: Fitted, ax: Axes) -> None:
     periods = np.geomspace(1.1, 10 ** np.ceil(np.log10(2 * drawable.weights.sum())), 80)
     levels = drawable.quantiles(1 - 1 / periods)
     if fitted.status == "converged":
-        slopes = drawable.sum_over("ppf", 1 - 1 / periods, np.zeros(1, np.int64)).gradients(fitted.point[None])[1][0]
+        slopes = drawable.sum_over("ppf", 1 - 1 / periods, np.zeros(1, np.int64)).gradients(drawable.point[None])[1][0]
+        slopes = fitted.only("A return level")[1].back(slopes)
         errors = np.sqrt(np.einsum("ka,ab,kb->k", slopes, fitted.coordinate_covariance, slopes))
         half = special.ndtri((1 + LEVEL) / 2) * errors
         ax.fill_between(periods, levels - half, levels + half, color=PALE, lw=0, label=f"{LEVEL:.0%} Wald interval")

@@ -9,7 +9,7 @@ from scipy import special
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.residuals import quantile_residuals
-from thetahat.likelihood.independent import Independent
+from thetahat.likelihood.bound import Bound
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import Column
@@ -24,7 +24,7 @@ _MOST_STRETCHES = 12
 def _residuals(fitted: Fitted) -> tuple[Floats, Floats]:
     """With their weights. A row on an edge of the support has an infinite one, which is drawn as the most extreme."""
     require_rows(fitted, "A plot of residuals")
-    residuals, weights = quantile_residuals(fitted, fitted.seed), fitted.plain.row_weights()
+    residuals, weights = quantile_residuals(fitted, fitted.seed), fitted.plain.unit_weights()
     weights = weights if len(weights) == len(residuals) else np.ones(len(residuals))
     farthest = -special.ndtri(0.5 / max(weights.sum(), 2))
     return np.nan_to_num(residuals, posinf=farthest, neginf=-farthest), weights
@@ -49,15 +49,20 @@ def plot_residual_quantiles(fitted: Fitted, ax: Axes) -> None:
 
 def _against(fitted: Fitted, name: str | None, count: int) -> Column:
     """The named column, or the fitted main parameter where it varies, or else the order of the rows."""
-    objective = fitted.plain
+    (objective, into), *others = fitted.plain.summands
     if name is not None:
-        column = fitted.only_binding("A plot against a column").align(name, name)
+        column = fitted.only("A plot against a column")[0].binding.align(name, name)
         if len(column.values) != count:
             raise ModelError(f"The residuals of this model do not line up with {name}.")
         return column
-    if isinstance(objective, Independent) and f"eta:{objective.binding.family.main}" in objective.rows.designs:
+    if (
+        isinstance(objective, Bound)
+        and objective.traced
+        and not others
+        and f"eta:{objective.binding.family.main}" in objective.rows.designs
+    ):
         main = objective.binding.family.main
-        values = objective.of(objective.binding.params()[main]).values(fitted.point[None])[0]
+        values = objective.of(objective.binding.params()[main]).values(into(fitted.point[None]))[0]
         if np.ptp(values) > 0:
             return Column(f"fitted {main}", values)
     return Column("order in the data", np.arange(1.0, count + 1))

@@ -1,0 +1,193 @@
+"""Hidden Markov models: a mixture whose component follows a Markov chain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.dependence.series import Judge, Series
+from thetahat.engine.graph import Expr, lift, symbol, where
+from thetahat.families.description import Params, Start
+from thetahat.families.discrete.labelled import Labelled
+from thetahat.families.mixture import Mixture, components_of
+from thetahat.families.sample import Sample
+from thetahat.families.specification import symbols_of
+from thetahat.families.vector import VectorFamily
+from thetahat.families.vector_mixture import VectorMixture
+from thetahat.spec.domains import PROBABILITY
+from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.joint_domains import Simplex
+from thetahat.spec.parameters import Linear
+from thetahat.spec.types import Floats, Value
+
+MAX_STATES = 8
+
+
+class HiddenMarkov(Series):
+    """HiddenMarkov(family, k=): each row follows the family with the parameters of a hidden state.
+
+    `transition[i,j]` is the probability of state j after state i. `initial` is "free" or "stationary". `sequence`
+    names a column that says which of several separate series each row belongs to.
+    """
+
+    row_family: Mixture
+
+    def __init__(
+        self, families: Any, k: int | None = None, *, initial: str = "free", sequence: str | None = None
+    ) -> None:
+        if initial not in ("free", "stationary"):
+            raise ModelError(unknown("initial distribution", initial, ("free", "stationary")))
+        if sequence is not None and not isinstance(sequence, str):
+            raise ModelError("sequence must be the name of a column.")
+        states = range(1, len(components_of(families, k, MAX_STATES)) + 1)
+        self._transitions = [[f"transition[{i},{j}]" for j in states] for i in states]
+        self._initial = [f"initial[{i}]" for i in states] if initial == "free" else []
+        self.traits = self.traits._replace(columns=() if sequence is None else (sequence,))
+        components = components_of(families, k, MAX_STATES)
+        vectors = any(isinstance(each, VectorFamily) for each in components)
+        self._adopt((VectorMixture if vectors else Mixture)(components))
+
+    def _adopt(self, emissions: Mixture) -> None:
+        self.row_family, self.given = emissions, dict(emissions.given)
+        chain = [*(name for line in self._transitions for name in line), *self._initial]
+        own = {name: domain for name, domain in emissions.domains.items() if name not in emissions.weight_names}
+        self.domains, self.required = own | dict.fromkeys(chain, PROBABILITY), emissions.required
+        simplexes = (Simplex(tuple(names)) for names in (*self._transitions, self._initial) if names)
+        self.joint_domains = (*simplexes, *emissions.joint_domains[1:])  # the first is that of the mixture's weights
+        self.traits = emissions.traits._replace(
+            limits={**emissions.traits.limits, **dict.fromkeys(chain, (0, 1))},
+            dependence=self.traits.dependence,
+            columns=self.traits.columns,
+        )
+
+    def _changed(self, emissions: Mixture) -> Self:
+        other = self.with_given({})
+        other._adopt(emissions)
+        return other
+
+    def traced(self) -> Self:
+        return self._changed(self.row_family.with_given(self.given).traced())
+
+    def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
+        return self._changed(self.row_family.with_levels(levels, ordered))
+
+    def resolved(self, labels: Sequence[str]) -> Self:
+        assert isinstance(self.row_family, VectorMixture)
+        return self._changed(self.row_family.resolved(labels))
+
+    def for_censoring(self, open_ended: bool) -> Self:
+        return self
+
+    @property
+    def labelled(self) -> Labelled | None:
+        return self.row_family.labelled
+
+    def with_formula(self, formula: Linear) -> Self:
+        return self._changed(self.row_family.with_formula(formula))
+
+    @property
+    def structure(self) -> object:
+        return type(self), self.row_family.structure, bool(self._initial), self.traits.columns
+
+    def __repr__(self) -> str:
+        options = [", initial='stationary'"] * (not self._initial) + [
+            f", sequence={name!r}" for name in self.traits.columns
+        ]
+        return f"HiddenMarkov({self.row_family.arguments_shown()}{''.join(options)})"
+
+    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
+        return (
+            super().invalid(name, values)
+            if name.startswith(("transition", "initial"))
+            else self.row_family.invalid(name, values)
+        )
+
+    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
+        return self.row_family.constraints(p)
+
+    def jumps(self, p: Params) -> list[tuple[int, Expr]]:
+        """Not the ends of a density that rises to a corner, as a triangle does: smooth climbs find those sooner."""
+        cornered = [(each, own) for each, own in self.row_family.parts(p) if each.corners(symbol("y"), own)]
+        gentle = {lift(end) for each, own in cornered for end in each.support(own)}
+        return [(side, end) for side, end in self.row_family.jumps(p) if end not in gentle]
+
+    def corners(self, y: Value, p: Params) -> list[Value]:
+        return self.row_family.inner_corners(y, p) + [y - end for _, end in self.jumps(p)]
+
+    def transitions(self, p: Mapping[str, Value]) -> list[list[Value]]:
+        return [[p[name] for name in line] for line in self._transitions]
+
+    def initial(self, p: Params) -> Sequence[Value]:
+        return [p[name] for name in self._initial] or self._long_run(p)
+
+    def stationary(self, p: Params) -> Params:
+        return self._with_weights(self._long_run(p), p)
+
+    def _long_run(self, p: Params) -> list[Value]:
+        # Grassmann, Taksar and Heyman's elimination, which never subtracts.
+        chain = self.transitions(p)
+        for last in range(len(chain) - 1, 0, -1):
+            for i in range(last):
+                chain[i][last] = chain[i][last] / sum(chain[last][:last])
+                chain[i][:last] = [own + chain[i][last] * onward for own, onward in zip(chain[i], chain[last][:last])]
+        shares: list[Value] = [1]
+        for j in range(1, len(chain)):
+            shares.append(sum(share * line[j] for share, line in zip(shares, chain)))
+        return [share / sum(shares) for share in shares]
+
+    def conditional(self, state: Sequence[Value], p: Params) -> Params:
+        if self.traits.columns:
+            state = [where(symbol("first"), start, own) for start, own in zip(self.initial(p), state)]
+        return self._with_weights(state, p)
+
+    def _with_weights(self, state: Sequence[Value], p: Params) -> Params:
+        weights = dict(zip(self.row_family.weight_names, state))
+        return Params({name: weights[name] if name in weights else p[name] for name in symbols_of(self.row_family)})
+
+    def emissions(self, p: Params, judge: Judge) -> list[Value]:
+        """The row's log-likelihood in each state."""
+        return [judge(each, own) for each, own in self.row_family.parts(p)]
+
+    def filtered(self, state: Sequence[Value], p: Params, judge: Judge) -> tuple[Value, list[Value]]:
+        """The row's log-likelihood, and the probability of each state given the rows up to it."""
+        before = self.conditional(state, p)
+        term, after = self.row_family.shares_given(before, self.emissions(p, judge))
+        return term, [
+            where(symbol("observed"), own, before[name]) for own, name in zip(after, self.row_family.weight_names)
+        ]
+
+    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
+        return self.filtered(state, p, judge)[0]
+
+    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
+        return self._after(self.filtered(state, p, judge)[1], p)
+
+    def _after(self, now: Sequence[Value], p: Params) -> list[Value]:
+        return [sum(share * onward for share, onward in zip(now, into)) for into in zip(*self.transitions(p))]
+
+    def picked(self, state: Sequence[Value], p: Params, level: Value) -> tuple[Params, list[Value]]:
+        """The row's distribution once a uniform `level` has picked its hidden state, and the chain's next step."""
+        own, names = self.conditional(state, p), self.row_family.weight_names
+        passed = [1, *(1.0 * (level >= total) for total in accumulate(own[name] for name in names[:-1])), 0]
+        sure = [before - after for before, after in pairwise(passed)]
+        return Params(own | dict(zip(names, sure))), self._after(sure, p)
+
+    def conventional(
+        self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
+    ) -> dict[str, float] | None:
+        return self.row_family.conventional(values, typical, plain)
+
+    def starts(self, sample: Sample) -> list[Start]:
+        count, found = len(self._transitions), []
+        for index, start in enumerate(self.row_family.starts(sample)[: 8 if sample.y.shape[-1] > 2000 else 24]):
+            stay = (0.85, 0.85, 0.6, 1 / count)[index % 4]
+            chain = np.where(np.eye(count, dtype=bool), stay, (1 - stay) / (count - 1))
+            found.append(
+                start
+                | {name: value for names, line in zip(self._transitions, chain) for name, value in zip(names, line)}
+                | dict.fromkeys(self._initial, 1 / count)
+            )
+        return found

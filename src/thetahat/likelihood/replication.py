@@ -1,0 +1,97 @@
+"""What a likelihood says about repeated sampling: other data sets, as batches of problems, and how its scores vary."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from thetahat.likelihood.bound import Bound
+from thetahat.likelihood.objective import ByRow, Objective, Tangents
+from thetahat.likelihood.sum import penalty_of, rebuilt
+from thetahat.model.sharing import Embedding
+from thetahat.model.simulation import copies, with_response
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Floats, Ints, Value
+
+
+def simulated(objective: Objective, point: Floats, rng: np.random.Generator, times: int) -> Objective:
+    """Data drawn from the model at this point. Raises CannotSimulateError where the model does not say how."""
+    return rebuilt(objective, [part.simulated(into(point), rng, times) for part, into in objective.summands])
+
+
+def resampled(objective: Objective, rng: np.random.Generator, times: int, clusters: Ints | None = None) -> Objective:
+    """Rows, or whole clusters of them, drawn with replacement."""
+    if clusters is not None and len(objective.summands) > 1:
+        raise ModelError("A sum of likelihoods is resampled within each part, so it takes no clusters.")
+    return rebuilt(objective, [part.resampled(rng, times, clusters) for part, _ in objective.summands])
+
+
+def bound_parts(objective: Objective) -> list[Bound]:
+    return [part for part, _ in objective.summands if isinstance(part, Bound)]
+
+
+def with_response_of(objective: Objective, other: Objective) -> Objective:
+    """This model for the data sets that another model of the same rows was simulated for."""
+    pairs = zip(bound_parts(objective), bound_parts(other))
+    return rebuilt(objective, [part.on(with_response(part.rows, own.rows)) for part, own in pairs])
+
+
+def written_out(objective: Objective) -> Objective:
+    """The same likelihood, with a row that stands for several written out as that many."""
+    parts = bound_parts(objective)
+    if not any("weight" in part.rows.columns for part in parts):
+        return objective
+    return rebuilt(objective, [part.on(copies(part.rows, False, 1)) for part in parts])
+
+
+def tails(objective: Objective, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
+    """Both log tail probabilities of every row: 2 x points x rows. None if the rows are not single numbers.
+
+    A count or a censored row gets a random place within its range of probability.
+    """
+    found: list[Value] = [part.tails(into(points), problems, rng) for part, into in objective.summands]
+    return None if any(own is None for own in found) else np.concatenate(found, axis=2)
+
+
+def tangents(objective: Objective, points: Floats) -> Tangents | None:
+    """For one point per problem, how continuous data move with the coordinates; None if they are not continuous."""
+
+    def through(into: Embedding, by_row: ByRow, points: Floats, problems: Ints | None) -> tuple[Floats, Floats]:
+        values, gradients = by_row(into(points), problems)
+        return values, into.back(gradients)
+
+    found: Tangents = []
+    for part, into in objective.summands:
+        if (own := part.tangents(into(points))) is None:
+            return None
+        found += [(into.back(directions), partial(through, into, by_row)) for directions, by_row in own]
+    return found
+
+
+def expected_information(objective: Objective, point: Floats) -> Floats | None:
+    """The variance of the score under the model, or None if the model alone does not determine it."""
+    total = np.zeros(())
+    for part, into in objective.summands:
+        if (own := part.expected_information(into(point))) is None:
+            return None
+        total = total + into.back_twice(own)
+    return total
+
+
+def outer_product(objective: Objective, point: Floats, power: int = 1) -> Floats:
+    """The sum over the units of each score's outer product with itself, times this power of the weights."""
+    return sum(into.back_twice(part.outer_product(into(point), power)) for part, into in objective.summands)
+
+
+def information_at_a_kink(objective: Objective, point: Floats) -> Floats:
+    """The observed information of each smooth term, and the expected information of the others."""
+    total = -penalty.derivatives(objective, point[None], None)[2][0] if (penalty := penalty_of(objective)) else 0
+    for part, into in objective.summands:
+        geometry = part.geometry
+        rough = geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere or geometry.maybe_nonsmooth
+        if rough or geometry.constrained or len(objective.summands) == 1:
+            total += into.back_twice(part.information_at_a_kink(into(point)))
+        else:
+            total -= into.back_twice(part.derivatives(into(point[None]))[2][0])
+    return total

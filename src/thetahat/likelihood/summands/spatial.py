@@ -1,0 +1,219 @@
+"""The log-likelihood of a Gaussian field, from one Cholesky factorisation of its covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.compute.rowsum import Derivatives
+from thetahat.dependence.gaussian_field import MAX_PLACES, GaussianField
+from thetahat.engine.special import LOG_SQRT_2PI
+from thetahat.families.continuous.normal import Normal
+from thetahat.families.family import Family
+from thetahat.likelihood.geometry import Sampling
+from thetahat.likelihood.summands import checks
+from thetahat.likelihood.summands.dependent import Dependent
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.types import Flags, Floats, Ints, Value
+from thetahat.tables.table import as_table
+
+_COVARIANCE = ("sigma_field", "range", "sigma_nugget")
+_KRIGED_AT_ONCE = 2000
+
+
+class _Factored(NamedTuple):
+    values: tuple[float, ...]  # of the covariance's parameters
+    root: Floats  # lower Cholesky factor
+    changes: tuple[Floats, Floats]  # the covariance's slopes in sigma_field and in range
+    traces: Floats  # of the inverse times its slope in each parameter
+
+
+class Spatial(Dependent):
+    _latest: _Factored | None = None
+    _places: Floats | None = None
+
+    def _sampling(self, sampling: Sampling) -> Sampling:
+        return sampling._replace(uncorrelated_scores=False)
+
+    def _set_rows(self, rows: Rows, root: Value) -> None:
+        super()._set_rows(rows, root)
+        family = self.binding.family
+        assert isinstance(family, GaussianField)
+        self.family, self._mean = family, self.of(self.binding.params()["mu"])
+        if self._places is None:
+            self._read_places()
+
+    def _read_places(self) -> None:
+        from scipy.spatial.distance import cdist
+
+        if len(self.binding.rows) > MAX_PLACES:
+            raise DataError(
+                f"GaussianField takes at most {MAX_PLACES:,} places, not {len(self.binding.rows):,}: its time grows as "
+                "their cube. Fit a random sample of them."
+            )
+        p = self.binding.params()
+        if any(not p[name].inputs.isdisjoint({*self.rows.columns, *self.rows.designs}) for name in _COVARIANCE):
+            raise ModelError("Only the mean of a GaussianField may depend on columns.")
+        self._places = np.column_stack(
+            [self.binding.columns[f"column:{name}"].numbers() for name in self.family.traits.columns]
+        )
+        self._distances = cdist(self._places, self._places)
+        if "sigma_nugget" not in self.binding.arguments.plain and not self.binding.arguments.known.get(
+            "known:sigma_nugget", 1
+        ):
+            first = next(iter(self.binding.columns.values()))
+            first.refuse(np.tril(self._distances == 0, -1).any(1), "repeats a place, which needs nugget=True", "")
+
+    @property
+    def work(self) -> float:
+        return 0.2 * len(self.rows) ** 3 + 100.0 * len(self.rows) ** 2 + 1e6
+
+    def known_for_starts(self) -> Mapping[str, float]:
+        return {"extent": float(self._distances.max()) or 1.0}
+
+    def _covariance_at(self, point: Floats) -> tuple[tuple[float, ...], Floats]:
+        """sigma_field, range and sigma_nugget, and their slopes in the coordinates."""
+        values, slopes = self.space.functions(
+            map(self.binding.params().get, _COVARIANCE), point[None], self.rows.scalars
+        )
+        return tuple(values[0].tolist()), slopes[0]
+
+    def _factored(self, values: tuple[float, ...]) -> _Factored | None:
+        """The last factorisation is kept, because a step in the mean does not change it."""
+        from scipy.linalg import lapack
+
+        latest = self._latest
+        if latest is None or latest.values != values:
+            field, reach, nugget = values
+            correlation, stretch = self.family.correlation(self._distances / reach)
+            covariance = field * field * correlation
+            covariance[np.diag_indices_from(covariance)] += nugget * nugget
+            root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+            if failed or not np.isfinite(root.diagonal()).all():
+                return None
+            half = lapack.dpotri(root, lower=True)[0]  # the lower triangle of the inverse
+            changes = 2 * field * correlation, field * field / reach * stretch
+            traces = [2 * np.einsum("ij,ji->", half, each) - half.diagonal() @ each.diagonal() for each in changes]
+            latest = self._latest = _Factored(values, root, changes, np.array([*traces, 2 * nugget * half.trace()]))
+        return latest
+
+    def _residuals(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
+        """The response less its mean, and the mean's slopes."""
+        means, slopes = self._mean.gradients(point[None], np.array([problem]))
+        return self.rows.columns["y"][slice(*self.rows.bounds[problem : problem + 2])] - means[0], slopes[0]
+
+    def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
+        from scipy.linalg import cho_solve
+
+        values, gradients, information = (
+            np.full(len(points), -np.inf),
+            np.zeros(points.shape),
+            np.zeros((*points.shape, self.space.size)),
+        )
+        settings = [self._covariance_at(point) for point in points]
+        with np.errstate(all="ignore"):
+            for index in sorted(range(len(points)), key=lambda index: settings[index][0]):
+                own, jacobian = settings[index]
+                if (made := self._factored(own)) is None:
+                    continue
+                residuals, mean_slopes = self._residuals(points[index], int(problems[index]))
+                solved = cho_solve((made.root, True), residuals, check_finite=False)
+                moved = np.array([*(each @ solved for each in made.changes), 2 * own[2] * solved])
+                values[index] = (
+                    -0.5 * residuals @ solved - np.log(made.root.diagonal()).sum() - len(solved) * LOG_SQRT_2PI
+                )
+                gradients[index] = solved @ mean_slopes + 0.5 * (moved @ solved - made.traces) @ jacobian
+                if products:  # the average of the observed and the expected information
+                    for part, share in ((mean_slopes, 1), (moved.T @ jacobian, 0.5)):
+                        information[index] += share * part.T @ cho_solve((made.root, True), part, check_finite=False)
+        return values, gradients, information
+
+    def _whitened(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
+        """Each row's standardised surprise given the rows before it, and its deviation given them."""
+        from scipy.linalg import solve_triangular
+
+        made = self._factored(self._covariance_at(point)[0])
+        if made is None:
+            return np.full(len(self._distances), np.nan), np.ones(len(self._distances))
+        return solve_triangular(
+            made.root, self._residuals(point, problem)[0], lower=True, check_finite=False
+        ), made.root.diagonal()
+
+    def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        """Of each row given those before it, by differences."""
+        problems = np.zeros(len(points), int) if problems is None else problems
+
+        def terms(point: Floats, problem: int) -> Floats:
+            surprises, deviations = self._whitened(point, problem)
+            return -0.5 * surprises**2 - np.log(deviations) - LOG_SQRT_2PI
+
+        steps = 1e-5 * self._units_near(points, problems)[:, None] * np.eye(self.space.size)
+        scores = [
+            [(terms(point + step, k) - terms(point - step, k)) / (2 * step.sum()) for step in own]
+            for point, k, own in zip(points, problems.tolist(), steps)
+        ]
+        return np.array(list(map(terms, points, problems.tolist()))), np.array(scores).swapaxes(1, 2)
+
+    def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
+        surprises = [
+            self._whitened(point, 0 if problems is None else int(problems[index]))[0]
+            for index, point in enumerate(points)
+        ]
+        return np.array([Normal(mu=0, sigma=1).logcdf(side * np.array(surprises)) for side in (1, -1)])
+
+    def _at_estimate(self, point: Floats) -> _Factored:
+        made = self._factored(self._covariance_at(point)[0])
+        if made is None:
+            raise ModelError("The covariance of the field is singular at these parameters.")
+        return made
+
+    def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+        mean = self.rows.columns["y"] - self._residuals(point, 0)[0]
+        return (mean + rng.standard_normal((rows.count, len(mean))) @ self._at_estimate(point).root.T).ravel()
+
+    def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
+        """Universal kriging: the distribution of a new measurement, allowing for the mean having been estimated."""
+        from scipy.linalg import solve_triangular
+        from scipy.spatial.distance import cdist
+
+        assert self._places is not None
+        rows, complete, places = self.rows, np.ones(len(self.rows), bool), self._places
+        if at is not None:
+            table = as_table(at)
+            trend = {name for each in self.binding.arguments.predictors.values() for name in each.terms.variables}
+            if not all(name in table for name in self.family.traits.columns) and (
+                trend.issuperset(set(self.family.traits.columns).intersection(table.names))
+            ):
+                rows, complete = self.binding.rows_at(table, *self.family.traits.columns)
+                p = self.parameter_values(point, rows)
+                spread = np.hypot(p.sigma_field, p.sigma_nugget)
+                return Normal().with_given({"mu": p.mu + np.zeros(len(rows)), "sigma": spread}), complete
+            rows, complete = self.binding.rows_at(table)
+            places = np.column_stack(
+                [
+                    np.broadcast_to(table.column(name).numbers(), len(complete))[complete]
+                    for name in self.family.traits.columns
+                ]
+            )
+        made, (residuals, known) = self._at_estimate(point), self._residuals(point, 0)
+        (means,), (slopes,) = self.of(self.binding.params()["mu"], rows).gradients(point[None])
+        residuals, known = (solve_triangular(made.root, part, lower=True) for part in (residuals, known))
+        (field, reach, nugget), doubt, variances = made.values, np.linalg.pinv(known.T @ known), np.empty(len(means))
+        for part in np.array_split(np.arange(len(means)), -(-len(means) // _KRIGED_AT_ONCE)):
+            shared = field * field * self.family.correlation(cdist(self._places, places[part]) / reach)[0]
+            links = solve_triangular(made.root, shared, lower=True)
+            left = slopes[part] - links.T @ known
+            means[part] += residuals @ links
+            variances[part] = field * field + nugget * nugget - (links * links).sum(0) + ((left @ doubt) * left).sum(1)
+        return Normal().with_given(
+            {"mu": means, "sigma": np.sqrt(np.maximum(variances, 1e-30 * field * field))}
+        ), complete
+
+    def is_spike(self, point: Floats, value: float) -> bool:
+        return checks.is_spike(self, value)
+
+    def settles(self, before: Floats, after: Floats) -> bool:
+        return bool(self._covariance_at(after)[0][1] < 1e3 * self._distances.max())  # an endless range is no field

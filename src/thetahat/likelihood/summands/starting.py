@@ -1,0 +1,254 @@
+"""Turns a family's starting values, and the user's, into coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import inf
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.engine.graph import ZERO, Expr
+from thetahat.families.description import Start
+from thetahat.families.sample import Held, Sample
+from thetahat.likelihood.objective import Starts
+from thetahat.model.arguments import SCALAR, Predictor
+from thetahat.model.binding import Binding, exempt_rows, numeric
+from thetahat.model.response import INTERVAL, LEFT, RIGHT
+from thetahat.model.space import ParameterSpace
+from thetahat.spec.types import Floats, Value
+from thetahat.terms.design import Basis, Design
+
+
+@np.errstate(all="ignore")
+def find_starts(
+    binding: Binding,
+    space: ParameterSpace,
+    rows: Rows,
+    given: Mapping[str, float] | None,
+    rest: bool,
+    facts: Mapping[str, Value],
+) -> Starts:
+    arguments = binding.arguments
+    chosen = {**({} if given is None else {**arguments.own_starts, **given}), **space.declared.held}
+    chosen = {name: np.float64(value) for name, value in chosen.items()}
+    sample, slopes = _sample(binding, rows, chosen, facts)
+    found = binding.family.starts(sample)[: None if rest else 1] or [{}]
+    points = np.empty((len(found), rows.count, space.size))
+    held = np.zeros(points.shape, bool)
+    for index, start in enumerate(found):
+        _place_scalars(binding, space, rows, start, chosen, points[index], held[index])
+        if arguments.predictors:
+            _place_predictors(binding, space, rows, start, slopes, chosen, points[index], np.random.default_rng(index))
+    if binding.family.traits.symmetric:
+        points += outwards(space, binding.graphs(rows).jumps)
+    return Starts(points, held)
+
+
+def representative(rows: Rows) -> Floats:
+    """One value for each row, censored or not."""
+    if "y" not in rows.columns:
+        return np.array([column for name, column in rows.columns.items() if name[0] == "y"])
+    y = rows.columns["y"]
+    return (
+        np.where(rows.columns["kind"] == INTERVAL, 0.5 * (y + rows.columns["upper"]), y)
+        if "upper" in rows.columns
+        else y
+    )
+
+
+def _edge_values(rows: Rows, side: int) -> Floats:
+    """For each row, the value that the lower (side -1) or the upper end of the support must not pass."""
+    y, kind = rows.columns["y"], rows.columns.get("kind")
+    if kind is None:
+        return y
+    if side < 0 and "upper" in rows.columns:
+        y = np.where(kind == INTERVAL, rows.columns["upper"], y)
+    return np.where(kind == (RIGHT if side < 0 else LEFT), -side * inf, y)
+
+
+def nearest_edge(binding: Binding, rows: Rows, side: int, rest: Expr = ZERO) -> Value:
+    """The tightest of those values, less `rest`, in each problem."""
+    values = _edge_values(rows, side) if rest is ZERO else _edge_values(rows, side) - numeric(rest, rows)
+    if (exempt := exempt_rows(binding, rows)).any():
+        values = np.where(exempt, -side * inf, values)
+    edge = (np.minimum if side < 0 else np.maximum).reduceat(values, rows.bounds[:-1])
+    return edge[0] if rows.count == 1 else edge
+
+
+def _sample(
+    binding: Binding, rows: Rows, chosen: Mapping[str, float], facts: Mapping[str, Value]
+) -> tuple[Sample, dict[str, Floats]]:
+    """The response with any trend taken out, and that trend's coordinates."""
+    family, arguments, y = binding.family, binding.arguments, representative(rows)
+    edges = None
+    if "kind" in rows.columns:
+        y = _inside(binding, rows, y)
+        edges = nearest_edge(binding, rows, -1), nearest_edge(binding, rows, 1)
+    known: dict[str, Value] = dict(facts)
+    if chosen:
+        known |= {name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen}
+    sample = Sample(y, rows.bounds, rows.columns.get("weight"), known, edges)
+    for name, graph in arguments.given_graphs.items():
+        values = numeric(graph, rows)
+        known[name] = sample.average(values) if np.ndim(values) else values
+    if family.traits.position is None or family.traits.position[0] in arguments.plain:
+        return sample, {}
+    name, forwards, backwards = family.traits.position
+    key, graph, slopes = f"eta:{name}", arguments.graphs[name], {}
+    domain = family.domains[name]
+    if key in arguments.predictors:
+        if arguments.predictors[key].link:
+            return sample, {}
+        offset = rows.columns.get(f"offset:{name}", 0)
+        slopes[key] = rows.designs[key].least_squares((forwards(y) - offset)[None])[0]
+        trend = rows.designs[key].whole.times(slopes[key][None])[0] + offset
+    elif {name.removeprefix("param:") for name in graph.inputs if name.startswith("param:")} <= chosen.keys():
+        inputs = rows.with_scalars({f"param:{scalar}": value for scalar, value in chosen.items()})
+        values = numeric(graph, inputs)
+        if np.ndim(values) == 0:
+            return sample, {}
+        trend = np.log(values) if domain.low == 0 else values
+        known[name] = 1.0 if domain.low == 0 else 0.0
+    else:
+        return sample, {}
+    residuals = backwards(forwards(y) - trend)
+    return sample.of(residuals) if np.isfinite(residuals).all() else sample, slopes
+
+
+def _inside(binding: Binding, rows: Rows, y: Floats) -> Floats:
+    """Moves values that stand for censored rows off the ends of the support."""
+    for side, graph, closed in binding.graphs(rows).fixed_limits:
+        end = numeric(graph, rows)
+        room = side * (end - y)
+        outside = (room < 0) if closed else (room <= 0)
+        if outside.any():
+            step = 0 if closed else 0.5 * room[room > 0].min(initial=1.0)
+            y = np.where(outside & ~exempt_rows(binding, rows), end - side * step, y)
+    return y
+
+
+def _place_scalars(
+    binding: Binding,
+    space: ParameterSpace,
+    rows: Rows,
+    start: Start,
+    chosen: Mapping[str, float],
+    point: Floats,
+    held: Value,
+) -> None:
+    own = {scalar: start[name] for name, scalar in binding.arguments.plain.items() if name in start}
+    own.update(chosen)
+    values = {name: value.value if isinstance(value, Held) else value for name, value in own.items()}
+    for index, (axis, place) in enumerate(zip(space.axes, space.scalar_coordinates(values))):
+        if isinstance(own.get(axis.name), Held) and not axis.joint:
+            place, held[:, index] = np.clip(place, *axis.far), place == place
+        elif not (abs(place) < inf if isinstance(place, float) else np.isfinite(place).all()):
+            place = np.where(abs(place) < inf, place, np.nan)
+        point[:, index] = place
+
+
+def _place_predictors(
+    binding: Binding,
+    space: ParameterSpace,
+    rows: Rows,
+    start: Start,
+    slopes: Mapping[str, Floats],
+    chosen: Mapping[str, float],
+    point: Floats,
+    rng: np.random.Generator,
+) -> None:
+    for key, predictor, block in _blocks(binding, space):
+        value = start.get(predictor.parameter, np.nan)
+        level = predictor.place(np.float64(value.value if isinstance(value, Held) else value))
+        if predictor.parameter in start:
+            level = np.where(np.isfinite(level), level, 0)
+        offset = rows.columns.get(f"offset:{predictor.parameter}")
+        if offset is not None and key not in slopes:
+            level = level - offset.mean()
+        point[:, block] = np.reshape(level, (-1, 1)) * _constant_direction(
+            predictor.basis, rows.designs[key]
+        ) + slopes.get(key, 0)
+        if (spread := start.get(f"spread of {predictor.parameter}")) is not None:
+            point[:, block][:, 1:] += np.reshape(spread, (-1, 1)) * rng.normal(size=len(predictor.names) - 1)
+        if not chosen.keys().isdisjoint(predictor.names):
+            coefficients = np.nan_to_num(point[:, block]) @ predictor.basis.to_coefficients.T
+            for index, name in enumerate(predictor.names):
+                coefficients[:, index] = chosen.get(name, coefficients[:, index])
+            point[:, block] = np.linalg.solve(predictor.basis.to_coefficients, coefficients.T).T
+
+
+def _blocks(binding: Binding, space: ParameterSpace) -> Iterator[tuple[str, Predictor, slice]]:
+    first = len(space.axes)
+    for key, predictor in binding.arguments.predictors.items():
+        yield key, predictor, slice(first, first := first + len(predictor.names))
+
+
+def _constant_direction(basis: Basis, design: Design) -> Floats:
+    """The coordinates that come closest to making a predictor 1 in every row."""
+    if basis.names[:1] == ("Intercept",):
+        return np.eye(1, len(basis.names))[0] / basis.to_coefficients[0, 0]
+    return design.least_squares(np.ones((1, design.dense.shape[1])))[0]
+
+
+def sides(space: ParameterSpace, jumps: Sequence[tuple[int, Expr]]) -> Floats:
+    """-1 or 1 for each coordinate that is a lower or an upper end of a component, and 0 for the others."""
+    found = np.zeros(space.size)
+    for side, end in jumps:
+        found[[k for k, axis in enumerate(space.axes) if SCALAR + axis.name in end.inputs and not axis.joint]] = side
+    return found
+
+
+def outwards(space: ParameterSpace, jumps: Sequence[tuple[int, Expr]]) -> Floats:
+    """What to add to each coordinate so that such an end keeps the row that it lies on, however its link rounds."""
+    return 1e-13 * space.linked * sides(space, jumps)
+
+
+def random_trials(binding: Binding, space: ParameterSpace, rows: Rows, rng: np.random.Generator, count: int) -> Floats:
+    """Points whose coordinates are drawn from the sizes and places that the response and the columns suggest."""
+    arguments, y = binding.arguments, representative(rows).ravel()
+    columns = [values for name, values in rows.columns.items() if name.startswith(("column:", "known:"))]
+    with np.errstate(all="ignore"):
+        y_places, y_sizes = _suggestions(y)
+        logs = _suggestions(np.log(y[y > 0])) if np.any(y > 0) else ([], [])
+        own_places, own_sizes = [*y_places, *logs[0][1:4]], [*y_sizes, *1 / np.array(y_sizes), *logs[1][:1]]
+        own_sizes += [y_sizes[0] ** 2, y_sizes[0] ** -2, y_sizes[0] ** 2 / y_sizes[1], (y_sizes[1] / y_sizes[0]) ** 2]
+        own_sizes += [1 / size for size in logs[1][:1]]
+        other_places, other_sizes = list(y_places), [*y_sizes, 1 / y_sizes[1]]
+        for places, sizes in map(_suggestions, columns[:12]):
+            other_places += places
+            other_sizes += [*sizes, *1 / np.array(sizes), y_sizes[0] / sizes[0], y_sizes[1] * sizes[1], 0.1 * sizes[0]]
+        trials = np.empty((count, space.size))
+        for index, axis in enumerate(space.axes):
+            own = axis.name in arguments.plain.values() and not axis.joint and not binding.family.required
+            places, sizes = (own_places, own_sizes) if own else (own_places + other_places, own_sizes + other_sizes * 2)
+            trials[:, index] = _draw(axis.line(rows.scalars), places, sizes, rng, count)
+        for key, predictor, block in _blocks(binding, space):
+            levels = _draw(predictor.line, own_places, own_sizes, rng, count)
+            offset = rows.columns.get(f"offset:{predictor.parameter}", np.zeros(1)).mean()
+            trials[:, block] = (levels - offset)[:, None] * _constant_direction(predictor.basis, rows.designs[key])
+    return trials
+
+
+def _suggestions(values: Floats) -> tuple[list[float], list[float]]:
+    """Typical places among the values; and their spread, their size and their range."""
+    ordered = np.sort(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(1)
+    places = ordered[(np.array([0, 0.15, 0.5, 0.85, 1, 0.5, 0.35, 0.65]) * (len(ordered) - 1)).astype(int)].tolist()
+    size = abs(ordered).mean() or 1.0
+    spread = 0.5 * (places[3] - places[1]) or ordered.std() or size
+    places[0], places[4] = places[0] - 0.1 * spread, places[4] + 0.1 * spread
+    return places, list(np.array([spread, abs(places[2]) or size, places[4] - places[0]]))
+
+
+def _draw(line: Value, places: list[float], sizes: list[float], rng: np.random.Generator, count: int) -> Floats:
+    magnitudes = np.where(rng.random(count) < 0.4, 1.2, rng.choice(sizes, count)) * np.exp(rng.normal(0, 0.6, count))
+    if line.has_low != line.has_high:
+        drawn = np.log(magnitudes) * (1 if line.has_low else -1)
+    elif line.has_low:
+        drawn = rng.normal(0, 1.5, count)
+    else:
+        drawn = magnitudes * rng.choice([-1, -0.2, 0.2, 1, 1], count)
+    bounded = line.has_low or line.has_high
+    at_a_place = line.place(np.where(rng.random(count) < 0.3 * bounded, magnitudes, rng.choice(places, count)))
+    usable = np.isfinite(at_a_place) & (rng.random(count) < (0.25 if line.has_low != line.has_high else 0.5))
+    return np.where(usable, at_a_place, np.nan_to_num(drawn, posinf=0, neginf=0))

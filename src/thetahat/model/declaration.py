@@ -1,0 +1,74 @@
+"""What a family and the arguments given to it say about the parameters to be estimated."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from thetahat.model.arguments import SCALAR, Arguments, is_estimated
+from thetahat.model.space import Declared, Slant
+from thetahat.spec.domains import REAL
+from thetahat.spec.errors import ModelError, listing
+from thetahat.spec.joint_domains import JointDomain, Ordered, Simplex
+from thetahat.spec.types import Value
+
+
+def declare(arguments: Arguments, edges: Mapping[tuple[str, int], Value], slants: Sequence[Slant]) -> Declared:
+    family, predictors = arguments.family, arguments.predictors
+    scalars = {name: scalar.domain for name, scalar in arguments.scalars.items()}
+    names = [
+        name
+        for key in arguments.order
+        for name in (predictors[key].names if key in predictors else [key.removeprefix(SCALAR)])
+    ]
+    if len(set(names)) < len(names):
+        raise ModelError(f"Two parameters are named {next(name for name in names if names.count(name) > 1)}.")
+    linear = np.zeros((len(names), len(names) - len(scalars)))
+    sizes, first = np.zeros(len(names)), 0
+    for predictor in predictors.values():
+        if width := len(predictor.names):
+            basis, place = predictor.basis, names.index(predictor.names[0])
+            linear[place : place + width, first : first + width] = basis.to_coefficients
+            sizes[place : place + width] = basis.sizes
+            for name in family.traits.intercepts:  # these take up the centring of the columns
+                if name in scalars:
+                    linear[names.index(name), first : first + width] = basis.centre @ basis.to_coefficients
+            first += width
+    joint, held = [], dict[str, float]()
+    for domain in family.joint_domains:
+        if not any(is_estimated(arguments.graphs[name]) for name in domain.names):
+            continue
+        known = {name: arguments.known[f"known:{name}"] for name in domain.names if f"known:{name}" in arguments.known}
+        called = {name: f"{name} = {value!r}" for name, value in known.items()} | {
+            name: scalar
+            for name in domain.names
+            if (scalar := arguments.plain.get(name)) and scalars[scalar] == family.domains[name]
+        }
+        whole = len(set(called.values())) == len(domain.names) and not any(name in called.values() for name, _ in edges)
+        if usable(domain, whole):
+            joint.append(domain.renamed(called.__getitem__))
+            held |= {called[name]: value for name, value in known.items()}
+    joint = without_overlaps(joint)
+    replaced = {name for domain in joint for name in domain.names} | {name for name, _ in edges}
+    free = [slant for slant in slants if scalars[slant[0]] == REAL and slant[0] not in replaced]
+    return Declared(
+        tuple(names), scalars, linear, np.zeros(len(names)), sizes, {}, tuple(joint), held, edges, tuple(free[:1])
+    )
+
+
+def usable(domain: JointDomain, whole: bool) -> bool:
+    """Whether to use a joint domain's coordinates. They need each member to be `whole`: free over all its range."""
+    if not whole and isinstance(domain, Simplex):  # the likelihood itself rules out what lies outside the others
+        raise ModelError(
+            f"{listing(domain.names)} must add up to 1, so each can only be estimated freely, fixed, or shared "
+            "together with the rest. In a sum, give labels the same levels=, or keep them apart with renamed()."
+        )
+    return whole and not isinstance(domain, Ordered)
+
+
+def without_overlaps(domains: Iterable[JointDomain]) -> list[JointDomain]:
+    distinct = sorted(dict.fromkeys(domains), key=lambda domain: not isinstance(domain, Simplex))
+    kept: list[JointDomain] = []
+    for domain in distinct:
+        if usable(domain, all(set(domain.names).isdisjoint(other.names) for other in kept)):
+            kept.append(domain)
+    return kept
