@@ -1,15 +1,26 @@
-"""Which state a hidden Markov model was in: the probability of each given all the data, and the likeliest path."""
+"""The likelihood of a hidden Markov model, and which state it was in: each one's probability, and the best path."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from functools import reduce
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.engine.elementary import log, maximum
 from thetahat.engine.graph import lift, symbol, where
 from thetahat.engine.recurrence import Steps, state
+from thetahat.families.description import Params
+from thetahat.families.family import Family
+from thetahat.families.vector import VectorFamily
+from thetahat.likelihood.objective import Starts
+from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.sequential import Sequential
-from thetahat.spec.types import Floats, Ints
+from thetahat.model.binding import kinds_in
+from thetahat.model.graphs import row_likelihood
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 
 def _reversed_run(
@@ -22,10 +33,9 @@ def _reversed_run(
     return model.by_row(model.run(outputs, point[None], steps=steps, columns=backwards)[:, 0, ::-1])
 
 
-def _smoothed(model: Sequential, point: Floats) -> Floats:
+def _smoothed(model: HiddenStates, point: Floats) -> Floats:
     """States x rows."""
     family, p = model.family, model.binding.params()
-    assert isinstance(family, HiddenMarkov)
     chain = family.transitions(p)
     columns = {f"filtered {i}": values for i, values in enumerate(model.run(model.filtered(), point[None])[:, 0])}
     later, now = state(len(chain)), list(map(symbol, columns))
@@ -38,10 +48,9 @@ def _smoothed(model: Sequential, point: Floats) -> Floats:
     return _reversed_run(model, Steps((lift(0),) * len(chain), tuple(shares)), shares, point, columns)
 
 
-def _likeliest_path(model: Sequential, point: Floats) -> Ints:
+def _likeliest_path(model: HiddenStates, point: Floats) -> Ints:
     """Viterbi's path: each row's state, from 1."""
     family, p = model.family, model.binding.params()
-    assert isinstance(family, HiddenMarkov)
     chain = [[log(onward) for onward in line] for line in family.transitions(p)]
     before = state(len(chain))
     arriving = [reduce(maximum, [own + onward for own, onward in zip(before, into)]) for into in zip(*chain)]
@@ -65,5 +74,58 @@ def _likeliest_path(model: Sequential, point: Floats) -> Ints:
 class HiddenStates(Sequential):
     """The likelihood of a hidden Markov model."""
 
+    family: HiddenMarkov
+    stretches = 8
     memberships = _smoothed
     states = _likeliest_path
+
+    def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+        predictive = self.family.row_family
+        if not isinstance(predictive, VectorFamily):
+            return super().drawn(point, rows, rng)
+        # A vector has no quantiles, so its state is drawn first.
+        own, step = self.family.picked(state(len(self.steps.start)), self.binding.params(), symbol("share"))
+        values = self.along_draws(list(own.values()), step, point, rows, rng).reshape(len(own), -1)
+        return predictive.draw(rng, Params(zip(own, values)), (len(rows),))
+
+    def is_spike(self, point: Floats, value: float) -> bool:
+        if checks.is_spike(self, value):
+            return True
+        if self.family.traits.discrete or self.weight[0] > 20_000:
+            return False
+        shares = self.run(self.filtered(), point[None], summed=True).T
+        return checks.collapsed(shares, self.family.row_family.free_counts(self.binding.arguments.widths()))
+
+    def filtered(self) -> list[Value]:
+        """The probability of each state given the steps so far."""
+        return self.family.filtered(state(len(self.steps.start)), self.binding.params(), self.judge)[1]
+
+    def judge(self, family: Family, p: Params) -> Value:
+        return row_likelihood(family, p, kinds_in(self.rows), guarded=True)
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        found = super().starts(given, rest)
+        if self._first_state.any() and len(self.weight) == 1:
+            # Which state is first hardly moves the rest, so it waits for `neighbours`.
+            found.held[:, :, self._first_state] = True
+        return found
+
+    @property
+    def _first_state(self) -> Flags:
+        """The coordinates of a single sequence's initial distribution, whose best value is always one sure state."""
+        alone = self.timeline is not None and self.timeline.first.sum() == 1
+        alone = alone and not any(name.startswith("initial[") for name in self.space.declared.tied)
+        own = [alone and axis.joint and axis.name.startswith("initial[") for axis in self.space.axes]
+        return np.array(own + [False] * (self.space.size - len(own)), bool)
+
+    def neighbours(self, point: Floats) -> Starts | None:
+        own = self._first_state
+        if not own.any():
+            return None
+        points = np.tile(point, (own.sum() + 1, 1))
+        points[:, own] = np.where(
+            np.eye(own.sum() + 1, own.sum(), dtype=bool), self.space.far[1, own], self.space.far[0, own]
+        )
+        heights = self.values(points)
+        points = points[(heights > heights.max() - 1) & (points != point).any(axis=1)]
+        return Starts(points[:, None], np.tile(own, (len(points), 1, 1))) if len(points) else None

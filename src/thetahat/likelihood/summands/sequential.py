@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
@@ -13,16 +13,12 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.dependence.arma import ARMA
-from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.dependence.series import Recursion, Series
 from thetahat.engine.graph import Expr, hold, lift, substitute, symbol, where
 from thetahat.engine.recurrence import Steps, compile_recurrence, state
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family, quantile_of
-from thetahat.families.vector import VectorFamily
 from thetahat.likelihood.geometry import Geometry, Sampling
-from thetahat.likelihood.objective import Starts
-from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import randomised_tails, row_likelihood, signed_tail, unsigned_tails
@@ -59,6 +55,7 @@ def _graphs(family: Series, arguments: tuple[Expr, ...], kinds: tuple[int, ...])
 
 class Sequential(Dependent):
     timeline: Timeline | None = None
+    stretches = 1  # how many a subsample is made of
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
@@ -232,29 +229,21 @@ class Sequential(Dependent):
         signed = self.at_ends_marked(self.by_row(self.run([graph], points, problems)[0]), points, problems)
         return unsigned_tails(signed[:, int(self.family.conditions_on_first) :])
 
+    def along_draws(
+        self, outputs: Sequence[Value], step: Sequence[Value], point: Floats, rows: Rows, rng: np.random.Generator
+    ) -> Floats:
+        """Outputs x copies x rows, for copies of the series in which the input "share" is uniform at random."""
+        columns = {name: np.tile(values, rows.count) for name, values in self._columns.items()}
+        columns["share"] = rng.integers(1, 2**53, len(columns["first"])) / 2**53
+        steps, points = Steps(self.steps.start, tuple(map(lift, step))), np.tile(point, (rows.count, 1))
+        return self.by_row(self.on(rows).run(outputs, points, np.arange(rows.count), steps=steps, columns=columns))
+
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
-        times = rows.count
         if not self.sampling.complete:
             raise CannotSimulateError(f"{self.family.name} gives only a log-density, so it cannot be simulated.")
-        columns = {name: np.tile(values, times) for name, values in self._columns.items()}
-        columns["share"] = rng.integers(1, 2**53, len(columns["first"])) / 2**53
-        many, predictive = self.on(rows), self.family.row_family
-
-        def along(outputs: Sequence[Value], step: Sequence[Value]) -> Floats:
-            steps = Steps(self.steps.start, tuple(map(lift, step)))
-            return self.by_row(
-                many.run(outputs, np.tile(point, (times, 1)), np.arange(times), steps=steps, columns=columns)
-            )
-
-        if isinstance(self.family, HiddenMarkov) and isinstance(predictive, VectorFamily):
-            # A vector has no quantiles, so its state is drawn first.
-            own, step = self.family.picked(state(len(self.steps.start)), self.binding.params(), symbol("share"))
-            return predictive.draw(
-                rng, Params(zip(own, along(list(own.values()), step).reshape(len(own), -1))), (len(rows),)
-            )
-        y = quantile_of(predictive, symbol("share"), self.conditional())
+        y = quantile_of(self.family.row_family, symbol("share"), self.conditional())
         y = where(y == y, y, symbol("y"))  # a first row that only starts the series off stays as it was
-        return along([y], substitute(self.steps.step, {"y": y, "kind": 0})).ravel()
+        return self.along_draws([y], substitute(self.steps.step, {"y": y, "kind": 0}), point, rows, rng).ravel()
 
     def _distribution(self, values: Floats) -> Family:
         return self.family.row_family.with_given(dict(zip(self.conditional(), values)))
@@ -296,55 +285,12 @@ class Sequential(Dependent):
         total = len(self.timeline.rows)
         if len(self.weight) > 1 or total < 4 * rows:
             return None
-        stretches = 1 if self.family.conditions_on_first or not isinstance(self.family, HiddenMarkov) else 8
+        stretches = self.stretches
         chosen = (np.arange(stretches)[:, None] * (total // stretches) + np.arange(rows // stretches)).ravel()
         used, renumbered = np.unique(self.timeline.rows[chosen], return_inverse=True)
         other = self._variant(self.rows.take(used))
         other.timeline = Timeline(renumbered, self.timeline.observed[chosen], self.timeline.first[chosen])
         return other
-
-    def is_spike(self, point: Floats, value: float) -> bool:
-        if checks.is_spike(self, value):
-            return True
-        if not isinstance(self.family, HiddenMarkov) or self.family.traits.discrete or self.weight[0] > 20_000:
-            return False
-        shares = self.run(self.filtered(), point[None], summed=True).T
-        return checks.collapsed(shares, self.family.row_family.free_counts(self.binding.arguments.widths()))
-
-    def filtered(self) -> list[Value]:
-        """For a hidden Markov model, the probability of each state given the steps so far."""
-        assert isinstance(self.family, HiddenMarkov)
-        return self.family.filtered(state(len(self.steps.start)), self.binding.params(), self.judge)[1]
-
-    def judge(self, family: Family, p: Params) -> Value:
-        return row_likelihood(family, p, kinds_in(self.rows), guarded=True)
-
-    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        found = super().starts(given, rest)
-        if self._first_state.any() and len(self.weight) == 1:
-            # Which state is first hardly moves the rest, so it waits for `neighbours`.
-            found.held[:, :, self._first_state] = True
-        return found
-
-    @property
-    def _first_state(self) -> Flags:
-        """The coordinates of a single sequence's initial distribution, whose best value is always one sure state."""
-        alone = self.timeline is not None and self.timeline.first.sum() == 1
-        alone = alone and not any(name.startswith("initial[") for name in self.space.declared.tied)
-        own = [alone and axis.joint and axis.name.startswith("initial[") for axis in self.space.axes]
-        return np.array(own + [False] * (self.space.size - len(own)), bool)
-
-    def neighbours(self, point: Floats) -> Starts | None:
-        own = self._first_state
-        if not own.any():
-            return None
-        points = np.tile(point, (own.sum() + 1, 1))
-        points[:, own] = np.where(
-            np.eye(own.sum() + 1, own.sum(), dtype=bool), self.space.far[1, own], self.space.far[0, own]
-        )
-        heights = self.values(points)
-        points = points[(heights > heights.max() - 1) & (points != point).any(axis=1)]
-        return Starts(points[:, None], np.tile(own, (len(points), 1, 1))) if len(points) else None
 
 
 @lru_cache(maxsize=256)
