@@ -15,6 +15,7 @@ from thetahat.compute.rows import Rows
 from thetahat.engine.elementary import fma
 from thetahat.engine.graph import Expr, build, lift, symbol, where
 from thetahat.engine.tally import Cells
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import spread_rows
 
@@ -47,7 +48,7 @@ def _place(censored: bool) -> Expr:
         return lift(where(y < symbol("limit 1"), below, above))
 
     stretched = fma(abs(y - own("anchor")), own("rate"), 1)
-    first = own("first") + symbol("kind") * symbol("per kind") if censored else own("first")
+    first = own("first") + symbol(CENSORING) * symbol("per kind") if censored else own("first")
     return lift(fma(_PER_OCTAVE, build("exponent", stretched) + build("mantissa", stretched), first - _PER_OCTAVE))
 
 
@@ -66,7 +67,7 @@ class Bins:
         inputs = {"anchor": anchors, "rate": 1 / reaches, "first": firsts, "limit": limits}
         scalars = {f"{name} {k}": value for name, values in inputs.items() for k, value in enumerate(values)}
         self._cells = Cells(
-            _place("kind" in rows.columns), per_kind * kinds, rows.columns, scalars | {"per kind": per_kind}
+            _place(CENSORING in rows.columns), per_kind * kinds, rows.columns, scalars | {"per kind": per_kind}
         )
         moments = self._cells.moments(NODES)
         self._held = moments[:, 0] > 0

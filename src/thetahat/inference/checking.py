@@ -19,6 +19,7 @@ from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.replication import bound_parts
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints
 
 DEFAULT_REPS = 999
@@ -107,7 +108,7 @@ def _ljung_box(residuals: Floats) -> dict[str, Floats]:
 def _count_edges(objective: Objective) -> Floats | None:
     """For uncensored counts, the upper ends of a few bins that each hold a fair share of the rows."""
     model, *others = bound_parts(objective)
-    if others or not (model.traced and model.binding.family.traits.discrete) or "kind" in model.rows.columns:
+    if others or not (model.traced and model.binding.family.traits.discrete) or CENSORING in model.rows.columns:
         return None
     shares = (0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98)
     return np.unique(

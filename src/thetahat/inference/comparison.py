@@ -18,6 +18,7 @@ from thetahat.likelihood.assembly import single
 from thetahat.model.binding import bind, check_response
 from thetahat.model.response import EXACT
 from thetahat.spec.errors import DataError, EstimationError, ModelError, ThetahatError, listing, unknown
+from thetahat.spec.inputs import CENSORING
 from thetahat.tables.table import as_table
 
 # Triangular is left out: its fitted ends gain more than AICc charges for them, so it wins on data of other shapes.
@@ -46,7 +47,7 @@ def family_named(name: str) -> Family:
 
 def suitable(y: Any, table: Any, weights: Any, discrete: bool | None) -> list[Family]:
     rows = bind(Normal(), y, table, weights).rows
-    values, exact = rows.columns["y"], rows.columns.get("kind", np.array(EXACT)) == EXACT
+    values, exact = rows.columns["y"], rows.columns.get(CENSORING, np.array(EXACT)) == EXACT
     if discrete is None:
         discrete = bool(np.all(exact) and values.min() >= 0 and np.all(values == np.floor(values)))
     if discrete:

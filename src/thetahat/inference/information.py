@@ -6,6 +6,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.likelihood import replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats
 
 _SIMULATED_ROWS = 400_000
@@ -29,7 +30,7 @@ def sufficient_statistics(fitted: Fitted) -> dict[str, tuple[float, float]]:
     binding = objective.binding
     if (
         not (objective.sampling.in_memory and objective.traced and binding.family.traits.sufficient)
-        or "kind" in objective.rows.columns
+        or CENSORING in objective.rows.columns
     ):
         raise ModelError("Only an exponential family fitted to uncensored data has sufficient statistics to show.")
     y, weights = objective.rows.columns["y"], objective.unit_weights()

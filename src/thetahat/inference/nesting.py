@@ -16,9 +16,10 @@ from thetahat.inference.replicates import refits
 from thetahat.likelihood import proposals, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints
 
-_RESPONSE = ("y", "upper", "kind", "weight")
+_RESPONSE = ("y", "upper", CENSORING, "weight")
 
 
 def require_same_rows(first: Fitted, second: Fitted) -> None:
@@ -33,7 +34,7 @@ def require_same_rows(first: Fitted, second: Fitted) -> None:
         )
     for one, other in zip(first.bindings, second.bindings):
         keys = {key for each in (one, other) for key in each.rows.columns if key.rstrip("0123456789") in _RESPONSE}
-        defaults = {"kind": np.zeros(len(one.rows)), "weight": np.ones(len(one.rows))}
+        defaults = {CENSORING: np.zeros(len(one.rows)), "weight": np.ones(len(one.rows))}
         mine, theirs = {**defaults, **one.rows.columns}, {**defaults, **other.rows.columns}
         if not all(np.array_equal(mine.get(key, ()), theirs.get(key, ())) for key in keys):
             raise DataError("The fits are to different data: their responses, censoring or weights are not the same.")

@@ -30,6 +30,7 @@ from thetahat.likelihood.bound import Bound
 from thetahat.model.binding import bind, check_response
 from thetahat.model.simulation import copies
 from thetahat.spec.errors import ModelError, ThetahatError, listing
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.joint_domains import SUM_TOLERANCE
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.table import as_table
@@ -98,7 +99,7 @@ class _Sampler:
         if limit is None:
             return single(self.binding, rows.with_columns({"y": y}))
         limit = limit.rvs(len(rows), rng) if isinstance(limit, Family) else float(limit)
-        return single(self.binding, rows.with_columns({"y": np.minimum(y, limit), "kind": 1.0 * (y > limit)}))
+        return single(self.binding, rows.with_columns({"y": np.minimum(y, limit), CENSORING: 1.0 * (y > limit)}))
 
     def targets(self, objective: Bound) -> list[Targets]:
         found = [target_of.parameters(objective)]

@@ -19,6 +19,7 @@ from thetahat.likelihood.quantity import Symbols, of_parameters
 from thetahat.likelihood.sum import Penalty
 from thetahat.likelihood.summands.independent import Independent
 from thetahat.spec.errors import ModelError, listing, unknown
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.parameters import Ridge
 from thetahat.spec.types import Floats, Ints
 
@@ -101,7 +102,7 @@ class Firth:
         self._inputs = layout.predictors or layout.scalars
         self.first = len(layout.scalars) if layout.predictors else 0
         self.reference = np.nan_to_num(base.starts({}, False).points[0, 0, : self.first])
-        if family.traits.natural_exponential and "kind" not in base.rows.columns and len(self._inputs) == 1:
+        if family.traits.natural_exponential and CENSORING not in base.rows.columns and len(self._inputs) == 1:
             mean, variance = (base.space.graph(moment) for moment in family.moments(base.binding.params()))
             rise = slope(mean, self._inputs[0])
             self._information = [

@@ -21,6 +21,7 @@ from thetahat.families.line import Line
 from thetahat.families.specification import Specification, known_value
 from thetahat.spec.domains import POSITIVE, PROBABILITY, REAL, Between
 from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.inputs import COLUMN, ESTIMATED, KNOWN, OFFSET, PREDICTOR, SCALAR
 from thetahat.spec.parameters import Linear, Param
 from thetahat.spec.types import Floats, Value
 from thetahat.tables.columns import Column, read_column
@@ -28,8 +29,6 @@ from thetahat.tables.table import Table
 from thetahat.terms.design import Basis, Design
 from thetahat.terms.formula import Terms
 from thetahat.terms.parsing import split
-
-SCALAR = "param:"  # begins the name of an estimated scalar's input
 
 # Each link's range, its inverse, and the link itself.
 _LINKS: dict[str, tuple[Between, Callable[[Value], Value], Callable[[Value], Value]]] = {
@@ -83,11 +82,7 @@ class Scalar:
 
 
 class Arguments:
-    """`graphs` gives each of the family's parameters in terms of inputs, whose names say what they are.
-
-    "param:a" is estimated, "eta:a" is a linear predictor with the column "offset:a", "known:a" is a given number
-    or array, and "column:x" comes from the table.
-    """
+    """`graphs` gives each of the family's parameters in terms of inputs, which `spec.inputs` names."""
 
     def __init__(self, family: Specification, available: Sequence[str]) -> None:
         self.family = family
@@ -127,20 +122,20 @@ class Arguments:
             return self._function(name, given)
         if isinstance(given, str):
             self.table_columns[given] = None
-            return symbol(f"column:{given}")
+            return symbol(COLUMN + given)
         if np.ndim(given) == 0:
-            self.known[f"known:{name}"] = float(known_value(self.family, name, given))
+            self.known[KNOWN + name] = float(known_value(self.family, name, given))
         else:
-            self.arrays[f"known:{name}"] = read_column(given, name)
-        return symbol(f"known:{name}")
+            self.arrays[KNOWN + name] = read_column(given, name)
+        return symbol(KNOWN + name)
 
     def _scalar(self, name: str, domain: Between, start: float | None) -> Value:
         if earlier := self.scalars.get(name):
             domain, start = earlier.domain & domain, earlier.start if start is None else start
         else:
-            self.order.append(f"param:{name}")
+            self.order.append(SCALAR + name)
         self.scalars[name] = Scalar(domain, start)
-        return symbol(f"param:{name}")
+        return symbol(SCALAR + name)
 
     def _predictor(self, name: str, given: Linear, available: Sequence[str]) -> Value:
         left, text = split(given.formula)
@@ -152,20 +147,20 @@ class Arguments:
         default = (
             given.link is not None and _LINKS[given.link][0] == domain and given.link in ("identity", "log", "logit")
         )
-        predictor = self.predictors[f"eta:{name}"] = Predictor(name, terms, None if default else given.link, domain)
-        self.order.append(f"eta:{name}")
+        predictor = self.predictors[PREDICTOR + name] = Predictor(name, terms, None if default else given.link, domain)
+        self.order.append(PREDICTOR + name)
         self.table_columns |= dict.fromkeys(terms.variables)
         if not predictor.stays_inside:
             self.unchecked.append(name)
-        return predictor.value(symbol(f"eta:{name}") + (symbol(f"offset:{name}") if terms.has_offset else 0))
+        return predictor.value(symbol(PREDICTOR + name) + (symbol(OFFSET + name) if terms.has_offset else 0))
 
     def _function(self, name: str, given: Traced) -> Value:
         inputs = {own: self._scalar(own, spec.domain, spec.start) for own, spec in given.parameters.items()}
-        inputs |= {column: symbol(f"column:{column}") for column in given.columns}
+        inputs |= {column: symbol(COLUMN + column) for column in given.columns}
         self.table_columns |= dict.fromkeys(given.columns)
         for label, values in given.arrays.items():
-            self.arrays[f"known:{name} {label}"] = read_column(values, f"the array in the function for {name}")
-            inputs[label] = symbol(f"known:{name} {label}")
+            self.arrays[f"{KNOWN}{name} {label}"] = read_column(values, f"the array in the function for {name}")
+            inputs[label] = symbol(f"{KNOWN}{name} {label}")
         self.unchecked.append(name)
         return saturating(given(inputs))
 
@@ -187,7 +182,7 @@ class Arguments:
                     f"{absent[0]} is not a column. In the function for {name}, put a * between the columns and the "
                     "parameters: lambda x, *, a, b: ..."
                 )
-        return {f"column:{name}": table.column(name) for name in self.table_columns} | self.arrays
+        return {COLUMN + name: table.column(name) for name in self.table_columns} | self.arrays
 
     def rows(self, columns: Mapping[str, Column], count: int, besides: Mapping[str, Floats] | None = None) -> Rows:
         """The inputs for these columns, which have no missing values, and any `besides`.
@@ -201,14 +196,14 @@ class Arguments:
             if graph.op == "input" and graph.data in numbers:
                 bad, wanted = self.family.invalid(name, numbers[graph.data])
                 columns[graph.data].refuse(
-                    bad, f"must be {wanted}" + f" to serve as {name}" * graph.data.startswith("column")
+                    bad, f"must be {wanted}" + f" to serve as {name}" * graph.data.startswith(COLUMN)
                 )
                 numbers[graph.data] = (
                     known_value(self.family, name, numbers[graph.data])
                     if name in self.family.traits.limits
                     else numbers[graph.data]
                 )
-        by_name = {key.removeprefix("column:"): column for key, column in columns.items()}
+        by_name = {key.removeprefix(COLUMN): column for key, column in columns.items()}
         made: dict[Terms, tuple[Basis, Design, Floats | None]] = {}
         designs = {}
         for key, predictor in self.predictors.items():
@@ -216,7 +211,7 @@ class Arguments:
                 made[predictor.terms] = self._design(predictor, by_name, count)
             predictor.basis, designs[key], offset = made[predictor.terms]
             if offset is not None:
-                numbers[f"offset:{predictor.parameter}"] = np.ascontiguousarray(offset)
+                numbers[OFFSET + predictor.parameter] = np.ascontiguousarray(offset)
         return Rows({**numbers, **(besides or {})}, self.known, designs, np.array([0, count]))
 
     def _design(
@@ -238,7 +233,7 @@ class Arguments:
 
 
 def is_estimated(graph: Expr) -> bool:
-    return any(name.startswith(("param:", "eta:")) for name in graph.inputs)
+    return any(name.startswith(ESTIMATED) for name in graph.inputs)
 
 
 class NoRowsError(DataError):

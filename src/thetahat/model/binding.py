@@ -25,6 +25,7 @@ from thetahat.model.graphs import Graphs, build_graphs, response_symbol
 from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response
 from thetahat.spec.calls import data_arguments
 from thetahat.spec.errors import DataError, ModelError, listing
+from thetahat.spec.inputs import CENSORING, COLUMN
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Flags, Ints, Value
 from thetahat.tables.columns import Column, require_index, same_rows
@@ -79,15 +80,15 @@ class Binding:
         return self.extremes[key] if own else (values.min(), values.max())
 
     def kinds_of(self, rows: Rows) -> tuple[int, ...]:
-        return kinds_in(rows, self.extremes_of(rows, "kind")) if "kind" in rows.columns else (EXACT,)
+        return kinds_in(rows, self.extremes_of(rows, CENSORING)) if CENSORING in rows.columns else (EXACT,)
 
     def notes(self) -> list[str]:
         """What was done with the data."""
         fate = "lack a value and are gaps" if isinstance(self.family, Series) else "were left out for a missing value"
         lines = [f"{self.missing:,} of {self.length:,} rows {fate}."] * bool(self.missing)
-        if "kind" in self.rows.columns:
+        if CENSORING in self.rows.columns:
             counts = np.bincount(
-                self.rows.columns["kind"].astype(int), None if self.sampling else self.rows.columns.get("weight")
+                self.rows.columns[CENSORING].astype(int), None if self.sampling else self.rows.columns.get("weight")
             )
             lines.append(
                 f"The rows are {listing(f'{int(count):,} {kind}' for count, kind in zip(counts, KINDS) if count)}."
@@ -138,7 +139,7 @@ class Binding:
             {name for each in self.arguments.predictors.values() for name in each.terms.variables},
         )
         wanted = [name for name in self.arguments.table_columns if name not in optional or name in read]
-        columns = {f"column:{name}": table.column(name) for name in wanted}
+        columns = {COLUMN + name: table.column(name) for name in wanted}
         for key, array in self.arguments.arrays.items():
             if array.name not in table:
                 raise ModelError(f"{array.name} was given row by row, so the new rows need it too, as a column.")
@@ -177,9 +178,9 @@ class Binding:
 
 
 def kinds_in(rows: Rows, extremes: tuple[float, float] | None = None) -> tuple[int, ...]:
-    if "kind" not in rows.columns:
+    if CENSORING not in rows.columns:
         return (EXACT,)
-    kind = rows.columns["kind"]
+    kind = rows.columns[CENSORING]
     lowest, highest = map(int, extremes or (kind.min(), kind.max()))
     return tuple(each for each in range(lowest, highest + 1) if each in (lowest, highest) or np.any(kind == each))
 
@@ -258,8 +259,8 @@ def _shaped_by(family: Specification, response: Response, table: Table) -> Speci
         family = family.with_formula(Linear(f"~ {response.formula}"))
     if isinstance(family, Mixed):
         return with_effects(family, table)
-    if "kind" in response.columns:
-        return family.for_censoring(bool(np.isin(response.columns["kind"].values, (RIGHT, LEFT)).any()))
+    if CENSORING in response.columns:
+        return family.for_censoring(bool(np.isin(response.columns[CENSORING].values, (RIGHT, LEFT)).any()))
     return family
 
 
@@ -340,7 +341,7 @@ def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
             inside = numeric(lift(family.inside(response_symbol(family), binding.params())), rows)
             found.append((inside == 0, "positive and add up to 1"))
         return found
-    y, kind = rows.columns["y"], rows.columns.get("kind")
+    y, kind = rows.columns["y"], rows.columns.get(CENSORING)
     extremes, kinds = binding.extremes_of(rows), binding.kinds_of(rows)
     column = binding.response.columns["y"]
     if family.traits.discrete and binding.levels is None and not (y is column.values and column.known_whole()):
@@ -365,7 +366,7 @@ def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:
 
 def _outside(binding: Binding, rows: Rows, side: int, end: Value) -> Flags:
     """Censored rows whose interval misses the support on this side."""
-    y, kind = rows.columns["y"], rows.columns["kind"]
+    y, kind = rows.columns["y"], rows.columns[CENSORING]
     if side > 0:
         return (kind != LEFT) & (y >= end)
     upper = np.where(kind == RIGHT, inf, np.where(kind == INTERVAL, rows.columns.get("upper", y), y))

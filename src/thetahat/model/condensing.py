@@ -15,6 +15,7 @@ from thetahat.families.family import Family
 from thetahat.families.specification import symbols_of
 from thetahat.model.binding import Binding
 from thetahat.model.response import EXACT
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats
 
 _MAX_COUNT = 2**16
@@ -37,7 +38,7 @@ def condense(binding: Binding, rows: Rows) -> Rows | None:
     family = binding.family.row_family
     if len(rows) < (5000 if family.traits.discrete else 30_000) or rows.count > 1 or rows.designs:
         return None
-    if not rows.columns.keys() <= {"y", "kind", "weight"}:
+    if not rows.columns.keys() <= {"y", CENSORING, "weight"}:
         return None
     if family.traits.discrete:
         columns = _distinct_counts(binding, rows)
@@ -58,17 +59,20 @@ def by_kind(binding: Binding, rows: Rows) -> list[Rows]:
     """The rows of each kind of censoring, each set condensed if it can be."""
     parts = []
     for kind in binding.kinds_of(rows):
-        part = rows.take(np.flatnonzero(rows.columns["kind"] == kind))
+        part = rows.take(np.flatnonzero(rows.columns[CENSORING] == kind))
         if kind == EXACT:
             part = replace(
-                part, columns={name: values for name, values in part.columns.items() if name not in ("kind", "upper")}
+                part,
+                columns={name: values for name, values in part.columns.items() if name not in (CENSORING, "upper")},
             )
             part = condense(binding, part) or part
         elif (
-            part.columns.keys() == {"y", "kind"} and not part.designs and len(np.unique(part.columns["y"][:1000])) < 500
+            part.columns.keys() == {"y", CENSORING}
+            and not part.designs
+            and len(np.unique(part.columns["y"][:1000])) < 500
         ):
             limits, counts = np.unique(part.columns["y"], return_counts=True)
-            columns = {"y": limits, "kind": np.full(len(limits), float(kind)), "weight": counts.astype(float)}
+            columns = {"y": limits, CENSORING: np.full(len(limits), float(kind)), "weight": counts.astype(float)}
             part = Rows(columns, rows.scalars, {}, np.array([0, len(limits)]))
         parts.append(part)
     return parts
@@ -81,13 +85,13 @@ def _is_flat(family: Family) -> bool:
 
 
 def _distinct_counts(binding: Binding, rows: Rows) -> dict[str, Floats] | None:
-    (low, high), kind = binding.extremes_of(rows), rows.columns.get("kind")
+    (low, high), kind = binding.extremes_of(rows), rows.columns.get(CENSORING)
     if low < 0 or high > _MAX_COUNT:
         return None
-    place = symbol("y") if kind is None else 4 * floor(symbol("y")) + symbol("kind")
+    place = symbol("y") if kind is None else 4 * floor(symbol("y")) + symbol(CENSORING)
     totals = Cells(place, (int(high) + 1) * (1 if kind is None else 4), rows.columns, {}).moments(1)[:, 0]
     seen = np.flatnonzero(totals)
-    distinct = {"y": seen} if kind is None else {"y": seen // 4, "kind": seen % 4}
+    distinct = {"y": seen} if kind is None else {"y": seen // 4, CENSORING: seen % 4}
     return {name: values.astype(float) for name, values in (distinct | {"weight": totals[seen]}).items()}
 
 

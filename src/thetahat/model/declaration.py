@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from thetahat.model.arguments import SCALAR, Arguments, is_estimated
+from thetahat.model.arguments import Arguments, is_estimated
 from thetahat.model.space import Declared, Slant
 from thetahat.spec.domains import REAL
 from thetahat.spec.errors import ModelError, listing
+from thetahat.spec.inputs import KNOWN, SCALAR
 from thetahat.spec.joint_domains import JointDomain, Ordered, Simplex
 from thetahat.spec.types import Value
 
@@ -37,7 +38,7 @@ def declare(arguments: Arguments, edges: Mapping[tuple[str, int], Value], slants
     for domain in family.joint_domains:
         if not any(is_estimated(arguments.graphs[name]) for name in domain.names):
             continue
-        known = {name: arguments.known[f"known:{name}"] for name in domain.names if f"known:{name}" in arguments.known}
+        known = {name: arguments.known[KNOWN + name] for name in domain.names if KNOWN + name in arguments.known}
         called = {name: f"{name} = {value!r}" for name, value in known.items()} | {
             name: scalar
             for name in domain.names

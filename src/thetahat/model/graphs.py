@@ -20,6 +20,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.model.arguments import is_estimated
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
+from thetahat.spec.inputs import CENSORING, COLUMN, ESTIMATED, PREDICTOR, SCALAR
 from thetahat.spec.types import Floats, Value
 
 
@@ -88,7 +89,7 @@ def build_graphs(
         allowed &= wall >= 0
     row = where(allowed, row, -inf)
     if EXACT in kinds:
-        applies = ~lift(family.exempt(y, p)) & (symbol("kind") == EXACT if len(kinds) > 1 else True)
+        applies = ~lift(family.exempt(y, p)) & (symbol(CENSORING) == EXACT if len(kinds) > 1 else True)
         walls += [where(applies, limit.side * (limit.end - y), 1) for limit in free_limits if limit.closed]
 
     corners = [*family.corners(y, p), *(corner for name in unchecked for corner in corners_of(p[name]))]
@@ -125,7 +126,7 @@ def row_likelihood(family: Family, p: Params, kinds: tuple[int, ...], guarded: b
     }
     row = forms[kinds[0]]()
     for kind in kinds[1:]:
-        row = where(symbol("kind") == kind, forms[kind](), row)
+        row = where(symbol(CENSORING) == kind, forms[kind](), row)
     return lift(row)
 
 
@@ -133,7 +134,7 @@ def row_likelihood(family: Family, p: Params, kinds: tuple[int, ...], guarded: b
 def randomised_tails(family: Family, arguments: tuple[Expr, ...], kinds: tuple[int, ...]) -> tuple[Expr, Expr]:
     """Both log tails at the input "share" of the way through the probability that a row covers."""
     p, y = Params(zip((*family.domains, *family.required), arguments)), symbol("y")
-    kind = symbol("kind") if len(kinds) > 1 else lift(kinds[0])
+    kind = symbol(CENSORING) if len(kinds) > 1 else lift(kinds[0])
     lower = log_tails_anywhere(family, y, p)
     if kinds == (EXACT,) and not (family.traits.discrete or family.traits.mass_at_zero):
         return lift(lower[0]), lift(lower[1])
@@ -160,16 +161,16 @@ def unsigned_tails(signed: Floats) -> Floats:
 
 def _added_scalars(end: Expr) -> list[tuple[str, Expr]]:
     """Each scalar that the expression simply adds, with what it is added to."""
-    added = [name for name in sorted(end.inputs) if name.startswith("param:") and slope(end, name) is ONE]
-    return [(name.removeprefix("param:"), substitute([end], {name: ZERO})[0]) for name in added]
+    added = [name for name in sorted(end.inputs) if name.startswith(SCALAR) and slope(end, name) is ONE]
+    return [(name.removeprefix(SCALAR), substitute([end], {name: ZERO})[0]) for name in added]
 
 
 def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:
-    return _added_scalars(end) if sum(name.startswith(("param:", "eta:")) for name in end.inputs) == 1 else []
+    return _added_scalars(end) if sum(name.startswith(ESTIMATED) for name in end.inputs) == 1 else []
 
 
 def _slants(end: Expr) -> list[tuple[str, Expr]]:
-    return _added_scalars(end) if all(name.startswith("param:") for name in end.inputs) else []
+    return _added_scalars(end) if all(name.startswith(SCALAR) for name in end.inputs) else []
 
 
 def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:
@@ -178,8 +179,8 @@ def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:
     rough, pending = False, list(corners)
     while pending:
         corner = pending.pop()
-        estimated = {name for name in corner.inputs if name.startswith(("param:", "eta:"))}
-        by_row = any(name == "y" or name.startswith(("column:", "eta:")) for name in corner.inputs)
+        estimated = {name for name in corner.inputs if name.startswith(ESTIMATED)}
+        by_row = any(name == "y" or name.startswith((COLUMN, PREDICTOR)) for name in corner.inputs)
         if not (estimated and by_row):
             continue
         if corner.op in ("mul", "div", "neg", "abs", "saturating"):
@@ -188,9 +189,9 @@ def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:
             corner.op == "sub"
             and all(arg.op == "input" for arg in corner.args)
             and len(estimated) == 1
-            and min(estimated).startswith("param:")
+            and min(estimated).startswith(SCALAR)
         ):
-            kinks[min(estimated).removeprefix("param:")] = min(corner.inputs - estimated)
+            kinks[min(estimated).removeprefix(SCALAR)] = min(corner.inputs - estimated)
         else:
             rough = True
     return kinks, rough

@@ -16,6 +16,7 @@ from thetahat.families.specification import Specification
 from thetahat.families.vector import VectorFamily, numbered
 from thetahat.spec.censoring import Censored
 from thetahat.spec.errors import DataError, ModelError, listing
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import Column, read_column, same_rows
 from thetahat.tables.table import Table
@@ -29,7 +30,7 @@ KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
 class Response(NamedTuple):
     """`columns` holds "y", or "y0", "y1", ... for a vector.
 
-    A censored response adds each row's "kind" and, if there are intervals, their "upper" ends. "y" is then the
+    A censored response adds each row's CENSORING and, if there are intervals, their "upper" ends. "y" is then the
     exact value, the lower end, or the only finite end.
     """
 
@@ -113,7 +114,7 @@ def _by_event(y: Censored, table: Table) -> dict[str, Column]:
             )
         kind = event._replace(values=values)
     same_rows([time, kind])
-    return {"y": time, "kind": kind._replace(boolean=False)}
+    return {"y": time, CENSORING: kind._replace(boolean=False)}
 
 
 def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
@@ -136,7 +137,7 @@ def _by_ends(y: Censored, table: Table) -> dict[str, Column]:
             name=" to ".join(dict.fromkeys([lower.name, upper.name])),
             values=np.where(has_low, low, np.where(has_high, high, np.nan)),
         ),
-        "kind": Column("kind", kind, row_labels=index),
+        CENSORING: Column("censoring", kind, row_labels=index),
     }
     if np.any(kind == INTERVAL):
         columns["upper"] = upper._replace(values=np.where(kind == INTERVAL, high, columns["y"].values))
@@ -156,7 +157,7 @@ def encode(
         levels = inner.levels or labelled.levels or ()
         codes = labelled.recode(levels, "must be one of the levels")
         return family.with_levels(levels, labelled.ordered or inner.levels is not None), {"y": codes}, levels
-    elif isinstance(family, Bernoulli) and columns["y"].levels is not None and "kind" not in columns:
+    elif isinstance(family, Bernoulli) and columns["y"].levels is not None and CENSORING not in columns:
         declared = columns["y"] if len(columns["y"].levels) == 2 else columns["y"].labelled()
         if len(declared.levels or ()) != 2:
             raise DataError(

@@ -9,11 +9,11 @@ import numpy as np
 
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import substitute, symbol
-from thetahat.model.arguments import SCALAR
 from thetahat.model.declaration import usable, without_overlaps
 from thetahat.model.space import Declared, ParameterSpace, tighter
 from thetahat.spec.domains import REAL, Between
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import SCALAR
 from thetahat.spec.types import Floats, Ints, Value
 
 

@@ -11,6 +11,7 @@ from thetahat.engine.segments import Segments
 from thetahat.model.binding import kinds_in
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.errors import CannotSimulateError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints
 
 MAX_SIMULATED_ROWS = 10**8
@@ -36,7 +37,9 @@ def copies(rows: Rows, sampling: bool, times: int) -> Rows:
 
 def with_response(rows: Rows, other: Rows) -> Rows:
     """Copies of these rows with the responses of another model's batch of data sets."""
-    own = {key: values for key, values in other.columns.items() if key.rstrip("0123456789") in ("y", "upper", "kind")}
+    own = {
+        key: values for key, values in other.columns.items() if key.rstrip("0123456789") in ("y", "upper", CENSORING)
+    }
     return copies(rows, False, other.count).with_columns(own)
 
 
@@ -59,7 +62,7 @@ def observed(real: Rows, rows: Rows, values: Floats, rng: np.random.Generator) -
             limits = side * _limits(real, rows, side, censored, rng)
             hidden = values > limits if side > 0 else values <= limits
             y, kind = np.where(hidden, limits, y), np.where(hidden, censored, kind)
-    return rows.with_columns({"y": y, "kind": kind})
+    return rows.with_columns({"y": y, CENSORING: kind})
 
 
 def _limits(real: Rows, rows: Rows, side: int, censored: int, rng: np.random.Generator) -> Floats:
@@ -68,7 +71,7 @@ def _limits(real: Rows, rows: Rows, side: int, censored: int, rng: np.random.Gen
     A censored row keeps its own. Any other draws one from the reverse Kaplan-Meier estimate, given that it lay beyond
     the row's value, so a single fixed limit comes out as itself.
     """
-    times, stopped = side * real.columns["y"], real.columns["kind"] == censored
+    times, stopped = side * real.columns["y"], real.columns[CENSORING] == censored
     weights, order = real.columns.get("weight", np.ones(len(real))), np.argsort(times)
     limits, which = np.unique(times[stopped], return_inverse=True)
     beyond = np.append(np.cumsum(weights[order][::-1])[::-1], 0)
@@ -77,12 +80,12 @@ def _limits(real: Rows, rows: Rows, side: int, censored: int, rng: np.random.Gen
     own = side * rows.columns["y"]
     level = rng.random(len(rows)) * survival[np.searchsorted(limits, own)]
     drawn = np.append(limits, inf)[np.searchsorted(-survival[1:], -level)]
-    return np.where(rows.columns["kind"] == censored, own, drawn)
+    return np.where(rows.columns[CENSORING] == censored, own, drawn)
 
 
 def _bin_edges(real: Rows) -> Floats:
     """The edges of the bins, if every row is one of a set of intervals that do not overlap."""
-    y, kind = real.columns["y"], real.columns["kind"]
+    y, kind = real.columns["y"], real.columns[CENSORING]
     lower, upper = np.where(kind == LEFT, -inf, y), np.where(kind == RIGHT, inf, real.columns.get("upper", y))
     edges = np.unique([-inf, inf, *np.unique(lower), *np.unique(upper)])
     if np.any(np.searchsorted(edges, upper) - np.searchsorted(edges, lower) != 1):
@@ -97,7 +100,7 @@ def _binned(values: Floats, edges: Floats) -> dict[str, Floats]:
     lower, upper = edges[place - 1], edges[place]
     kind = np.where(lower == -inf, LEFT, np.where(upper == inf, RIGHT, INTERVAL)).astype(float)
     y = np.where(kind == LEFT, upper, lower)
-    return {"y": y, "upper": np.where(kind == INTERVAL, upper, y), "kind": kind}
+    return {"y": y, "upper": np.where(kind == INTERVAL, upper, y), CENSORING: kind}
 
 
 def resampled_rows(rows: Rows, sampling: bool, rng: np.random.Generator, times: int, clusters: Ints | None) -> Rows:

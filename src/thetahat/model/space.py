@@ -22,9 +22,9 @@ from thetahat.engine.loops import Signature
 from thetahat.engine.segments import repeated
 from thetahat.families.description import MAX_SCALARS
 from thetahat.families.line import Line
-from thetahat.model.arguments import SCALAR
 from thetahat.spec.domains import REAL, Between
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import SCALAR
 from thetahat.spec.joint_domains import JointDomain, Parameterisation
 from thetahat.spec.types import Flags, Floats, Ints, Value
 

@@ -18,6 +18,7 @@ from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.replication import bound_parts
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints
 from thetahat.terms.design import spread_rows
 
@@ -69,7 +70,7 @@ class Drawable:
 
     @cached_property
     def kinds(self) -> Floats:
-        return self.objective.rows.columns.get("kind", np.full(len(self.y), float(EXACT)))
+        return self.objective.rows.columns.get(CENSORING, np.full(len(self.y), float(EXACT)))
 
     @cached_property
     def censored(self) -> bool:
@@ -98,7 +99,7 @@ class Drawable:
     def alike(self) -> bool:
         """Whether every row has the same distribution."""
         rows = self.objective.rows
-        return not rows.designs and rows.columns.keys() <= {"y", "kind", "upper", "weight"}
+        return not rows.designs and rows.columns.keys() <= {"y", CENSORING, "upper", "weight"}
 
     @property
     def has_tails(self) -> bool:

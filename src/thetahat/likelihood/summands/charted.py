@@ -25,6 +25,7 @@ from thetahat.model.binding import Binding, numeric
 from thetahat.model.declaration import declare
 from thetahat.model.space import ParameterSpace, tighter
 from thetahat.spec.errors import CannotSimulateError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
 
@@ -70,7 +71,7 @@ class Charted(Bound):
             often_on_boundary=traits.often_on_boundary,
             nonsmooth_at_data=not free.isdisjoint(dict(graphs.kinks)),
             nonsmooth_elsewhere=graphs.rough,
-            maybe_nonsmooth=("kind" in rows.columns or traits.opaque) and not traits.dependence,
+            maybe_nonsmooth=(CENSORING in rows.columns or traits.opaque) and not traits.dependence,
             constrained=bool(graphs.walls),
             has_own_starts=bool(arguments.own_starts),
             curve_parameters=arguments.curve_parameters & free,

@@ -20,6 +20,7 @@ from thetahat.likelihood.summands.starting import representative
 from thetahat.model.binding import Binding, kinds_in
 from thetahat.model.response import EXACT, KINDS, LEFT, RIGHT
 from thetahat.spec.errors import DataError, ModelError, NotIdentifiedError, listing
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import Column
 from thetahat.terms.design import spread_rows
@@ -80,7 +81,7 @@ def refuse_empty_domains(objective: Bound) -> None:
 def has_collapsed_component(objective: Bound, point: Floats) -> bool:
     """Whether a mixture has a peak only because one narrow component sits on a row or two."""
     family = objective.binding.family
-    if not isinstance(family, Mixture) or family.traits.discrete or "kind" in objective.rows.columns:
+    if not isinstance(family, Mixture) or family.traits.discrete or CENSORING in objective.rows.columns:
         return False
     p = objective.binding.params()
     weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 1))
@@ -149,7 +150,7 @@ def is_spike(objective: Bound, value: float) -> bool:
     size = abs(y.item(0)) + abs(y.item(-1)) + abs(y.item(len(y) // 2))
     if per_row < 10 - log(size or 1e-300) or kinds_in(rows)[0] != EXACT:
         return False
-    exact = rows.columns["kind"] == EXACT if "kind" in rows.columns else np.ones(len(y), bool)
+    exact = rows.columns[CENSORING] == EXACT if CENSORING in rows.columns else np.ones(len(y), bool)
     weights, sizes = rows.columns.get("weight", np.ones(len(y)))[exact], abs(y[exact])
     if not sizes.any():
         return bool(value / weights.sum() > 60)
@@ -165,7 +166,7 @@ def settles(objective: Bound, before: Floats, after: Floats) -> bool:
     for shape in (objective.binding.params()[name] for name, ends in family.traits.limits.items() if not ends):
         if abs(objective.of(shape).values(after[None])).max() > 100:  # it has run off, and is declared to have no limit
             return False
-    if "kind" not in rows.columns or (family.traits.discrete and kinds_in(rows)[0] == EXACT):
+    if CENSORING not in rows.columns or (family.traits.discrete and kinds_in(rows)[0] == EXACT):
         return True
     if not family.traits.discrete and kinds_in(rows)[0] != EXACT and objective.values(after[None])[0] > -1e-6:
         return False  # only a collapse, or an escape, makes every interval certain
@@ -192,9 +193,9 @@ def evident_cause(objective: Bound) -> str:
         centred = y.T - y.mean(1)
         if np.linalg.matrix_rank(centred / (np.linalg.norm(centred, axis=0) + 1e-300), tol=1e-10) < len(y):
             return f"The columns {name} lie exactly in a plane. Remove one that is constant or redundant."
-    exact = y[rows.columns["kind"] == EXACT] if "kind" in rows.columns else y
+    exact = y[rows.columns[CENSORING] == EXACT] if CENSORING in rows.columns else y
     if exact.size and not np.ptp(exact, axis=-1).any():
-        which = "observed value" if "kind" in rows.columns else "value"
+        which = "observed value" if CENSORING in rows.columns else "value"
         count = (
             f"There is only one {which} of {name}" if exact.shape[-1] == 1 else f"Every {which} of {name} is the same"
         )

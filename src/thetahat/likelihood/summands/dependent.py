@@ -16,6 +16,7 @@ from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.starting import sides
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import CannotSimulateError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints
 
 _STEP = 2e-5  # of a coordinate's natural unit; near the cube root of the precision
@@ -108,7 +109,7 @@ class Dependent(Charted):
         return Starts(*(np.concatenate([each[:common] for each in parts], axis=1) for parts in zip(*found)))
 
     def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Self:
-        if "kind" in self.rows.columns:
+        if CENSORING in self.rows.columns:
             raise CannotSimulateError(f"How new data would be censored is not known for {self.binding.family.name}.")
         return super().simulated(point, rng, times)
 

@@ -24,6 +24,7 @@ from thetahat.model.binding import Binding
 from thetahat.model.space import Declared, ParameterSpace
 from thetahat.spec.domains import POSITIVE
 from thetahat.spec.errors import ModelError, NoMLEError, listing
+from thetahat.spec.inputs import OFFSET, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import spread_rows
 
@@ -46,7 +47,7 @@ class Gaussian(Bound):
         labels = self.labels = family.labels
         self.weight = self.rows.weight
         self.dimension, self._cov = len(labels), family.given.get("cov")
-        self._predictor = binding.arguments.predictors.get("eta:mu")
+        self._predictor = binding.arguments.predictors.get(PREDICTOR + "mu")
         self.x = self.design(self.rows)
         self._centre, self._factor = whitening or self._whitening()
         self._inverse_factor = np.linalg.inv(self._factor)
@@ -64,12 +65,12 @@ class Gaussian(Bound):
 
     def design(self, rows: Rows) -> Floats:
         if self._predictor:
-            return rows.designs["eta:mu"].block(0, len(rows)).T
+            return rows.designs[PREDICTOR + "mu"].block(0, len(rows)).T
         return np.broadcast_to(1.0, (len(rows), 0 if "mu" in self.binding.family.given else 1))
 
     def known_mean(self, rows: Rows) -> Floats:
         if self._predictor or "mu" not in self.binding.family.given:
-            return rows.columns.get("offset:mu", np.zeros(1))[:, None]
+            return rows.columns.get(OFFSET + "mu", np.zeros(1))[:, None]
         mean: Floats = self.binding.family.given["mu"]
         if mean.ndim > 1 or np.isnan(mean).any():
             raise ModelError("A known mu of MultivariateNormal must be one vector of numbers.")

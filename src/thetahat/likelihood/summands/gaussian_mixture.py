@@ -20,11 +20,11 @@ from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Starts
 from thetahat.likelihood.summands.checks import collapsed
 from thetahat.likelihood.summands.gaussian import Gaussian
-from thetahat.model.arguments import SCALAR
 from thetahat.model.binding import Binding
 from thetahat.model.space import Declared, ParameterSpace
 from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import SCALAR
 from thetahat.spec.joint_domains import Simplex
 from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import spread_rows

@@ -28,6 +28,7 @@ from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import randomised_tails, signed_tail, unsigned_tails
 from thetahat.spec.errors import DataError, ModelError, NoMLEError
+from thetahat.spec.inputs import COLUMN, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.columns import Column
 from thetahat.tables.table import as_table
@@ -60,7 +61,10 @@ class Grouped(Dependent):
         super()._set_rows(rows, root)
         family, layout = self.binding.family, self.layout
         assert isinstance(family, Mixed)
-        self.family, self._channels = family, [[f"eta:{name}" for name in names] for names in family.channels.values()]
+        self.family, self._channels = (
+            family,
+            [[PREDICTOR + name for name in names] for names in family.channels.values()],
+        )
         if self._codes is None:
             self._read_groups()
         lines = family.factor(self.binding.params())
@@ -84,7 +88,7 @@ class Grouped(Dependent):
     def _read_groups(self) -> None:
         from scipy import sparse
 
-        columns = {key.removeprefix("column:"): column for key, column in self.binding.columns.items()}
+        columns = {key.removeprefix(COLUMN): column for key, column in self.binding.columns.items()}
         self.groups, self._terms = columns[self.family.group].labelled(), Terms(split(self.family.random)[1])
         self._codes, count = self.groups.values.astype(np.int64), len(self.groups.levels or ())
         if count < 2:

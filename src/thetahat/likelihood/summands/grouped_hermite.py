@@ -14,6 +14,7 @@ from thetahat.engine.quadrature import hermite_rule
 from thetahat.families.continuous.normal import Normal
 from thetahat.likelihood.summands.grouped import Grouped
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints, Value
 
 _DEFAULT_NODES = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3}
@@ -40,7 +41,9 @@ class GroupedHermite(Grouped):
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
         family, self._last = self.family, dict[int, Floats]()
-        self._exact = isinstance(family.base, Normal) and "kind" not in rows.columns and family.given["mu"].link is None
+        self._exact = (
+            isinstance(family.base, Normal) and CENSORING not in rows.columns and family.given["mu"].link is None
+        )
         count = family.nodes or self._more_nodes or (1 if self._exact else _DEFAULT_NODES[len(family.effects)])
         self._nodes = hermite_rule(count, len(family.effects))
         self._first, self._second = _in_shifts(self._row, self._shifts)

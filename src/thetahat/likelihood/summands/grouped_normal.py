@@ -9,12 +9,13 @@ from thetahat.engine.special import LOG_SQRT_2PI
 from thetahat.families.continuous.normal import Normal
 from thetahat.likelihood.summands.grouped_hermite import GroupedHermite, inverse_transposed, small_cholesky
 from thetahat.model.binding import Binding
+from thetahat.spec.inputs import CENSORING, OFFSET, PREDICTOR
 from thetahat.spec.types import Floats
 
 
 def is_linear(binding: Binding) -> bool:
     family, inputs = binding.family, binding.rows.columns.keys() | binding.rows.designs.keys()
-    if not (isinstance(family, Mixed) and isinstance(family.base, Normal)) or "kind" in inputs:
+    if not (isinstance(family, Mixed) and isinstance(family.base, Normal)) or CENSORING in inputs:
         return False
     return family.given["mu"].link in (None, "identity") and binding.params()["sigma"].inputs.isdisjoint(inputs)
 
@@ -37,10 +38,10 @@ class GroupedNormal(GroupedHermite):
         sigma, factor, design = (
             own[0],
             own[1:].reshape(count, count),
-            self.rows.designs["eta:mu"].block(span.start, span.stop),
+            self.rows.designs[PREDICTOR + "mu"].block(span.start, span.stop),
         )
         residuals = self.rows.columns["y"][span] - np.einsum("p,pn->n", point[block], design)
-        residuals -= self.rows.columns["offset:mu"][span] if "offset:mu" in self.rows.columns else 0
+        residuals -= self.rows.columns[OFFSET + "mu"][span] if OFFSET + "mu" in self.rows.columns else 0
         reach = np.einsum("gij,jk->gik", self._products, factor / sigma**2)
         spread = inverse_transposed(small_cholesky(np.eye(count) + np.einsum("ji,gjk->gik", factor, reach)))
         doubt = np.einsum("gij,gkj->gik", spread, spread)

@@ -31,6 +31,7 @@ from thetahat.model.response import EXACT, INTERVAL
 from thetahat.model.smoothing import rounded
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.joint_domains import Ordered
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
@@ -130,7 +131,7 @@ class Independent(Charted):
         family, p, columns = self.binding.family.row_family, self.binding.params(), self.rows.columns
         if family.traits.discrete or family.traits.mass_at_zero or "y" not in columns or "upper" in columns:
             return None
-        if "kind" in columns and np.all(columns["kind"] != EXACT):
+        if CENSORING in columns and np.all(columns[CENSORING] != EXACT):
             return None
         # Each value moves so as to keep its probability. A censoring limit is taken to move in the same way.
         lower, upper = log_tails_anywhere(family, symbol("y"), p)
@@ -166,7 +167,7 @@ class Independent(Charted):
         if not exactly and len(self.weight) == 1 and len(self.rows) >= 50_000 and (bins := _bins_of(self)):
             return Binned(self, bins)
         if (
-            "kind" not in self.rows.columns
+            CENSORING not in self.rows.columns
             or len(self.rows) < 30_000
             or len(self.weight) > 1
             or not has_loop(self.root)
@@ -242,7 +243,7 @@ def _bins_of(source: Independent) -> Bins | None:
     family, rows = source.binding.family, source.rows
     if rows.designs or family.traits.discrete or family.traits.mass_at_zero:
         return None
-    if "y" not in rows.columns or not rows.columns.keys() <= {"y", "kind", "upper", "weight"}:
+    if "y" not in rows.columns or not rows.columns.keys() <= {"y", CENSORING, "upper", "weight"}:
         return None
     extremes, room = source.binding.extremes_of(rows), [inf, inf]
     for side, end, _ in source.graphs.fixed_limits:
@@ -271,8 +272,8 @@ class Binned(Independent):
             self._opened = np.ones_like(opened)
             return
         columns = {"y": bins.nodes[~opened].ravel(), "weight": bins.weights[~opened].ravel()}
-        if "kind" in source.rows.columns:
-            columns["kind"] = np.repeat(bins.kinds[~opened].astype(float), NODES)
+        if CENSORING in source.rows.columns:
+            columns[CENSORING] = np.repeat(bins.kinds[~opened].astype(float), NODES)
         if opened.any():
             index = bins.rows_in(opened)
             own = {"weight": np.ones(len(index)), **source.rows.take(index).columns}
@@ -281,7 +282,7 @@ class Binned(Independent):
         self._opened, self.graphs = opened, source.binding.graphs_for(source.binding.kinds_of(source.rows), True)
         self._set_rows(rows, self.graphs.row)
         self.weight = source.weight
-        if "kind" in columns and len(rows) > 10_000:
+        if CENSORING in columns and len(rows) > 10_000:
             self._sum_by_kind()
 
     def refine(self, point: Floats) -> bool:

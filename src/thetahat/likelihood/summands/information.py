@@ -19,6 +19,7 @@ from thetahat.families.vector_mixture import VectorMixture
 from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.likelihood.summands.charted import Charted
 from thetahat.model.graphs import response_symbol
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints, Value
 
 _CELLS_AT_ONCE = 2**19
@@ -41,7 +42,9 @@ def _has_expectations(objective: Charted) -> bool:
         isinstance(inner, Mixture) and inner is not family and not family.traits.discrete
     ):
         return False
-    return "kind" not in objective.rows.columns and objective.sampling.complete and not objective.sampling.counts_rows
+    return (
+        CENSORING not in objective.rows.columns and objective.sampling.complete and not objective.sampling.counts_rows
+    )
 
 
 class _Nodes:

@@ -23,6 +23,7 @@ from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import randomised_tails, row_likelihood, signed_tail, unsigned_tails
 from thetahat.spec.errors import CannotSimulateError, DataError, ModelError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.table import as_table
 
@@ -243,7 +244,7 @@ class Sequential(Dependent):
             raise CannotSimulateError(f"{self.family.name} gives only a log-density, so it cannot be simulated.")
         y = quantile_of(self.family.row_family, symbol("share"), self.conditional())
         y = where(y == y, y, symbol("y"))  # a first row that only starts the series off stays as it was
-        return self.along_draws([y], substitute(self.steps.step, {"y": y, "kind": 0}), point, rows, rng).ravel()
+        return self.along_draws([y], substitute(self.steps.step, {"y": y, CENSORING: 0}), point, rows, rng).ravel()
 
     def _distribution(self, values: Floats) -> Family:
         return self.family.row_family.with_given(dict(zip(self.conditional(), values)))

@@ -17,6 +17,7 @@ from thetahat.likelihood.geometry import Sampling
 from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.inputs import COLUMN, KNOWN
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.table import as_table
 
@@ -58,11 +59,11 @@ class Spatial(Dependent):
         if any(not p[name].inputs.isdisjoint({*self.rows.columns, *self.rows.designs}) for name in _COVARIANCE):
             raise ModelError("Only the mean of a GaussianField may depend on columns.")
         self._places = np.column_stack(
-            [self.binding.columns[f"column:{name}"].numbers() for name in self.family.traits.columns]
+            [self.binding.columns[COLUMN + name].numbers() for name in self.family.traits.columns]
         )
         self._distances = cdist(self._places, self._places)
         if "sigma_nugget" not in self.binding.arguments.plain and not self.binding.arguments.known.get(
-            "known:sigma_nugget", 1
+            KNOWN + "sigma_nugget", 1
         ):
             first = next(iter(self.binding.columns.values()))
             first.refuse(np.tril(self._distances == 0, -1).any(1), "repeats a place, which needs nugget=True", "")

@@ -12,10 +12,11 @@ from thetahat.engine.graph import ZERO, Expr
 from thetahat.families.description import Start
 from thetahat.families.sample import Held, Sample
 from thetahat.likelihood.objective import Starts
-from thetahat.model.arguments import SCALAR, Predictor
+from thetahat.model.arguments import Predictor
 from thetahat.model.binding import Binding, exempt_rows, numeric
 from thetahat.model.response import INTERVAL, LEFT, RIGHT
 from thetahat.model.space import ParameterSpace
+from thetahat.spec.inputs import CENSORING, COLUMN, KNOWN, OFFSET, PREDICTOR, SCALAR
 from thetahat.spec.types import Floats, Value
 from thetahat.terms.design import Basis, Design
 
@@ -51,7 +52,7 @@ def representative(rows: Rows) -> Floats:
         return np.array([column for name, column in rows.columns.items() if name[0] == "y"])
     y = rows.columns["y"]
     return (
-        np.where(rows.columns["kind"] == INTERVAL, 0.5 * (y + rows.columns["upper"]), y)
+        np.where(rows.columns[CENSORING] == INTERVAL, 0.5 * (y + rows.columns["upper"]), y)
         if "upper" in rows.columns
         else y
     )
@@ -59,7 +60,7 @@ def representative(rows: Rows) -> Floats:
 
 def _edge_values(rows: Rows, side: int) -> Floats:
     """For each row, the value that the lower (side -1) or the upper end of the support must not pass."""
-    y, kind = rows.columns["y"], rows.columns.get("kind")
+    y, kind = rows.columns["y"], rows.columns.get(CENSORING)
     if kind is None:
         return y
     if side < 0 and "upper" in rows.columns:
@@ -82,7 +83,7 @@ def _sample(
     """The response with any trend taken out, and that trend's coordinates."""
     family, arguments, y = binding.family, binding.arguments, representative(rows)
     edges = None
-    if "kind" in rows.columns:
+    if CENSORING in rows.columns:
         y = _inside(binding, rows, y)
         edges = nearest_edge(binding, rows, -1), nearest_edge(binding, rows, 1)
     known: dict[str, Value] = dict(facts)
@@ -95,16 +96,16 @@ def _sample(
     if family.traits.position is None or family.traits.position[0] in arguments.plain:
         return sample, {}
     name, forwards, backwards = family.traits.position
-    key, graph, slopes = f"eta:{name}", arguments.graphs[name], {}
+    key, graph, slopes = PREDICTOR + name, arguments.graphs[name], {}
     domain = family.domains[name]
     if key in arguments.predictors:
         if arguments.predictors[key].link:
             return sample, {}
-        offset = rows.columns.get(f"offset:{name}", 0)
+        offset = rows.columns.get(OFFSET + name, 0)
         slopes[key] = rows.designs[key].least_squares((forwards(y) - offset)[None])[0]
         trend = rows.designs[key].whole.times(slopes[key][None])[0] + offset
-    elif {name.removeprefix("param:") for name in graph.inputs if name.startswith("param:")} <= chosen.keys():
-        inputs = rows.with_scalars({f"param:{scalar}": value for scalar, value in chosen.items()})
+    elif {name.removeprefix(SCALAR) for name in graph.inputs if name.startswith(SCALAR)} <= chosen.keys():
+        inputs = rows.with_scalars({SCALAR + scalar: value for scalar, value in chosen.items()})
         values = numeric(graph, inputs)
         if np.ndim(values) == 0:
             return sample, {}
@@ -163,7 +164,7 @@ def _place_predictors(
         level = predictor.place(np.float64(value.value if isinstance(value, Held) else value))
         if predictor.parameter in start:
             level = np.where(np.isfinite(level), level, 0)
-        offset = rows.columns.get(f"offset:{predictor.parameter}")
+        offset = rows.columns.get(OFFSET + predictor.parameter)
         if offset is not None and key not in slopes:
             level = level - offset.mean()
         point[:, block] = np.reshape(level, (-1, 1)) * _constant_direction(
@@ -207,7 +208,7 @@ def outwards(space: ParameterSpace, jumps: Sequence[tuple[int, Expr]]) -> Floats
 def random_trials(binding: Binding, space: ParameterSpace, rows: Rows, rng: np.random.Generator, count: int) -> Floats:
     """Points whose coordinates are drawn from the sizes and places that the response and the columns suggest."""
     arguments, y = binding.arguments, representative(rows).ravel()
-    columns = [values for name, values in rows.columns.items() if name.startswith(("column:", "known:"))]
+    columns = [values for name, values in rows.columns.items() if name.startswith((COLUMN, KNOWN))]
     with np.errstate(all="ignore"):
         y_places, y_sizes = _suggestions(y)
         logs = _suggestions(np.log(y[y > 0])) if np.any(y > 0) else ([], [])
@@ -225,7 +226,7 @@ def random_trials(binding: Binding, space: ParameterSpace, rows: Rows, rng: np.r
             trials[:, index] = _draw(axis.line(rows.scalars), places, sizes, rng, count)
         for key, predictor, block in _blocks(binding, space):
             levels = _draw(predictor.line, own_places, own_sizes, rng, count)
-            offset = rows.columns.get(f"offset:{predictor.parameter}", np.zeros(1)).mean()
+            offset = rows.columns.get(OFFSET + predictor.parameter, np.zeros(1)).mean()
             trials[:, block] = (levels - offset)[:, None] * _constant_direction(predictor.basis, rows.designs[key])
     return trials
 

@@ -11,6 +11,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference.residuals import quantile_residuals
 from thetahat.likelihood.bound import Bound
 from thetahat.spec.errors import ModelError
+from thetahat.spec.inputs import PREDICTOR
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import Column
 from thetahat.views.drawable import require_rows, some_rows
@@ -59,7 +60,7 @@ def _against(fitted: Fitted, name: str | None, count: int) -> Column:
         isinstance(objective, Bound)
         and objective.traced
         and not others
-        and f"eta:{objective.binding.family.main}" in objective.rows.designs
+        and PREDICTOR + objective.binding.family.main in objective.rows.designs
     ):
         main = objective.binding.family.main
         values = objective.of(objective.binding.params()[main]).values(into(fitted.point[None]))[0]
