@@ -1,6 +1,7 @@
 """A slice of the seeded sweep over families, sizes, units and censoring."""
 
 import pytest
+import sweep_models
 from sweep import run_case
 
 from examples import SCALAR_FAMILIES
@@ -24,3 +25,9 @@ HARD = {
 @pytest.mark.parametrize("name, seed", [(name, seed) for name, seeds in HARD.items() for seed in seeds])
 def test_few_rows_with_rival_peaks_or_a_crease(name, seed):
     assert not run_case(seed, families=[name])[2]
+
+
+@pytest.mark.parametrize("kind", sweep_models.KINDS)
+def test_slice_of_models(kind):
+    label, outcome, detail, _ = sweep_models.run_case(kind, 0, most_rows=200)
+    assert outcome == "right", (label, detail)
