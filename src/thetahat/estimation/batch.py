@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED, Climbs
-from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy, spent_coordinates
-from thetahat.estimation.kinks import holds
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED
+from thetahat.estimation.candidate import SAME_HEIGHT, Maximum, ascend, inverse
+from thetahat.estimation.optimality import holds, to_limits
 from thetahat.estimation.search import maximise
-from thetahat.likelihood import proposals
+from thetahat.estimation.verdict import MAXIMUM, first_look, verdict
+from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, EstimationError, ModelError, NoMLEError
 from thetahat.spec.types import Flags, Floats, Ints
 
-_BLUR = 0.03  # how much corners are rounded where an approximate maximum will do
+_SOFTNESS = 0.03  # how much non-smooth points are smoothed where an approximate maximum will do
 
 
 @dataclass
@@ -82,10 +83,13 @@ def maximise_each(
     if not size:
         peaks.values = objective.derivatives(peaks.points, np.arange(count))[0]
         return peaks
-    pending, cornered = np.arange(count), objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere
+    pending, nonsmooth = (
+        np.arange(count),
+        objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere,
+    )
     # A simulated data set has its peak by the truth, and a mixture's or a series' many starts are costly.
     trusted = objective.geometry.symmetric or objective.sampling.dependence or not objective.geometry.multimodal
-    if near is not None and trusted and not (objective.geometry.edge_parameters or cornered):
+    if near is not None and trusted and not (objective.geometry.edge_parameters or nonsmooth):
         # What was at its limit in the fit need not be in new data, so it sets out from a little inside.
         inside = np.where(objective.space.linked & (abs(near) >= 100), 4 * np.sign(near), near)
         pending = _climb_together(
@@ -103,8 +107,8 @@ def maximise_each(
                 pending = _climb_together(
                     peaks, pending, points if near is None else np.where(np.isnan(points), near, points), held
                 )
-    if len(pending) and rough and cornered and near is not None:
-        pending = _climb_blurred(peaks, pending, near)
+    if len(pending) and rough and nonsmooth and near is not None:
+        pending = _climb_smoothed(peaks, pending, near)
     for problem in pending.tolist():
         try:
             maximum = peaks.special[problem] = maximise(objective.problem(problem), thorough=not peaks.hasty)
@@ -133,65 +137,39 @@ def _put_in_conventional_order(peaks: Peaks) -> None:
 
 
 def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -> Ints:
-    """Records the problems whose best climb ends on a plain peak, and returns the others."""
-    objective, starts = peaks.objective, len(points)
+    """Records the problems whose best climb is a maximum at first look, and returns the others."""
+    objective, geometry, starts = peaks.objective, peaks.objective.geometry, len(points)
     held = held[:, problems].reshape(-1, objective.space.size)
     climbs = ascend(objective, points[:, problems].reshape(held.shape), held, np.tile(problems, starts), iterations=40)
+    # A start held at an end needs no more proof if it beats the starts inside.
+    unproven = held & ~(objective.space.at_ends(climbs.points) & (starts > 1))
+    if geometry.often_on_boundary:
+        to_limits(objective, climbs, held, np.tile(problems, starts))
     states, values = climbs.states.reshape(starts, -1), climbs.values.reshape(starts, -1)
     best = np.where(states == PEAK, values, -np.inf).argmax(0) * len(problems) + np.arange(len(problems))
-    top, held = climbs[best], held[best]
-    rivals = (states == LEVEL) | ((states != INVALID) & (not objective.geometry.unbounded))
-    covariances = inverse(-top.hessians, held)
-    plain = (top.states == PEAK) & (np.where(rivals, values, -np.inf).max(0) < top.values + 1e-6)
-    plain &= is_healthy(covariances, top.hessians, top.points, top.units, objective.space.linked)
-    with np.errstate(invalid="ignore"):
-        # A peak as narrow as rounding may be a spike on tied values.
-        resolution = 1e-13 * np.where(objective.space.linked, 1, abs(top.points))
-        plain &= ((covariances.diagonal(0, 1, 2) > resolution**2) | held).all(1)
-    if objective.geometry.often_on_boundary:
-        # Such a model nearly always has some coordinate on its way to an end, and that climb has found the maximum.
-        top, held, plain, covariances = _with_limits(objective, top, held, plain, covariances)
-    elif (to_verify := plain & held.any(1)).any():
-        at_end = objective.space.at_ends(top.points)
-        doubtful = held & ~(at_end & (starts > 1))  # an end that beat the starts inside needs no more proof
-        plain[to_verify] = holds(objective, top.points[to_verify], doubtful[to_verify], problems[to_verify])
-    if starts > 2 and objective.geometry.unbounded and peaks.hasty:
-        # Every start ran into the corner where this family is known to be unbounded.
+    top, held, unproven = climbs[best], held[best], unproven[best]
+    evidence, covariances = first_look(objective, top, held, problems)
+    if (checked := evidence.stationary & unproven.any(1)).any():
+        evidence.stationary[checked] = holds(objective, top.points[checked], unproven[checked], problems[checked])
+    if geometry.symmetric:  # a collapsed component is wider than rounding, so that only the rows show it
+        ends = zip(problems.tolist(), top.points, top.values)
+        evidence = evidence._replace(spike=[degeneracy.is_spike(objective.problem(k), *end) for k, *end in ends])
+    # Where the likelihood is known to be unbounded, a higher climb that has not ended is on its way there.
+    contenders = (states == LEVEL) | ((states != INVALID) & (not geometry.unbounded))
+    highest = np.where(contenders, values, -np.inf).max(0) < top.values + 10 * SAME_HEIGHT
+    plain = highest & (verdict(evidence) == MAXIMUM)
+    if starts > 2 and geometry.unbounded and peaks.hasty:
         hopeless = ~((states == PEAK) | (states == LEVEL)).any(0) & (states == STALLED).any(0)
-        peaks.failures |= dict.fromkeys(
-            problems[hopeless].tolist(), NoMLEError(f"The likelihood is unbounded {objective.geometry.unbounded}.")
-        )
+        error = NoMLEError(f"The likelihood is unbounded {geometry.unbounded}.")
+        peaks.failures |= dict.fromkeys(problems[hopeless].tolist(), error)
     done = problems[plain]
     peaks.points[done], peaks.values[done] = top.points[plain], top.values[plain]
     peaks.covariances[done], peaks.pinned[done] = covariances[plain], held[plain]
     return problems[~plain & ~np.isin(problems, list(peaks.failures))]
 
 
-def _with_limits(
-    objective: Objective, top: Climbs, held: Flags, plain: Flags, covariances: Floats
-) -> tuple[Climbs, Flags, Flags, Floats]:
-    spent = (top.states == LEVEL)[:, None] & spent_coordinates(
-        objective, top.points, top.gradients, top.hessians, top.steps
-    )
-    top.points[spent], held = (
-        np.where(top.points > 0, objective.space.far[1], objective.space.far[0])[spent],
-        held | spent,
-    )
-    covariances = np.where(spent.any(1)[:, None, None], inverse(-top.hessians, held), covariances)
-    return (
-        top,
-        held,
-        plain
-        | (
-            spent.any(1)
-            & is_healthy(covariances, top.hessians, np.where(held, 0, top.points), top.units, objective.space.linked)
-        ),
-        covariances,
-    )
-
-
-def _climb_blurred(peaks: Peaks, problems: Ints, near: Floats) -> Ints:
-    smooth = peaks.objective.smoothed(near, _BLUR)
+def _climb_smoothed(peaks: Peaks, problems: Ints, near: Floats) -> Ints:
+    smooth = peaks.objective.smoothed(near, _SOFTNESS)
     if smooth is None:
         return problems
     start = np.where(peaks.objective.space.linked & (abs(near) > 100), np.nan, near)

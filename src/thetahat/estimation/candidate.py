@@ -12,6 +12,11 @@ from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
+SAME_HEIGHT = 1e-7  # of log-likelihood: what two climbs to one peak may differ by
+_WIDEST_LINKED = 1e4  # a variance on a link's scale: an error of 100 there spans the whole domain
+_WIDEST = 1e6  # any other variance, as a multiple of the square of the coordinate or of its unit
+_INFLATION = 1e4  # of a variance by the other coordinates: beyond it, a ridge can pass for a peak
+
 
 def ascend(
     objective: Objective,
@@ -46,7 +51,7 @@ def race(
     climbs, gains = ascend(objective, starts, held, iterations=heat, tolerance=tolerance), np.full(len(starts), np.inf)
     for steps in (heat, iterations - 2 * heat)[: 1 + (iterations > 2 * heat)]:
         best = climbs.values[(climbs.states == PEAK) | (climbs.states == LEVEL)].max(initial=-np.inf)
-        # A climb that crawls along a wall has a large decrement, but gains next to nothing.
+        # A climb that crawls along a constraint has a large decrement, but gains next to nothing.
         reach = np.minimum(np.minimum(10 * climbs.decrements, 50), 1 + 10 * gains)
         if not (going := (climbs.states == RUNNING) & ~(climbs.values + reach < best - margin)).any():
             break
@@ -69,8 +74,8 @@ class Candidate(NamedTuple):
     units: Floats
     origin: Floats
     held: Flags
-    kinked: bool = False  # whether it lies on a corner, where curvature says nothing
-    walled: Flags | None = None  # coordinates that press against a limit other than their own domain
+    kinked: bool = False  # whether it lies at a non-smooth point, where curvature says nothing
+    active: Flags | None = None  # the coordinates in an active constraint other than their own domain
 
     @staticmethod
     def each(climbs: Climbs, origins: Floats, held: Flags) -> list[Candidate]:
@@ -81,11 +86,15 @@ class Candidate(NamedTuple):
     def climbed(objective: Objective, start: Floats, held: Flags, **limits: Any) -> Candidate:
         return Candidate.each(ascend(objective, start[None], held[None], **limits), start[None], held[None])[0]
 
+    def climbs(self) -> Climbs:
+        """As a batch of one."""
+        return Climbs(*[np.array([field]) for field in self[:8]])
+
     def units_at_origin(self, objective: Objective) -> Floats:
         return ascend(objective, self.origin[None], iterations=0).units[0]
 
-    def is_healthy(self, objective: Objective, inflation: float = 1e4) -> bool:
-        covariance = inverse(-self.hessian, self.held if self.walled is None else self.held | self.walled)
+    def is_healthy(self, objective: Objective, inflation: float = _INFLATION) -> bool:
+        covariance = inverse(-self.hessian, self.held if self.active is None else self.held | self.active)
         return bool(is_healthy(covariance, self.hessian, self.point, self.units, objective.space.linked, inflation))
 
     def resumed(
@@ -96,7 +105,7 @@ class Candidate(NamedTuple):
         start = self.point if point is None else point
         found = Candidate.climbed(objective, start, held, **limits)
         units = np.minimum(found.units, self.units)
-        return found._replace(origin=self.origin, units=units, kinked=self.kinked, walled=self.walled)
+        return found._replace(origin=self.origin, units=units, kinked=self.kinked, active=self.active)
 
 
 class Maximum(NamedTuple):
@@ -127,23 +136,22 @@ def inverse(information: Floats, pinned: Flags) -> Floats:
         return (vectors / np.where(values > 0, values, np.nan)[..., None, :]) @ vectors.mT / scale
 
 
-def spent_coordinates(
-    objective: Objective, points: Floats, gradients: Floats, hessians: Floats, steps: Floats
-) -> Flags:
-    """Those that have all but reached a finite end of their domain, or that no longer have any effect."""
-    end, curvature = (
-        np.where(points > 0, objective.space.far[1], objective.space.far[0]),
-        abs(hessians.diagonal(0, -2, -1)),
-    )
-    heading_there = (curvature < 1e-5) & (gradients * np.sign(end) >= 0) & (steps * np.sign(end) > 0)
-    return objective.space.linked & (abs(end) > 500) & (heading_there | (curvature < 1e-12))
+def distinct(candidates: list[Candidate], apart: float = SAME_HEIGHT) -> list[Candidate]:
+    """One candidate for each height, highest first. Of equals, a peak is preferred, and then the earlier start."""
+    kept: list[Candidate] = []
+    for each in sorted(candidates, key=lambda each: (each.state != PEAK, each.state != LEVEL)):
+        if all(abs(each.value - other.value) > apart + 1e-12 * abs(each.value) for other in kept):
+            kept.append(each)
+    return sorted(kept, key=lambda each: -each.value)
 
 
 def is_healthy(
-    covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = 1e4
+    covariance: Floats, hessian: Floats, points: Floats, units: Floats, linked: Flags, inflation: float = _INFLATION
 ) -> Value:
     """Whether a peak is curved enough in every direction to be trusted without a closer look."""
     variances = covariance.diagonal(0, -2, -1)
     with np.errstate(all="ignore"):
-        within_reach = variances < np.where(linked, 1e4, 1e6 * np.maximum(units * units, points * points))
+        within_reach = variances < np.where(
+            linked, _WIDEST_LINKED, _WIDEST * np.maximum(units * units, points * points)
+        )
         return (within_reach & (variances * -hessian.diagonal(0, -2, -1) < inflation)).all(-1)

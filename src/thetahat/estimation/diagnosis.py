@@ -1,4 +1,4 @@
-"""Decides what the end of a climb is: a peak, a boundary, a slope without end, or a ridge.
+"""Gathers the evidence on the end of one climb, and turns the verdict into a maximum or an error.
 
 The evidence is the likelihood itself, so a user's family gets the same answers as a built-in one.
 """
@@ -11,101 +11,110 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation import messages
-from thetahat.estimation.candidate import Candidate, Maximum, inverse, is_healthy, spent_coordinates
-from thetahat.estimation.kinks import side_slopes
+from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, inverse
+from thetahat.estimation.optimality import at_its_limits, side_slopes, ties_inside
+from thetahat.estimation.verdict import LIMIT, MAXIMUM, RIDGE, UNBOUNDED, Evidence, first_look, verdict
 from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError
 from thetahat.spec.types import Flags, Floats
 
-_FAR = 6.0  # steps on a log or logit scale: a factor of 400
+_FAR = 6.0  # on a link's scale: a factor of 400
+_FAR_UNLINKED = 30  # as a multiple of the coordinate's start, or of its unit
+_SHARPENED = 1e3  # the factor by which a standard error shrinks on the way to a spike or a constraint
+_LEVEL = 1e-3  # a Newton decrement that leaves no gain that a test or an interval would notice
+_NEARLY_AS_HIGH = 1e-2  # of log-likelihood, likewise, one step back from a limit
+_FALL = 1e-5  # of log-likelihood: more than a converged profile can be wrong by
 
 
 def plain_peak(objective: Objective, candidate: Candidate) -> Maximum | None:
-    """The maximum, if the candidate is a peak beyond doubt."""
-    if candidate.state != PEAK or degeneracy.is_spike(objective, candidate.point, candidate.value):
+    """The maximum, if the candidate is one at first look."""
+    if candidate.state != PEAK:
         return None
-    if np.count_nonzero(candidate.held) or candidate.kinked or candidate.walled is not None:
-        smoothed = not candidate.held.any()
-        return _maximum(objective, candidate) if smoothed or candidate.is_healthy(objective) else None
-    covariance = inverse(-candidate.hessian, candidate.held)
-    if is_healthy(covariance, candidate.hessian, candidate.point, candidate.units, objective.space.linked):
-        return Maximum(candidate.point, candidate.value, covariance, candidate.held)
-    return None
+    evidence, covariances = _first_look(objective, candidate)
+    if verdict(evidence) != MAXIMUM:
+        return None
+    if np.count_nonzero(candidate.held) or candidate.kinked or candidate.active is not None:
+        return _maximum(objective, candidate)
+    return Maximum(candidate.point, candidate.value, covariances[0], candidate.held)
+
+
+def _first_look(objective: Objective, candidate: Candidate) -> tuple[Evidence, Floats]:
+    held = candidate.held if candidate.active is None else candidate.held | candidate.active
+    evidence, covariances = first_look(objective, candidate.climbs(), held[None])
+    if (candidate.kinked or candidate.active is not None) and not candidate.held.any():
+        evidence = evidence._replace(determined=True)  # the smoothed likelihood had a peak, and curvature says no more
+    return evidence._replace(spike=degeneracy.is_spike(objective, candidate.point, candidate.value)), covariances
 
 
 def examine(objective: Objective, candidate: Candidate) -> Maximum:
     """The maximum that the candidate is or leads to. Raises if it shows that there is none."""
     if objective.geometry.often_on_boundary:
         candidate = at_its_limits(objective, candidate)
-    if candidate.walled is not None:
-        _refuse_along_walls(objective, candidate)
+    if candidate.active is not None:
+        _refuse_along_constraints(objective, candidate)
     if found := plain_peak(objective, candidate):
         return found
+    evidence, view, heading = _closer_look(objective, candidate)
+    outcome, candidate, linked = verdict(evidence), view.candidate, objective.space.linked
+    if outcome == MAXIMUM:
+        return _maximum(objective, candidate)
+    if outcome == UNBOUNDED:
+        moved = view.far & linked if evidence.spike or (view.far & linked).any() else view.far
+        raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
+    if outcome == RIDGE:
+        if objective.sampling.is_certain(candidate.value):  # which only a limit can make the data
+            raise messages.escaping(objective, view.movers(view.travel * linked))
+        raise messages.ridge(objective, list(objective.space.names) if evidence.tied else view.on_ridge())
+    try:
+        if outcome == LIMIT and heading is not None:
+            return _limit(objective, view, heading)
+        raise messages.lost(objective, candidate.point)
+    except ConvergenceError:
+        _refuse_along_constraints(objective, candidate)
+        raise
+
+
+def _closer_look(objective: Objective, candidate: Candidate) -> tuple[Evidence, _View, Floats | None]:
+    """Climbs on and takes profiles. Returns the evidence, the place it is about, and the direction of any escape."""
     for _ in range(4):
         polished = candidate.resumed(objective, iterations=8 if candidate.decrement < 1e-6 else 300, tolerance=1e-18)
         # Past the point where it gains anything, a climb on a ridge only wanders.
         candidate = polished if polished.state == PEAK or polished.value > candidate.value + 1e-9 else candidate
         view = _View(objective, candidate)
         if degeneracy.is_spike(objective, candidate.point, candidate.value):
-            raise messages.unbounded(
-                objective, view.movers(view.travel * (view.far & objective.space.linked)), candidate.point
-            )
+            return Evidence(spike=True), view, None
         if view.is_peak():
-            return _maximum(objective, candidate)
-        inside = view.one_step_back(view.leads[0]) if view.leads and candidate.decrement > 1e-3 else None
-        onward = inside if view.leads else view.past_a_ledge()
-        if onward is None or onward.value < candidate.value + 1e-6:
+            return (
+                Evidence(True, True, tied=ties_inside(objective, candidate.climbs(), candidate.held[None])),
+                view,
+                None,
+            )
+        inside = view.one_step_back(view.leads[0]) if view.leads and candidate.decrement > _LEVEL else None
+        onward = inside if view.leads else view.past_an_inflection()
+        if onward is None or onward.value < candidate.value + 10 * SAME_HEIGHT:
             break
         candidate = onward.resumed(objective, held=candidate.held)
-    level = candidate.decrement < 1e-3 or (inside is not None and candidate.value - inside.value < 1e-2)
-    against_a_wall = view.sharpened.any() and not view.far.any()
-    heading = view.heading() if level and not against_a_wall else None
-    if heading is not None:
-        try:
-            return _limit(objective, view, heading)
-        except ConvergenceError:
-            _refuse_along_walls(objective, candidate)
-            raise
-    if level and view.weak.size and not (against_a_wall or (objective.geometry.constrained and view.is_hemmed_in())):
-        if objective.sampling.is_certain(candidate.value):  # which only a limit can make the data
-            raise messages.escaping(objective, view.movers(view.travel * objective.space.linked))
-        raise messages.ridge(objective, view.on_ridge())
-    if view.far.any() or view.sharpened.any() or degeneracy.cause(objective):
-        moved = view.far & objective.space.linked if (view.far & objective.space.linked).any() else view.far
-        raise messages.unbounded(objective, view.movers(view.travel * moved), candidate.point)
-    _refuse_along_walls(objective, candidate)
-    raise messages.lost(objective, candidate.point)
+    level = candidate.decrement < _LEVEL or (inside is not None and candidate.value - inside.value < _NEARLY_AS_HIGH)
+    level = level and not (view.sharpened.any() and not view.far.any())  # or else a constraint stopped it
+    heading = view.heading() if level else None
+    flat = level and heading is None and view.weak.size and not (objective.geometry.constrained and view.is_vertex())
+    diverged = view.far.any() or view.sharpened.any() or degeneracy.cause(objective)
+    return Evidence(escaping=heading is not None, flat=bool(flat), diverged=bool(diverged)), view, heading
 
 
-def _refuse_along_walls(objective: Objective, candidate: Candidate) -> None:
-    """A ridge, or a slope without end, that runs along a wall shows only once the walls are slopes."""
+def _refuse_along_constraints(objective: Objective, candidate: Candidate) -> None:
+    """A ridge, or a slope without end, that runs along a constraint shows only under a log barrier."""
     start = np.where(candidate.held, candidate.point, candidate.origin)
     if objective.geometry.constrained and (smooth := objective.smoothed(start, 0.3)):
-        rounded = _View(smooth, candidate.resumed(smooth, start))
-        if rounded.candidate.decrement < 0.1 and not rounded.far.any() and rounded.is_level_both_ways():
-            raise messages.ridge(objective, rounded.on_ridge())
-        levelled = candidate.walled is None and rounded.candidate.decrement < 0.1 and rounded.leads
-        if levelled and (heading := rounded.heading()) is not None:
-            ends = rounded.movers(heading)
+        smoothed = _View(smooth, candidate.resumed(smooth, start))
+        if smoothed.candidate.decrement < 0.1 and not smoothed.far.any() and smoothed.is_level_both_ways():
+            raise messages.ridge(objective, smoothed.on_ridge())
+        levelled = candidate.active is None and smoothed.candidate.decrement < 0.1 and smoothed.leads
+        if levelled and (heading := smoothed.heading()) is not None:
+            ends = smoothed.movers(heading)
             if np.isinf(list(ends.values())).any():  # at a finite end there may well be a distribution
                 raise messages.escaping(objective, ends)
-
-
-def at_its_limits(objective: Objective, candidate: Candidate) -> Candidate:
-    """Takes every coordinate that has all but reached a finite end there, with any that then has no effect."""
-    for _ in range(4):
-        end = np.where(candidate.point > 0, objective.space.far[1], objective.space.far[0])
-        spent = ~candidate.held & spent_coordinates(
-            objective, candidate.point, candidate.gradient, candidate.hessian, candidate.step
-        )
-        if not spent.any():
-            break
-        there = candidate.resumed(objective, np.where(spent, end, candidate.point), candidate.held | spent)
-        if not -1e-7 < there.value - candidate.value < 1e-3:
-            break
-        candidate = there
-    return candidate
 
 
 class _View:
@@ -120,8 +129,10 @@ class _View:
             self.units = np.where(linked | (before == 0), 1, root / before)
             self.travel = np.where(free, candidate.point - candidate.origin, 0)
             self.place = np.where(free, candidate.point, 0)
-            self.far = abs(self.travel) > np.where(linked, _FAR, 30 * np.maximum(self.units, abs(candidate.origin)))
-            self.sharpened = free & (now > 1e3 * root / self.units)
+            self.far = abs(self.travel) > np.where(
+                linked, _FAR, _FAR_UNLINKED * np.maximum(self.units, abs(candidate.origin))
+            )
+            self.sharpened = free & (now > _SHARPENED * root / self.units)
             self.scale = np.maximum(now, root / self.units)
             self.reach = np.where(linked, 1, np.maximum(self.units, abs(self.place)))
         self.curvatures, self.directions = np.linalg.eigh(-candidate.hessian / np.outer(self.scale, self.scale))
@@ -167,17 +178,17 @@ class _View:
         )
 
     def is_level_both_ways(self) -> bool:
-        """Whether the profile along the flattest direction keeps its height. Beside a wall, curvature cannot tell."""
+        """Whether the profile along the flattest direction is level. Beside a constraint, curvature cannot tell."""
         if not self.weak.size:
             return False
-        for share in 0.1, 0.02, 0.004:  # a long step leaves a wall that curves
+        for share in 0.1, 0.02, 0.004:  # a long step leaves a constraint that curves
             before, here, after = (each.value for each in self._along_valley(-share, 0, share))
             if min(before, after) > -np.inf:
                 return abs(before - here) + abs(after - here) < 0.01 * share**2
         return bool(abs(self.curvatures).min() < self.objective.geometry.precision)
 
-    def is_hemmed_in(self) -> bool:
-        """Whether walls bar the flattest direction, as they do at the tip of a linear likelihood."""
+    def is_vertex(self) -> bool:
+        """Whether constraints bar the flattest direction, as they do at the tip of a linear likelihood."""
         return any(side.state == INVALID for side in self._along_valley(-0.004, 0.004))
 
     def _along_valley(self, *shares: float) -> list[Candidate]:
@@ -207,9 +218,9 @@ class _View:
         found = self.profile(lead, start[lead], start)
         return None if found.state == INVALID else found
 
-    def past_a_ledge(self) -> Candidate | None:
+    def past_an_inflection(self) -> Candidate | None:
         """The best of the profile along the flattest direction, since an inflection can pass for a ridge."""
-        if not self.weak.size or self.candidate.decrement > 1e-3:
+        if not self.weak.size or self.candidate.decrement > _LEVEL:
             return None
         return max(self._along_valley(-0.3, -0.03, 0.03, 0.3), key=lambda each: each.value)
 
@@ -223,13 +234,13 @@ class _View:
         # The way out may curve, or the formula may lose its digits there.
         for lead in self.leads:
             inside = self.one_step_back(lead)
-            loose = inside is not None and inside.value > candidate.value - 1e-2
-            if inside and loose and self._falls(self.profile(lead, candidate.origin[lead], candidate.origin), 1e-5):
+            loose = inside is not None and inside.value > candidate.value - _NEARLY_AS_HIGH
+            if inside and loose and self._falls(self.profile(lead, candidate.origin[lead], candidate.origin), _FALL):
                 return self.place - np.where(candidate.held, 0, inside.point)
         # The start itself may have been far out.
         alone = np.linalg.norm(self.weak, axis=1) > 0.99
         for lead in np.flatnonzero(objective.space.linked & alone & (abs(candidate.point) > 10)).tolist():
-            if self._falls(self.profile(lead, 0, candidate.point), 1e-5):
+            if self._falls(self.profile(lead, 0, candidate.point), _FALL):
                 return self.place * (np.arange(objective.space.size) == lead)
         return None
 
@@ -308,13 +319,13 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     there = candidate.resumed(
         objective, np.where(running & objective.space.linked, end, candidate.point), candidate.held | running
     )
-    if not -1e-7 < there.value - candidate.value < 1e-3 or there.state != PEAK:
+    if not -SAME_HEIGHT < there.value - candidate.value < _LEVEL or there.state != PEAK:
         there = candidate.resumed(objective, held=candidate.held | running)
     if there.state != PEAK and not there.held.all() and not objective.sampling.is_certain(there.value):
         found = examine(objective, there._replace(origin=np.where(running, there.point, there.origin)))
         return found._replace(ends={**found.ends, **ends})
     if objective.space.coefficients.any() and not (running & objective.space.linked).any():
-        there = there._replace(walled=view.sharpened & ~running & ~objective.space.linked)  # the limit has an edge
+        there = there._replace(active=view.sharpened & ~running & ~objective.space.linked)  # the limit has an edge
     found = _maximum(objective, there, ends, running)
     return found if abs(there.point[lead]) >= 100 else found._replace(heading=heading / abs(heading[lead]))
 
@@ -337,29 +348,29 @@ def _maximum(
     at_end = candidate.held & objective.space.at_ends(point)
     pinned = at_end if running is None else at_end | running
     on_kink = candidate.held & ~pinned
-    walled = np.zeros(len(point), bool) if candidate.walled is None else candidate.walled.copy()
+    active = np.zeros(len(point), bool) if candidate.active is None else candidate.active.copy()
     for coordinate in np.flatnonzero(on_kink).tolist():
-        walled[coordinate] = (
+        active[coordinate] = (
             not objective.geometry.nonsmooth_at_data or np.isinf(side_slopes(objective, point[None], coordinate)).any()
         )
     values = objective.space.parameters(point[None])[0][0]
-    if (at_end | walled).any():
+    if (at_end | active).any():
         moved = abs(objective.space.parameters(np.where(at_end, 0, point)[None])[1][0])
         low, high = objective.space.domains()
         for k, name in enumerate(objective.space.names):
-            if moved[k] @ walled > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
+            if moved[k] @ active > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
                 ends.setdefault(name, float(values[k]))
             elif moved[k] @ at_end > 0 and abs(values[k]) > objective.geometry.huge:
                 ends.setdefault(name, float(np.sign(values[k]) * np.inf))
-    pinned = pinned | walled
-    kinked = bool(candidate.kinked or (on_kink & ~walled).any())
+    pinned = pinned | active
+    kinked = bool(candidate.kinked or (on_kink & ~active).any())
     information = replication.information_at_a_kink(objective, point) if kinked else -candidate.hessian
     # With every row certain, or at a jump, a coordinate has no information at all.
     pinned |= ~(information.diagonal() > (1e-9 if objective.sampling.is_certain(candidate.value) and ends else 0))
     covariance = inverse(information, pinned)
-    if candidate.walled is not None and not pinned.all():
-        # Coordinates that press on a wall can still slide along it together, which the others' errors must allow for.
-        sliding = inverse(information, pinned & (candidate.held | ~candidate.walled))
+    if candidate.active is not None and not pinned.all():
+        # Coordinates in an active constraint can slide along it together, which the others' errors must allow for.
+        sliding = inverse(information, pinned & (candidate.held | ~candidate.active))
         if not np.isnan(sliding).any():
             covariance = np.where(pinned[:, None] | pinned, 0, sliding)
     if np.isnan(covariance).any() and on_kink.any():  # too few rows to say how sure the kink's place is

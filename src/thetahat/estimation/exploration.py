@@ -4,26 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED
-from thetahat.estimation.candidate import Candidate, ascend, race
-from thetahat.estimation.corners import through_smoothing
-from thetahat.estimation.creases import along_crease
-from thetahat.estimation.kinks import along_kinks, by_turns, holds
+from thetahat.engine.solver import INVALID, LEVEL, PEAK
+from thetahat.estimation import nonsmooth
+from thetahat.estimation.candidate import Candidate, ascend, distinct, race
+from thetahat.estimation.nonsmooth.active_set import block_ascent
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
 from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
-_MOST_SPIKES = 12
 _MOST_MOVES = 6  # from one maximum to a higher neighbour
-
-
-def is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -> bool:
-    """A start that was held in place counts only if letting it go would not gain."""
-    if not np.count_nonzero(candidate.held):
-        return True
-    held = candidate.held & (ends | ~objective.space.at_ends(candidate.point))
-    return bool(candidate.kinked or not held.any() or holds(objective, candidate.point[None], held[None])[0])
 
 
 def explore(objective: Objective, starts: Starts) -> list[Candidate]:
@@ -54,23 +44,17 @@ def explore(objective: Objective, starts: Starts) -> list[Candidate]:
         candidates = climb_from(objective, points := ends, origins, held, 2)
     if not candidates and points is not origins:
         candidates = climb_from(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
-    candidates = _finished(objective, candidates, starts, large)
+    candidates = nonsmooth.finish(objective, candidates, starts.points[:, 0])
     for _ in range(_MOST_MOVES if candidates else 0):
         best = max(candidates, key=_proper_height)
         if not (others := proposals.neighbours(objective, best.point)):
             break
         found = climb_from(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], steps)
         near = [each for each in found if each.value > best.value - _luck(objective)]
-        candidates += _finished(objective, near, others, large)
+        candidates += nonsmooth.finish(objective, near, others.points[:, 0])
         if max(candidates, key=_proper_height).value < best.value + 1e-3:
             break
     return candidates
-
-
-def _finished(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
-    if _is_rough(objective):
-        candidates = _over_corners(objective, candidates, starts, large)
-    return _over_creases(objective, candidates) if objective.geometry.maybe_nonsmooth else candidates
 
 
 def _is_rough(objective: Objective) -> bool:
@@ -84,61 +68,9 @@ def _luck(objective: Objective) -> float:
     return float(5 + 0.4 * np.sqrt(objective.weight[0]))
 
 
-def _over_creases(objective: Objective, candidates: list[Candidate]) -> list[Candidate]:
-    """Follows the few stalled climbs that might yet beat the best peak."""
-    peak = max((each.value for each in candidates if each.state == PEAK), default=-np.inf)
-    stalled = [
-        each
-        for each in candidates
-        if each.state == STALLED and each.value > peak - 2 - 0.1 * objective.weight[0] ** 0.5
-    ]
-    leaders = set(map(id, sorted(stalled, key=lambda each: -each.value)[:3]))
-    return [along_crease(objective, each) if id(each) in leaders else each for each in candidates]
-
-
 def _sharpen_near(objective: Objective, points: Floats) -> bool:
     """Finding that an approximation is too coarse before the last climbs saves doing them twice."""
     return objective.geometry.approximate and sum(map(objective.refine, points)) > 0
-
-
-def _over_corners(objective: Objective, candidates: list[Candidate], starts: Starts, large: bool) -> list[Candidate]:
-    candidates = distinct(candidates, 0.1 if large and not objective.geometry.multimodal else 1e-7)
-    if objective.geometry.symmetric:  # collapsed components are high, and would crowd out the real peaks
-        candidates.sort(key=lambda each: degeneracy.is_spike(objective, each.point, each.value))
-    wanted = 3
-    for index, candidate in enumerate(candidates):
-        if index >= wanted:
-            break
-        on_kink = candidate.held & ~objective.space.at_ends(candidate.point)
-        rests = candidate.state == PEAK and candidate.held.any()
-        if (
-            rests
-            and on_kink.any()
-            and objective.geometry.nonsmooth_at_data
-            and not objective.geometry.approximate
-            and is_verified(objective, candidate)
-        ):
-            candidate = candidate._replace(kinked=True)
-        elif objective.geometry.nonsmooth_at_data and (on_kink.any() or not rests):
-            candidate = along_kinks(objective, candidate)
-        if (
-            (objective.geometry.nonsmooth_elsewhere or objective.geometry.constrained)
-            and candidate.state != PEAK
-            and (index == 0 or objective.geometry.nonsmooth_elsewhere)
-        ):
-            candidate = through_smoothing(objective, candidate, starts.points[:8, 0])
-        candidates[index] = candidate
-        if (
-            objective.geometry.symmetric
-            and wanted < _MOST_SPIKES
-            and degeneracy.is_spike(objective, candidate.point, candidate.value)
-        ):
-            wanted += 1
-    return (
-        candidates[:wanted]
-        if objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere
-        else candidates
-    )
 
 
 def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
@@ -189,7 +121,7 @@ def climb_from(
                 np.array([getattr(each, field) for each in leaders]) for field in ("point", "origin", "held")
             )
     if objective.geometry.nonsmooth_at_data and objective.geometry.symmetric:
-        points = by_turns(proposals.far_from_peak(objective) or objective, points, held)
+        points = block_ascent(proposals.far_from_peak(objective) or objective, points, held)
     if len(points) > 2 and iterations > 40:
         climbs = race(
             objective,
@@ -202,15 +134,6 @@ def climb_from(
     else:
         climbs = ascend(objective, points, held, iterations=iterations, tolerance=tolerance)
     return [each for each in Candidate.each(climbs, origins, held) if each.state != INVALID]
-
-
-def distinct(candidates: list[Candidate], apart: float = 1e-7) -> list[Candidate]:
-    """One candidate for each height, highest first. Of equals, a peak is preferred, and then the earlier start."""
-    kept: list[Candidate] = []
-    for each in sorted(candidates, key=lambda each: (each.state != PEAK, each.state != LEVEL)):
-        if all(abs(each.value - other.value) > apart + 1e-12 * abs(each.value) for other in kept):
-            kept.append(each)
-    return sorted(kept, key=lambda each: -each.value)
 
 
 def _worth_following(sample: Objective, candidates: list[Candidate]) -> list[Candidate]:

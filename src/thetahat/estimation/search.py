@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from thetahat.engine.solver import LEVEL, PEAK
-from thetahat.estimation import messages
-from thetahat.estimation.candidate import Candidate, Maximum, inverse
+from thetahat.estimation import messages, nonsmooth
+from thetahat.estimation.candidate import Candidate, Maximum, distinct, inverse
 from thetahat.estimation.diagnosis import examine, plain_peak
-from thetahat.estimation.exploration import climb_from, distinct, explore, is_verified
-from thetahat.estimation.kinks import along_kinks
+from thetahat.estimation.exploration import climb_from, explore
+from thetahat.estimation.optimality import is_verified
 from thetahat.estimation.trials import fill, scattered
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
@@ -75,7 +75,7 @@ def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
     held = objective.space.linked & objective.space.at_ends(point)
     candidate = Candidate.climbed(objective, point, held)
     if objective.geometry.nonsmooth_at_data:
-        candidate = along_kinks(objective, candidate)
+        candidate = nonsmooth.finish(objective, [candidate], point[None])[0]
     return examine(objective, candidate)._replace(notes=found.notes)
 
 

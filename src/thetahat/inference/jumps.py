@@ -4,7 +4,7 @@ import numpy as np
 
 from thetahat.estimation.candidate import ascend
 from thetahat.estimation.fitted import Fitted
-from thetahat.estimation.kinks import least_step
+from thetahat.estimation.optimality import least_step
 from thetahat.likelihood import proposals
 from thetahat.likelihood.objective import Kink
 from thetahat.spec.types import Floats

@@ -1,61 +1,26 @@
-"""Maxima where a coordinate has a kink at every value in the data, as a Laplace location has."""
+"""Maxima where a coordinate has a kink, or non-smooth point, at every value in the data, as a Laplace location has.
+
+The profile over the kinks is scanned, and an active-set method then holds and releases coordinates near the best.
+"""
 
 import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
-from thetahat.estimation.candidate import Candidate, ascend, race
+from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, ascend, race
+from thetahat.estimation.optimality import holds, rounding_of_slope, side_slopes
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Kink, Objective
-from thetahat.spec.types import Flags, Floats, Ints
+from thetahat.spec.types import Flags, Floats
 
 _ALL_KINKS = 400  # up to this many, each one is tried
 _FEW_KINKS = 40  # up to this many, so are the places between them
-_MANY_ROWS = 20_000
+_MANY_ROWS = 20_000  # from here the profile is all but smooth, and the scan begins near the candidate
 _OFFSETS = np.array([-4, -3, -2, -1, 1, 2, 3, 4]) / 8
-_JUMP = 1e-6  # a fall over a step of a rounding error
+_RAN_OFF = 8  # on a link's scale: a factor of 3,000 from the start
+_GAIN = 1e-9  # of log-likelihood: the least that is not rounding
 
 
-def least_step(objective: Objective, coordinate: int, places: Floats) -> Floats | float:
-    """One that takes a coordinate off a kink, and little farther."""
-    return 1e-11 if objective.space.linked[coordinate] else 2 * np.spacing(np.maximum(abs(places), 1e-100))
-
-
-def side_slopes(objective: Objective, points: Floats, coordinate: int, problems: Ints | None = None) -> Floats:
-    """How fast the value rises just below and just above each point, moving away from it. -inf is a wall or a jump."""
-    sides, trials = np.repeat([-1.0, 1.0, 0.0], len(points)), np.tile(points, (3, 1))
-    place = trials[:, coordinate]
-    place += sides * least_step(objective, coordinate, place)
-    values, gradients, _ = objective.derivatives(trials, None if problems is None else np.tile(problems, 3))
-    values, rises = values.reshape(3, -1), (sides * gradients[:, coordinate]).reshape(3, -1)
-    return np.where(values[:2] > values[2] - _JUMP * (1 + 1e-6 * abs(values[2])), rises[:2], -np.inf)
-
-
-def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | None = None) -> Flags:
-    """Whether the value falls when each held coordinate is let go."""
-    at_end = held & objective.space.at_ends(points)
-    verified = np.ones(len(points), bool)
-    if (at_end & objective.space.linked).any():
-        # Just short of an end, the slope still has its sign.
-        inside = np.where(
-            at_end & objective.space.linked, np.sign(points) * np.where(abs(points) > 500, 60, 12), points
-        )
-        outwards = objective.derivatives(inside, problems)[1] * np.sign(points)
-        verified &= ((outwards >= 0) | ~(at_end & objective.space.linked)).all(axis=1)
-    for coordinate in np.flatnonzero((held & ~at_end).any(axis=0)).tolist():
-        rises = side_slopes(objective, points, coordinate, problems)
-        verified &= (rises.max(axis=0) <= _rounding(objective, points, coordinate)) | ~(held & ~at_end)[:, coordinate]
-    return verified
-
-
-def _rounding(objective: Objective, points: Floats, coordinate: int) -> float:
-    """A slope so small that it is only the rounding of a sum."""
-    one = objective.problem(0)
-    slopes = abs((one.subsample(256) or one).unit_scores(points[:1])[1][0, :, coordinate])
-    slopes = np.sort(slopes[slopes == slopes])
-    return float(1e-11 * slopes[len(slopes) // 2] * one.weight[0]) if len(slopes) else 0.0
-
-
-def by_turns(objective: Objective, points: Floats, held: Flags) -> Floats:
+def block_ascent(objective: Objective, points: Floats, held: Flags) -> Floats:
     """Higher points, from moving each kinked coordinate alone and then all the others, which a kink would stall."""
     kinks = [kink for kink in proposals.kinks(objective) if len(kink.places)]
     kinked = np.isin(np.arange(objective.space.size), [kink.coordinate for kink in kinks])
@@ -84,7 +49,7 @@ def _moved_alone(objective: Objective, points: Floats, kink: Kink) -> Floats:
     return best
 
 
-def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
+def best_active_set(objective: Objective, candidate: Candidate) -> Candidate:
     """The best point on a kink, or between two, or the candidate itself if that is better."""
     kinks = [kink for kink in proposals.kinks(objective) if len(kink.places)]
     inner = [kink for kink in kinks if not kink.is_edge]
@@ -92,12 +57,12 @@ def along_kinks(objective: Objective, candidate: Candidate) -> Candidate:
     for _ in range(4 if len(inner) > 1 else 1):
         before = best.value
         for kink in sorted(kinks, key=lambda kink: kink.is_edge):
-            # An edge seldom has more than the one peak that settling finds.
+            # An end of the support seldom has more than the one peak that settling finds.
             if kink.is_edge and best.state == PEAK and (inner or len(kink.places) > _FEW_KINKS):
                 continue
             for top in _scan(objective, best, kink, kinks):
                 best = _better(objective, best, _settled(objective, top, kinks), kink)
-        if best.value < before + 1e-9:
+        if best.value < before + _GAIN:
             break
     return best
 
@@ -107,7 +72,7 @@ def _better(objective: Objective, best: Candidate, found: Candidate, kink: Kink)
     if best.state not in (PEAK, LEVEL) and (found.state == PEAK or found.value > best.value):
         return found
     smooth = best.state == PEAK and not best.held[kink.coordinate] and best.is_healthy(objective)
-    return found if found.value > best.value + (1e-9 if smooth else -1e-7) else best
+    return found if found.value > best.value + (_GAIN if smooth else -SAME_HEIGHT) else best
 
 
 def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Kink]) -> list[Candidate]:
@@ -116,7 +81,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
     held = candidate.held.copy()
     held[[each.coordinate for each in kinks if each.is_edge]] = False
     # A coordinate that ran off suits only the place that it ran off from.
-    ran_off = objective.space.linked & ~held & (abs(candidate.point - candidate.origin) > 8)
+    ran_off = objective.space.linked & ~held & (abs(candidate.point - candidate.origin) > _RAN_OFF)
     base = np.where(ran_off, candidate.origin, candidate.point)
     held[coordinate] = True
     if len(places) <= _FEW_KINKS and len(kinks) > 1:
@@ -154,7 +119,9 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
             break
         else:
             first, last, count = tried[max(top - 3, 0)], tried[min(top + 3, len(tried) - 1)], min(count, 60)
-            base = np.where(objective.space.linked & (abs(climbs.points[top] - base) > 8), base, climbs.points[top])
+            base = np.where(
+                objective.space.linked & (abs(climbs.points[top] - base) > _RAN_OFF), base, climbs.points[top]
+            )
         narrowed = False
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]) & (heights > heights[top] - 1))
@@ -163,9 +130,9 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
 
 
 def _settled(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate:
-    """The maximum nearby: each coordinate that a kink has stopped is held there, and each that would gain is let go."""
+    """The maximum nearby: each coordinate that a kink has stopped is held, and each that would gain is released."""
     for _ in range(40):
-        moved = (_let_go if candidate.state == PEAK else _stopped)(objective, candidate, kinks)
+        moved = (_released if candidate.state == PEAK else _activated)(objective, candidate, kinks)
         if moved is None:
             return _midway(objective, candidate, kinks) if candidate.state == PEAK else candidate
         candidate = moved
@@ -191,14 +158,14 @@ def _highest(
     return best._replace(units=np.minimum(best.units, candidate.units), kinked=kinked)
 
 
-def _stopped(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
+def _activated(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
     moves = []
     for coordinate, places, is_edge in kinks:
         if not candidate.held[coordinate]:
             moves.append((coordinate, places[abs(places - candidate.point[coordinate]).argmin()]))
             moves += [(coordinate, end) for end in objective.space.far[:, coordinate] if is_edge and abs(end) > 500]
     found = _highest(objective, candidate, moves, hold=True)
-    return found if found and found.value > candidate.value - 1e-7 else None
+    return found if found and found.value > candidate.value - SAME_HEIGHT else None
 
 
 def _beside(candidate: Candidate, kink: Kink, side: int) -> float:
@@ -210,7 +177,7 @@ def _beside(candidate: Candidate, kink: Kink, side: int) -> float:
     )
 
 
-def _let_go(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
+def _released(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
     moves, point = [], candidate.point
     for kink in kinks:
         coordinate = kink.coordinate
@@ -222,7 +189,7 @@ def _let_go(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Ca
                 moves.append((coordinate, _beside(candidate, kink, inwards) - 3 * inwards))
             continue
         rises = side_slopes(objective, point[None], coordinate)[:, 0]
-        if rises.max() > 0 and rises.max() > _rounding(objective, point[None], coordinate):
+        if rises.max() > 0 and rises.max() > rounding_of_slope(objective, point[None], coordinate):
             beyond = _beside(candidate, kink, 2 * int(rises.argmax()) - 1)
             moves.append((coordinate, point[coordinate] + 1e-3 * (beyond - point[coordinate])))
     found = _highest(objective, candidate, moves, hold=False)
@@ -239,7 +206,7 @@ def _midway(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Ca
         ):
             continue
         rises = side_slopes(objective, candidate.point[None], coordinate)[:, 0]
-        if rises.max() >= -_rounding(objective, candidate.point[None], coordinate):
+        if rises.max() >= -rounding_of_slope(objective, candidate.point[None], coordinate):
             point = candidate.point.copy()
             point[coordinate] = 0.5 * (point[coordinate] + _beside(candidate, kink, 2 * int(rises.argmax()) - 1))
             middle = candidate.resumed(objective, point)

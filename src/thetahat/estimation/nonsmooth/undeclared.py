@@ -1,4 +1,4 @@
-"""Maxima on a crease that nothing in the model announces, as where the end of the support meets an interval's bound."""
+"""Maxima on a non-smooth surface that the graph does not show, as where an end of the support meets a censored row."""
 
 import numpy as np
 
@@ -10,16 +10,16 @@ from thetahat.likelihood import degeneracy
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Floats, Ints
 
-_PROBE = 1e-6  # in units: a crease falls away by about this much over such a step, and a smooth top by its square
+_PROBE = 1e-6  # in units: over this step a non-smooth top falls in proportion, and a smooth one by its square
 _OFFSETS = np.concatenate([-np.geomspace(0.5, 1e-7, 12), [0], np.geomspace(1e-7, 0.5, 12)])
-_ZOOMS, _HALF = 16, np.linspace(0, 1, 9)[1:]
-_MOST_WORK = 300_000
+_ZOOMS, _HALF = 16, np.linspace(0, 1, 9)[1:]  # eightfold each time, down to the last digit
+_MOST_WORK = 300_000  # nanoseconds for one evaluation, of which this takes tens of thousands
 
 
-def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
-    """Follows the crease that stopped a climb up to its highest point, if there is such a crease and such a point.
+def follow_crest(objective: Objective, candidate: Candidate) -> Candidate:
+    """The highest point of the non-smooth surface that stopped a climb, if there is such a surface and such a point.
 
-    The highest value across the crease is a smooth function of the other coordinates, so Newton's method climbs that.
+    The highest value across the surface is a smooth function of the other coordinates, so Newton's method climbs that.
     """
     if objective.work > _MOST_WORK or degeneracy.is_spike(objective, candidate.point, candidate.value):
         return candidate
@@ -28,7 +28,7 @@ def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
     sides = objective.values(np.vstack([candidate.point + steps, candidate.point - steps])).reshape(2, -1)
     falls = np.where(candidate.held, 0, np.nan_to_num(2 * candidate.value - sides.sum(0), nan=np.inf))
     lead = int(falls.argmax())
-    # A wall or a spike falls by much more, and a climb that ran off was not stopped by a crease.
+    # A constraint or a spike falls by much more, and a climb that ran off was not stopped by a surface.
     ran_off = ~candidate.held & (
         abs(candidate.point - candidate.origin) > np.where(objective.space.linked, 10, 1e3 * units)
     )
@@ -62,7 +62,7 @@ def along_crease(objective: Objective, candidate: Candidate) -> Candidate:
     (point[lead],), (value,) = _crest(objective, point[None], lead, latest[lead], units[lead])
     if not value > candidate.value - 1e-9:
         return candidate
-    if (free := candidate.resumed(objective, point, iterations=20)).state == PEAK:  # the crease led to a smooth peak
+    if (free := candidate.resumed(objective, point, iterations=20)).state == PEAK:  # the surface led to a smooth peak
         return free
     return candidate._replace(point=point, value=float(value), state=PEAK, kinked=True)
 
