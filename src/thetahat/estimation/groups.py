@@ -49,16 +49,14 @@ def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
     }
 
 
-def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any, like: Binding | None = None) -> GroupFits:
+def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> GroupFits:
     table = as_table(data)
     named = isinstance(by, (list, tuple)) and len(by) and all(isinstance(name, str) and name in table for name in by)
     if by is None:
         raise ModelError("Say which column holds the groups, with by=.")
     labels = [table.values(source, "group") for source in (by if named else [by])]
     codes, keys = _group_codes(labels)
-    binding = bind(
-        model, y, table, weights, groups=Column("by", codes.astype(float), row_labels=labels[0].row_labels), like=like
-    )
+    binding = bind(model, y, table, weights, groups=Column("by", codes.astype(float), row_labels=labels[0].row_labels))
     count, rows = int(codes.max()) + 1, binding.rows
     used = codes if binding.kept is None else codes[binding.kept]
     nobs = np.bincount(used, rows.columns.get("weight"), count).astype(np.int64)
@@ -129,7 +127,7 @@ def _fit_partition(part: Any, index: int, y: Any, by: list[str], weights: Any, l
     if not len(part):
         return None
     try:
-        return fit_each_group(None, y, part, by, weights, like)
+        return fit_each_group(like.model, y, part, by, weights)
     except NoRowsError as error:
         keys = _group_codes([as_table(part).column(key) for key in by])[1]
         count, names = len(keys[by[0]]), single(like).space.names

@@ -1,4 +1,4 @@
-"""Binds a family to data: reads every column once, leaves out incomplete rows and checks the rest."""
+"""Binds a model to data: reads every column once, leaves out incomplete rows and checks the rest."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.specification import Specification, as_model
 from thetahat.families.vector import VectorFamily
 from thetahat.model.arguments import Arguments, require_rows
-from thetahat.model.graphs import Graphs, build_graphs, response_symbol
+from thetahat.model.graphs import Graphs, response_symbol
+from thetahat.model.model import Model, missing_rows
 from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response
 from thetahat.spec.calls import data_arguments
 from thetahat.spec.errors import DataError, ModelError, listing
-from thetahat.spec.inputs import CENSORING, COLUMN
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Flags, Ints, Value
 from thetahat.tables.columns import Column, require_index, same_rows
@@ -36,15 +37,13 @@ from thetahat.terms.parsing import split
 
 @dataclass(eq=False)
 class Binding:
-    """A family bound to data. Nothing in it refers to an array or function that the caller can still change."""
+    """A model bound to data. Nothing in it refers to an array or function that the caller can still change."""
 
-    family: Specification
-    arguments: Arguments
+    model: Model
     rows: Rows
     table: Table
     response: Response  # in the rows that were kept
     columns: dict[str, Column]  # those of the arguments, likewise
-    levels: tuple[Any, ...] | None  # of a labelled response
     kept: Ints | None  # the positions of the rows in use; None if all are
     length: int  # of the user's data
     missing: int
@@ -52,9 +51,20 @@ class Binding:
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     infinite: Flags | None = None
     call: str = ""  # the arguments that it was made from, as Python
-    mean_weight: float = 1.0  # what sampling weights were divided by
     positions: Ints | None = None  # of the user's rows in the table, if they are only some of them
     index: Any = None  # the pandas index of the user's data
+
+    @property
+    def family(self) -> Specification:
+        return self.model.family
+
+    @property
+    def arguments(self) -> Arguments:
+        return self.model.arguments
+
+    @property
+    def levels(self) -> tuple[Any, ...] | None:
+        return self.model.levels
 
     @property
     def row_labels(self) -> Any:
@@ -67,11 +77,7 @@ class Binding:
         return len(self.rows) if self.sampling else int(self.rows.weight.sum())
 
     def graphs(self, rows: Rows) -> Graphs:
-        return self.graphs_for(self.kinds_of(rows), "weight" in rows.columns)
-
-    def graphs_for(self, kinds: tuple[int, ...], weighted: bool) -> Graphs:
-        arguments = self.arguments
-        return build_graphs(self.family, tuple(arguments.graphs.values()), tuple(arguments.unchecked), kinds, weighted)
+        return self.model.graphs(self.kinds_of(rows), "weight" in rows.columns)
 
     def extremes_of(self, rows: Rows, key: str = "y") -> tuple[float, float]:
         """The least and greatest value in a column, without a pass over it if it is this binding's own."""
@@ -127,36 +133,13 @@ class Binding:
         )
 
     def params(self) -> Params:
-        return Params(self.arguments.graphs)
+        return self.model.params()
 
     def rows_for(self, at: Any) -> tuple[Rows, Flags]:
         return (self.rows, np.ones(len(self.rows), bool)) if at is None else self.rows_at(at)
 
     def rows_at(self, at: Any, *optional: str) -> tuple[Rows, Flags]:
-        """The inputs for new rows, and which of those rows are complete."""
-        table, read = (
-            as_table(at),
-            {name for each in self.arguments.predictors.values() for name in each.terms.variables},
-        )
-        wanted = [name for name in self.arguments.table_columns if name not in optional or name in read]
-        columns = {COLUMN + name: table.column(name) for name in wanted}
-        for key, array in self.arguments.arrays.items():
-            if array.name not in table:
-                raise ModelError(f"{array.name} was given row by row, so the new rows need it too, as a column.")
-            columns[key] = table.column(array.name)
-        count = max((len(column.values) for column in columns.values()), default=None)
-        if count is None:
-            count = max((len(table.column(name).values) for name in table.names[:1]), default=1)
-        columns = {
-            key: column.take(np.zeros(count, np.int64)) if len(column.values) == 1 else column
-            for key, column in columns.items()
-        }
-        missing = _missing_rows(columns, self.arguments, {}) if columns and same_rows(columns.values())[0] else None
-        complete = np.ones(count, bool) if missing is None else ~missing
-        if not complete.any():
-            raise DataError("None of the new rows has a value in every column that the model uses.")
-        rows = np.flatnonzero(complete)
-        return self.arguments.rows({key: column.take(rows) for key, column in columns.items()}, len(rows)), complete
+        return self.model.rows_at(at, *optional)
 
     def cluster_codes(self, cluster: Any) -> Ints:
         column = self.align(cluster, "cluster").labelled()
@@ -192,12 +175,12 @@ def bind(
     weights: Any = None,
     sampling_weights: Any = None,
     groups: Column | None = None,
-    like: Binding | None = None,
 ) -> Binding:
     """With `groups`, a row with an infinite value is marked and left out, so that it spoils only its own group.
 
-    With `like`, these are more rows for that binding, and they take its model, levels and scaling.
+    A `Model` keeps its own terms, levels and scaling. A specification takes them from these rows.
     """
+    like = model if isinstance(model, Model) else None
     family, table = like.family if like else as_model(model), as_table(data)
     response = read_response(y, table, family)
     with tracing_for(table, response.columns.get("y")):
@@ -224,7 +207,7 @@ def bind(
             everything |= {
                 key: column._replace(values=np.where(infinite, np.nan, column.values)) for key, column in finite.items()
             }
-    unused = _missing_rows(everything, arguments, extremes)
+    unused = missing_rows(everything, arguments, extremes)
     missing = 0 if unused is None else int(unused.sum())
     if "weight" in extra and extremes.get("weight", (0, 0))[0] == 0:
         unused = (extra["weight"].values == 0) | (False if unused is None else unused)
@@ -238,15 +221,12 @@ def bind(
     resolved, numbers, levels = encode(response.columns, family, like.levels if like else None)
     if resolved is not family and not like:
         family, arguments = resolved, Arguments(_for_arguments(resolved), available)
-    if "weight" in extra:
-        mean_weight = like.mean_weight if like else 1.0 if weights is not None else everything["weight"].values.mean()
-        numbers["weight"] = everything["weight"].values / mean_weight
-    rows = arguments.rows(columns, length if kept is None else len(kept), numbers)
     sampling = sampling_weights is not None
-    binding = Binding(
-        family, arguments, rows, table, response, columns, levels, kept, length, missing, sampling, extremes, infinite
-    )
-    binding.mean_weight = mean_weight if "weight" in extra else 1.0
+    made = like or Model(family, arguments, levels, everything["weight"].values.mean() if sampling else 1.0)
+    if "weight" in extra:
+        numbers["weight"] = everything["weight"].values / made.mean_weight
+    rows = arguments.rows(columns, length if kept is None else len(kept), numbers)
+    binding = Binding(made, rows, table, response, columns, kept, length, missing, sampling, extremes, infinite)
     binding.index = index
     binding.call = data_arguments(model, y, table.names if table.given else None, weights, sampling_weights)
     if table.given:
@@ -297,23 +277,6 @@ def _read_weights(table: Table, weights: Any, sampling_weights: Any) -> Column:
             " For rows measured with different precision give each its own sigma=; for a survey use sampling_weights=.",
         )
     return column
-
-
-def _missing_rows(
-    columns: dict[str, Column], arguments: Arguments, extremes: dict[str, tuple[float, float]]
-) -> Flags | None:
-    """Which rows lack a value, or None if none does. Refuses infinities, and notes each column's range."""
-    missing = None
-    for key, column in columns.items():
-        low, high = extremes[key] = column.extremes()
-        if -inf < low and high < inf:
-            continue
-        if not arguments.may_be_infinite(key):
-            column.refuse(np.isinf(column.values), "must be finite")
-        if np.isnan(low):
-            del extremes[key]
-            missing = np.isnan(column.values) | (False if missing is None else missing)
-    return missing
 
 
 def numeric(graph: Expr, rows: Rows) -> Value:

@@ -279,7 +279,7 @@ class Binned(Independent):
             own = {"weight": np.ones(len(index)), **source.rows.take(index).columns}
             columns = {name: np.concatenate([columns.get(name, columns["y"]), own[name]]) for name in own}
         rows = Rows(columns, source.rows.scalars, {}, np.array([0, len(columns["y"])]))
-        self._opened, self.graphs = opened, source.binding.graphs_for(source.binding.kinds_of(source.rows), True)
+        self._opened, self.graphs = opened, source.binding.model.graphs(source.binding.kinds_of(source.rows), True)
         self._set_rows(rows, self.graphs.row)
         self.weight = source.weight
         if CENSORING in columns and len(rows) > 10_000:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -34,7 +34,7 @@ class _Task:
     ask: Callable[[Independent, Binding], Any]
 
     def local(self, part: Any) -> tuple[Independent, Binding]:
-        binding = bind(None, self.y, part, self.weights, self.sampling_weights, like=self.skeleton.binding)
+        binding = bind(self.skeleton.binding.model, self.y, part, self.weights, self.sampling_weights)
         check_response(binding)
         return self.skeleton.in_same_coordinates(binding.rows), binding
 
@@ -87,7 +87,7 @@ class Partitioned(Charted):
         self._refuse_whole_columns(sample)
         if binding.sampling:
             rows, weight = np.sum(self._gather(_size), axis=0)
-            binding.mean_weight *= weight / rows
+            binding.model = replace(binding.model, mean_weight=binding.model.mean_weight * weight / rows)
         self._sampled = self._task(_size).local(sample)[1].rows
         self.weight, self._rows = self._sampled.weight * self._total / max(len(sample), 1), self._total
 

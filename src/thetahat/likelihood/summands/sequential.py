@@ -179,7 +179,8 @@ class Sequential(Dependent):
             return None
         arguments = copy.copy(self.binding.arguments)
         arguments.family = self.family.invertible()
-        other = Sequential(replace(self.binding, family=arguments.family, arguments=arguments), self.rows)
+        model = replace(self.binding.model, family=arguments.family, arguments=arguments)
+        other = Sequential(replace(self.binding, model=model), self.rows)
         return other if other.declared.joint != self.declared.joint else None
 
     @property
