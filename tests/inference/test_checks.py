@@ -98,3 +98,65 @@ def test_the_uniform_estimate_beats_the_method_of_moments():
     assert line.bias == pytest.approx(-1 / 11, abs=0.02)
     assert line.moments_variance == pytest.approx(1 / 30, rel=0.25)
     assert line.coverage == pytest.approx(0.95, abs=0.04)
+
+
+def patterned(kind, seed=0):
+    rng, clinic = np.random.default_rng(seed), np.arange(120) % 10
+    x, z, noise = rng.uniform(-2, 2, 120), rng.normal(size=120), rng.normal(size=120)
+    shapes = {
+        "bend": 0.6 * x**2 + noise,
+        "fan": np.exp(0.5 * z) * noise,
+        "levels": np.sin(clinic) + noise,
+        "slopes": x * np.sin(clinic) + np.cos(clinic) + noise,
+        "product": 0.4 * (x + z) ** 2 + noise,
+    }
+    return {"x": x, "z": z, "clinic": clinic, "y": x + z + shapes[kind]}
+
+
+@pytest.mark.parametrize(
+    "kind, model, by, words",
+    [
+        ("bend", th.Normal(), None, "trend along x"),
+        ("fan", th.Normal(), None, "spread along z"),
+        ("product", th.Normal(), None, "trend along the fitted values"),
+        ("levels", th.Normal(), "clinic", "level by clinic"),
+        ("slopes", th.Mixed(th.Normal(), group="clinic"), None, "trend along x by clinic"),
+    ],
+)
+def test_a_check_names_the_pattern(kind, model, by, words):
+    check = th.fit(model, "y ~ x + z", data=patterned(kind)).check(99, by=by)
+    assert not check.passed and words in check.verdict
+
+
+def test_many_columns_do_not_hide_one_that_bends():
+    rng = np.random.default_rng(0)
+    data = {f"x{k}": rng.normal(size=300) for k in range(25)}
+    check = th.fit(th.Normal(), "y ~ .", data=data | {"y": data["x7"] ** 2 + 2 * rng.normal(size=300)}).check(99)
+    assert not check.passed and "trend along x7" in check.verdict
+
+
+def test_patterns_in_many_rows_in_weighted_rows_and_in_a_sum():
+    rng, grid = np.random.default_rng(0), np.repeat(np.arange(6.0), 2)
+    x = rng.normal(size=6000)
+    large = th.fit(th.Poisson(), "y ~ x", data={"x": x, "y": rng.poisson(np.exp(0.5 + 0.05 * x**2))})
+    weights = [10, 50, 30, 30, 50, 10, 50, 10, 30, 30, 10, 50]
+    weighted = th.fit(th.Bernoulli(), "y ~ x", data={"x": grid, "y": [0, 1] * 6}, weights=weights)
+    both = th.Likelihood(th.Gamma(), rng.gamma(2, size=30)) + th.Likelihood(th.Normal(), "y ~ x + z", patterned("bend"))
+    for fit in (large, weighted, th.fit(both)):
+        assert "trend along x" in fit.check(99).verdict
+
+
+def test_p_values_of_true_regressions_are_uniform():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=30), "g": list("abc") * 10}
+    fits = (th.fit(th.Normal(), "y ~ x + g", data=data | {"y": data["x"] + rng.normal(size=30)}) for _ in range(150))
+    assert stats.kstest([fit.check(39, seed=seed).pvalue for seed, fit in enumerate(fits, 1)], "uniform").pvalue > 0.01
+
+
+def test_a_warning_of_few_rows_counts_events():
+    life = th.Weibull(shape=2, scale=1).rvs(400, seed=0)
+    censored = th.fit(th.Weibull(), th.censored(np.minimum(life, 0.15), event=life <= 0.15))
+    assert f"only {np.sum(life <= 0.15)} events" in censored.check(99).verdict
+    rare = th.fit(th.Bernoulli(), "y ~ x", data={"x": X, "y": np.arange(300) % 50 > 0})
+    assert "only 6 events" in rare.check(99).verdict
+    assert "only" not in th.fit(th.Weibull(), life).check(99).verdict

@@ -119,3 +119,91 @@ def test_tables_escape_their_text():
     assert "b<i>_50%&" in str(table) and "mu.x" in str(table)
     assert "b&lt;i&gt;_50%&amp;" in table.to_html()
     assert r"\_50\%\&" in table.to_latex()
+
+
+def mixed(terms, random="~ 1", family=th.Normal, response="y", **options):
+    counts = np.random.default_rng(1).negative_binomial(4, 4 / (4 + np.exp(1 + 0.3 * X + 0.5 * np.sin(FIRM))))
+    model = th.Mixed(family(), random=random, group="firm")
+    return th.fit(model, f"{response} ~ {terms}", data=DATA | {"n": counts}, **options)
+
+
+@pytest.mark.parametrize(
+    "small, large, hypothesis, df",
+    [
+        (lambda: regression("x"), lambda: mixed("x"), "sd.Intercept = 0", 1),
+        (lambda: mixed("x", fixed={"sd.Intercept": 0}), lambda: mixed("x"), "sd.Intercept = 0", 1),
+        (lambda: mixed("x"), lambda: mixed("x", "~ x"), "sd.x = 0", 2),
+        (
+            lambda: mixed("x", "~ 1", th.Poisson, "n"),
+            lambda: mixed("x", "~ 1", th.NegativeBinomial, "n"),
+            "size = inf",
+            1,
+        ),
+    ],
+    ids=["an intercept", "fixed", "a slope", "overdispersion"],
+)
+def test_one_boundary_in_a_mixed_model_needs_no_simulation(small, large, hypothesis, df):
+    small, large = small(), large()
+    statistic = 2 * (large.loglik - small.loglik)
+    wanted = (stats.chi2.sf(statistic, df) + (stats.chi2.sf(statistic, df - 1) if df > 1 else 0)) / 2
+    for found in (th.lr_test(small, large), large.test(hypothesis)):
+        assert (found.df, found.pvalue) == pytest.approx((df, wanted), rel=1e-3)
+
+
+def test_mixed_models_are_simulated_only_if_they_are_not_nested():
+    assert "simulation" in th.lr_test(mixed("z"), mixed("x + I(x**2)"), reps=9).reference
+    assert "simulation" not in th.lr_test(mixed("x"), mixed("bs(x, df=4)")).reference
+
+
+def test_a_fixed_parameter_against_the_free_fit():
+    y = np.repeat([0, 1, 2, 3, 4, 5, 8], [14, 15, 18, 12, 6, 3, 2])
+    free = th.fit(th.NegativeBinomial(), y)
+    for name, value, share in [("mu", 2.5, 1), ("size", np.inf, 0.5)]:
+        held = th.fit(th.NegativeBinomial(), y, fixed={name: value})
+        assert th.lr_test(held, free).pvalue == pytest.approx(share * stats.chi2.sf(2 * (free.loglik - held.loglik), 1))
+
+
+def test_simulated_sets_with_no_maximum_get_their_supremum():
+    """Under the null, most sets have no maximum: one of the two odds of an extra zero falls without end."""
+    rng, wet = np.random.default_rng(0), np.arange(120) % 2
+    data = {"wet": wet, "n": rng.poisson(3, 120) * (rng.random(120) > 0.2 + 0.2 * wet)}
+    small, large = (
+        th.fit(model, "n", data=data) for model in (th.Poisson(), th.ZeroInflated(th.Poisson(), zero="~ wet"))
+    )
+    found = th.lr_test(small, large, reps=39)
+    assert (found.pvalue, found.reference) == (1 / 40, "39 simulations")
+
+
+def test_the_reference_on_request():
+    x = np.linspace(0, 12, 80)
+    model = th.Normal(mu=lambda x, *, height, at: height * np.exp(-((x - at) ** 2)), sigma=1)
+    found = th.fit(model, "y", data={"x": x, "y": Z + 3 * np.exp(-((x - 5) ** 2))}).test(
+        "height = 0", reference="asymptotic"
+    )
+    assert found.pvalue == pytest.approx(stats.chi2.sf(found.statistic, 1)) and found.pvalue < 1e-10
+    small, large = regression("x"), regression()
+    exact = stats.f.sf(77 * ((small.params["sigma"] / large.params["sigma"]) ** 2 - 1), 1, 77)
+    assert th.lr_test(small, large, reference="simulation", reps=1999).pvalue == pytest.approx(exact, abs=0.03)
+    with pytest.raises(th.ModelError, match="asymptotic"):
+        th.lr_test(small, large, reference="asymptotc")
+
+
+def test_a_table_leaves_out_criteria_that_do_not_compare():
+    normal, counts = th.fit(th.Normal(), Y), np.round(abs(Y))
+    for first, second in [
+        (normal, th.fit(th.Normal(), Y[1:])),
+        (normal, th.fit(th.Normal(), 2 * Y)),
+        (normal, th.fit(th.LocalLevel(), Y)),
+        (th.fit(th.Normal(), counts), th.fit(th.Poisson(), counts)),
+    ]:
+        table = th.table([first, second])
+        assert "AIC" not in table and "cannot be compared" in table
+    values, repeats = np.unique(counts, return_counts=True)
+    assert "AIC" in th.table([th.fit(th.Poisson(), counts), th.fit(th.Geometric(), values, weights=repeats)])
+    assert "AIC" in th.table([normal, th.fit(th.ARMA(1, 0), Y[::-1]), mixed("x")])
+
+
+def test_a_ridge_is_charged_for_its_effective_parameters():
+    fit = th.fit(th.Normal(sigma=1), "y ~ x + z", data=DATA, penalty=th.Ridge(50))
+    trace = np.trace(DESIGN @ np.linalg.solve(DESIGN.T @ DESIGN + np.diag([0, 50, 50]), DESIGN.T))
+    assert (fit.aic, fit.bic) == pytest.approx(np.array([2, np.log(80)]) * trace - 2 * fit.loglik)

@@ -21,6 +21,7 @@ from thetahat.inference import (
     hypotheses,
     information,
     prediction,
+    references,
     residuals,
     robust,
 )
@@ -279,14 +280,26 @@ class Fit(Immutable, Presenting):
         return _adjusted(robust.with_robust_covariance(self._fitted, cluster, lags), call)
 
     def test(
-        self, hypothesis: str, method: str = "auto", *, reps: int = hypotheses.DEFAULT_REPS, seed: int | None = 0
-    ) -> hypotheses.Test:
-        """Tests restrictions such as "a = 0, b = c", by "lr", "score" or "wald". "auto" is "wald" only if robust."""
-        return hypotheses.test(self._fitted, hypothesis, method, reps, seed)
+        self,
+        hypothesis: str,
+        method: str = "auto",
+        *,
+        reference: str = "auto",
+        reps: int = references.DEFAULT_REPS,
+        seed: int | None = 0,
+    ) -> references.Test:
+        """Tests restrictions such as "a = 0, b = c", by "lr", "score" or "wald". "auto" is "wald" only if robust.
 
-    def check(self, reps: int | None = None, *, seed: int | None = 0) -> Check:
-        """Tests whether the model fits, with p-values that allow for the parameters having been estimated."""
-        return Check(checking.check(self._fitted, reps, seed))
+        `reference` is "asymptotic", "simulation", or "auto" to simulate only where no formula holds.
+        """
+        return hypotheses.test(self._fitted, hypothesis, method, reference, reps, seed)
+
+    def check(self, reps: int | None = None, *, by: Any = None, seed: int | None = 0) -> Check:
+        """Tests whether the model fits, with p-values that allow for the parameters having been estimated.
+
+        `by` is a column of groups that the model does not use, in which to look for structure too.
+        """
+        return Check(checking.check(self._fitted, reps, seed, by))
 
     def sufficient_statistics(self) -> pd.DataFrame:
         """For an exponential family, each sufficient statistic's mean in the data and under the fit."""

@@ -14,8 +14,9 @@ from thetahat.api.results import frame
 from thetahat.estimation.fitted import estimate
 from thetahat.estimation.groups import fit_each_group, fit_partitioned_groups
 from thetahat.estimation.many_parameters import estimate_function
-from thetahat.inference import comparison, hypotheses, nesting
+from thetahat.inference import comparison, nesting
 from thetahat.inference import study as studies
+from thetahat.inference.references import DEFAULT_REPS, Test
 from thetahat.inference.robust import with_robust_covariance
 from thetahat.likelihood.assembly import assemble, of_frame, of_function
 from thetahat.likelihood.objective import Objective
@@ -154,9 +155,12 @@ def study(
     return study_table({size: studies.run(design, size, reps, seed) for size in sizes})
 
 
-def lr_test(small: Fit, large: Fit, *, reps: int = hypotheses.DEFAULT_REPS, seed: int | None = 0) -> hypotheses.Test:
-    """The likelihood ratio test of a model against a larger one that contains it, fitted to the same rows."""
-    return nesting.lr_test(fitted_of(small), fitted_of(large), reps, seed)
+def lr_test(small: Fit, large: Fit, *, reference: str = "auto", reps: int = DEFAULT_REPS, seed: int | None = 0) -> Test:
+    """The likelihood ratio test of a model against a larger one that contains it, fitted to the same rows.
+
+    `reference` is "asymptotic", "simulation", or "auto" to simulate only where no formula holds.
+    """
+    return nesting.lr_test(fitted_of(small), fitted_of(large), reference, reps, seed)
 
 
 def table(fits: Sequence[Fit] | Mapping[str, Fit]) -> Grid:

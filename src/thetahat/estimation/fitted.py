@@ -160,18 +160,27 @@ class Fitted:
             return float(self.maximum.value)
         return float(self.plain.derivatives(self.point[None])[0][0])
 
+    @cached_property
+    def charged(self) -> float:
+        """The parameters that a criterion charges for: with a ridge or priors, tr((I + P)^-1 I) for curvatures I, P."""
+        size, penalty = self.objective.space.size, penalty_of(self.objective)
+        if not (penalty and penalty.informative):
+            return size
+        curvature = np.nan_to_num(-penalty.derivatives(self.objective, self.maximum.point[None], None)[2][0])
+        return float(np.clip(size - np.sum(self.maximum.covariance * curvature), 0, size))
+
     @property
     def aic(self) -> float:
-        return 2 * self.objective.space.size - 2 * self.loglik
+        return 2 * self.charged - 2 * self.loglik
 
     @property
     def aicc(self) -> float:
-        size, room = self.objective.space.size, self.nobs - self.objective.space.size - 1
+        size, room = self.charged, self.nobs - self.charged - 1
         return self.aic + 2 * size * (size + 1) / room if room > 0 else math.inf if self.nobs else math.nan
 
     @property
     def bic(self) -> float:
-        return self.objective.space.size * math.log(self.nobs) - 2 * self.loglik if self.nobs else math.nan
+        return self.charged * math.log(self.nobs) - 2 * self.loglik if self.nobs else math.nan
 
     @property
     def status(self) -> str:

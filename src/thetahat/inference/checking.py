@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from math import erfc, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from thetahat.engine.graph import symbol
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.whole_line import log_tails_anywhere
+from thetahat.inference import patterns
 from thetahat.inference.replicates import affordable, reasons, refits
 from thetahat.inference.residuals import normal_scores, off_the_edge
 from thetahat.likelihood import replication
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.replication import bound_parts
+from thetahat.model.response import LEFT, RIGHT
 from thetahat.spec.errors import ModelError
 from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints
@@ -44,6 +47,8 @@ class Checked:
     reps: int
     failed: Counter[str]
     autocorrelation: float | None  # of neighbouring residuals, where it is too large to be chance
+    against: list[str]  # the strongest test, and after it any others that fail with that allowance
+    evidence: tuple[int, str]  # how many rows there are to judge by, or events if those are fewer
 
 
 def distances(tails: Floats, weights: Floats | None = None) -> dict[str, Floats]:
@@ -63,7 +68,9 @@ def distances(tails: Floats, weights: Floats | None = None) -> dict[str, Floats]
     return {ANDERSON_DARLING: darling, KOLMOGOROV_SMIRNOV: smirnov}
 
 
-def _statistics(peaks: Peaks, problems: Ints, edges: Floats | None, rng: np.random.Generator) -> dict[str, Floats]:
+def _statistics(
+    peaks: Peaks, problems: Ints, edges: Floats | None, columns: list[patterns.Columns], rng: np.random.Generator
+) -> dict[str, Floats]:
     """Scaled so that their distributions do not depend on the number of rows."""
     objective, points = peaks.objective, peaks.points[problems]
     weights = objective.unit_weights() if len(objective.weight) == 1 else None
@@ -75,8 +82,10 @@ def _statistics(peaks: Peaks, problems: Ints, edges: Floats | None, rng: np.rand
     if edges is not None:
         found.pop(KOLMOGOROV_SMIRNOV)
         found[CHI_SQUARE] = _chi_square(bound_parts(objective)[0], objective.summands[0][1](points), problems, edges)
-    if objective.sampling.in_time_order and tails is not None:
-        found |= _ljung_box(np.clip(normal_scores(tails), -6, 6))
+    if tails is not None and (objective.sampling.in_time_order or any(columns)):
+        residuals = np.clip(normal_scores(tails), -6, 6)
+        found |= _ljung_box(residuals) if objective.sampling.in_time_order else {}
+        found |= patterns.statistics(objective, points, problems, residuals, columns)
     smooth = not (
         objective.sampling.dependence
         or objective.geometry.nonsmooth_at_data
@@ -134,18 +143,22 @@ def _chi_square(objective: Bound, points: Floats, problems: Ints, edges: Floats)
 
 
 @np.errstate(all="ignore")
-def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0) -> Checked:
+def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0, by: Any = None) -> Checked:
     objective, point, rng = fitted.objective, fitted.maximum.point, np.random.default_rng(seed)
     if not objective.sampling.in_memory:
         raise ModelError("check() needs the rows of the fit in memory, and a family to simulate them from.")
     if fitted.penalty or any(binding.sampling for binding in fitted.bindings):
         raise ModelError("check() is for a fit with no penalty and no sampling weights.")
     real, edges = Peaks.of(objective, fitted.maximum), _count_edges(objective)
-    real.objective = objective = replication.written_out(objective)  # each repeat needs a random share of its own
-    observed = {name: float(values[0]) for name, values in _statistics(real, np.zeros(1, int), edges, rng).items()}
+    columns = patterns.columns_of(fitted, by)
+    # Each repeat needs a random share of its own.
+    real.objective = objective = replication.written_out(patterns.numbered(objective, columns))
+    found = _statistics(real, np.zeros(1, int), edges, columns, rng)
+    observed = {name: float(values[0]) for name, values in found.items()}
     if not observed:
         raise ModelError("No check applies to this model.")
-    model, failed, batches = objective.subsample(_SIMULATED_ROWS) or objective, Counter[str](), []
+    # A sample of the rows would break up small groups.
+    model, failed, batches = (by is None and objective.subsample(_SIMULATED_ROWS)) or objective, Counter[str](), []
     reps = affordable(model, DEFAULT_REPS) if reps is None else reps
     near = (
         None if fitted.maximum.ends and not (fitted.maximum.kinked or objective.geometry.often_on_boundary) else point
@@ -161,7 +174,7 @@ def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0) -> Chec
     ):
         failed += reasons(peaks)
         if len(peaks.found):
-            found = _statistics(peaks, peaks.found, edges, rng)
+            found = _statistics(peaks, peaks.found, edges, columns, rng)
             batches.append(np.array([found[name] for name in observed]).T)
     table = np.nan_to_num(np.vstack([list(observed.values()), *batches]), nan=0.0)
     # Each data set's p-value on each statistic, the real one first. Values equal up to rounding count as ties.
@@ -169,11 +182,33 @@ def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0) -> Chec
     pvalues = np.array(
         [len(table) - np.searchsorted(line, own - 1e-7 * (1 + abs(own))) for line, own in zip(ordered.T, table.T)]
     ) / len(table)
-    smallest = pvalues.min(axis=0)
+    # Many tests share the smallest p-value that there is, so those ties go to the value that lies farthest out.
+    middle, high = np.quantile(table, [0.5, 0.9], axis=0)
+    beyond = np.round((table - middle) / (high - middle + 1e-7 * (1 + abs(high))), 5).T
+    ranks = pvalues - np.where(pvalues * len(table) < 1.5, 0.5 / len(table) * beyond / (1 + beyond), 0)
+    smallest = ranks.min(axis=0)
+    allowed = {name: float(np.mean(smallest <= rank)) for name, rank in zip(observed, ranks[:, 0])}
+    strongest, *others = sorted(allowed, key=allowed.__getitem__)
+    against = [strongest, *(name for name in others if allowed[name] <= LEVEL)]
     if KOLMOGOROV_SMIRNOV in observed:
         observed[KOLMOGOROV_SMIRNOV] /= sqrt(fitted.nobs)
-    each = dict(zip(observed, pvalues[:, 0].tolist()))
-    return Checked(observed, each, float(np.mean(smallest <= smallest[0])), reps, failed, _autocorrelation(fitted, rng))
+    each, correlation = dict(zip(observed, pvalues[:, 0].tolist())), _autocorrelation(fitted, rng)
+    return Checked(observed, each, allowed[strongest], reps, failed, correlation, against, _evidence(fitted))
+
+
+def _evidence(fitted: Fitted) -> tuple[int, str]:
+    """An event is a value that is not censored to one side, a rarer outcome, or one of the things counted."""
+    events = 0.0
+    for binding in fitted.bindings:
+        columns = binding.rows.columns
+        weights, y, own = columns.get("weight", np.ones(len(binding.rows))), columns.get("y"), binding.nobs
+        if "kind" in columns:
+            own = weights @ ~np.isin(columns["kind"], (LEFT, RIGHT)) or own
+        elif binding.family.traits.discrete and y is not None and y.min() >= 0:
+            outcomes = bool(binding.levels) or y.max() <= 1
+            own = own - np.bincount(y.astype(int), weights).max() if outcomes else min(own, weights @ y)
+        events += own
+    return int(events), "rows" if events == fitted.nobs else "event" + "s" * (int(events) != 1)
 
 
 def _autocorrelation(fitted: Fitted, rng: np.random.Generator) -> float | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,6 +13,15 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.constrained import Constraints, choose_leads
 from thetahat.inference.intervals import inside_point, peaks_of
+from thetahat.inference.references import (
+    DEFAULT_REPS,
+    Test,
+    by_chi_square,
+    checked_reference,
+    is_correlation,
+    likelihood_ratio,
+    suprema,
+)
 from thetahat.inference.replicates import refits
 from thetahat.inference.restrictions import equations
 from thetahat.likelihood import replication
@@ -22,47 +30,6 @@ from thetahat.spec.errors import ConvergenceError, ModelError, listing, unknown
 from thetahat.spec.types import Flags, Floats, Ints
 
 METHODS = ("auto", "lr", "score", "wald")
-DEFAULT_REPS = 499
-
-
-@dataclass(frozen=True)
-class Test:
-    """The result of a test. `reference` names the distribution that the p-value comes from."""
-
-    __test__ = False  # not for pytest to collect
-
-    statistic: float
-    df: int
-    pvalue: float
-    method: str
-    reference: str
-
-    def __repr__(self) -> str:
-        name = {"lr": "Likelihood ratio", "score": "Score", "wald": "Wald"}[self.method]
-        return (
-            f"{name} test: statistic = {self.statistic:.4g}, df = {self.df}, p = {self.pvalue:.3g} ({self.reference})"
-        )
-
-
-def by_chi_square(statistic: float, df: int, method: str, on_boundary: bool = False) -> Test:
-    """With one parameter on a boundary, the statistic has one degree of freedom fewer half of the time."""
-    from scipy.special import chdtrc
-
-    statistic = max(float(statistic), 0.0)
-    pvalue = float(chdtrc(df, statistic))
-    if not on_boundary:
-        return Test(statistic, df, pvalue, method, "chi-square")
-    fewer = float(chdtrc(df - 1, statistic)) if df > 1 else float(statistic < 1e-7)
-    pvalue = 1.0 if statistic < 1e-7 else 0.5 * (pvalue + fewer)
-    return Test(statistic, df, pvalue, method, f"an even mixture of chi-squares with {df - 1} and {df} df")
-
-
-def by_simulation(statistic: float, df: int, simulated: Floats) -> Test:
-    """`simulated` is NaN where a data set has no estimate. Those count as extreme, which errs on the safe side."""
-    failed = int(np.isnan(simulated).sum())
-    pvalue = (1 + np.sum(~(simulated < statistic - 1e-7))) / (len(simulated) + 1)
-    reference = f"{len(simulated)} simulations" + f", of which {failed} failed and count as extreme" * bool(failed)
-    return Test(max(float(statistic), 0.0), df, float(pvalue), "lr", reference)
 
 
 class _Null:
@@ -130,13 +97,22 @@ class _Null:
 
 
 @np.errstate(all="ignore")
-def test(fitted: Fitted, text: str, method: str = "auto", reps: int = DEFAULT_REPS, seed: int | None = 0) -> Test:
+def test(
+    fitted: Fitted,
+    text: str,
+    method: str = "auto",
+    reference: str = "auto",
+    reps: int = DEFAULT_REPS,
+    seed: int | None = 0,
+) -> Test:
     if method not in METHODS:
         raise ModelError(unknown("test method", method, METHODS))
     if fitted.robust and method in ("lr", "score"):
         raise ModelError(f"The {method} test would not use this fit's {fitted.robust.label} covariance. Use 'wald'.")
     null, objective = _Null(fitted, text), fitted.objective
     method = method if method != "auto" else "wald" if fitted.robust else "lr"
+    if checked_reference(reference) == "simulation" and method != "lr":
+        raise ModelError("Only the likelihood ratio test is simulated. Use method='lr' on the plain fit.")
     if method != "lr" and (null.held.any() or null.at_edge):
         raise ModelError(f"The {method} test is not valid on a boundary. Use method='lr' on the plain fit.")
     if method == "wald":
@@ -165,9 +141,20 @@ def test(fitted: Fitted, text: str, method: str = "auto", reps: int = DEFAULT_RE
     if objective.sampling.is_certain(fitted.maximum.value) and not objective.geometry.edge_parameters:
         # No data could be more extreme, so their probability is the whole of one tail.
         return Test(float(statistic), null.df, min(2 * float(np.exp(height)), 1.0), "lr", "exact")
-    if not (lost or null.at_edge or null.held.sum() > 1):
-        return by_chi_square(statistic, null.df, "lr", bool(null.held.any()))
-    return by_simulation(statistic, null.df, _simulated(objective, null, point, reps, seed))
+    # A random effect with no spread takes its covariances with it (Stram and Lee, 1994).
+    covariances = _idle_correlations(objective, point) if null.held.any() and objective.sampling.dependence else 0
+    regular = not null.at_edge and (covariances > 0 or not lost)
+    simulate = partial(_simulated, objective, null, point, reps, seed)
+    return likelihood_ratio(statistic, null.df + covariances, int(null.held.sum()), regular, reference, simulate)
+
+
+def _idle_correlations(objective: Objective, point: Floats) -> int:
+    """How many correlations of random effects have no bearing on the likelihood at this point."""
+    values = objective.space.parameters(point[None])[0][0]
+    free = np.array(list(map(is_correlation, objective.space.names))) & ~objective.space.constant
+    moves = [np.zeros(len(values)), *(0.5 * np.eye(len(values))[free])]
+    heights = objective.values(np.array([objective.space.point(np.where(free, move, values)) for move in moves]))
+    return int(np.sum(abs(heights[1:] - heights[0]) <= 1e-11 * abs(heights[0])))
 
 
 def _wald(fitted: Fitted, null: _Null) -> Test:
@@ -216,6 +203,6 @@ def _simulated(objective: Objective, null: _Null, point: Floats, reps: int, seed
             else np.tile(point, (len(problems), 1))
         )
         statistics.append(
-            2 * (peaks.values - null.maximise(peaks, origins, np.zeros(objective.space.size, bool), problems)[1])
+            2 * (suprema(peaks) - null.maximise(peaks, origins, np.zeros(objective.space.size, bool), problems)[1])
         )
     return np.concatenate(statistics)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
+from itertools import product
+from numbers import Real
 
 import numpy as np
 
@@ -10,43 +13,52 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.solver import climb
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.hypotheses import DEFAULT_REPS, Test, by_chi_square, by_simulation
+from thetahat.inference.comparable import RESPONSE, why_incomparable
 from thetahat.inference.intervals import inside_point, peaks_of
+from thetahat.inference.references import (
+    DEFAULT_REPS,
+    Test,
+    checked_reference,
+    is_correlation,
+    likelihood_ratio,
+    suprema,
+)
 from thetahat.inference.replicates import refits
 from thetahat.likelihood import proposals, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, ModelError
-from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints
 
-_RESPONSE = ("y", "upper", CENSORING, "weight")
+_MOST_TRIED = 100  # combinations of null values for the added parameters
+_QUADRATURE_ERROR = 0.05  # two models of dependent rows may integrate by different rules
+_FAR_INTERCEPT = 40.0  # on a link's scale, as good as infinite
 
 
-def require_same_rows(first: Fitted, second: Fitted) -> None:
+def _require_same_rows(first: Fitted, second: Fitted) -> None:
     if not (first.objective.sampling.in_memory and second.objective.sampling.in_memory):
         raise ModelError(
             "lr_test needs the rows of both fits in memory, to see that they are the same. Use fit.test()."
         )
-    if first.nobs != second.nobs or len(first.bindings) != len(second.bindings):
-        raise DataError(
-            f"The fits use different rows: {first.nobs:,} and {second.nobs:,}. Rows with a missing value are left out "
-            "of a fit, so drop those from the table first and fit both to what remains."
-        )
-    for one, other in zip(first.bindings, second.bindings):
-        keys = {key for each in (one, other) for key in each.rows.columns if key.rstrip("0123456789") in _RESPONSE}
-        defaults = {CENSORING: np.zeros(len(one.rows)), "weight": np.ones(len(one.rows))}
-        mine, theirs = {**defaults, **one.rows.columns}, {**defaults, **other.rows.columns}
-        if not all(np.array_equal(mine.get(key, ()), theirs.get(key, ())) for key in keys):
-            raise DataError("The fits are to different data: their responses, censoring or weights are not the same.")
-        if one.family.traits.discrete != other.family.traits.discrete:
-            raise ModelError("One fit has probabilities and the other densities, so their likelihoods do not compare.")
+    if reason := why_incomparable(first, second):
+        remedy = " Rows with a missing value are left out of a fit, so drop those from the table first."
+        error = DataError if "different rows" in reason or "responses" in reason else ModelError
+        raise error(f"The fits do not compare: {reason}.{remedy * (first.nobs != second.nobs)}")
+    if len(first.bindings) != len(second.bindings) or not all(
+        np.array_equal(values, other.rows.columns.get(key, ()))
+        for one, other in zip(first.bindings, second.bindings)
+        for key, values in one.rows.columns.items()
+        if key.rstrip("0123456789") in RESPONSE
+    ):
+        raise DataError("The fits must have the same rows in the same order, and in the same parts of a sum.")
 
 
 @np.errstate(all="ignore")
-def lr_test(small: Fitted, large: Fitted, reps: int = DEFAULT_REPS, seed: int | None = 0) -> Test:
-    functions = not small.bindings and not large.bindings
+def lr_test(
+    small: Fitted, large: Fitted, reference: str = "auto", reps: int = DEFAULT_REPS, seed: int | None = 0
+) -> Test:
+    functions, reference = not small.bindings and not large.bindings, checked_reference(reference)
     if not functions:
-        require_same_rows(small, large)
+        _require_same_rows(small, large)
     if any(each.penalty or each.robust or each.corrected for each in (small, large)):
         raise ModelError("The likelihood ratio test is for plain fits. On a robust or penalised one, use fit.test().")
     df, statistic = large.objective.space.size - small.objective.space.size, 2 * (large.loglik - small.loglik)
@@ -57,56 +69,125 @@ def lr_test(small: Fitted, large: Fitted, reps: int = DEFAULT_REPS, seed: int | 
         )
     if statistic < -1e-5 * (1 + abs(small.loglik) * 1e-4):
         raise ModelError("The larger model fits worse, so it does not contain the smaller one. Compare their aicc.")
-    if functions:
-        reference = "chi-square, if the functions are of the same data and nest away from any boundary"
-        return replace(by_chi_square(statistic, df, "lr"), reference=reference)
-    on_boundary = _boundary_count(small, large)
-    if on_boundary in (0, 1):
-        return by_chi_square(statistic, df, "lr", on_boundary == 1)
-    simulated = []
-    for peaks in refits(
-        large.objective,
-        lambda rng, times: replication.simulated(small.objective, small.point, rng, times),
-        None,
-        reps,
-        seed,
-        "simulating the test",
-    ):
-        simulated.append(
-            2 * (maximise_each(replication.with_response_of(large.objective, peaks.objective)).values - peaks.values)
-        )
-    return by_simulation(statistic, df, np.concatenate(simulated))
+    ends, regular = (0, True) if functions else _nesting(small, large)
+    found = likelihood_ratio(statistic, df, ends, regular, reference, partial(_simulated, small, large, reps, seed))
+    caveat = ", if the functions are of the same data and nest away from any boundary"
+    return replace(found, reference=found.reference + caveat * functions)
 
 
-def _boundary_count(small: Fitted, large: Fitted) -> int | None:
-    """How many of the large model's coordinates are at an end where it equals the small fit.
+def _simulated(small: Fitted, large: Fitted, reps: int, seed: int | None) -> Floats:
+    draw = partial(replication.simulated, small.objective, small.point)
+    return np.concatenate(
+        [
+            2 * (suprema(maximise_each(replication.with_response_of(large.objective, null.objective))) - suprema(null))
+            for null in refits(large.objective, draw, None, reps, seed, "simulating the test")
+        ]
+    )
+
+
+def _nesting(small: Fitted, large: Fitted) -> tuple[int, bool]:
+    """How many of the large model's parameters are on a boundary where it is the small one, and whether it is so
+    somewhere with every parameter identified."""
+    found = _by_name(small, large)
+    if found is None:
+        count = _by_matching_rows(small, large)
+        found = count or 0, count is not None
+    small_edges, large_edges = (
+        each.objective.geometry.edge_parameters & each.maximum.ends.keys() for each in (small, large)
+    )
+    return found[0], found[1] and small_edges == large_edges
+
+
+def _typical(fitted: Fitted) -> Floats:
+    """A point near the maximum at which nothing is on a boundary, and no residual or score is zero by construction."""
+    if not fitted.objective.space.size:
+        return fitted.point
+    offsets = np.random.default_rng(0).uniform(0.05, 0.1, len(fitted.point))
+    return inside_point(peaks_of(fitted)) + offsets * np.sqrt(fitted.maximum.covariance.diagonal())
+
+
+def _carried_over(small: Fitted, large: Fitted, point: Floats) -> dict[str, float]:
+    """The small model's parameters at a point, under the large one's names."""
+    values = dict(zip(small.names, small.objective.space.parameters(point[None])[0][0].tolist())) | small.fixed
+    if len(small.bindings) > 1 or "y" not in small.bindings[0].rows.columns:
+        return values
+    (model, into), (binding,) = small.only("A test"), large.bindings
+    family, p, main = model.binding.family, model.binding.params(), binding.family.main
+    values = {name: float(value) for name, value in family.given.items() if isinstance(value, Real)} | values
+    if family.main not in binding.family.domains:  # as a Poisson's rate is a negative binomial's mu
+        values |= {
+            main + name[len(family.main) :]: value
+            for name, value in values.items()
+            if name.partition(".")[0] == family.main
+        }
+        p = type(p)({**p, main: p.get(family.main)})
+    for key, predictor in binding.arguments.predictors.items():
+        name, theirs = predictor.parameter, model.binding.arguments.predictors.get(key)
+        if p.get(name) is not None and not (theirs and set(theirs.names) <= set(predictor.names)):
+            # The same predictor, in the columns of the other formula.
+            wanted = predictor.place(model.of(p[name]).values(into(point[None]))) - binding.rows.columns.get(
+                f"offset:{name}", 0
+            )
+            found = predictor.basis.to_coefficients @ binding.rows.designs[key].least_squares(wanted)[0]
+            values |= dict(zip(predictor.names, found.tolist()))
+    return values
+
+
+def _by_name(small: Fitted, large: Fitted) -> tuple[int, bool] | None:
+    """Gives the large model the small one's parameters, and each of its others 0 or an end of its domain."""
+    objective, space, origin = large.objective, large.objective.space, _typical(small)
+    known = _carried_over(small, large, origin) | large.fixed
+    choices, limits = [], []
+    for name, size, (low, high) in zip(space.names, space.coefficients, space.domains().T):
+        alone = size > 0 and name.endswith(".Intercept") and name not in known
+        limits.append((-_FAR_INTERCEPT, _FAR_INTERCEPT) if alone else (low, high))
+        ends = limits[-1] if (alone or not size) and not is_correlation(name) else ()
+        choices.append([known[name]] if name in known else [0.0] * bool(low < 0 < high) + list(ends))
+    if np.prod(list(map(len, choices)), dtype=float) > _MOST_TRIED:
+        return None
+    trials = np.array(list(product(*choices)))
+    heights, wanted = (
+        objective.values(np.array(list(map(space.point, trials)))),
+        small.objective.values(origin[None])[0],
+    )
+    gaps = np.nan_to_num(abs(heights - wanted), nan=np.inf)
+    rounding = 1e-7 + 1e-9 * abs(wanted)
+    if not gaps.min() < rounding + _QUADRATURE_ERROR * bool(objective.sampling.dependence):
+        return None
+    best = int(np.argmax(gaps < gaps.min() + rounding))
+    values, estimated = trials[best], set(np.array(small.names)[~small.objective.space.constant])
+    added = [
+        k for k, name in enumerate(space.names) if not (name in estimated or space.constant[k] or is_correlation(name))
+    ]
+    ends = sum(values[k] in limits[k] for k in added)
+    if not ends and space.coefficients[added].all():
+        return 0, True
+    typical = space.parameters(_typical(large)[None])[0][0]
+    moved = objective.values(
+        np.array([space.point(np.where(np.arange(len(values)) == k, typical, values)) for k in added])
+    )
+    idle = np.any(abs(moved - heights[best]) <= 1e-12 * abs(wanted))
+    return ends, not (idle or (not ends and _has_collinear_scores(objective, space.point(values))))
+
+
+def _has_collinear_scores(objective: Objective, point: Floats) -> bool:
+    """As when an ARMA model's two polynomials share a factor. Few distinct rows cannot show it."""
+    (values,), (scores,) = objective.unit_scores(point[None])
+    sizes = np.linalg.norm(scores, axis=0)
+    scaled = scores[:, sizes > 0] / sizes[sizes > 0]
+    return len(np.unique(values)) > 2 * len(point) and np.linalg.eigvalsh(scaled.T @ scaled)[0] < 1e-12
+
+
+def _by_matching_rows(small: Fitted, large: Fitted) -> int | None:
+    """How many of the large model's coordinates are at an end where it gives every row the small fit's likelihood.
 
     None if no such place is found, or if something there is not identified.
     """
     objective: Objective = large.objective
-    if (
-        objective.geometry.edge_parameters & large.maximum.ends.keys()
-        != small.objective.geometry.edge_parameters & small.maximum.ends.keys()
-    ):
-        return None
-    added = [
-        name for name in large.names if name not in large.fixed and (name not in small.names or name in small.fixed)
-    ]
-    if added and set(small.names) <= set(large.names) and _only_coefficients(small, large, added):
-        return 0
-    if objective.sampling.dependence and any(name.startswith("sd.") for name in large.names):
-        # One more random effect is one variance on its boundary, whatever correlations come with it.
-        spreads = sum(name.startswith("sd.") for name in added)
-        plain = all(
-            name.startswith(("sd.", "corr.")) or objective.space.coefficients[large.names.index(name)] for name in added
-        )
-        nested = (
-            len(added) >= objective.space.size - small.objective.space.size
-            and small.bindings[0].family.innermost.structure == large.bindings[0].family.innermost.structure
-        )
-        return spreads if plain and nested and spreads < 2 else None
     wanted = small.objective.unit_scores(small.point[None])[0][0]
-    if len(wanted) != len(objective.unit_weights()):
+    if len(wanted) != len(objective.unit_weights()) or (
+        objective.sampling.dependence and len(wanted) <= objective.space.size
+    ):
         return None
 
     def closeness(points: Floats, _: Ints) -> Derivatives:
@@ -146,10 +227,3 @@ def _boundary_count(small: Fitted, large: Fitted) -> int | None:
     if len(np.unique(wanted)) < objective.space.size:
         unexplained -= objective.space.size - len(np.unique(wanted))
     return max(limits, 0) if unexplained <= 0 else None
-
-
-def _only_coefficients(small: Fitted, large: Fitted, added: list[str]) -> bool:
-    """Whether the models differ just by further columns in their formulas."""
-    sizes = dict(zip(large.names, large.objective.space.coefficients))
-    same = all(one.family.structure == other.family.structure for one, other in zip(small.bindings, large.bindings))
-    return same and all(map(sizes.get, added)) and not large.objective.geometry.curve_parameters

@@ -22,6 +22,8 @@ _TERMS = {
     "Kolmogorov-Smirnov": "The widest gap between the share of the data below a value and the fitted share.",
     "chi-square": "Compares how many rows fall in each of a few ranges with how many the fit expects.",
     "information matrix": "Compares two measures of the estimates' precision, which agree if the model is right.",
+    "trend along": "Looks for residuals that rise, fall or curve along a column, as when a line misses a bend.",
+    "spread along": "Looks for residuals that fan out or narrow along a column.",
     "autocorrelation": "Looks for a pattern from one row to the next that the model has not explained.",
 }
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.checking import LEVEL, Checked
+from thetahat.inference.comparable import why_incomparable
 from thetahat.inference.intervals import intervals, pvalues_at_zero
 from thetahat.spec.errors import listing
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import digits_for, number, percent, pvalue
 
 _MOST_SHOWN = 100
+_FEW = 30  # rows or events, below which a check has little power
 
 
 def status_line(fitted: Fitted) -> str:
@@ -33,6 +35,8 @@ def notes(fitted: Fitted) -> list[str]:
             f"Penalised ({fitted.penalty}). The log-likelihood above is plain; "
             f"with the penalty it is {fitted.maximum.value:.4f}."
         )
+    if fitted.charged < fitted.objective.space.size:
+        lines.append(f"AIC and BIC count {fitted.charged:.2f} effective parameters.")
     if fitted.robust:
         lines.append(f"Standard errors and intervals use the {fitted.robust.label} covariance.")
     elif fitted.maximum.kinked:
@@ -95,22 +99,29 @@ def side_by_side(fits: Mapping[str, Fitted]) -> Grid:
         cells.append(["", *("" if pair is None else f"({number(pair[1], 3)})" for pair in pairs)])
     cells.append(["family", *(listing(binding.family.name for binding in fitted.bindings) for fitted in fits.values())])
     cells.append(["rows", *(f"{fitted.nobs:,}" for fitted in fits.values())])
-    for label, field in (("log-likelihood", "loglik"), ("AIC", "aic"), ("AICc", "aicc"), ("BIC", "bic")):
+    (first_title, first), *others = fits.items()
+    below = [
+        f"Information criteria are left out. Those of {first_title} and {title} cannot be compared: {reason}."
+        for title, fitted in others
+        if (reason := why_incomparable(first, fitted))
+    ][:1]
+    scores = {"log-likelihood": "loglik"} | ({} if below else {"AIC": "aic", "AICc": "aicc", "BIC": "bic"})
+    scores |= {"effective parameters": "charged"} if any(fitted.penalty for fitted in fits.values()) else {}
+    for label, field in scores.items():
         cells.append([label, *(f"{getattr(fitted, field):.2f}" for fitted in fits.values())])
     if any(fitted.robust or fitted.penalty for fitted in fits.values()):
         cells.append(["errors", *(fitted.robust.label if fitted.robust else "model" for fitted in fits.values())])
         cells.append(["penalty", *(fitted.penalty or "none" for fitted in fits.values())])
-    return Grid(cells, below=["Standard errors are in brackets."])
+    return Grid(cells, below=["Standard errors are in brackets.", *below])
 
 
 def verdict(checked: Checked) -> str:
     if checked.pvalue > LEVEL:
         words = f"No sign that the model is wrong (p = {checked.pvalue:.2g})."
+        count, unit = checked.evidence
+        words += f" With only {count} {unit}, many wrong models would pass." * (count < _FEW)
     else:
-        strongest = min(checked.pvalues, key=checked.pvalues.__getitem__)
-        words = (
-            f"The model does not fit these data (p = {checked.pvalue:.2g}); the {strongest} test shows it most clearly."
-        )
+        words = f"The model does not fit these data (p = {checked.pvalue:.2g}); {_clearest(checked.against)}."
     if checked.autocorrelation is not None:
         words += (
             f" Neighbouring rows have correlated residuals ({checked.autocorrelation:+.2f}). If the rows are in time "
@@ -118,6 +129,16 @@ def verdict(checked: Checked) -> str:
             "th.ARMA or th.HiddenMarkov."
         )
     return words
+
+
+def _clearest(tests: Sequence[str]) -> str:
+    """A pattern along a column says more about what to change than a test of the whole distribution does."""
+    patterns = [name for name in tests if name.startswith(("trend", "spread", "level"))][:3]
+    if not patterns:
+        return f"the {tests[0]} test shows it most clearly"
+    return "the residuals show " + listing(
+        f"a {name}" if name[0] == "t" else f"a change of {name}" for name in patterns
+    )
 
 
 def check_summary(checked: Checked) -> Grid:

@@ -65,9 +65,7 @@ def _on_check(checked: Checked | str, rows: int) -> Verdict:
         return Verdict(lines + [large] * (rows > 10_000), True)
     if checked.autocorrelation is not None:
         return Verdict(["The rows may not be independent, so the intervals may mislead.", verdict(checked)], True)
-    limit = "That does not show that it is right: other models may pass too"
-    few = f", and with only {rows} rows many would" * (rows < 30)
-    return Verdict([verdict(checked), f"{limit}{few}."], False)
+    return Verdict([verdict(checked), "That does not show that it is right: other models may pass too."], False)
 
 
 def _on_choice(ranking: Sequence[Entry]) -> list[str]:

@@ -1,0 +1,60 @@
+"""Whether two likelihoods are probabilities of the same thing, as a test or an information criterion needs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.spec.types import Floats
+
+RESPONSE = ("y", "upper", "kind")  # the rows' columns that hold it; those of a vector are y0, y1, ...
+
+
+def why_incomparable(first: Fitted, second: Fitted) -> str:
+    """The reason, or nothing if they compare. The order of the rows, and how they are split or weighted, is none."""
+    if first.nobs != second.nobs and first.nobs and second.nobs:
+        return f"they use different rows ({first.nobs:,} and {second.nobs:,})"
+    if not (first.bindings and second.bindings):
+        return ""
+    if first.objective.sampling.counts_rows != second.objective.sampling.counts_rows:
+        return "only one of them takes the number of rows for an observation"
+    if _conditioned_on(first) != _conditioned_on(second):
+        return "they condition on different numbers of first rows"
+    if _masses(first) != _masses(second):
+        return "one has probabilities where the other has densities"
+    if first.objective.sampling.in_memory and second.objective.sampling.in_memory:
+        mine, theirs = _tally(first), _tally(second)
+        if any(binding.levels for binding in (*first.bindings, *second.bindings)):  # labels are coded in any order
+            mine, theirs = np.sort(mine[-1]), np.sort(theirs[-1])
+        if mine.shape != theirs.shape or not np.allclose(mine, theirs, rtol=1e-12, atol=0):
+            return "their responses, censoring or weights are not the same"
+    return ""
+
+
+def _conditioned_on(fitted: Fitted) -> int:
+    return sum(getattr(binding.family, "conditions_on_first", 0) for binding in fitted.bindings)
+
+
+def _masses(fitted: Fitted) -> set[tuple[bool, bool]]:
+    """For each part, whether all its values have a probability of their own, and whether its zeros do."""
+    return {
+        (traits.discrete, traits.mass_at_zero and not traits.discrete and not each.rows.columns["y"].all())
+        for each in fitted.bindings
+        for traits in [each.family.traits]
+    }
+
+
+def _tally(fitted: Fitted) -> Floats:
+    """Each distinct response, and last its total weight."""
+    keys = sorted(
+        {key for each in fitted.bindings for key in each.rows.columns if key.rstrip("0123456789") in RESPONSE}
+    )
+    parts = []
+    for binding in fitted.bindings:
+        columns, ones = binding.rows.columns, np.ones(len(binding.rows))
+        parts.append([*(columns.get(key, 0 * ones) for key in keys), columns.get("weight", ones)])
+    *values, weights = np.hstack(parts)
+    order = np.lexsort(values)
+    ordered = np.array(values)[:, order]
+    firsts = np.flatnonzero(np.append(True, (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)))
+    return np.vstack([ordered[:, firsts], np.add.reduceat(weights[order], firsts)])

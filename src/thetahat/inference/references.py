@@ -1,0 +1,99 @@
+"""The result of a test, and the distributions that its p-value may come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from thetahat.estimation.batch import Peaks
+from thetahat.estimation.candidate import ascend
+from thetahat.estimation.trials import fill
+from thetahat.likelihood import degeneracy, proposals
+from thetahat.spec.errors import ConvergenceError, ModelError, unknown
+from thetahat.spec.types import Floats
+
+DEFAULT_REPS = 499
+REFERENCES = ("auto", "asymptotic", "simulation")
+_TIE = 1e-7  # statistics this close are equal but for rounding
+
+
+@dataclass(frozen=True)
+class Test:
+    """The result of a test. `reference` names the distribution that the p-value comes from."""
+
+    __test__ = False  # not for pytest to collect
+
+    statistic: float
+    df: int
+    pvalue: float
+    method: str
+    reference: str
+
+    def __repr__(self) -> str:
+        name = {"lr": "Likelihood ratio", "score": "Score", "wald": "Wald"}[self.method]
+        return (
+            f"{name} test: statistic = {self.statistic:.4g}, df = {self.df}, p = {self.pvalue:.3g} ({self.reference})"
+        )
+
+
+def checked_reference(reference: str) -> str:
+    if reference not in REFERENCES:
+        raise ModelError(unknown("reference", reference, REFERENCES))
+    return reference
+
+
+def by_chi_square(statistic: float, df: int, method: str, on_boundary: bool = False) -> Test:
+    """With one parameter on a boundary, the statistic has one degree of freedom fewer half of the time."""
+    from scipy.special import chdtrc
+
+    statistic = max(float(statistic), 0.0)
+    pvalue = float(chdtrc(df, statistic))
+    if not on_boundary:
+        return Test(statistic, df, pvalue, method, "chi-square")
+    fewer = float(chdtrc(df - 1, statistic)) if df > 1 else 0.0
+    pvalue = 1.0 if statistic < _TIE else 0.5 * (pvalue + fewer)
+    return Test(statistic, df, pvalue, method, f"an even mixture of chi-squares with {df - 1} and {df} df")
+
+
+def likelihood_ratio(
+    statistic: float, df: int, ends: int, regular: bool, reference: str, simulate: Callable[[], Floats]
+) -> Test:
+    """The null puts `ends` parameters on a boundary. It is `regular` if it is nested and identifies all the others."""
+    if reference == "simulation" or (reference == "auto" and not (regular and ends < 2)):
+        return _by_simulation(max(float(statistic), 0.0), df, simulate())
+    found = by_chi_square(statistic, df, "lr", ends > 0)
+    if not regular:
+        return replace(found, reference=f"{found.reference}, as if the null were nested and identified every parameter")
+    # With several on a boundary the weights of the mixture are unknown, but at most half is on the last.
+    return replace(found, reference=f"{found.reference}, which gives an upper bound") if ends > 1 else found
+
+
+def _by_simulation(statistic: float, df: int, simulated: Floats) -> Test:
+    """`simulated` is NaN where a likelihood has no bound. The real one has, so the reference is given that."""
+    kept = simulated[~np.isnan(simulated)]
+    if not len(kept):
+        raise ConvergenceError("No simulated data set has a bounded likelihood. Use reference='asymptotic'.")
+    pvalue = (1 + np.sum(np.maximum(kept, 0) >= statistic - _TIE)) / (len(kept) + 1)
+    left_out = f", less {len(simulated) - len(kept)} with no bounded likelihood" * (len(kept) < len(simulated))
+    return Test(statistic, df, float(pvalue), "lr", f"{len(simulated)} simulations{left_out}")
+
+
+def suprema(peaks: Peaks) -> Floats:
+    """Each problem's maximum, or where it has none the height at which its likelihood levels off; or else NaN."""
+    values = peaks.values.copy()
+    for problem, error in peaks.failures.items():
+        if not isinstance(error, ModelError):
+            one = peaks.objective.problem(problem)
+            starts = fill(one, proposals.starts(one, None, True), 0)
+            climbs = ascend(one, starts.points[:, 0], starts.held[:, 0])
+            ends = zip(climbs.points, climbs.values.tolist())
+            heights = (value for point, value in ends if value > -np.inf and not degeneracy.is_spike(one, point, value))
+            values[problem] = max(heights, default=np.nan)
+    return values
+
+
+def is_correlation(name: str) -> bool:
+    """Whether it is that of two random effects, which stands for a covariance that is 0 if either has no spread."""
+    return "corr" in name.split(".")[:-2]
