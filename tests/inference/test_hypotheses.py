@@ -199,7 +199,7 @@ def test_a_table_leaves_out_criteria_that_do_not_compare():
         table = th.table([first, second])
         assert "AIC" not in table and "cannot be compared" in table
     values, repeats = np.unique(counts, return_counts=True)
-    assert "AIC" in th.table([th.fit(th.Poisson(), counts), th.fit(th.Geometric(), values, weights=repeats)])
+    assert "AIC" in th.table([th.fit(th.Poisson(), counts), th.fit(th.NegativeBinomial(), values, weights=repeats)])
     assert "AIC" in th.table([normal, th.fit(th.ARMA(1, 0), Y[::-1]), mixed("x")])
 
 

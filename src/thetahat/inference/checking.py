@@ -201,12 +201,12 @@ def _evidence(fitted: Fitted) -> tuple[int, str]:
     events = 0.0
     for binding in fitted.bindings:
         columns = binding.rows.columns
-        weights, y, own = columns.get("weight", np.ones(len(binding.rows))), columns.get("y"), binding.nobs
+        weights, y, own = columns.get("weight", np.ones(len(binding.rows))), columns.get("y"), float(binding.nobs)
         if "kind" in columns:
-            own = weights @ ~np.isin(columns["kind"], (LEFT, RIGHT)) or own
+            own = weights[~np.isin(columns["kind"], (LEFT, RIGHT))].sum() or own
         elif binding.family.traits.discrete and y is not None and y.min() >= 0:
             outcomes = bool(binding.levels) or y.max() <= 1
-            own = own - np.bincount(y.astype(int), weights).max() if outcomes else min(own, weights @ y)
+            own = own - np.bincount(y.astype(int), weights).max() if outcomes else min(own, (weights * y).sum())
         events += own
     return int(events), "rows" if events == fitted.nobs else "event" + "s" * (int(events) != 1)
 

@@ -88,7 +88,7 @@ def _simulated(small: Fitted, large: Fitted, reps: int, seed: int | None) -> Flo
 def _nesting(small: Fitted, large: Fitted) -> tuple[int, bool]:
     """How many of the large model's parameters are on a boundary where it is the small one, and whether it is so
     somewhere with every parameter identified."""
-    found = _by_name(small, large)
+    found = _by_name(small, large, 1) and _by_name(small, large, -1)  # one point could match by chance
     if found is None:
         count = _by_matching_rows(small, large)
         found = count or 0, count is not None
@@ -98,12 +98,14 @@ def _nesting(small: Fitted, large: Fitted) -> tuple[int, bool]:
     return found[0], found[1] and small_edges == large_edges
 
 
-def _typical(fitted: Fitted) -> Floats:
-    """A point near the maximum at which nothing is on a boundary, and no residual or score is zero by construction."""
-    if not fitted.objective.space.size:
+def _typical(fitted: Fitted, side: int) -> Floats:
+    """A point beside the maximum at which nothing is on a boundary, and no residual is zero by construction."""
+    objective = fitted.objective
+    if not objective.space.size:
         return fitted.point
-    offsets = np.random.default_rng(0).uniform(0.05, 0.1, len(fitted.point))
-    return inside_point(peaks_of(fitted)) + offsets * np.sqrt(fitted.maximum.covariance.diagonal())
+    errors = np.sqrt(fitted.maximum.covariance.diagonal()) * (0.03 if objective.geometry.constrained else 1)
+    offsets = np.where(objective.space.linked, np.minimum(0.1 * errors, 0.1), errors)
+    return inside_point(peaks_of(fitted)) + side * np.random.default_rng(0).uniform(1, 2, len(errors)) * offsets
 
 
 def _carried_over(small: Fitted, large: Fitted, point: Floats) -> dict[str, float]:
@@ -133,16 +135,16 @@ def _carried_over(small: Fitted, large: Fitted, point: Floats) -> dict[str, floa
     return values
 
 
-def _by_name(small: Fitted, large: Fitted) -> tuple[int, bool] | None:
+def _by_name(small: Fitted, large: Fitted, side: int) -> tuple[int, bool] | None:
     """Gives the large model the small one's parameters, and each of its others 0 or an end of its domain."""
-    objective, space, origin = large.objective, large.objective.space, _typical(small)
+    objective, space, origin = large.objective, large.objective.space, _typical(small, side)
     known = _carried_over(small, large, origin) | large.fixed
     choices, limits = [], []
     for name, size, (low, high) in zip(space.names, space.coefficients, space.domains().T):
         alone = size > 0 and name.endswith(".Intercept") and name not in known
         limits.append((-_FAR_INTERCEPT, _FAR_INTERCEPT) if alone else (low, high))
-        ends = limits[-1] if (alone or not size) and not is_correlation(name) else ()
-        choices.append([known[name]] if name in known else [0.0] * bool(low < 0 < high) + list(ends))
+        tried = limits[-1] if (alone or not size) and not is_correlation(name) else ()
+        choices.append([known[name]] if name in known else [0.0] * bool(low < 0 < high) + list(tried))
     if np.prod(list(map(len, choices)), dtype=float) > _MOST_TRIED:
         return None
     trials = np.array(list(product(*choices)))
@@ -162,7 +164,7 @@ def _by_name(small: Fitted, large: Fitted) -> tuple[int, bool] | None:
     ends = sum(values[k] in limits[k] for k in added)
     if not ends and space.coefficients[added].all():
         return 0, True
-    typical = space.parameters(_typical(large)[None])[0][0]
+    typical = space.parameters(_typical(large, side)[None])[0][0]
     moved = objective.values(
         np.array([space.point(np.where(np.arange(len(values)) == k, typical, values)) for k in added])
     )

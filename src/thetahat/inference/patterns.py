@@ -66,7 +66,7 @@ def statistics(
     counts = [len(part.rows) // len(objective.weight) for part, _ in summands]
     if sum(counts) != residuals.shape[1]:  # a series that conditions on its first rows has none for them
         counts[0] -= sum(counts) - residuals.shape[1]
-    found, pieces = {}, np.split(residuals, np.cumsum(counts)[:-1], axis=1)
+    found, pieces = dict[str, Floats](), np.split(residuals, np.cumsum(counts)[:-1], axis=1)
     for number, ((part, into), own, piece) in enumerate(zip(summands, columns, pieces), 1):
         if not own:
             continue
