@@ -18,10 +18,8 @@ from thetahat.inference import (
     bootstrap,
     checking,
     curves,
-    hypotheses,
     information,
     prediction,
-    references,
     residuals,
     robust,
 )
@@ -29,6 +27,7 @@ from thetahat.inference import targets as target_of
 from thetahat.inference.effects import marginal_effects
 from thetahat.inference.intervals import intervals, normal_tail, reported, tail_area
 from thetahat.inference.replicates import checked_count
+from thetahat.inference.testing import hypotheses, references
 from thetahat.likelihood.quantity import traced_quantity
 from thetahat.spec.calls import arguments, code
 from thetahat.spec.errors import ModelError

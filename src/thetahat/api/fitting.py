@@ -14,10 +14,11 @@ from thetahat.api.results import frame
 from thetahat.estimation.fitted import estimate
 from thetahat.estimation.groups import fit_each_group, fit_partitioned_groups
 from thetahat.estimation.many_parameters import estimate_function
-from thetahat.inference import comparison, nesting
+from thetahat.inference import comparison
 from thetahat.inference import study as studies
-from thetahat.inference.references import DEFAULT_REPS, Test
 from thetahat.inference.robust import with_robust_covariance
+from thetahat.inference.testing import nesting
+from thetahat.inference.testing.references import DEFAULT_REPS, Test
 from thetahat.likelihood.assembly import assemble, of_frame, of_function
 from thetahat.likelihood.objective import Objective
 from thetahat.model.frames import is_dask

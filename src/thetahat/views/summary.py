@@ -10,8 +10,8 @@ import numpy as np
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.checking import LEVEL, Checked
-from thetahat.inference.comparable import why_incomparable
 from thetahat.inference.intervals import intervals, pvalues_at_zero
+from thetahat.inference.testing.comparable import why_incomparable
 from thetahat.spec.errors import listing
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import digits_for, number, percent, pvalue

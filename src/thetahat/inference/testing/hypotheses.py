@@ -13,7 +13,8 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.constrained import Constraints, choose_leads
 from thetahat.inference.intervals import inside_point, peaks_of
-from thetahat.inference.references import (
+from thetahat.inference.replicates import refits
+from thetahat.inference.testing.references import (
     DEFAULT_REPS,
     Test,
     by_chi_square,
@@ -22,8 +23,7 @@ from thetahat.inference.references import (
     likelihood_ratio,
     suprema,
 )
-from thetahat.inference.replicates import refits
-from thetahat.inference.restrictions import equations
+from thetahat.inference.testing.restrictions import equations
 from thetahat.likelihood import replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError, ModelError, listing, unknown

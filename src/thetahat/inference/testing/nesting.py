@@ -13,9 +13,10 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.solver import climb
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.comparable import RESPONSE, why_incomparable
 from thetahat.inference.intervals import inside_point, peaks_of
-from thetahat.inference.references import (
+from thetahat.inference.replicates import refits
+from thetahat.inference.testing.comparable import RESPONSE, why_incomparable
+from thetahat.inference.testing.references import (
     DEFAULT_REPS,
     Test,
     checked_reference,
@@ -23,7 +24,6 @@ from thetahat.inference.references import (
     likelihood_ratio,
     suprema,
 )
-from thetahat.inference.replicates import refits
 from thetahat.likelihood import proposals, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, ModelError

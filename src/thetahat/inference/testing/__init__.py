@@ -1,0 +1,1 @@
+"""Tests of restrictions, of nested fits and of terms."""
