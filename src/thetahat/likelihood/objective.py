@@ -105,6 +105,19 @@ class Described(NamedTuple):
     notes: Sequence[str] = ()
 
 
+class Restricted(NamedTuple):
+    """For a normal response whose mean is linear in some coordinates: its small-sample reference.
+
+    `likelihood` is l(b, v) - log|X' V(v)^-1 X| / 2, up to a constant, in the model's own coordinates. Its maximum is
+    at the REML estimate of v and the generalised least squares estimate of b. Functions of b then get Student's
+    intervals with Satterthwaite's degrees of freedom, and all others get its profile. It is None for independent rows
+    with at most one unknown sigma, where Student's and the chi-square intervals are exact.
+    """
+
+    coefficients: Flags  # the coordinates b
+    likelihood: Summand | None
+
+
 ByRow = Callable[[Floats, Ints | None], tuple[Floats, Floats]]
 # Each is a direction for every row (problems x rows x coordinates), and a function of (points, problems) that gives
 # the slope of each row's log-likelihood in the data, with its gradient.
@@ -202,6 +215,13 @@ class Summand(Objective):
 
     def tangents(self, points: Floats) -> Tangents | None:
         return None
+
+    def restricted(self) -> Restricted | None:
+        return None
+
+    def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        """The values and gradients of `derivatives`, for a summand that has them at less cost."""
+        return self.derivatives(points, problems)[:2]
 
     def expected_information(self, point: Floats) -> Floats | None:
         return None

@@ -8,11 +8,11 @@ import numpy as np
 
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import ByRow, Objective, Tangents
-from thetahat.likelihood.sum import penalty_of, rebuilt
+from thetahat.likelihood.sum import penalty_of, rebuilt, with_parts
 from thetahat.model.sharing import Embedding
 from thetahat.model.simulation import copies, with_response
 from thetahat.spec.errors import ModelError
-from thetahat.spec.types import Floats, Ints, Value
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 
 def simulated(objective: Objective, point: Floats, rng: np.random.Generator, times: int) -> Objective:
@@ -67,6 +67,26 @@ def tangents(objective: Objective, points: Floats) -> Tangents | None:
             return None
         found += [(into.back(directions), partial(through, into, by_row)) for directions, by_row in own]
     return found
+
+
+def restricted(objective: Objective) -> tuple[Flags, Objective | None] | None:
+    """The fields of `Restricted` in the fit's coordinates, if it is a fit of one such model with no penalty."""
+    (part, into), *others = objective.summands
+    if others or penalty_of(objective) or (own := part.restricted()) is None:
+        return None
+    coefficients = into.onto(False, own.coefficients)
+    if own.likelihood is not None and coefficients.sum() < own.coefficients.sum():
+        return None  # it integrates over a coefficient that is fixed here
+    return coefficients, with_parts(objective, [own.likelihood])
+
+
+def gradients(objective: Objective, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+    """The values and gradients, without the Hessians where those cost more."""
+    if penalty_of(objective):
+        return objective.derivatives(points, problems)[:2]
+    found = [(part.gradients(into(points), problems), into) for part, into in objective.summands]
+    values, slopes = map(sum, zip(*((own[0], into.back(own[1])) for own, into in found)))
+    return values, slopes
 
 
 def expected_information(objective: Objective, point: Floats) -> Floats | None:

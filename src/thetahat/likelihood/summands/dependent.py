@@ -91,6 +91,9 @@ class Dependent(Charted):
     def values(self, points: Floats) -> Floats:
         return self.slopes(points, np.zeros(len(points), int))[0]
 
+    def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        return self.slopes(points, np.zeros(len(points), int) if problems is None else problems)[:2]
+
     def in_space(self, space: ParameterSpace) -> Self:
         other = super().in_space(space)
         other._units = None
