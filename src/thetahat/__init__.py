@@ -3,6 +3,7 @@
 from thetahat.api.fit import Fit
 from thetahat.api.fitting import compare, fit, fit_groups, lr_test, maximize, study, table
 from thetahat.api.likelihood import Likelihood
+from thetahat.api.loading import load
 from thetahat.api.results import Estimate
 from thetahat.dependence.arma import ARMA
 from thetahat.dependence.garch import GARCH
@@ -138,6 +139,7 @@ __all__ = [
     "fit",
     "fit_groups",
     "from_scipy",
+    "load",
     "lr_test",
     "maximize",
     "recursion",

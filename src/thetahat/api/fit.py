@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -128,6 +129,12 @@ class Fit(Immutable, Presenting):
     def to_dict(self) -> dict[str, Any]:
         """The stored format: strict JSON types, with NaN as None and infinities as "inf" and "-inf"."""
         return summary.stored(self._fitted)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the estimates and the model as JSON, with none of the rows. `th.load` opens it, and can predict."""
+        from thetahat.views.document import save
+
+        save(self._fitted, path)
 
     def conf_int(self, level: float = 0.95, method: str = "auto", side: str = "both") -> pd.DataFrame:
         """Each parameter's interval: a table with `lower`, `upper` and `method`.

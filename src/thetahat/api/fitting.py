@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.api.fit import Fit, fitted_of
 from thetahat.api.likelihood import Likelihood
+from thetahat.api.loading import LoadedFit
 from thetahat.api.results import frame
 from thetahat.estimation.fitted import estimate
 from thetahat.estimation.groups import fit_each_group, fit_partitioned_groups
@@ -23,7 +24,7 @@ from thetahat.likelihood.assembly import assemble, of_frame, of_function
 from thetahat.likelihood.objective import Objective
 from thetahat.model.frames import is_dask
 from thetahat.spec.calls import arguments
-from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.errors import ModelError, needs_rows, unknown
 from thetahat.views.grid import Grid
 from thetahat.views.summary import side_by_side
 
@@ -161,6 +162,8 @@ def lr_test(small: Fit, large: Fit, *, reference: str = "auto", reps: int = DEFA
 
     `reference` is "asymptotic", "simulation", or "auto" to simulate only where no formula holds.
     """
+    if any(isinstance(each, LoadedFit) for each in (small, large)):
+        raise needs_rows("A likelihood ratio test")
     return nesting.lr_test(fitted_of(small), fitted_of(large), reference, reps, seed)
 
 

@@ -128,6 +128,7 @@ def _result_flags(parser: ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print JSON in place of text")
     add("--out", metavar="FILE", help="write the table to a .csv, .tsv, .xlsx or .parquet file")
+    add("--save", metavar="MODEL.json", help="write the fitted model, with no rows, for `thetahat predict`")
     add("--report", metavar="PAGE.html", help="write a page with the verdict, estimates, plots and checks")
 
 
@@ -152,6 +153,17 @@ def build_parser() -> ArgumentParser:
     _structure_flags(fit)
     _result_flags(fit)
     _file_flags(fit)
+
+    predict = command("predict", "predict the rows of a file from a saved model")
+    add = predict.add_argument
+    add("model", metavar="MODEL.json", help="written by `thetahat fit --save`, or by fit.save()")
+    add("file", metavar="FILE", nargs="?", help=f"{formats}. A series that uses no columns needs none")
+    add("--what", default="mean", help="the mean (default), the variance, or a parameter by name")
+    add("--quantile", type=_probability, metavar="Q", help="predict this quantile")
+    add("--steps", type=int, metavar="N", help="for a series without FILE: how many rows to forecast")
+    add("--level", type=_probability, default=0.95, help="of the intervals (default 0.95)")
+    add("--out", metavar="FILE", help="write a .csv, .tsv, .xlsx or .parquet file, in place of printing CSV")
+    _file_flags(predict)
 
     explore = command("explore", "open a page on which sliders move along the likelihood")
     explore.add_argument("file", metavar="FILE", nargs="?", help=f"{formats}. Without one, worked examples")

@@ -21,11 +21,13 @@ def fit(options: Namespace) -> None:
 
     if options.by and options.report:
         raise ModelError("--report is for one fit. With --by, write the table with --out.")
+    if options.by and options.save:
+        raise ModelError("--save is for one fit. With --by, write the table with --out.")
     if options.at and (options.by or not options.quantile):
         raise ModelError("--at says where to take --quantile, and does not go with --by.")
     if options.out is not None:
         encoder(options.out)
-    check_targets(options.file, options.out, options.report)
+    check_targets(options.file, options.out, options.report, options.save)
     run = run_groups if options.by else run_fit
     if options.scheduler is None and (options.file == "-" or not Path(options.file).is_dir()):
         return run(read_request(options))
@@ -33,6 +35,16 @@ def fit(options: Namespace) -> None:
 
     with open_folder(options) as folder:
         run(read_request(options, folder))
+
+
+def predict(options: Namespace) -> None:
+    from thetahat.cli.predicting import run_predict
+
+    if options.out is not None:
+        encoder(options.out)
+    for source in (options.file, options.model):
+        check_targets(source, options.out)
+    run_predict(options)
 
 
 def explore(options: Namespace) -> None:
@@ -74,4 +86,10 @@ def families(options: Namespace) -> None:
     print(*("\n".join([title, *lines]) for title, lines in kinds.items()), sep="\n\n")
 
 
-COMMANDS: dict[str, Callable[[Namespace], None]] = {"fit": fit, "explore": explore, "demo": demo, "families": families}
+COMMANDS: dict[str, Callable[[Namespace], None]] = {
+    "fit": fit,
+    "predict": predict,
+    "explore": explore,
+    "demo": demo,
+    "families": families,
+}

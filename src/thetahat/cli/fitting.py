@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from thetahat.api import fitting
-from thetahat.api.fit import fitted_of
+from thetahat.api.fit import Fit, fitted_of
 from thetahat.cli.output import as_flags, note, print_json, write_table
 from thetahat.cli.request import Request
 from thetahat.estimation.fitted import Fitted
@@ -61,6 +61,9 @@ def run_fit(request: Request) -> None:
         tables["Quantiles"] = quantile_grid(found, options.level, where)
     if ranking:
         tables["Families tried"] = _ranking_grid(ranking)
+    if options.save:
+        Fit(fitted).save(options.save)
+        note(f"Wrote {options.save}.")
     if options.out:
         write_table(options.out, _ranking_records(ranking) or _estimate_records(fitted, found, options))
     if options.report:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import sys
 from pathlib import Path
@@ -11,12 +10,14 @@ from typing import Any
 
 from thetahat.spec.errors import ModelError
 from thetahat.tables.files.writing import Records, encoder
+from thetahat.views.numbers import strict
 from thetahat.views.saving import write_whole
 
 # The library's messages suggest Python. Here the same things are flags.
 _AS_FLAGS = {
     "use th.censored; if they are real, th.ZeroInflated": "use --lower and --upper; if they are real, --zero-inflated",
     "give each its own sigma=; for a survey use sampling_weights=": "give each its own with --fix sigma=COLUMN",
+    "fit.save() or --save": "--save",
     "start=": "--start NAME=VALUE",
     "th.Mixture(th.Normal(), k=2)": "--family normal --components 2",
     "th.Mixture(th.Poisson(), k=2)": "--family poisson --components 2",
@@ -38,18 +39,8 @@ def note(message: str) -> None:
     print(f"thetahat: {shown}", file=sys.stderr)
 
 
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _strict(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_strict, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
-
-
 def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(_strict(document), indent=2, allow_nan=False))
+    print(json.dumps(strict(document), indent=2, allow_nan=False))
 
 
 def write_table(name: str, table: Records) -> None:
@@ -62,7 +53,7 @@ def check_targets(source: str | None, *targets: str | None) -> None:
     """Refuses, before any work, a file that cannot or must not be written."""
     paths = [Path(target).expanduser() for target in targets if target is not None]
     if len({path.resolve() for path in paths}) < len(paths):
-        raise ModelError("--out and --report name the same file.")
+        raise ModelError("Two of the results would go to the same file.")
     for path in paths:
         if path.is_dir() or not path.parent.is_dir():
             raise ModelError(f"{path} cannot be written: {'it is a folder' if path.is_dir() else 'no such folder'}.")

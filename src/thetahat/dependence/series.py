@@ -15,7 +15,7 @@ from thetahat.families.custom import UsersOwn
 from thetahat.families.description import Params, Traits
 from thetahat.families.family import Family
 from thetahat.families.function import arguments_of, trial_values
-from thetahat.spec.calls import code
+from thetahat.spec.calls import Call, code, storable
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Value
 
@@ -106,14 +106,18 @@ class Recursion(Series, UsersOwn):
 
         def starts(value: Callable[[str], Any]) -> Sequence[Any]:
             nonlocal single
-            made = start(**{name: value(f"={name}") for name in self.domains}) if callable(start) else start
+            made = (
+                agreement.called(start, **{name: value(f"={name}") for name in self.domains})
+                if callable(start)
+                else start
+            )
             single = not isinstance(made, (list, tuple))
             return [made] if single else made
 
         def steps(value: Callable[[str], Any]) -> Sequence[Any]:
             state = list(map(value, states))
             parameters = {name: value(f"={name}") for name in self.domains}
-            made = step(state[0] if single else state, *map(value, data), **parameters)
+            made = agreement.called(step, state[0] if single else state, *map(value, data), **parameters)
             if not (isinstance(made, tuple) and len(made) == 2) or not (
                 single or (isinstance(made[0], (list, tuple)) and len(made[0]) == len(states))
             ):
@@ -152,10 +156,17 @@ class Recursion(Series, UsersOwn):
         return self._at([self._graphs.term], state, y, p)[0]
 
 
+@storable
 def recursion(*, start: Any) -> Callable[[Callable[..., Any]], Recursion]:
     """Makes a model of a series from a function `(state, y, *columns, *, parameters) -> (next state, log-density)`.
 
     The log-density is that of the row given the rows before it. `start` is the state before the first row: a number,
     a tuple of numbers, or a function of the parameters that returns either.
     """
-    return lambda step: Recursion(step, start)
+
+    def make(step: Callable[..., Any]) -> Recursion:
+        made = Recursion(step, start)
+        made.made_by = Call(Call("recursion", (), {"start": start}), (step,))
+        return made
+
+    return make

@@ -115,12 +115,12 @@ class Routine:
         return (_named, (self.name,)) if self.name else (_with_body, (self.body,))
 
 
-_library: dict[str, Routine] = {}
+library: dict[str, Routine] = {}
 _enclosed: WeakValueDictionary[Body, Routine] = WeakValueDictionary()
 
 
 def _named(name: str) -> Routine:
-    return _library[name]
+    return library[name]
 
 
 def _with_body(body: Body) -> Routine:
@@ -135,7 +135,7 @@ def routine(name: str | None = None, **options: Any) -> Callable[[Callable[..., 
     def declare(function: Callable[..., Any]) -> Routine:
         made = Routine(function, **options)
         made.name = name or function.__name__
-        _library[made.name] = made
+        library[made.name] = made
         return made
 
     return declare

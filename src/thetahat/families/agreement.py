@@ -25,9 +25,13 @@ from thetahat.tables.table import Table
 # Calls the user's code with the value of each input that it asks for by name, and lists the results.
 Call = Callable[[Callable[[str], Any]], Sequence[Any]]
 
+# By the identity of a function: how many arguments were positional, the names of the rest, their graphs, the result.
+Tracings = dict[int, tuple[int, list[str], list[Any], Any]]
+
 _ROWS = 8
 _TOLERANCE = 1e-9  # relative. A larger difference may still be rounding error, and is looked into
 _data: ContextVar[tuple[Table, Column | None] | None] = ContextVar("data", default=None)
+_tracings: ContextVar[Tracings | None] = ContextVar("tracings", default=None)
 
 
 @contextmanager
@@ -38,6 +42,30 @@ def tracing_for(table: Table, response: Column | None) -> Iterator[None]:
         yield
     finally:
         _data.reset(token)
+
+
+@contextmanager
+def recording() -> Iterator[Tracings]:
+    """While open, `called` notes what it traces, so that a saved model can have each function's graph."""
+    token = _tracings.set(tracings := {})
+    try:
+        yield tracings
+    finally:
+        _tracings.reset(token)
+
+
+def called(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Every call of a user's function that is part of a model goes through here. The first is on traced values."""
+    if (tracings := _tracings.get()) is None or id(function) in tracings:
+        return function(*args, **options)
+    inputs = _graphs_in([*args, *options.values()])  # now, since the function may change them in place
+    result = function(*args, **options)
+    tracings[id(function)] = len(args), list(options), inputs, result
+    return result
+
+
+def _graphs_in(value: Any) -> Any:
+    return list(map(_graphs_in, value)) if isinstance(value, (list, tuple)) else lift(value)
 
 
 def response() -> Column | None:

@@ -20,7 +20,7 @@ from thetahat.families.family import Family
 from thetahat.families.function import arguments_of, corners_of, trial_values
 from thetahat.families.numeric import Numeric
 from thetahat.families.specification import Specification, symbols_of
-from thetahat.spec.calls import code
+from thetahat.spec.calls import Call, code, storable
 from thetahat.spec.domains import Between, domain_of
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Value
@@ -111,7 +111,9 @@ class Custom(UsersOwn, Family, register=False):
 
         def graph_of(function: Function) -> Expr:
             def call(value: Callable[[str], Any]) -> list[Any]:
-                return [function(*map(value, data), **{name: value(f"={name}") for name in self.domains})]
+                return [
+                    agreement.called(function, *map(value, data), **{name: value(f"={name}") for name in self.domains})
+                ]
 
             return agreement.trace(function, call, data, trial_values(self.parameters))[0]
 
@@ -192,7 +194,7 @@ def _support(declared: Any, p: Params) -> Iterable[Expr]:
     if inspect.isfunction(declared):
         names = [name for name in inspect.signature(declared).parameters if name in p]
         with agreement.calling(declared):
-            declared = declared(**{name: Tracer(p[name], np.float64(1)) for name in names})
+            declared = agreement.called(declared, **{name: Tracer(p[name], np.float64(1)) for name in names})
     if not isinstance(declared, (tuple, list)):
         domain = domain_of(declared)
         if declared is not domain and not hasattr(declared, "__metadata__"):
@@ -266,6 +268,12 @@ def family(
     def make(function: Function) -> Custom:
         if not callable(function):
             raise ModelError(f"th.family takes a function, not {function!r:.60}.")
-        return Custom(_Source(function, support, logcdf, logsf, sampler), normalize=normalize, discrete=discrete)
+        made = Custom(_Source(function, support, logcdf, logsf, sampler), normalize=normalize, discrete=discrete)
+        options = dict(support=support, normalize=normalize, discrete=discrete, logcdf=logcdf, logsf=logsf)
+        made.made_by = Call("family", (function,), options)  # a sampler is not traced, and so not saved
+        return made
 
     return make if logpdf is None else make(logpdf)
+
+
+storable(family)

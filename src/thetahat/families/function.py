@@ -88,7 +88,7 @@ class Traced:
         columns, parameters = arguments_of(function)
 
         def call(value: Callable[[str], Any]) -> list[Any]:
-            return [function(*map(value, columns), **{name: value(name) for name in parameters})]
+            return [agreement.called(function, *map(value, columns), **{name: value(name) for name in parameters})]
 
         with capturing() as arrays:
             data = {name: agreement.column(name) for name in columns}

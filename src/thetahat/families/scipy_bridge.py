@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache, partial, reduce
@@ -16,7 +17,7 @@ from thetahat.engine.graph import where
 from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.spec.calls import arguments
+from thetahat.spec.calls import Call, arguments, storable
 from thetahat.spec.domains import POSITIVE, REAL, Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Value
@@ -210,6 +211,7 @@ class FromScipy(Family, register=False):
         return found
 
 
+@storable
 def from_scipy(distribution: Any, /, **given: Any) -> Family:
     """A family from a scipy.stats distribution, with SciPy's parameter names. Its derivatives are numerical.
 
@@ -223,4 +225,17 @@ def from_scipy(distribution: Any, /, **given: Any) -> Family:
         raise ModelError(
             f"th.from_scipy takes a univariate distribution such as scipy.stats.burr, not {distribution!r:.60}."
         )
-    return FromScipy(distribution, **given)
+    made = FromScipy(distribution, **given)
+    stock = getattr(sys.modules.get("scipy.stats"), str(distribution.name), None) is distribution
+    named = Call("scipy_distribution", (distribution.name,)) if stock else distribution
+    made.made_by = Call.of("from_scipy", (), given, made.given)._replace(args=(named,))
+    return made
+
+
+@storable
+def scipy_distribution(name: str) -> Any:
+    from scipy import stats
+
+    if not isinstance(found := vars(stats).get(name), (stats.rv_continuous, stats.rv_discrete)):
+        raise ModelError(f"scipy.stats has no distribution {name!r}.")
+    return found

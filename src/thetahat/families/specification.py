@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import pickle
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from functools import reduce
 from math import inf
 from numbers import Real
@@ -17,7 +19,7 @@ from thetahat.engine.graph import Expr, symbol
 from thetahat.families.description import Params, Start, Traits
 from thetahat.families.function import Traced
 from thetahat.families.sample import Sample
-from thetahat.spec.calls import Recorded, arguments, code
+from thetahat.spec.calls import Call, Recorded, arguments, code, made_by
 from thetahat.spec.domains import Between
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
 from thetahat.spec.joint_domains import JointDomain, Ordered
@@ -26,6 +28,7 @@ from thetahat.spec.types import Floats, Value
 
 # Stands in for an infinite limit: large enough that no digit is left to change, small enough to cube.
 LIMIT = float(np.exp(100))
+_sealing = ContextVar("sealing", default=False)  # whether cloudpickle is already at work
 _MAIN_PARAMETERS = ("mu", "loc", "p", "rate", "scale")
 
 
@@ -36,7 +39,8 @@ class Specification(metaclass=Recorded):
     required: tuple[str, ...] = ()  # parameters that are always given, such as a number of trials
     joint_domains: tuple[JointDomain, ...] = ()
     traits = Traits()
-    written: str | None = None  # the call that made it
+    made_by: Call | None = None  # the user's call, for saving
+    written: str | None = None  # the same, as Python
 
     def __init__(self, *positional: Any, **given: Any) -> None:
         self.given: dict[str, Any] = {}
@@ -46,6 +50,7 @@ class Specification(metaclass=Recorded):
         """A copy with more parameters given."""
         other = self.with_given(self.given)
         other._give(positional, given)
+        other.made_by = Call.of(made_by(self), (), given, other.given) if given else self.made_by
         if given or self.written:
             other.written = code(self, "model") + f"({arguments(**given)})" * bool(given)
         return other
@@ -65,14 +70,16 @@ class Specification(metaclass=Recorded):
     def with_given(self, given: Mapping[str, Any]) -> Self:
         other = copy.copy(self)
         other.given = dict(given)
-        vars(other).pop("written", None)
+        other.written = other.made_by = None
         return other
 
     def with_formula(self, formula: Linear) -> Self:
         """A copy with the formula on its main parameter."""
         if self.main in self.given:
             raise ModelError(f"{self.main} is given twice: in {self!r} and by the formula. Keep one of them.")
-        return self.with_given(self.given | {self.main: formula})
+        other = self.with_given(self.given | {self.main: formula})
+        other.made_by = self.made_by and Call(self.made_by, (), {self.main: formula})
+        return other
 
     def for_censoring(self, open_ended: bool) -> Self:
         """The family for a response in which some rows may be open at one end."""
@@ -91,8 +98,25 @@ class Specification(metaclass=Recorded):
             {name: Traced.of(value) if callable(value) else value for name, value in self.given.items()}
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.traced().__dict__
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        other = memo[id(self)] = object.__new__(type(self))
+        vars(other).update(copy.deepcopy(vars(self), memo))
+        return other
+
+    def __getstate__(self) -> dict[str, Any] | bytes:
+        """A user's functions stay functions, since what they mean depends on the dtypes of data yet to come."""
+        if _sealing.get() or not _holds_function(self):
+            return vars(self)
+        import cloudpickle
+
+        token = _sealing.set(True)
+        try:
+            return bytes(cloudpickle.dumps(vars(self)))
+        finally:
+            _sealing.reset(token)
+
+    def __setstate__(self, state: dict[str, Any] | bytes) -> None:
+        vars(self).update(pickle.loads(state) if isinstance(state, bytes) else state)
 
     @property
     def name(self) -> str:
@@ -159,6 +183,14 @@ class Specification(metaclass=Recorded):
     def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
         """Ranges that y must lie in, each as its ends and whether they are included."""
         return []
+
+
+def _holds_function(value: Any) -> bool:
+    if isinstance(value, Specification):
+        value = vars(value)
+    if isinstance(value, (dict, list, tuple)) and not isinstance(value, Traits):
+        return any(map(_holds_function, value.values() if isinstance(value, dict) else value))
+    return callable(value) and not isinstance(value, (Traced, type))
 
 
 def symbols_of(model: Specification) -> Params:

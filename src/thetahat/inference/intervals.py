@@ -21,7 +21,7 @@ from thetahat.inference.profile import Profiles
 from thetahat.inference.rstar import modifier_for
 from thetahat.inference.targets import Targets
 from thetahat.likelihood import degeneracy, proposals
-from thetahat.spec.errors import EstimationError, ModelError, unknown
+from thetahat.spec.errors import EstimationError, ModelError, needs_rows, unknown
 from thetahat.spec.types import Flags, Floats, Ints
 
 METHODS = ("auto", "wald", "profile", "rstar", "bootstrap", "exact")
@@ -124,7 +124,8 @@ def peaks_of(fitted: Fitted) -> Peaks:
     """The maximum to profile around. Corners are rounded very slightly, so that the other parameters can move."""
     objective, maximum = fitted.objective, fitted.examined().maximum
     if not degeneracy.is_current(objective, maximum.point, maximum.value):
-        raise ModelError("The function no longer gives the value that it gave in the fit. Fit it again.")
+        changed = ModelError("The function no longer gives the value that it gave in the fit. Fit it again.")
+        raise changed if objective.sampling.in_memory else needs_rows("A profile")
     peaks = Peaks.of(objective, maximum)
     on_a_kink = (objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere) and maximum.kinked
     if jumps_of(fitted) or not (

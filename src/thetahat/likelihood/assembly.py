@@ -26,10 +26,12 @@ from thetahat.likelihood.summands.independent import Independent
 from thetahat.likelihood.summands.partitioned import Partitioned
 from thetahat.likelihood.summands.sequential import Sequential
 from thetahat.likelihood.summands.spatial import Spatial
+from thetahat.likelihood.summands.stored import Estimates, Stored
 from thetahat.likelihood.summands.whole_data import WholeData
 from thetahat.model.binding import Binding
 from thetahat.model.frames import Source
 from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Flags
 
 _KINDS: dict[type, type[Charted]] = {
     Family: Independent,
@@ -87,3 +89,12 @@ def fix(objective: Objective, values: Mapping[str, float]) -> Objective:
 
 def penalise(objective: Objective, penalty: Any) -> Objective:
     return rebuilt(objective, [part for part, _ in objective.summands], penalty=penalty_for(penalty, objective))
+
+
+def of_stored(blank: Binding) -> Bound:
+    """What a model that was loaded from a file says about new rows."""
+    return Stored(single(blank, natural=True))
+
+
+def of_estimates(names: Sequence[str], coefficients: Flags) -> Objective:
+    return Estimates(names, coefficients)

@@ -96,6 +96,15 @@ class Bound(Summand):
         """The mean over the rows of the expectation of a function of the response."""
         raise ModelError(f"That is not available for {self.binding.family.name}.")
 
+    def memory(self, point: Floats) -> dict[str, Any]:
+        """The little that predictions need of the rows: JSON types, and arrays that may depend on the point.
+
+        A loaded model has one blank row, and reads this from `binding.model.memory`.
+        """
+        if self.sampling.dependence:
+            raise ModelError(f"{self.binding.family.name} predicts from the rows themselves")
+        return {}
+
     # What was not observed.
 
     def memberships(self, point: Floats) -> Floats:

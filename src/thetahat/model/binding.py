@@ -13,7 +13,7 @@ from thetahat.dependence.mixed import Mixed
 from thetahat.dependence.series import Series
 from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.engine.kernel import evaluate
-from thetahat.families.agreement import tracing_for
+from thetahat.families.agreement import recording, tracing_for
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
 from thetahat.families.description import Params
 from thetahat.families.discrete.bernoulli import Bernoulli
@@ -23,6 +23,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.model.arguments import Arguments, require_rows
 from thetahat.model.graphs import Graphs, response_symbol
 from thetahat.model.model import Model, missing_rows
+from thetahat.model.recipe import recipe_of
 from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response
 from thetahat.spec.calls import data_arguments
 from thetahat.spec.errors import DataError, ModelError, listing
@@ -53,6 +54,7 @@ class Binding:
     call: str = ""  # the arguments that it was made from, as Python
     positions: Ints | None = None  # of the user's rows in the table, if they are only some of them
     index: Any = None  # the pandas index of the user's data
+    blank: bool = False  # whether its one row only stands for those that a loaded model does not have
 
     @property
     def family(self) -> Specification:
@@ -183,14 +185,14 @@ def bind(
     like = model if isinstance(model, Model) else None
     family, table = like.family if like else as_model(model), as_table(data)
     response = read_response(y, table, family)
-    with tracing_for(table, response.columns.get("y")):
+    with tracing_for(table, response.columns.get("y")), recording() as tracings:
         family = family if like else _shaped_by(family.traced(), response, table)
     if family.traits.dependence and not (weights is None and sampling_weights is None):
         raise ModelError(f"{family.name} takes no weights, because of {family.traits.dependence}.")
     if weights is not None and sampling_weights is not None:
         raise ModelError("Give weights= or sampling_weights=, not both.")
     available = [name for name in table.names if name not in response.used]
-    arguments = like.arguments if like else Arguments(_for_arguments(family), available)
+    arguments = like.arguments if like else Arguments(for_arguments(family), available)
     columns = arguments.read(table)
     extra = {} if groups is None else {"groups": groups}
     if weights is not None or sampling_weights is not None:
@@ -220,9 +222,10 @@ def bind(
         columns = {key: everything[key] for key in columns}
     resolved, numbers, levels = encode(response.columns, family, like.levels if like else None)
     if resolved is not family and not like:
-        family, arguments = resolved, Arguments(_for_arguments(resolved), available)
+        family, arguments = resolved, Arguments(for_arguments(resolved), available)
     sampling = sampling_weights is not None
-    made = like or Model(family, arguments, levels, everything["weight"].values.mean() if sampling else 1.0)
+    mean_weight = everything["weight"].values.mean() if sampling else 1.0
+    made = like or Model(family, arguments, levels, mean_weight, recipe_of(model, tracings))
     if "weight" in extra:
         numbers["weight"] = everything["weight"].values / made.mean_weight
     rows = arguments.rows(columns, length if kept is None else len(kept), numbers)
@@ -256,7 +259,7 @@ def with_effects(family: Mixed, table: Table) -> Mixed:
     return family.with_effects(sizes, terms.variables)
 
 
-def _for_arguments(family: Specification) -> Specification:
+def for_arguments(family: Specification) -> Specification:
     """MultivariateNormal is not traced, so only its formula goes through `Arguments`."""
     if not isinstance(family, MultivariateNormal):
         return family

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
@@ -14,11 +14,21 @@ from thetahat.families.description import Params
 from thetahat.families.specification import Specification
 from thetahat.model.arguments import Arguments
 from thetahat.model.graphs import Graphs, build_graphs
+from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.inputs import COLUMN
-from thetahat.spec.types import Flags
+from thetahat.spec.types import Flags, Floats
 from thetahat.tables.columns import Column, same_rows
 from thetahat.tables.table import as_table
+
+
+class Memory(dict[str, Any]):
+    """What a saved model of dependent rows keeps of them, such as the state of a series. See `Bound.memory`."""
+
+    def array(self, name: str, space: ParameterSpace, point: Floats) -> Floats:
+        """As it would be at this point, to first order."""
+        value, at, slopes = (np.array(self[name][key], float) for key in ("value", "at", "slopes"))
+        return value + np.tensordot(np.nan_to_num(space.parameters(point[None])[0][0] - at), slopes, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +39,8 @@ class Model:
     arguments: Arguments  # with the frozen terms and the basis of each predictor
     levels: tuple[Any, ...] | None = None  # of a labelled response
     mean_weight: float = 1.0  # what sampling weights are divided by
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # the calls that made the specification
+    memory: Memory | None = None  # only if it was loaded from a file
 
     def params(self) -> Params:
         return Params(self.arguments.graphs)

@@ -6,21 +6,68 @@ import inspect
 import keyword
 import re
 from abc import ABCMeta
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from thetahat.spec.censoring import Censored
+from thetahat.spec.domains import Between
 from thetahat.spec.parameters import Linear, Param, Ridge
 
 # Here a list holds settings or parameters. Anywhere else it has a value for each row.
 _TAKE_LISTS = frozenset({"Categorical", "Ordinal", "Dirichlet", "MultivariateNormal", "Mixture", "HiddenMarkov"})
 
 
+# All that a saved model may call. Every class of model joins by itself, and anything else through `storable`.
+CONSTRUCTORS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (Linear, Param, Between)}
+BY_ROW = ...  # stands for an argument that had a value for each row
+Constructor = TypeVar("Constructor", bound=Callable[..., Any])
+
+
+def storable(constructor: Constructor) -> Constructor:
+    """For a dataclass that a model takes as an argument, or a function that a `Call` names."""
+    CONSTRUCTORS[constructor.__name__] = constructor
+    return constructor
+
+
+class Call(NamedTuple):
+    """How a model was made: by a constructor, or by calling what another call made."""
+
+    called: str | Call
+    args: Sequence[Any] = ()
+    options: Mapping[str, Any] = {}
+
+    @staticmethod
+    def of(called: str | Call, args: Sequence[Any], options: Mapping[str, Any], given: Mapping[str, Any]) -> Call:
+        """An array that is `given` to a parameter just as it came has a value for each row. Any other is a setting."""
+
+        def kept(value: Any) -> Any:
+            if isinstance(value, Recorded) or isinstance(type(value), Recorded):
+                return made_by(value)
+            if isinstance(value, (str, Mapping)) or not hasattr(value, "__len__"):
+                return value
+            if any(value is each for each in given.values()):
+                return value.item() if isinstance(value, np.ndarray) and not value.ndim else BY_ROW
+            return value.copy() if isinstance(value, np.ndarray) else list(map(kept, value))
+
+        return Call(called, tuple(map(kept, args)), {name: kept(value) for name, value in options.items()})
+
+
+def made_by(model: Any) -> Call:
+    """One that the library made, such as a fitted distribution, is taken to be its class with its parameters."""
+    if isinstance(model, type):
+        return Call(model.__name__)
+    return model.made_by or Call.of(type(model).__name__, (), model.given, model.given)
+
+
 class Recorded(ABCMeta):
-    """An instance of such a class that was made with arguments keeps them, as text, in `written`."""
+    """An instance of such a class keeps the call that made it: in `made_by`, and as text in `written`."""
+
+    def __init__(cls, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        CONSTRUCTORS.setdefault(cls.__name__, cls)
 
     @property
     def __signature__(cls) -> inspect.Signature:
@@ -32,6 +79,7 @@ class Recorded(ABCMeta):
         made = super().__call__(*args, **options)
         if cls is not type(made) or ((args or options) and made.written is None):
             made.written = f"th.{cls.__name__}({arguments(*args, lists=cls.__name__ in _TAKE_LISTS, **options)})"
+        made.made_by = Call.of(cls.__name__, args, options, made.given)
         return made
 
 

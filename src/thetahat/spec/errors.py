@@ -66,3 +66,7 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
     hint = f" Did you mean {choices[nearest[0]]!r}?" if nearest else ""
     offer = f" The choices are {listing(choices.values(), 30)}." if choices else ""
     return f"There is no {kind} {name!r}.{hint}{offer}"
+
+
+def needs_rows(purpose: str) -> ModelError:
+    return ModelError(f"{purpose} needs the rows of the fit, which a saved fit does not hold. Fit the model again.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from thetahat.engine.threads import share
 from thetahat.spec.types import Floats, Ints
-from thetahat.terms.formula import Matrix
+from thetahat.terms.formula import Formula, Matrix
 
 _BLOCK, STRETCH = 4096, 256
 _FILLED_AT_ONCE = 16_384
@@ -146,14 +147,30 @@ class Basis:
         if matrix.sparse is not None:
             size = np.sqrt(np.asarray(matrix.sparse.power(2).mean(axis=0)).ravel())
             self._sparse_scale = 1 / np.where(size > 0, size, 1)
-        self._assemble(matrix)
+        self._assemble()
         self.collinear = [name for name, share in zip(self._dense_names, culprits) if share > 1e-6]
         if len(self.collinear) == 1 and "Intercept" in self.names and np.any(matrix.dense[self.collinear[0]]):
             self.collinear.insert(0, "Intercept")
 
-    def _assemble(self, matrix: Matrix) -> None:
+    def to_dict(self) -> dict[str, Any]:
+        """It changes no prediction, but keeps their digits where columns are nearly collinear."""
+        return {"centre": self._centre.tolist(), "transform": self._transform.tolist()}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], formula: Formula, absorbed: bool) -> Basis:
+        basis = cls.__new__(cls)
+        basis.names = tuple(name for name in formula.names if not (absorbed and name == "Intercept"))
+        basis._dense_names, basis.collinear = [name for name in basis.names if name not in formula.sparse], []
+        width = len(basis._dense_names)
+        basis._centre = np.array(stored["centre"], float).reshape(width)
+        basis._transform = np.array(stored["transform"], float).reshape(width, width)
+        basis._sparse_scale = np.ones(len(basis.names) - width)
+        basis._assemble()
+        return basis
+
+    def _assemble(self) -> None:
         dense = [self.names.index(name) for name in self._dense_names]
-        sparse = [index for index, name in enumerate(self.names) if name not in matrix.dense]
+        sparse = [index for index, name in enumerate(self.names) if name not in self._dense_names]
         self.to_coefficients = np.zeros((len(self.names), len(self.names)))
         self.to_coefficients[dense, : len(dense)] = self._transform
         self.to_coefficients[sparse, np.arange(len(dense), len(self.names))] = self._sparse_scale

@@ -1,7 +1,10 @@
-"""Numbers as people read them."""
+"""Numbers as people read them, and as JSON holds them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 
 def number(value: float, digits: int = 5) -> str:
@@ -32,3 +35,16 @@ def told_apart(values: Sequence[float]) -> list[str]:
     fewest = max(digits_for(value, max(values) - min(values)) for value in values if value) if any(values) else 1
     tries = ([number(value, digits) for value in values] for digits in range(fewest, 17))
     return next((texts for texts in tries if len(set(texts)) == len(set(values))), [repr(value) for value in values])
+
+
+def strict(value: Any) -> Any:
+    """In strict JSON types, at any depth: NaN as None, and infinities as "inf" and "-inf"."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {name: strict(each) for name, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(strict, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from thetahat.inference.intervals import intervals, pvalues_at_zero
 from thetahat.inference.testing.comparable import why_incomparable
 from thetahat.spec.errors import listing
 from thetahat.views.grid import Grid
-from thetahat.views.numbers import digits_for, number, percent, pvalue
+from thetahat.views.numbers import digits_for, number, percent, pvalue, strict
 
 _MOST_SHOWN = 100
 _FEW = 30  # rows or events, below which a check has little power
@@ -150,25 +150,22 @@ def check_summary(checked: Checked) -> Grid:
     return Grid(cells, [verdict(checked)], below)
 
 
-def stored(fitted: Fitted) -> dict[str, object]:
-    """The one stored format, in strict JSON types."""
-
-    def plain(value: float) -> float | str | None:
-        return None if value != value else value if math.isfinite(value) else "inf" if value > 0 else "-inf"
-
-    return {
+def stored(fitted: Fitted, covariance: bool = True) -> dict[str, Any]:
+    """Format 1, in strict JSON types."""
+    document = {
         "format": 1,
         "model": fitted.model,
         "status": fitted.status,
-        "params": dict(zip(fitted.names, map(plain, fitted.values.tolist()))),
-        "se": dict(zip(fitted.names, map(plain, fitted.errors.tolist()))),
-        "cov": [list(map(plain, line)) for line in fitted.covariance.tolist()],
-        "loglik": plain(fitted.loglik),
-        "aic": plain(fitted.aic),
-        "bic": plain(fitted.bic),
+        "params": dict(zip(fitted.names, fitted.values)),
+        "se": dict(zip(fitted.names, fitted.errors)) if covariance else dict.fromkeys(fitted.names),
+        "cov": fitted.covariance if covariance else None,
+        "loglik": fitted.loglik,
+        "aic": fitted.aic,
+        "bic": fitted.bic,
         "nobs": fitted.nobs or None,
         "at_boundary": list(fitted.maximum.ends),
         "penalty": fitted.penalty,
         "covariance": fitted.robust.label if fitted.robust else "information",
         "bias_correction": fitted.corrected.label if fitted.corrected else None,
     }
+    return dict(strict(document))

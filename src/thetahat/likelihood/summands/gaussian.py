@@ -105,6 +105,8 @@ class Gaussian(Bound):
 
     def _whitening(self) -> tuple[Floats, Floats]:
         """A sample of the rows will do, unless it is flat, which only all of them can confirm."""
+        if self.binding.model.memory is not None:
+            return np.zeros((self.x.shape[1], self.dimension)), np.eye(self.dimension)
         found = self._whiten(slice(None) if self._predictor else spread_rows(len(self.rows), _BLOCK // 4))
         return self._whiten(slice(None)) if self._flat else found
 

@@ -30,9 +30,9 @@ from thetahat.model.graphs import randomised_tails, signed_tail, unsigned_tails
 from thetahat.spec.errors import DataError, ModelError, NoMLEError
 from thetahat.spec.inputs import COLUMN, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
-from thetahat.tables.columns import Column
+from thetahat.tables.columns import Column, plain_label
 from thetahat.tables.table import as_table
-from thetahat.terms.formula import Terms
+from thetahat.terms.formula import Formula, Terms
 from thetahat.terms.parsing import split
 
 _CELLS_AT_ONCE, _PREDICTIVE_NODES = 2**21, 15
@@ -66,7 +66,11 @@ class Grouped(Dependent):
             [[PREDICTOR + name for name in names] for names in family.channels.values()],
         )
         if self._codes is None:
-            self._read_groups()
+            self._terms = Terms(split(family.random)[1])
+            if (memory := self.binding.model.memory) is not None:
+                self._terms.formula = Formula.from_dict(memory["random"])
+            if not self.binding.blank:
+                self._read_groups()
         lines = family.factor(self.binding.params())
         self._entries = [entry for line in lines for entry in [*line, *[0] * (len(lines) - len(line))]]
         self._shifts = tuple(f"shift {index}" for index in range(len(self._channels)))
@@ -89,9 +93,9 @@ class Grouped(Dependent):
         from scipy import sparse
 
         columns = {key.removeprefix(COLUMN): column for key, column in self.binding.columns.items()}
-        self.groups, self._terms = columns[self.family.group].labelled(), Terms(split(self.family.random)[1])
+        self.groups = columns[self.family.group].labelled()
         self._codes, count = self.groups.values.astype(np.int64), len(self.groups.levels or ())
-        if count < 2:
+        if count < 2 and self.binding.model.memory is None:
             raise DataError(
                 f"{self.family.group} has only one group, so the spread between groups cannot be estimated."
             )
@@ -254,11 +258,24 @@ class Grouped(Dependent):
             signed.append(self.of(graph, rows).values(point[None])[0])
         return unsigned_tails(np.array(signed))
 
+    def _seen(self, point: Floats) -> tuple[list[Any], Floats, Floats]:
+        """The groups of the fit, and their `effects`."""
+        if (memory := self.binding.model.memory) is None:
+            return list(self.groups.levels or ()), *self.effects(point)
+        return memory["groups"], memory.array("effects", self.space, point), memory.array("spreads", self.space, point)
+
+    def memory(self, point: Floats) -> dict[str, Any]:
+        assert self._terms.formula
+        groups, modes, spreads = self._seen(point)
+        labels = list(map(plain_label, groups))
+        return {"random": self._terms.formula.to_dict(), "groups": labels, "effects": modes, "spreads": spreads}
+
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
-        (modes, spreads), factor = self.effects(point), self._factor(point)[0]
-        rows, complete, z, codes = self.rows, np.ones(len(self.rows), bool), self._z, self._codes
-        if at is not None:
+        (groups, modes, spreads), factor = self._seen(point), self._factor(point)[0]
+        if at is None:
+            rows, complete, z, codes = self.rows, np.ones(len(self.rows), bool), self._z, self._codes
+        else:
             table = as_table(at)
             rows, complete = self.binding.rows_at(table, self.family.group)
             index = np.flatnonzero(complete)
@@ -268,9 +285,7 @@ class Grouped(Dependent):
             columns = {name: column.take(index * (len(column.values) > 1)) for name, column in columns.items()}
             z, codes = self._effect_columns(columns, len(rows)), np.full(len(rows), -1)
             if self.family.group in columns:
-                codes = np.nan_to_num(columns[self.family.group].positions(self.groups.levels or ()), nan=-1).astype(
-                    int
-                )
+                codes = np.nan_to_num(columns[self.family.group].positions(groups), nan=-1).astype(int)
         centres, spreads = (
             np.vstack([modes, np.zeros(len(factor))])[codes],
             np.concatenate([spreads, factor[None]])[codes],
@@ -304,10 +319,10 @@ class Grouped(Dependent):
         return _Blend([each for each, _ in pairs], weight=[weight for _, weight in pairs])
 
     def group_effects(self, point: Floats) -> tuple[dict[str, Floats], list[Any]]:
-        (modes, spread), columns = self.effects(point), dict[str, Floats]()
+        (groups, modes, spread), columns = self._seen(point), dict[str, Floats]()
         for name, values, errors in zip(self.family.effects, modes.T, np.linalg.norm(spread, axis=2).T):
             columns |= {name: values, f"{name}_sd": errors}
-        return columns, list(self.groups.levels or ())
+        return columns, groups
 
     def is_spike(self, point: Floats, value: float) -> bool:
         return checks.is_spike(self, value)

@@ -35,7 +35,8 @@ class GroupedKinked(Grouped):
             raise ModelError(
                 f"{self.family.base.name} has kinks, so it takes one effect for each group, and no nodes=."
             )
-        assert self._codes is not None
+        if self._codes is None:  # a loaded model, which has no rows
+            return
         order, sizes = np.argsort(self._codes, kind="stable"), np.bincount(self._codes)
         if len(order) * sizes.max() > MAX_PAIRS:
             raise ModelError(

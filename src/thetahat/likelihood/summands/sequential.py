@@ -22,7 +22,7 @@ from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import randomised_tails, row_likelihood, signed_tail, unsigned_tails
-from thetahat.spec.errors import CannotSimulateError, DataError, ModelError
+from thetahat.spec.errors import CannotSimulateError, DataError, ModelError, needs_rows
 from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.table import as_table
@@ -68,6 +68,11 @@ class Sequential(Dependent):
         if self.timeline is None:
             self.timeline = self._timeline()
         self.steps, self.term = _graphs(family, tuple(self.binding.params().values()), kinds_in(rows))
+        if (
+            memory := self.binding.model.memory
+        ) is not None:  # a forecast goes on from the end, and new rows begin anew
+            start = memory["last" if self.binding.blank else "first"]
+            self.steps = Steps(tuple(lift(float(each or 0)) for each in start), self.steps.step)
         self.__dict__.pop("_columns", None)
 
     def _timeline(self) -> Timeline:
@@ -243,6 +248,8 @@ class Sequential(Dependent):
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         if not self.sampling.complete:
             raise CannotSimulateError(f"{self.family.name} gives only a log-density, so it cannot be simulated.")
+        if self.family.conditions_on_first and self.binding.model.memory is not None:
+            raise needs_rows(f"Simulating {self.family.name}, which starts from its first rows,")
         y = quantile_of(self.family.row_family, symbol("share"), self.conditional())
         y = where(y == y, y, symbol("y"))  # a first row that only starts the series off stays as it was
         return self.along_draws([y], substitute(self.steps.step, {"y": y, CENSORING: 0}), point, rows, rng).ravel()
@@ -274,12 +281,17 @@ class Sequential(Dependent):
         unseen = np.zeros(len(ahead), bool)
         later = self._laid_out(ahead, Timeline(np.arange(len(ahead)), unseen, unseen))
         columns = {
-            name: np.append(values, later.get(name, np.full(len(ahead), values[-1])))
+            name: np.append(values[int(self.binding.blank) :], later.get(name, np.full(len(ahead), values[-1])))
             for name, values in self._columns.items()
         }
         return self._distribution(
             self.run(list(self.conditional().values()), point[None], columns=columns)[:, 0, -len(ahead) :]
         )
+
+    def memory(self, point: Floats) -> dict[str, Any]:
+        """The state before the first row and after the last."""
+        before, after = np.split(self.run([*state(len(self.steps.start)), *self.steps.step], point[None])[:, 0], 2)
+        return {"first": before[:, 0].tolist(), "last": after[:, -1].tolist()}
 
     def subsample(self, rows: int, fair: bool = True) -> Self | None:
         """A few long stretches. Where they join the state is wrong for a while, which does no harm to a start."""

@@ -16,7 +16,7 @@ from thetahat.families.family import Family
 from thetahat.likelihood.geometry import Sampling
 from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.dependent import Dependent
-from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.errors import DataError, ModelError, needs_rows
 from thetahat.spec.inputs import COLUMN, KNOWN
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.table import as_table
@@ -192,6 +192,8 @@ class Spatial(Dependent):
                 p = self.parameter_values(point, rows)
                 spread = np.hypot(p.sigma_field, p.sigma_nugget)
                 return Normal().with_given({"mu": p.mu + np.zeros(len(rows)), "sigma": spread}), complete
+            if self.binding.model.memory is not None:
+                raise needs_rows("Kriging")
             rows, complete = self.binding.rows_at(table)
             places = np.column_stack(
                 [
@@ -212,6 +214,9 @@ class Spatial(Dependent):
         return Normal().with_given(
             {"mu": means, "sigma": np.sqrt(np.maximum(variances, 1e-30 * field * field))}
         ), complete
+
+    def memory(self, point: Floats) -> dict[str, Any]:
+        return {}
 
     def is_spike(self, point: Floats, value: float) -> bool:
         return checks.is_spike(self, value)

@@ -1,0 +1,120 @@
+"""A fit as the JSON document that `fit.save` writes. docs/saving.md describes it."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.estimation.loaded import FORMAT, Loaded, loaded
+from thetahat.likelihood.bound import Bound
+from thetahat.model.saving import written_model
+from thetahat.model.sharing import Embedding
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.types import Floats
+from thetahat.views.numbers import strict
+from thetahat.views.saving import write_whole
+from thetahat.views.summary import stored
+
+_STEP = 1e-3  # of a standard error
+_ROWS_TRIED = 5
+
+
+def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+    document = fitted.document if isinstance(fitted, Loaded) else _document(fitted)
+    write_whole(path, json.dumps(document, allow_nan=False).encode() + b"\n")
+
+
+def _document(fitted: Fitted) -> dict[str, Any]:
+    names = np.array(fitted.names, object)
+    document = stored(fitted, fitted.has_covariance) | {
+        "format": FORMAT,
+        "aicc": fitted.aicc,
+        "penalised_loglik": fitted.maximum.value,
+        "kinked": fitted.maximum.kinked,
+        "notes": [*fitted.notes, *fitted.maximum.notes],
+        "fixed": list(fitted.fixed),
+        "coefficients": names[fitted.objective.space.coefficients > 0],
+    }
+    parts = [(part, into) for part, into in fitted.objective.summands if isinstance(part, Bound)]
+    if not parts:
+        return dict(strict(document | {"unsaved": "a whole-data function has no rows to predict"}))
+    models = [written_model(part.binding) | {"names": dict(into.names)} for part, into in parts]
+    reason = next((each["specification"]["unsaved"] for each in models if "unsaved" in each["specification"]), None)
+    if reason is None:
+        try:
+            return _with_models(fitted, document, parts, models)
+        except (ModelError, DataError) as error:
+            reason = str(error).rstrip(".")
+    warnings.warn(f"Only the estimates are saved, so the loaded fit will not predict: {reason}.", stacklevel=4)
+    return dict(strict(document | {"unsaved": reason}))
+
+
+def _with_models(
+    fitted: Fitted, document: dict[str, Any], parts: list[tuple[Bound, Embedding]], models: list[dict[str, Any]]
+) -> dict[str, Any]:
+    directions, (finite, slopes) = _root(fitted.coordinate_covariance), fitted.at_point
+    whole = document | {
+        "unsaved": None,
+        "constant": np.array(fitted.names, object)[fitted.objective.space.constant],
+        "stand_ins": {
+            name: own for name, own in zip(fitted.names, finite) if name in fitted.maximum.ends | fitted.fixed
+        },
+        "cov_root": slopes @ directions,
+        "parts": [own | {"memory": _memory(*pair, fitted.point, directions)} for own, pair in zip(models, parts)],
+    }
+    copy = loaded(json.loads(json.dumps(strict(whole))), "The model as it would be saved")
+    for pair, (part, into) in zip(parts, copy.objective.summands):
+        assert isinstance(part, Bound)
+        _require_same(pair[0], pair[1](fitted.point), part, into(copy.point))
+    return dict(copy.document)
+
+
+def _root(covariance: Floats) -> Floats:
+    """R with R R' = the covariance, and a column for each direction in which that is not zero."""
+    sizes = np.sqrt(np.nan_to_num(covariance.diagonal(), posinf=0).clip(0))
+    units = np.where(sizes > 0, sizes, np.inf)
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / units / units[:, None]))
+    return (sizes[:, None] * vectors * np.sqrt(values.clip(0)))[:, values > 1e-15]
+
+
+def _memory(part: Bound, into: Embedding, point: Floats, directions: Floats) -> dict[str, Any]:
+    """Each array in it comes with its slope in each parameter, so that intervals allow for its being estimated."""
+    memory = part.memory(into(point))
+    if not (arrays := [name for name, value in memory.items() if isinstance(value, np.ndarray)]):
+        return memory
+    centre = part.space.parameters(into(point[None]))[0][0]
+    above, below = (into(point + side * _STEP * directions.T) for side in (1, -1))
+    moves = np.reshape(
+        [np.subtract(*part.space.parameters(np.array(pair))[0]) for pair in zip(above, below)], (-1, len(centre))
+    )
+    sizes = np.linalg.norm(moves := np.nan_to_num(moves), axis=0)
+    sizes[sizes == 0] = 1
+    solve = np.linalg.pinv(moves / sizes, 1e-6) / sizes[:, None]
+    pairs = list(zip(map(part.memory, above), map(part.memory, below)))
+    for name in arrays:
+        changes = np.reshape([high[name] - low[name] for high, low in pairs], (len(pairs), *memory[name].shape))
+        memory[name] = {"value": memory[name], "at": centre, "slopes": np.tensordot(solve, np.nan_to_num(changes), 1)}
+    return memory
+
+
+def _require_same(part: Bound, point: Floats, copy: Bound, copied: Floats) -> None:
+    """A saved model must give a few of the fit's own rows the distributions that the fit gives them."""
+    binding = part.binding
+    rows = np.linspace(0, len(binding.rows) - 1, _ROWS_TRIED).astype(np.int64)
+    columns = {column.name: column.take(rows) for column in binding.columns.values()}
+    untied = {name: column for name, column in columns.items() if name not in binding.family.traits.columns}
+    for at in (columns, untied)[len(columns) == len(untied) :]:
+        found: list[Mapping[str, Any]] = []
+        with suppress(ModelError), np.errstate(all="ignore"):  # a refusal is no wrong answer
+            found = [each.distribution(own, at)[0].given for each, own in ((part, point), (copy, copied))]
+        for name, value in found[0].items() if found else ():
+            room = 1e-9 * np.nan_to_num(abs(np.asarray(value)), posinf=0).max()
+            if not np.allclose(value, found[1].get(name, np.nan), 1e-6, room, equal_nan=True):
+                raise ModelError(f"a saved {binding.family.name} would not give the same {name}")

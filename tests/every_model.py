@@ -1,0 +1,98 @@
+"""One of every kind of model, for the tests that cross them with every operation. A new kind adds a line to MODELS."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import signal, special, stats
+
+import thetahat as th
+
+ROWS = 160
+
+
+@cache
+def table():
+    rng, n = np.random.default_rng(7), ROWS
+    x, g, state = rng.normal(size=n), np.arange(n) // 8, np.cumsum(rng.random(n) < 0.15) % 2
+    u, v = rng.random((2, n))
+    nearness = np.exp(-np.hypot(u - u[:, None], v - v[:, None]) / 0.2) + 0.3 * np.eye(n)
+    life, effects = 10 * np.exp(0.3 * x) * rng.weibull(1.5, n), rng.normal(size=(2, n // 8))[:, g]
+    shocks, variance = rng.normal(size=n), 1.0
+    for row in range(n):
+        shocks[row] *= variance**0.5
+        variance = 0.3 + 0.6 * shocks[row] ** 2
+    return pd.DataFrame(
+        {
+            "x": x, "g": g, "u": u, "v": v, "half": np.arange(n) // (n // 2), "arm": np.tile(list("pqrs"), n // 4),
+            "east": u, "flag": x > 0.3, "other_flag": u > 0.5, "trials": rng.integers(5, 9, n), "shocks": shocks,
+            "life": np.minimum(life, 15), "failed": life < 15, "line": rng.normal(1 + 2 * x + u),
+            "two": rng.normal(6 * state, 1), "also": rng.normal(3 * state + 0.3 * x, 1),
+            "count": rng.poisson(np.exp(1.2 + 0.3 * x)) * (rng.random(n) > 0.3), "hits": rng.binomial(5, 0.4, n),
+            "yes": rng.random(n) < special.expit(x + 1.5 * effects[0]),
+            "score": rng.normal(2 * effects[0] + (1 + effects[1]) * x),
+            "label": rng.choice(list("abc"), n), "grade": np.digitize(x + rng.logistic(size=n), [-1, 0.3, 1.5]),
+            "heavy": rng.laplace(2 * x), "flat": rng.uniform(2, 5, n),
+            "series": signal.lfilter([1, 0.4], [1, -0.6], rng.normal(size=n)),
+            "walk": np.cumsum(rng.normal(size=n)) + rng.normal(size=n),
+            "field": np.linalg.cholesky(nearness) @ rng.normal(size=n),
+            **dict(zip(["s1", "s2", "s3"], rng.dirichlet([2, 3, 4], n).T)),
+        }
+    )  # fmt: skip
+
+
+@th.family(support=(0, np.inf))
+def Rayleigh(y, *, scale: th.Positive = 5.0):
+    return np.log(y / scale**2) - 0.5 * (y / scale) ** 2
+
+
+@th.recursion(start=0.0)
+def Smoothing(level, y, *, gain: th.Probability = 0.5, sigma: th.Positive = 1.0):
+    return level + gain * (y - level), -0.5 * ((y - level) / sigma) ** 2 - np.log(sigma)
+
+
+class Case(NamedTuple):
+    model: Any
+    y: Any
+    fix: str  # a parameter to hold at its estimate, and to put a flat prior on
+    independent: bool = True  # whether the likelihoods of two halves of the rows add up to that of the whole
+    predicts: bool = True  # whether it has a distribution for a new row, whatever came before it
+
+
+MODELS = {
+    "regression": Case(th.Normal(sigma="~ u"), "line ~ scale(x) + arm + poly(u, 2)", "mu.scale(x)"),
+    "censored": Case(th.Weibull(scale="~ x"), th.censored("life", event="failed"), "shape"),
+    "zero_inflated": Case(th.ZeroInflated(th.Poisson()), "count ~ x + offset(u)", "zero"),
+    "truncated": Case(th.Truncated(th.Normal(), low=-6), "line ~ x", "sigma"),
+    "binomial": Case(th.Binomial(n="trials", p=th.Linear("~ x", link="probit")), "hits", "p.Intercept"),
+    "labels": Case(th.Categorical(), "label", "p[b]"),
+    "multinomial": Case(th.Categorical(), "label ~ x", "c.x"),
+    "ordinal": Case(th.Ordinal(), "grade ~ x", "cut[2]"),
+    "edge": Case(th.Uniform(), "flat", "low"),
+    "curve": Case(th.Normal(mu=lambda x, flag, other_flag, *, a, b=1.0: a * (flag + other_flag) + b * x), "line", "b"),
+    "own_family": Case(Rayleigh(scale="~ x"), "life", "scale.x"),
+    "from_scipy": Case(th.from_scipy(stats.gamma, loc=0), "life", "a"),
+    "mixture": Case(th.Mixture(th.Normal(), k=2), "two", "weight[1]"),
+    "extended": Case(th.Mixture([th.Normal(mu=0), th.Normal(mu=6)], extended=True), "two", "yield[2]", False),
+    "vector": Case(th.MultivariateNormal(), "two + also ~ x", "cov[two,also]"),
+    "vector_mixture": Case(th.Mixture(th.MultivariateNormal(), k=2), ["two", "also"], "cov[1][two,also]"),
+    "shares": Case(th.Dirichlet(), ["s1", "s2", "s3"], "alpha[s2]"),
+    "hidden_markov": Case(th.HiddenMarkov(th.Normal(), k=2), "two", "transition[1,2]", False),
+    "arma": Case(th.ARMA(2, 1), "series ~ x", "ar[2]", False),
+    "garch": Case(th.GARCH(1, 0), "shocks", "alpha[1]", False, False),
+    "local_level": Case(th.LocalLevel(), "walk", "sigma_obs", False, False),
+    "recursion": Case(Smoothing, "walk", "gain", False, False),
+    "linear_mixed": Case(th.Mixed(th.Normal(), random="~ 1 + x", group="g"), "score ~ x", "sd.x", False),
+    "logistic_mixed": Case(th.Mixed(th.Bernoulli(), group="g"), "yes ~ x", "p.x", False),
+    "field": Case(th.GaussianField(coords=["east", "v"]), "field", "range", False),
+}
+
+
+def likelihood(name, data=None):
+    return th.Likelihood(*MODELS[name][:2], data=table() if data is None else data)
+
+
+@cache
+def fitted(name):
+    return th.fit(*MODELS[name][:2], data=table())
