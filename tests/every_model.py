@@ -73,7 +73,7 @@ MODELS = {
     "curve": Case(th.Normal(mu=lambda x, flag, other_flag, *, a, b=1.0: a * (flag + other_flag) + b * x), "line", "b"),
     "own_family": Case(Rayleigh(scale="~ x"), "life", "scale.x"),
     "from_scipy": Case(th.from_scipy(stats.gamma, loc=0), "life", "a"),
-    "mixture": Case(th.Mixture(th.Normal(), k=2), "two", "weight[1]"),
+    "mixture": Case(th.Mixture(th.Normal(), k=2), "two", "weight[2]"),
     "extended": Case(th.Mixture([th.Normal(mu=0), th.Normal(mu=6)], extended=True), "two", "yield[2]", False),
     "vector": Case(th.MultivariateNormal(), "two + also ~ x", "cov[two,also]"),
     "vector_mixture": Case(th.Mixture(th.MultivariateNormal(), k=2), ["two", "also"], "cov[1][two,also]"),

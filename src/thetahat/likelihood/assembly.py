@@ -30,6 +30,7 @@ from thetahat.likelihood.summands.stored import Estimates, Stored
 from thetahat.likelihood.summands.whole_data import WholeData
 from thetahat.model.binding import Binding
 from thetahat.model.frames import Source
+from thetahat.model.pooling import pooled
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags
 
@@ -61,7 +62,8 @@ def single(binding: Binding, rows: Rows | None = None, natural: bool = False) ->
 
 
 def assemble(parts: Sequence[Renamed], natural: bool = False, device: str = "cpu") -> Objective:
-    summands = [single(binding, natural=natural) for binding, _ in parts]
+    bindings, names = zip(*parts)
+    summands = [single(each, natural=natural) for each in (pooled(bindings, names) if len(parts) > 1 else bindings)]
     if device != "cpu":
         if not all(isinstance(part, Independent) for part in summands):
             raise ModelError("device= is for families of independent rows, with their data in memory.")
@@ -70,7 +72,7 @@ def assemble(parts: Sequence[Renamed], natural: bool = False, device: str = "cpu
                 f"device={device!r} needs JAX, which the extra 'jax' installs; a GPU also needs its CUDA build."
             )
         summands = [part.on_device(device) for part in summands if isinstance(part, Independent)]
-    return combined(summands, [names for _, names in parts])
+    return combined(summands, names)
 
 
 def of_frame(model: Any, y: Any, frame: Any, weights: Any, sampling_weights: Any) -> Bound:

@@ -34,11 +34,15 @@ def is_dask(data: Any) -> bool:
 class Source:
     """A frame, and how to bind any part of it."""
 
-    frame: Any
+    frame: Any  # None once it has been pickled
     columns: list[str]
     y: Any
     weights: Any
     sampling_weights: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The graph of a frame may hold all its data, in every column."""
+        return vars(self) | {"frame": None}
 
     @staticmethod
     def of(model: Any, y: Any, frame: Any, weights: Any, sampling_weights: Any) -> Source:
@@ -91,6 +95,8 @@ class Source:
         """One pass over the data, on the current client if there is one."""
         import dask
 
+        if self.frame is None:
+            raise ModelError("That needs the rows of the Dask frame, which a pickled fit leaves behind.")
         task = dask.delayed(work, traverse=False)
         parts = self.frame[list(dict.fromkeys(self.columns + [also] * (also is not None)))].to_delayed()
         return list(dask.compute(*(task(part, index) for index, part in enumerate(parts))))

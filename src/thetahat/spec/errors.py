@@ -69,4 +69,4 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
 
 
 def needs_rows(purpose: str) -> ModelError:
-    return ModelError(f"{purpose} needs the rows of the fit, which a saved fit does not hold. Fit the model again.")
+    return ModelError(f"{purpose} needs the rows of the fit, which this copy of it does not hold. Fit the model again.")

@@ -153,7 +153,7 @@ class Partitioned(Charted):
     def cluster_scores(self, point: Floats, name: Any) -> Floats:
         import pandas as pd
 
-        if not isinstance(name, str) or name not in self.source.frame.columns:
+        if not isinstance(name, str) or name not in getattr(self.source.frame, "columns", [name]):
             raise ModelError("With a Dask frame, cluster must be the name of a column.")
         return pd.concat(self._gather(partial(_by_cluster, point, name), name)).groupby(level=0).sum().to_numpy()
 
@@ -195,6 +195,9 @@ class Partitioned(Charted):
             if np.linalg.eigvalsh(spread / np.outer(sizes, sizes))[0] > 1e-12:
                 return
         self.skeleton.refuse_early()
+
+    def is_current(self, point: Floats, value: float) -> bool:
+        return self.source.frame is not None
 
     def is_spike(self, point: Floats, value: float) -> bool:
         return self._sample.is_spike(point, value * self._sample.weight[0] / self.weight[0])
