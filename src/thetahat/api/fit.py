@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thetahat.api.answers import Answering
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.presenting import Presenting
 from thetahat.api.results import Bootstrap, Check, Estimate, Immutable, Named, frame, interval_table, named
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Fit(Immutable, Presenting):
+class Fit(Immutable, Presenting, Answering):
     """A verified maximum of a likelihood. It cannot be changed, and neither can the data or model behind it.
 
     Wherever a method takes `at`, that is a table of new rows, or {column: value} for one.
@@ -116,8 +117,8 @@ class Fit(Immutable, Presenting):
         """The likelihood that was maximised, without any penalty."""
         return Likelihood._of_fit(self._fitted)
 
-    def summary(self, level: float = 0.95, method: str = "auto") -> str:
-        """Estimates, standard errors and intervals, as text that shows as a table in a notebook."""
+    def summary(self, level: float = 0.95, method: str = "auto") -> summary.Summary:
+        """Estimates, standard errors and intervals, as text that shows as a table in a notebook and has `to_frame()`."""
         return summary.summary(self._fitted, level, method)
 
     def __repr__(self) -> str:
@@ -212,16 +213,6 @@ class Fit(Immutable, Presenting):
         )
         count = len(next(iter(future.given.values())))
         return frame(prediction.described(future, np.ones(count, bool), "mean", None, level), np.arange(1, count + 1))
-
-    def memberships(self) -> pd.DataFrame:
-        """The probability that each row came from each component of a mixture, or each hidden state."""
-        model, into = self._fitted.only("A table of memberships")
-        return frame(dict(enumerate(model.memberships(into(self._fitted.point)), 1)), self._index())
-
-    def states(self) -> pd.Series:
-        """Each row's likeliest component, or the likeliest path of hidden states, numbered from 1."""
-        model, into = self._fitted.only("A path of states")
-        return frame({"state": model.states(into(self._fitted.point))}, self._index())["state"]
 
     def group_effects(self) -> pd.DataFrame:
         """For a mixed model, each group's likeliest effects, with `<name>_sd` for the doubt about each."""

@@ -11,7 +11,8 @@ from thetahat.estimation.batch import Peaks
 from thetahat.estimation.candidate import ascend
 from thetahat.estimation.trials import fill
 from thetahat.likelihood import degeneracy, proposals
-from thetahat.spec.errors import ConvergenceError, ModelError, unknown
+from thetahat.likelihood.objective import Objective
+from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, unknown
 from thetahat.spec.types import Floats
 
 DEFAULT_REPS = 499
@@ -80,17 +81,18 @@ def _by_simulation(statistic: float, df: int, simulated: Floats) -> Test:
     return Test(statistic, df, float(pvalue), "lr", f"{len(simulated)} simulations{left_out}")
 
 
+def supremum(objective: Objective) -> float:
+    """Where a likelihood has no maximum, the height at which it levels off; NaN if it has no bound."""
+    starts = fill(objective, proposals.starts(objective, None, True), 0)
+    climbs = ascend(objective, starts.points[:, 0], starts.held[:, 0])
+    ends = [(point, value) for point, value in zip(climbs.points, climbs.values.tolist()) if value > -np.inf]
+    return max((value for point, value in ends if not degeneracy.is_spike(objective, point, value)), default=np.nan)
+
+
 def suprema(peaks: Peaks) -> Floats:
-    """Each problem's maximum, or where it has none the height at which its likelihood levels off; or else NaN."""
     values = peaks.values.copy()
     for problem, error in peaks.failures.items():
-        if not isinstance(error, ModelError):
-            one = peaks.objective.problem(problem)
-            starts = fill(one, proposals.starts(one, None, True), 0)
-            climbs = ascend(one, starts.points[:, 0], starts.held[:, 0])
-            ends = zip(climbs.points, climbs.values.tolist())
-            heights = (value for point, value in ends if value > -np.inf and not degeneracy.is_spike(one, point, value))
-            values[problem] = max(heights, default=np.nan)
+        values[problem] = supremum(peaks.objective.problem(problem)) if isinstance(error, EstimationError) else np.nan
     return values
 
 

@@ -1,0 +1,72 @@
+"""A test of each term, given all the others that do not contain it: Type II, or Nelder's principle of marginality."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from thetahat.estimation.candidate import inverse
+from thetahat.estimation.fitted import Fitted
+from thetahat.estimation.search import maximise
+from thetahat.inference.answers.formulas import regressions
+from thetahat.inference.testing import hypotheses
+from thetahat.inference.testing.references import Test, by_chi_square, supremum
+from thetahat.likelihood.assembly import fix
+from thetahat.spec.errors import EstimationError, ModelError
+
+
+@np.errstate(all="ignore")
+def anova(fitted: Fitted) -> dict[str, Test]:
+    method, free = "wald" if fitted.robust else "lr", set(fitted.names) - fitted.fixed.keys()
+
+    @cache
+    def statistic(dropped: frozenset[str]) -> float:
+        names = [name for name in fitted.names if name in dropped]
+        return (_wald if method == "wald" else _likelihood_ratio)(fitted, names) if names else 0.0
+
+    found, formulas = {}, regressions(fitted)
+    for regression in formulas:
+        # Likelihoods that share coefficients may each have interactions of their own.
+        related = [pair for each in formulas if each.name == regression.name for pair in each.terms.items()]
+        for term, coefficients in regression.terms.items():
+            parts, own = {each.name for each in term.variables}, frozenset(coefficients) & free
+            if parts and own:
+                higher = (names for other, names in related if parts < {each.name for each in other.variables})
+                given = frozenset(name for names in higher for name in names) & free
+                found[f"{regression.name}.{term.name}"] = by_chi_square(statistic(own | given) - statistic(given), len(own), method)
+    for name in _random_effects(fitted) if method == "lr" else ():
+        found[name] = hypotheses.test(fitted, f"{name} = 0")
+    if not found:
+        raise ModelError("This model has no terms to test. To test parameters, use fit.test().")
+    return found
+
+
+def _wald(fitted: Fitted, names: list[str]) -> float:
+    places = [fitted.names.index(name) for name in names]
+    values, covariance = fitted.values[places], fitted.covariance[np.ix_(places, places)]
+    precision = inverse(covariance, np.zeros(1, bool))
+    # With fewer clusters than coefficients the covariance is singular, and there is no test.
+    return float(values @ precision @ values) if np.all(precision.diagonal() * covariance.diagonal() < 1e13) else np.nan
+
+
+def _likelihood_ratio(fitted: Fitted, names: list[str]) -> float:
+    if fitted.penalty:  # which must stay that of the whole model
+        return hypotheses.test(fitted, " = ".join([*names, "0"]), "lr", "asymptotic").statistic
+    objective = fix(fitted.objective, dict.fromkeys(names, 0.0))
+    start = dict(zip(fitted.names, fitted.at_point[0])) if objective.geometry.multimodal else {}
+    try:
+        height = maximise(objective, {name: start[name] for name in start.keys() - set(names)}, fitted.seed).value
+    except EstimationError:
+        height = supremum(objective)
+    return 2 * (fitted.maximum.value - height)
+
+
+def _random_effects(fitted: Fitted) -> list[str]:
+    """The standard deviation of each, but for an intercept that has slopes in its grouping."""
+    spreads = [name for name in fitted.names if "sd" in name.split(".")[:-1] and name not in fitted.fixed]
+    return [
+        name
+        for name in spreads
+        if not (name.endswith(".Intercept") and any(other != name and other.startswith(name.removesuffix("Intercept")) for other in spreads))
+    ]
