@@ -28,7 +28,9 @@ class Answering:
         logs = summary.numbers(self._fitted, targets, level, method)
         with np.errstate(over="ignore"):
             columns = {name: np.exp(logs[name]) for name in ("estimate", "lower", "upper")}
-        return frame(columns | {"pvalue": logs["pvalue"], "kind": kinds, "method": logs["method"]}, list(targets.labels))
+        return frame(
+            columns | {"pvalue": logs["pvalue"], "kind": kinds, "method": logs["method"]}, list(targets.labels)
+        )
 
     def anova(self) -> pd.DataFrame:
         """The `statistic`, `df` and `pvalue` of dropping each term from the model without its interactions.
@@ -48,6 +50,6 @@ class Answering:
         return frame(dict(enumerate(model.memberships(point), 1)), model.binding.row_labels)
 
     def states(self, at: Any = None, y: Any = None) -> pd.Series:
-        """Each row's likeliest component, or the likeliest path of hidden states, numbered from 1. See `memberships`."""
+        """Each row's likeliest component, or the likeliest path of hidden states, from 1. See `memberships`."""
         model, point = new_rows.on_rows(self._fitted, at, y, "A path of states")
         return frame({"state": model.states(point)}, model.binding.row_labels)["state"]

@@ -118,7 +118,7 @@ class Fit(Immutable, Presenting, Answering):
         return Likelihood._of_fit(self._fitted)
 
     def summary(self, level: float = 0.95, method: str = "auto") -> summary.Summary:
-        """Estimates, standard errors and intervals, as text that shows as a table in a notebook and has `to_frame()`."""
+        """Estimates, standard errors and intervals, as text that is a table in a notebook and has `to_frame()`."""
         return summary.summary(self._fitted, level, method)
 
     def __repr__(self) -> str:

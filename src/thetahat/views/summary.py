@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
+from thetahat.inference.answers.formulas import baselines, regressions
 from thetahat.inference.checking import LEVEL, Checked
-from thetahat.inference.intervals import intervals, pvalues_at_zero
+from thetahat.inference.intervals import intervals, pvalues_at_zero, reported
+from thetahat.inference.targets import Targets
 from thetahat.inference.testing.comparable import why_incomparable
 from thetahat.spec.errors import listing
+from thetahat.spec.types import Flags, Ints
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import digits_for, number, percent, pvalue, strict
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_SHOWN = 100
 _FEW = 30  # rows or events, below which a check has little power
@@ -57,34 +64,82 @@ def _heading(fitted: Fitted) -> list[str]:
     ]
 
 
-def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Grid:
-    shown = np.arange(len(fitted.names))
-    if len(shown) > _MOST_SHOWN:
-        shown = np.concatenate([shown[: _MOST_SHOWN // 2], shown[-_MOST_SHOWN // 10 :]])
-    names = [fitted.names[place] for place in shown]
+def numbers(fitted: Fitted, targets: Targets, level: float, method: str, tested: Flags = True) -> dict[str, Any]:
+    """The columns of a table of estimates. Those that are `tested` get the p-value of zero."""
+    (values, errors), (lower, upper, methods) = reported(fitted, targets), intervals(fitted, targets, level, method)
+    chosen, pvalues = np.flatnonzero(tested & (np.array(methods) != "fixed")), np.full(len(targets), np.nan)
+    if len(chosen) and method != "bootstrap":
+        if targets.are_parameters:
+            targets = target_of.parameters(fitted.objective, [targets.labels[place] for place in chosen])
+        pvalues[chosen] = pvalues_at_zero(fitted, targets, [methods[place] for place in chosen])
+    return {"estimate": values, "se": errors, "lower": lower, "upper": upper, "method": methods, "pvalue": pvalues}
+
+
+def _of_parameters(fitted: Fitted, places: Ints, level: float, method: str) -> dict[str, Any]:
+    names = [fitted.names[place] for place in places]
     if not fitted.has_covariance:
-        cells = [["", "estimate"], *([name, number(value, 6)] for name, value in zip(names[:10], fitted.values))]
-        return Grid(
-            cells, _heading(fitted), [*notes(fitted), f"The first 10 of {len(fitted.names):,} parameters are shown."]
+        return {"": names, "estimate": fitted.values[places]}
+    tested = fitted.objective.space.coefficients[places] > 0
+    found = {"": names} | numbers(fitted, target_of.parameters(fitted.objective, names), level, method, tested)
+    return {name: column for name, column in found.items() if name != "pvalue" or tested.any()}
+
+
+class Summary(Grid):
+    _columns: Callable[[], dict[str, Any]]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table as numbers, with every parameter."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns()).set_index("").rename_axis(None)
+
+
+def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Summary:
+    shown = everything = np.arange(len(fitted.names))
+    if not fitted.has_covariance:
+        shown = shown[:10]
+    elif len(shown) > _MOST_SHOWN:
+        shown = np.concatenate([shown[: _MOST_SHOWN // 2], shown[-_MOST_SHOWN // 10 :]])
+    found, below = _of_parameters(fitted, shown, level, method), [*_links(fitted), *notes(fitted)]
+    if "rstar" in found.get("method", ()):
+        below.append("rstar is the profile likelihood interval, adjusted for small samples (r*).")
+    if (hidden := len(everything) - len(shown)) and fitted.has_covariance:
+        below.append(f"{hidden:,} more parameters are not shown; params and conf_int() have them all.")
+    elif hidden:
+        below.append(f"The first {len(shown)} of {len(everything):,} parameters are shown.")
+    made = Summary(cells_of(found, level) if len(shown) else [], _heading(fitted), below)
+    made._columns = partial(_of_parameters, fitted, everything, level, method) if hidden else partial(dict, found)
+    return made
+
+
+def cells_of(columns: Mapping[str, Any], level: float) -> list[list[str]]:
+    """A table of estimates or tests as text, each number to the digits that its uncertainty calls for."""
+    titles = {"se": "std. error", "lower": f"{percent(level)} lower", "pvalue": "p-value"}
+    cells = [[titles.get(name, name) for name in columns]]
+    for row in (dict(zip(columns, values)) for values in zip(*columns.values())):
+        spread = row["se"] if row.get("se", 0) > 0 else (row.get("upper", 0) - row.get("lower", 0)) / 4
+        texts = {
+            name: number(row[name], digits_for(row[name], spread))
+            for name in row.keys() & {"estimate", "lower", "upper"}
+        }
+        texts |= {
+            name: number(row[name], digits) for name, digits in (("se", 3), ("statistic", 4), ("df", 4)) if name in row
+        }
+        cells.append(
+            [texts.get(name) or (pvalue(value) if name == "pvalue" else str(value)) for name, value in row.items()]
         )
-    found = intervals(fitted, target_of.parameters(fitted.objective, names), level, method)
-    tested, pvalues = np.flatnonzero(fitted.objective.space.coefficients[shown] > 0), np.full(len(names), np.nan)
-    if len(tested) and method != "bootstrap":
-        coefficients = target_of.parameters(fitted.objective, [names[place] for place in tested])
-        pvalues[tested] = pvalues_at_zero(fitted, coefficients, [found.methods[place] for place in tested])
-    cells = [["", "estimate", "std. error", f"{percent(level)} lower", "upper", "method", "p-value"]]
-    for name, value, error, lower, upper, how, chance in zip(
-        names, fitted.values[shown], fitted.errors[shown], *found, pvalues
-    ):
-        digits = digits_for(value, error if error > 0 else (upper - lower) / 4)
-        ends = [number(end, digits_for(end, error if error > 0 else (upper - lower) / 4)) for end in (lower, upper)]
-        cells.append([name, number(value, digits), number(error, 3), *ends, how, pvalue(chance)])
-    below = notes(fitted)
-    if len(shown) < len(fitted.names):
-        below.append(
-            f"{len(fitted.names) - len(shown):,} more parameters are not shown; params and conf_int() have them all."
-        )
-    return Grid([line[: 7 if len(tested) else 6] for line in cells] if names else [], _heading(fitted), below)
+    return cells
+
+
+def _links(fitted: Fitted) -> list[str]:
+    found = regressions(fitted)
+    links = dict.fromkeys(f"{each.link} for {each.name}" for each in found)
+    levels = [f"{level!r} for {name}" for name, level in baselines(found).items()]
+    return [
+        f"The {what}{' is' if len(items) == 1 else 's are'} {listing(items, len(items))}."
+        for what, items in (("link", links), ("baseline level", levels))
+        if items
+    ]
 
 
 def side_by_side(fits: Mapping[str, Fitted]) -> Grid:

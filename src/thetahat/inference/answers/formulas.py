@@ -19,7 +19,7 @@ from thetahat.terms.formula import Term
 
 
 class Regression(NamedTuple):
-    """One formula. The log-odds of a Categorical share one, and so do the means of a vector."""
+    """One formula. It may serve all the log-odds of a Categorical, means of a vector or components that can swap."""
 
     name: str  # of its parameter, in the fit
     parameter: str  # and in `family`
@@ -35,7 +35,8 @@ def regressions(fitted: Fitted) -> list[Regression]:
         for predictor in part.binding.arguments.predictors.values() if isinstance(part, Bound) else ():
             assert isinstance(part, Bound) and predictor.terms.formula
             family, parameter = _owner(part.binding.family.row_family.innermost, predictor.parameter)
-            name = family.main if isinstance(family, Categorical) else predictor.parameter
+            alike = parameter if part.binding.family.traits.symmetric else predictor.parameter
+            name = family.main if isinstance(family, Categorical) else alike
             # A vector's mean has a copy of the formula for each column, as in mu[height].x.
             starts = [own.removesuffix(predictor.basis.names[0]) for own in part.space.names if predictor.basis.names]
             starts = [own for own in starts if re.fullmatch(rf"{re.escape(predictor.parameter)}(\[.*\])*\.", own, re.S)]
@@ -52,7 +53,9 @@ def regressions(fitted: Fitted) -> list[Regression]:
             if (earlier := found.get(name)) and earlier.terms.keys() == terms.keys():
                 terms = {term: list(dict.fromkeys(earlier.terms[term] + own)) for term, own in terms.items()}
             key = name if not earlier or earlier.terms.keys() == terms.keys() else f"{name} {len(found)}"
-            found[key] = Regression(name, parameter, family, _link(family, predictor), CENSORING in part.rows.columns, terms)
+            found[key] = Regression(
+                name, parameter, family, _link(family, predictor), CENSORING in part.rows.columns, terms
+            )
     return list(found.values())
 
 

@@ -22,13 +22,17 @@ def on_rows(fitted: Fitted, at: Any, y: Any, purpose: str) -> tuple[Bound, Float
     model, into = fitted.only(purpose)
     if at is None and y is None:
         return model, into(fitted.point)
-    if y is None and not (hasattr(at, "columns") or isinstance(at, dict) or getattr(getattr(at, "dtype", None), "names", None)):
+    if y is None and not (
+        hasattr(at, "columns") or isinstance(at, dict) or getattr(getattr(at, "dtype", None), "names", None)
+    ):
         at, y = None, at
     if isinstance(at, dict):  # one value stands for every row
         rows = max((len(values) for values in at.values() if np.ndim(values)), default=np.size(y))
         at = {name: values if np.ndim(values) else [values] * rows for name, values in at.items()}
     table = as_table(at)
-    binding = bind(model.binding.model, _response(model.binding) if y is None else [y] if isinstance(y, (int, float)) else y, table)
+    binding = bind(
+        model.binding.model, _response(model.binding) if y is None else [y] if isinstance(y, (int, float)) else y, table
+    )
     check_response(binding)
     new = single(binding, natural=True)
     values = dict(zip(model.space.names, model.space.parameters(into(fitted.point)[None])[0][0]))

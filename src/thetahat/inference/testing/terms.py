@@ -34,7 +34,9 @@ def anova(fitted: Fitted) -> dict[str, Test]:
             if parts and own:
                 higher = (names for other, names in related if parts < {each.name for each in other.variables})
                 given = frozenset(name for names in higher for name in names) & free
-                found[f"{regression.name}.{term.name}"] = by_chi_square(statistic(own | given) - statistic(given), len(own), method)
+                found[f"{regression.name}.{term.name}"] = by_chi_square(
+                    statistic(own | given) - statistic(given), len(own), method
+                )
     for name in _random_effects(fitted) if method == "lr" else ():
         found[name] = hypotheses.test(fitted, f"{name} = 0")
     if not found:
@@ -68,5 +70,8 @@ def _random_effects(fitted: Fitted) -> list[str]:
     return [
         name
         for name in spreads
-        if not (name.endswith(".Intercept") and any(other != name and other.startswith(name.removesuffix("Intercept")) for other in spreads))
+        if not (
+            name.endswith(".Intercept")
+            and any(other != name and other.startswith(name.removesuffix("Intercept")) for other in spreads)
+        )
     ]
