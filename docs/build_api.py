@@ -10,7 +10,7 @@ from thetahat.api.results import Bootstrap, Check
 from thetahat.api.tables import Comparison, Study
 from thetahat.families.family import REGISTRY
 from thetahat.families.specification import Specification
-from thetahat.inference.testing.hypotheses import Test
+from thetahat.inference.testing.references import Test
 from thetahat.views.page import Page
 
 TARGET = Path(__file__).with_name("api.md")

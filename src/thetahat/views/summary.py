@@ -70,7 +70,7 @@ def numbers(fitted: Fitted, targets: Targets, level: float, method: str, tested:
     chosen, pvalues = np.flatnonzero(tested & (np.array(methods) != "fixed")), np.full(len(targets), np.nan)
     if len(chosen) and method != "bootstrap":
         if targets.are_parameters:
-            targets = target_of.parameters(fitted.objective, [targets.labels[place] for place in chosen])
+            targets = target_of.parameters(fitted.objective, [targets.labels[place] for place in chosen.tolist()])
         pvalues[chosen] = pvalues_at_zero(fitted, targets, [methods[place] for place in chosen])
     return {"estimate": values, "se": errors, "lower": lower, "upper": upper, "method": methods, "pvalue": pvalues}
 
