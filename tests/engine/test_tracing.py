@@ -157,7 +157,7 @@ def test_extreme_pairs(name, pairs):
         (lambda y, *, a: a - y.mean(), "mean"),
         (lambda y, *, a: y[0] - a, "Indexing"),
         (lambda y, *, a: len(y) * a, "len"),
-        (lambda y, *, a: stats.norm.logpdf(y, a), "from_scipy"),
+        (lambda y, *, a: stats.norm.logpdf(y, a), "th.Normal"),
         (lambda y, *, a: special.hyp2f1(a, 1, 2, y), "hyp2f1"),
         (lambda y, *, a: np.add.reduce(y - a), "add.reduce"),
         (lambda y, *, a: y @ a, "@"),

@@ -35,7 +35,7 @@ def function_of(body):
 
 
 def traced_values(function):
-    with tracing_for(Table(DATA), None):
+    with tracing_for(Table(DATA), ()):
         traced = Traced.of(function)
     return evaluate([traced.graph], DATA | AT | traced.arrays)[0]
 

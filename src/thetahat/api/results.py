@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -13,6 +12,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference import bias, bootstrap, checking
 from thetahat.inference.intervals import intervals, reported, tail_area
 from thetahat.inference.targets import Targets
+from thetahat.spec.entries import entry_names, shapes_of
 from thetahat.spec.errors import unknown
 from thetahat.spec.types import Floats
 from thetahat.views import summary
@@ -40,11 +40,9 @@ class Named(dict[str, float]):
 
     def __missing__(self, name: str) -> Any:
         """`w` gives the whole array whose entries are `w[1]`, `w[2]`, ..., or `w[1,1]`, ..."""
-        entries = {key: value for key, value in self.items() if key.startswith(f"{name}[")}
-        last = re.fullmatch(r"\[([\d,]+)\]", next(reversed(entries), "")[len(str(name)) :])
-        if last is None:
+        if not (shape := shapes_of(key for key in self if key.startswith(f"{name}[")).get(name)):
             raise KeyError(unknown("parameter", name, self))
-        return np.reshape(list(entries.values()), [int(size) for size in last[1].split(",")])
+        return np.reshape([self[entry] for entry in entry_names(name, shape)], shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Named, (dict(self),)

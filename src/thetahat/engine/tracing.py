@@ -1,9 +1,7 @@
 """What each NumPy and scipy.special name means when it is applied to a traced value."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from math import inf, nan
 from typing import Any
@@ -14,49 +12,28 @@ from thetahat.engine import elementary as el
 from thetahat.engine import exact
 from thetahat.engine import special as sp
 from thetahat.engine.elementary import exp, expm1, floor, log, log1p, sqrt
-from thetahat.engine.graph import Expr, build, const, lift, symbol, where
+from thetahat.engine.graph import Expr, build, const, lift, where
 from thetahat.engine.incomplete import beta_tails, gamma_tails
 from thetahat.engine.routine import routine
 from thetahat.spec.errors import ModelError
-from thetahat.spec.types import Floats, Value
-
-_captured: ContextVar[dict[str, Floats]] = ContextVar("captured")
-
-
-@contextmanager
-def capturing() -> Iterator[dict[str, Floats]]:
-    """While open, an array that traced code closes over is copied into the dict and becomes an input of that name."""
-    arrays: dict[str, Floats] = {}
-    token = _captured.set(arrays)
-    try:
-        yield arrays
-    finally:
-        _captured.reset(token)
-
-
-def captured() -> dict[str, Floats]:
-    return _captured.get({})
+from thetahat.spec.types import Value
 
 
 def _constant(value: Any) -> Expr:
     if isinstance(getattr(value, "graph", None), Expr):  # a Tracer
         return value.graph  # type: ignore[no-any-return]
+    array = real_numbers(value)
+    if array.size != 1:
+        raise ModelError(f"A single number is needed here, not an array of shape {array.shape}.")
+    return const(array.item())
+
+
+def real_numbers(value: Any) -> Any:
+    """As an array, with NaN for what is masked."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ModelError(f"A traced function works on real numbers, and met {value!r:.60}.")
-    array = np.where(value.mask, nan, array) if isinstance(value, np.ndarray) and hasattr(value, "mask") else array
-    if array.size == 1:
-        return const(array.item())
-    arrays = _captured.get(None)
-    if arrays is None or array.ndim != 1:
-        raise ModelError(
-            f"A traced function met an array of shape {array.shape}. It works on one row at a time, so give "
-            "values that differ by row as columns of data=, each an argument of the function."
-        )
-    same = (name for name, seen in arrays.items() if np.array_equal(seen, array, equal_nan=True))
-    name = next(same, f"array {len(arrays) + 1}")
-    arrays[name] = (value if hasattr(value, "iloc") else array).astype(float)  # a Series keeps its index
-    return lift(symbol(name))
+    return np.where(value.mask, nan, array) if isinstance(value, np.ndarray) and hasattr(value, "mask") else array
 
 
 def _round(x: Value, decimals: int = 0) -> Value:
@@ -238,19 +215,10 @@ RULES: dict[str, Callable[..., Value]] = {
     "j1": lambda x: sp.jv(1, x),
 }
 
-_WHOLE_DATA = frozenset(
-    "sum mean average prod std var min max amin amax median dot cumsum diff sort any all shape size nansum".split()
-)
-
 
 def rule(name: str) -> Callable[..., Value]:
     if name in RULES:
         return RULES[name]
-    if name in _WHOLE_DATA:
-        raise ModelError(
-            f"{name} cannot be traced, because it looks across rows. Return one value per row and thetahat sums "
-            "them. Within a row, write a + b, np.minimum(a, b) or np.maximum(a, b)."
-        )
     raise ModelError(
         f"{name} cannot be traced. Write it with arithmetic, np.where and the functions listed in "
         "docs/own-family.md, or compute it beforehand as a column if it depends on the data alone."

@@ -12,14 +12,18 @@ from zlib import crc32
 
 import numpy as np
 
-from thetahat.engine.graph import Expr, lift, symbol
+from thetahat.engine.arrays.elements import rounding_errors
+from thetahat.engine.arrays.shapes import captured, is_by_row
+from thetahat.engine.graph import Expr, symbol
 from thetahat.engine.interpreter import interpret
-from thetahat.engine.tracer import Tracer, rounding_errors
-from thetahat.engine.tracing import captured
-from thetahat.spec.errors import ModelError
+from thetahat.engine.tracer import Tracer
+from thetahat.families.rebinding import rebound
+from thetahat.families.scipy_advice import scipy_advice
+from thetahat.spec.entries import column_names
+from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.parameters import Param
 from thetahat.spec.types import Floats, Ints
-from thetahat.tables.columns import Column, read_column
+from thetahat.tables.columns import Column, is_matrix, read_column, read_matrix
 from thetahat.tables.table import Table
 
 # Calls the user's code with the value of each input that it asks for by name, and lists the results.
@@ -30,12 +34,12 @@ Tracings = dict[int, tuple[int, list[str], list[Any], Any]]
 
 _ROWS = 8
 _TOLERANCE = 1e-9  # relative. A larger difference may still be rounding error, and is looked into
-_data: ContextVar[tuple[Table, Column | None] | None] = ContextVar("data", default=None)
+_data: ContextVar[tuple[Table, Sequence[Column]] | None] = ContextVar("data", default=None)
 _tracings: ContextVar[Tracings | None] = ContextVar("tracings", default=None)
 
 
 @contextmanager
-def tracing_for(table: Table, response: Column | None) -> Iterator[None]:
+def tracing_for(table: Table, response: Sequence[Column]) -> Iterator[None]:
     """While open, functions are traced for the dtypes of these data, and tried on their rows."""
     token = _data.set((table, response))
     try:
@@ -66,10 +70,12 @@ def called(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
 
 def _graphs_in(value: Any) -> Any:
     return list(map(_graphs_in, value)) if isinstance(value, (list, tuple)) else lift(value)
+def responses() -> Sequence[Column]:
+    return data[1] if (data := _data.get()) else ()
 
 
 def response() -> Column | None:
-    return data[1] if (data := _data.get()) else None
+    return next(iter(responses()), None)
 
 
 def is_column(name: str) -> bool:
@@ -81,6 +87,22 @@ def column(given: Any) -> Column | None:
     if isinstance(given, str):
         return data[0].column(given) if (data := _data.get()) and given in data[0] else None
     return read_column(given, "an array") if not isinstance(given, Tracer) and np.ndim(given) == 1 else None
+
+
+def matrix(given: Any, least: int) -> list[Column] | None:
+    """Likewise for a 2-D array of at least this width, its name, or a list of the names of its columns."""
+    data = _data.get()
+    if is_names(given):
+        if not data:
+            raise ModelError(f"{given!r:.60} is taken for a list of column names, but no data= was given.")
+        return list(map(data[0].column, given))
+    if isinstance(given, str):
+        return data[0].matrix(given, least) if data else None
+    return read_matrix(given, "an array") if not isinstance(given, Tracer) and is_matrix(given, least) else None
+
+
+def is_names(given: Any) -> bool:
+    return isinstance(given, (list, tuple)) and len(given) > 0 and all(isinstance(each, str) for each in given)
 
 
 def trial_value(name: str, parameter: Param | None = None) -> np.float64:
@@ -102,7 +124,11 @@ def calling(function: Callable[..., Any]) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except (TypeError, AttributeError) as error:
+    except (TypeError, AttributeError, ModelError) as error:
+        if advice := scipy_advice(error):
+            raise ModelError(advice) from None
+        if isinstance(error, ModelError):
+            raise
         raise ModelError(
             f"{_name(function)} cannot be traced: {error}. "
             "Use arithmetic, NumPy functions such as np.log and np.where, and scipy.special."
@@ -116,19 +142,53 @@ def _name(function: Callable[..., Any]) -> str:
 def _one_per_row(result: Any) -> Expr:
     if result is None or isinstance(result, (tuple, list)):
         raise ModelError(f"The function must return one value per row, not {type(result).__name__}.")
-    return lift(result)
+    return Tracer.of(result).graph
+
+
+def _first_reading(call: Call, count: int | None, graphs: Callable[[Call], list[Expr]]) -> tuple[Call, list[Expr]]:
+    """The first way to trace the call that works, and its graphs.
+
+    An array that it closes over has one value for each row if it has `count` of them, unless the shapes rule that out.
+    """
+
+    def reading(own: Call, by_row: bool) -> Call:
+        def read(value: Callable[[str], Any]) -> Sequence[Any]:
+            token = is_by_row.set(lambda shape: by_row and (len(shape) == 1 if count is None else shape[0] == count))
+            try:
+                return list(map(_one_per_row, own(value)))
+            finally:
+                is_by_row.reset(token)
+
+        return read
+
+    errors, before = [], set(captured())
+    for wrapped, by_row in ((False, True), (True, True), (True, False)):
+        try:
+            return (own := reading(rebound(call) if wrapped else call, by_row)), graphs(own)
+        except (ValueError, TypeError, AttributeError, ModelError, DataError) as error:
+            errors.append(error)
+            for name in captured().keys() - before:
+                del captured()[name]
+    raise errors[1]
 
 
 def trace(
     function: Callable[..., Any],
     call: Call,
-    columns: Mapping[str, Column | None],
+    columns: Mapping[str, Column | list[Column] | None],
     number: Callable[[str], Any] = trial_value,
     *,
     by_row: bool = False,
 ) -> list[Expr]:
-    """The graphs of what `call` returns. Inputs that are not `columns` are numbers, as are all if `by_row`."""
-    own = _with_rows(columns)
+    """The graphs of what `call` returns. Inputs that are not `columns` are numbers, as are all if `by_row`.
+
+    A list of columns is a matrix, whose inputs are named by `column_names`.
+    """
+    parts = {name: column_names(name, len(each)) for name, each in columns.items() if isinstance(each, list)}
+    flat: dict[str, Column | None] = {}
+    for name, each in columns.items():
+        flat.update(zip(parts[name], each) if isinstance(each, list) else [(name, each)])
+    own, length = _with_rows(flat), next((len(each.values) for each in (*responses(), *flat.values()) if each), None)
     rows, number = _few_rows(list(own.values())), cache(number)
     few = {name: _as_given(each, rows) for name, each in own.items()}
 
@@ -136,8 +196,11 @@ def trace(
         sample = number(name) if name not in few else few[name][0] if by_row else few[name]
         return Tracer(symbol(name), sample, name in few)
 
-    def graphs() -> list[Expr]:
-        return list(map(_one_per_row, call(tracer)))
+    def whole(value: Callable[[str], Any]) -> Callable[[str], Any]:
+        return lambda name: np.stack(list(map(value, parts[name])), -1) if name in parts else value(name)
+
+    def graphs(reading: Call) -> list[Expr]:
+        return list(reading(whole(tracer)))
 
     def values(roots: Sequence[Expr]) -> Floats:
         inputs = {name: each.values[rows] for name, each in own.items()} | {n: a[rows] for n, a in arrays.items()}
@@ -146,15 +209,15 @@ def trace(
 
     def plain(data: Mapping[str, Any], count: int) -> Floats:
         if by_row:
-            found = [call(lambda name: data[name][k] if name in data else number(name)) for k in range(count)]  # noqa: B023
+            found = [call(whole(lambda name: data[name][k] if name in data else number(name))) for k in range(count)]  # noqa: B023
             return np.array(found, float).T
-        return _by_row(call(lambda name: data[name].copy() if name in data else number(name)), count)
+        return _by_row(call(whole(lambda name: data[name].copy() if name in data else number(name))), count)
 
     with calling(function):
-        made = graphs()
+        reading, made = _first_reading(call, length, graphs)
         used = frozenset().union(*(root.inputs for root in made))
         arrays = {name: np.asarray(array) for name, array in captured().items() if name in used}
-        theirs = None
+        theirs, outside = None, None
         # What NumPy cannot compute at these values says nothing about the graph.
         with suppress(Exception):
             if arrays:  # they fit only the whole columns
@@ -166,6 +229,10 @@ def trace(
                     theirs = plain(few, len(rows))
                 except (TypeError, ValueError, OverflowError):  # such as `k -= 0.5` or k**-1 on integers
                     theirs = plain({name: 1.0 * each for name, each in few.items()}, len(rows))
+                except IndexError as error:
+                    outside = error if "out of bounds" in str(error) else None
+        if outside:
+            raise DataError(f"{_name(function)} fails on these data: {outside}. Indices count from 0.")
         if theirs is None or not np.any(abs(values(made) - theirs) > _TOLERANCE * abs(theirs)):
             return made
         # The graph may just be the more accurate. Rounding errors of random size show how far NumPy's can be off.
@@ -173,14 +240,16 @@ def trace(
         for seed in range(6):
             token = rounding_errors.set(_random_errors(seed))
             try:
-                tries.append(values(graphs()))
+                tries.append(values(graphs(reading)))
             finally:
                 rounding_errors.reset(token)
         room = _TOLERANCE * abs(theirs) + 10 * np.ptp(tries, axis=0)
         # A function that draws random numbers spreads its tries widely, but does not repeat itself.
-        differs = (abs(tries[0] - theirs) > room) if all(a is b for a, b in zip(graphs(), made)) else theirs == theirs
+        differs = (
+            (abs(tries[0] - theirs) > room) if all(a is b for a, b in zip(graphs(reading), made)) else theirs == theirs
+        )
         for result, row in zip(*np.nonzero(differs)):
-            at = ", ".join(f"{each.name} = {few[name][row]}" for name, each in own.items()) if few else ""
+            at = ", ".join(f"{each.name} = {few[name][row]}" for name, each in list(own.items())[:8])
             raise ModelError(
                 f"{_name(function)} cannot be traced: {f'at {at} ' * bool(at)}NumPy gives {theirs[result, row]:.10g} "
                 f"and tracing gives {values(made)[result, row]:.10g}. If integers overflow in it, convert them with "

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.elementary import clip, floor, log, log1mexp, log1p
-from thetahat.engine.graph import Expr, lift, substitute, symbol, where
+from thetahat.engine.graph import Expr, hold, lift, node, rewrite, substitute, symbol, where
 from thetahat.engine.kernel import evaluate
-from thetahat.engine.tracer import Tracer
+from thetahat.engine.tracer import Tracer, is_traced
 from thetahat.families.description import Pair, Params, per_structure
 from thetahat.families.function import Traced
 from thetahat.families.numeric import Numeric
@@ -98,7 +98,7 @@ class Family(Specification):
     def encode(self, values: Any) -> Floats:
         """The numbers that stand for a user's values of the response."""
         try:
-            return np.asarray(values, dtype=float)
+            return values if is_traced([values]) else np.asarray(values, dtype=float)
         except (TypeError, ValueError):
             raise DataError(f"{self.name} takes numbers, not {values!r:.60}.") from None
 
@@ -107,8 +107,7 @@ class Family(Specification):
 
     # A family with every parameter given is a distribution.
 
-    def values(self) -> Params:
-        """Every parameter as an array."""
+    def _given_names(self) -> tuple[str, ...]:
         names = (*self.domains, *self.required)
         absent = [n for n in names if isinstance(self.given.get(n), (type(None), str, Linear, Param, Traced))]
         if absent:
@@ -116,7 +115,11 @@ class Family(Specification):
                 f"{self.name} is not a distribution until {listing(absent)} is given as a number. "
                 "To use the estimates, call fit.distribution()."
             )
-        p = Params({name: known_value(self, name, self.given[name]) for name in names})
+        return names
+
+    def values(self) -> Params:
+        """Every parameter as an array."""
+        p = Params({name: known_value(self, name, self.given[name]) for name in self._given_names()})
         holds, wording = ordering(self, p)
         if not np.all(holds):
             raise ModelError(f"{self.name} needs {wording}.")
@@ -124,9 +127,15 @@ class Family(Specification):
 
     def _evaluate(self, what: str, y: Value = 0.0) -> Any:
         family = self.traced()
-        if any(isinstance(value, Tracer) for value in family.given.values()):  # as inside fit.derive
-            inputs = {"y": y} | {f"={name}": value for name, value in family.given.items()}
-            return Tracer.like(substitute([formula(family, what)], inputs)[0], inputs.values())
+        if is_traced([y, *family.given.values()]):  # inside a user's function
+            traced = {name for name, value in family.given.items() if is_traced([value])}
+            graph, names = _traced_formula(family, what), family._given_names()
+            p = {
+                name: family.given[name] if name in traced else known_value(family, name, family.given[name])
+                for name in names
+            }
+            inputs = ["y", *(f"={name}" for name in names)]
+            return Tracer.through(lambda *own: substitute([graph], dict(zip(inputs, own)))[0], y, *p.values())
         p = family.values()
         try:
             np.broadcast_shapes(np.shape(y), *(value.shape for value in p.values()))
@@ -226,6 +235,25 @@ def formula(family: Family, what: str) -> Expr:
         log_density_anywhere(family, y, p) if what == "logpdf" else log_tails_anywhere(family, y, p)[what == "logsf"]
     )
     return lift(where(y != y, np.nan, value))
+
+
+@per_structure
+def _traced_formula(family: Family, what: str) -> Expr:
+    """The formula for a user's function: NaN outside the domains, and with only its true kinks visible as such."""
+    graph, y, p = formula(family, what), symbol("y"), symbols_of(family)
+    valid = lift(ordering(family, p)[0])
+    for name, domain in family.domains.items():
+        valid &= (domain.low == -inf or hold(p[name]) >= domain.low) & lift(
+            domain.high == inf or hold(p[name]) <= domain.high
+        )
+    if not (
+        family.corners(y, p)
+        or any(lift(end).inputs & {f"={name}" for name in family.domains} for end in family.support(p))
+    ):
+        graph = rewrite(
+            [graph], lambda old, new: node(new.op, tuple(map(hold, new.args))) if new.op in ("lt", "le") else new
+        )[0]
+    return lift(where(valid, graph, np.nan))
 
 
 def quantile_of(family: Family, q: Value, p: Params) -> Value:

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from thetahat.engine.arrays.shapes import capturing
 from thetahat.engine.graph import Expr, substitute, topological
-from thetahat.engine.tracing import capturing
 from thetahat.families import agreement
 from thetahat.families.description import MAX_SCALARS
 from thetahat.spec import domains
 from thetahat.spec.domains import Between, domain_of
+from thetahat.spec.entries import column_names, entry_names, gathered, shapes_of
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.parameters import Param
 from thetahat.spec.types import Floats, Value
+from thetahat.tables.columns import Column
+
+MAX_ENTRIES = 2000  # of the parameters that are arrays
 
 
 def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[str, Param]]:
-    """The names of the data, which are positional, and the parameters, which are keyword-only."""
+    """The names of the data, which are positional, and the parameters, which are keyword-only.
+
+    A parameter whose default is an array has each entry listed, as `beta[1]`.
+    """
     data, parameters, preset = [], {}, []
     for name, argument in inspect.signature(function).parameters.items():
         if isinstance(function, partial) and name in function.keywords:
@@ -29,7 +38,13 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
         if argument.kind is argument.KEYWORD_ONLY:
             domain = declared_domain(function, name, argument.annotation)
             start = None if argument.default is argument.empty else argument.default
-            parameters[name] = Param(name, start=start, low=domain.low, high=domain.high)
+            starts = np.array(start, object)
+            if not 0 < starts.size <= MAX_ENTRIES - len(parameters):
+                raise ModelError(
+                    f"{name} has {starts.size:,} entries. Arrays of parameters take 1 to {MAX_ENTRIES:,} in all."
+                )
+            for entry, own in zip(entry_names(name, starts.shape), starts.flat):
+                parameters[entry] = Param(entry, start=own, low=domain.low, high=domain.high)
         elif argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
             raise ModelError(f"Name every argument, as in f(y, *, a, b): {argument} cannot be traced.")
         elif argument.default is argument.empty:
@@ -44,10 +59,8 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
             f"them: lambda {', '.join([*data, '*', *(f'{name}=...' for name in preset)])}: ... To keep them fixed, "
             "write their values in the function's body."
         )
-    if len(parameters) > MAX_SCALARS:
-        raise ModelError(
-            f"The function has {len(parameters):,} parameters, and the limit is {MAX_SCALARS}. Use a formula."
-        )
+    if (count := len(shapes_of(parameters))) > MAX_SCALARS:
+        raise ModelError(f"The function has {count:,} parameters, and the limit is {MAX_SCALARS}. Use a formula.")
     return tuple(data), parameters
 
 
@@ -66,9 +79,28 @@ def trial_values(parameters: Mapping[str, Param]) -> Callable[[str], Any]:
     return lambda name: agreement.trial_value(name, parameters.get(name.lstrip("=")))
 
 
+def keywords(parameters: Iterable[str], value: Callable[[str], Any], prefix: str = "") -> dict[str, Any]:
+    """The function's keyword arguments, from the value of each entry, whose input has this prefix."""
+    shapes = shapes_of(parameters)
+    return {name: gathered(prefix + name, shape, value) for name, shape in shapes.items()}
+
+
+def data_for(given: Any, parameters: Iterable[str]) -> Column | list[Column] | None:
+    """A column or a matrix. An array with one value in each row is a column, unless some parameters are arrays."""
+    return agreement.matrix(given, 1 if any(shapes_of(parameters).values()) else 2) or agreement.column(given)
+
+
 def corners_of(graph: Expr) -> list[Value]:
-    """Expressions that are zero where the graph changes from one formula to another."""
-    switches = [node for node in topological([graph]) if node.op in ("abs", "lt", "le")]
+    """Expressions that are zero where the graph changes from one formula to another.
+
+    A comparison of values that are held constant picks among ways to compute one smooth function, and is left out.
+    """
+    nodes = topological([graph], lambda node: node.op != "hold")
+    switches = [
+        node
+        for node in nodes
+        if node.op in ("abs", "lt", "le") and not all(arg.op in ("hold", "const") for arg in node.args)
+    ]
     return [node.args[0] if node.op == "abs" else node.args[0] - node.args[1] for node in switches]
 
 
@@ -88,12 +120,13 @@ class Traced:
         columns, parameters = arguments_of(function)
 
         def call(value: Callable[[str], Any]) -> list[Any]:
-            return [agreement.called(function, *map(value, columns), **{name: value(name) for name in parameters})]
+            return [agreement.called(function, *map(value, columns), **keywords(parameters, value))]
 
         with capturing() as arrays:
-            data = {name: agreement.column(name) for name in columns}
+            data = {name: data_for(name, parameters) for name in columns}
             [graph] = agreement.trace(function, call, data, trial_values(parameters))
-        return Traced(graph, columns, parameters, arrays)
+        entries = [column_names(name, len(each)) if isinstance(each, list) else [name] for name, each in data.items()]
+        return Traced(graph, tuple(name for each in entries for name in each), parameters, arrays)
 
     def __call__(self, inputs: Mapping[str, Value]) -> Expr:
         return substitute([self.graph], inputs)[0]

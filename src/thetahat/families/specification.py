@@ -85,6 +85,10 @@ class Specification(metaclass=Recorded):
         """The family for a response in which some rows may be open at one end."""
         return self
 
+    def for_vectors(self) -> Specification:
+        """The model for a response with several values in each row, if it has another form for that."""
+        return self
+
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
         other.__dict__.update(self.__dict__)

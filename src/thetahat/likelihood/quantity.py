@@ -13,6 +13,7 @@ from thetahat.engine.loops import Signature
 from thetahat.engine.segments import repeated
 from thetahat.families.agreement import trace
 from thetahat.likelihood.objective import Objective
+from thetahat.spec.entries import gathered, shapes_of
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats, Ints, Value
 
@@ -24,9 +25,10 @@ class Symbols(Mapping[str, Value]):
         self._names, self._value = names, value
 
     def __getitem__(self, name: str) -> Value:
-        if name not in self._names:
+        shape = () if name in self._names else shapes_of(self._names).get(name)
+        if shape is None:
             raise ModelError(unknown("parameter", name, self._names))
-        return self._value(name)
+        return gathered(name, shape, self._value)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

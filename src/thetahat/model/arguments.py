@@ -18,6 +18,7 @@ from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import ndtr, normal_quantile
 from thetahat.families.function import Traced
 from thetahat.families.line import Line
+from thetahat.families.products import without_products
 from thetahat.families.specification import Specification, known_value
 from thetahat.spec.domains import POSITIVE, PROBABILITY, REAL, Between
 from thetahat.spec.errors import DataError, ModelError
@@ -48,11 +49,12 @@ class Predictor:
     terms: Terms
     link: str | None
     domain: Between
+    coefficients: tuple[str, ...] = ()  # their names, if it was written as `X @ beta` in a function
     basis: Basis = field(init=False)
 
     @property
     def names(self) -> list[str]:
-        return [f"{self.parameter}.{name}" for name in self.basis.names]
+        return list(self.coefficients) or [f"{self.parameter}.{name}" for name in self.basis.names]
 
     @property
     def line(self) -> Line:
@@ -102,11 +104,14 @@ class Arguments:
             if name in family.required and (given is None or isinstance(given, (Param, Linear, Traced))):
                 raise ModelError(f"{family.name} cannot estimate {name}: give it as a number, an array or a column.")
             self.graphs[name] = self._graph(name, given, available)
+        self.own_starts = {name: scalar.start for name, scalar in self.scalars.items() if scalar.start is not None}
+        self._products_to_predictors()
         self.inputs = frozenset().union(*(graph.inputs for graph in self.graphs.values()))
         traced = {name: given for name, given in family.given.items() if isinstance(given, Traced)}
-        self.functions = [name for name, given in traced.items() if given.parameters]  # the nonlinear parameters
+        self.functions = [
+            name for name, given in traced.items() if given.parameters and self.graphs[name].op != "input"
+        ]  # the nonlinear parameters
         self.curve_parameters = frozenset(self.scalars.keys() - self.plain.values())
-        self.own_starts = {name: scalar.start for name, scalar in self.scalars.items() if scalar.start is not None}
         self.given_graphs = {name: graph for name, graph in self.graphs.items() if not is_estimated(graph)}
 
     def _graph(self, name: str, given: Any, available: Sequence[str]) -> Value:
@@ -164,6 +169,22 @@ class Arguments:
         self.unchecked.append(name)
         return saturating(given(inputs))
 
+    def _products_to_predictors(self) -> None:
+        """Each `X @ beta` in a function becomes a linear predictor, which is far quicker than its terms one by one."""
+        free = {SCALAR + name for name, scalar in self.scalars.items() if scalar.domain == REAL}
+        columns = {*(COLUMN + name for name in self.table_columns), *self.arrays}
+        graphs, products = without_products(list(self.graphs.values()), columns, free, PREDICTOR)
+        self.graphs = dict(zip(self.graphs, graphs))
+        for label, product in products.items():
+            key, variables = PREDICTOR + label, [each.removeprefix(COLUMN) for each in product.columns]
+            for name in [name for name, graph in self.graphs.items() if graph is saturating(symbol(key))]:
+                self.graphs[name] = symbol(key)
+            terms = Terms(" + ".join(["0", *(f"`{each}`" for each in variables)]), variables)
+            names = tuple(each.removeprefix(SCALAR) for each in product.coefficients)
+            self.predictors[key] = Predictor(label, terms, None, REAL, names)
+            self.order = list(dict.fromkeys(key if each in product.coefficients else each for each in self.order))
+            self.scalars = {name: scalar for name, scalar in self.scalars.items() if name not in names}
+
     def widths(self) -> dict[str, int]:
         """For each of the family's parameters, how many estimated numbers it alone depends on."""
         users = Counter(key for graph in self.graphs.values() for key in graph.inputs)
@@ -217,10 +238,12 @@ class Arguments:
     def _design(
         self, predictor: Predictor, columns: Mapping[str, Column], count: int
     ) -> tuple[Basis, Design, Floats | None]:
+        if predictor.coefficients:  # each column is a number, though a formula would make a factor of some
+            columns = {name: Column(name, columns[name].numbers()) for name in predictor.terms.variables}
         matrix = predictor.terms.matrix(columns, count)
         if hasattr(predictor, "basis"):
             return predictor.basis, predictor.basis.design(matrix), matrix.offset
-        basis = Basis(matrix, absorbed=bool(self.family.traits.intercepts))
+        basis = Basis(matrix, absorbed=bool(self.family.traits.intercepts) and not predictor.coefficients)
         design = basis.design(matrix)
         if design.sparse is not None:
             basis.check_sparse_rank(design)

@@ -13,6 +13,7 @@ from thetahat.engine.kernel import evaluate
 from thetahat.families.line import Line
 from thetahat.model.space import Declared, ParameterSpace
 from thetahat.spec.domains import Between
+from thetahat.spec.entries import entry_names
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags, Floats, Ints
 
@@ -31,8 +32,7 @@ class Block:
 
     @property
     def names(self) -> list[str]:
-        indices = np.ndindex(self.start.shape)
-        return [f"{self.name}[{','.join(str(k + 1) for k in index)}]" if index else self.name for index in indices]
+        return entry_names(self.name, self.start.shape)
 
 
 class ArraySpace(ParameterSpace):

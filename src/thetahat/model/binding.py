@@ -24,7 +24,7 @@ from thetahat.model.arguments import Arguments, require_rows
 from thetahat.model.graphs import Graphs, response_symbol
 from thetahat.model.model import Model, missing_rows
 from thetahat.model.recipe import recipe_of
-from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, read_response
+from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, is_vector, read_response
 from thetahat.spec.calls import data_arguments
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.inputs import CENSORING
@@ -184,8 +184,9 @@ def bind(
     """
     like = model if isinstance(model, Model) else None
     family, table = like.family if like else as_model(model), as_table(data)
+    family = family.for_vectors() if is_vector(y, table) else family
     response = read_response(y, table, family)
-    with tracing_for(table, response.columns.get("y")), recording() as tracings:
+    with tracing_for(table, [each for key, each in response.columns.items() if key[0] == "y"]), recording() as tracings:
         family = family if like else _shaped_by(family.traced(), response, table)
     if family.traits.dependence and not (weights is None and sampling_weights is None):
         raise ModelError(f"{family.name} takes no weights, because of {family.traits.dependence}.")

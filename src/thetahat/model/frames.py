@@ -46,7 +46,7 @@ class Source:
 
     @staticmethod
     def of(model: Any, y: Any, frame: Any, weights: Any, sampling_weights: Any) -> Source:
-        with tracing_for(Table(frame._meta), None):  # no rows, but the dtypes
+        with tracing_for(Table(frame._meta), ()):  # no rows, but the dtypes
             family = as_model(model).traced()
         parts = [y.time, y.event, y.lower, y.upper] if isinstance(y, Censored) else y if isinstance(y, list) else [y]
         parts = [*parts, weights, sampling_weights]

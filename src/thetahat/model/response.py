@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.dependence.mixed import Mixed
+from thetahat.families.agreement import is_names
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.mixture import Mixture
@@ -18,7 +19,7 @@ from thetahat.spec.censoring import Censored
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats
-from thetahat.tables.columns import Column, read_column, same_rows
+from thetahat.tables.columns import Column, is_matrix, read_column, same_rows
 from thetahat.tables.table import Table
 from thetahat.terms.left_side import read_left
 from thetahat.terms.parsing import split
@@ -43,6 +44,14 @@ class Response(NamedTuple):
     @property
     def name(self) -> str:
         return listing(column.name for key, column in self.columns.items() if key.startswith("y"))
+
+
+def is_vector(y: Any, table: Table) -> bool:
+    """Whether the response has several values in each row."""
+    if isinstance(y, str):
+        left = y if y in table or "~" not in y else split(y)[0].strip("`")
+        return table.matrix(left) is not None
+    return is_matrix(y) or (is_names(y) and len(y) > 1 and all(name in table for name in y))
 
 
 def read_response(y: Any, table: Table, family: Specification) -> Response:
@@ -83,7 +92,7 @@ def read_response(y: Any, table: Table, family: Specification) -> Response:
 
 def _vector(y: Any, table: Table) -> dict[str, Column]:
     if isinstance(y, str):
-        y = [y]
+        y = [each.name for each in table.matrix(y) or ()] or [y]
     if isinstance(y, (list, tuple)) and y and all(isinstance(name, str) for name in y):
         columns = [table.column(name) for name in y]
     elif hasattr(y, "columns"):

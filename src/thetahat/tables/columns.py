@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.engine.threads import share
+from thetahat.spec.entries import column_names
 from thetahat.spec.errors import DataError, listing
 from thetahat.spec.types import Flags, Floats, Ints
 
@@ -200,6 +201,53 @@ def read_column(source: Any, name: str) -> Column:
     if array.dtype.kind in "biu" or (array.dtype.kind == "f" and not (mixed and np.any(abs(array) >= _EXACT_BELOW))):
         return _from_numbers(array, name)._replace(row_labels=index_of(source))
     return _from_objects(source if mixed else array.tolist(), name)._replace(row_labels=index_of(source))
+
+
+def is_matrix(source: Any, least: int = 2) -> bool:
+    """Whether each row holds at least this many values."""
+    shape = getattr(source, "shape", None)
+    if (
+        shape is None
+        and isinstance(source, (list, tuple))
+        and source
+        and isinstance(source[0], (list, tuple, np.ndarray))
+    ):
+        shape = len(source), *np.shape(source[0])
+    return shape is not None and len(shape) == 2 and shape[1] >= least
+
+
+def read_matrix(source: Any, name: str) -> list[Column]:
+    """A copy of each column of a 2-D array, a data frame or a list of rows."""
+    if hasattr(source, "columns"):
+        parts = [source[each] for each in getattr(source, "column_names", source.columns)]
+        return list(map(read_column, parts, column_names(name, len(parts))))
+    try:
+        array = (
+            source.toarray()
+            if hasattr(source, "toarray")
+            else source
+            if hasattr(source, "mask")
+            else np.asarray(source)
+        )
+    except ValueError:
+        raise DataError(f"The rows of {name} have different lengths.") from None
+    names = column_names(name, array.shape[1])
+    if type(array) is not np.ndarray or array.dtype.kind != "f":
+        return list(map(read_column, array.T, names))
+    # Block by block, so that the array passes through the cache once and not once for each column.
+    values, lows, highs, step = np.empty(array.shape[::-1]), [], [], max(_COPY_BLOCK // len(names), 256)
+
+    def copy_block(first: int) -> None:
+        (block := values[:, first : first + step])[...] = array[first : first + step].T
+        lows.append(block.min(1))
+        highs.append(block.max(1))
+
+    share(copy_block, range(0, len(array), step))
+    ends = zip(np.min(lows, 0).tolist(), np.max(highs, 0).tolist()) if lows else [(np.nan, np.nan)] * len(names)
+    return [
+        Column(label, own, extent=Extent(own, low, high, False), dtype=array.dtype)
+        for label, own, (low, high) in zip(names, values, ends)
+    ]
 
 
 def index_of(data: Any) -> Any:

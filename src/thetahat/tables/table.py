@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.spec.entries import matrix_of
 from thetahat.spec.errors import DataError, ModelError, unknown
-from thetahat.tables.columns import Column, index_of, read_column
+from thetahat.tables.columns import Column, index_of, is_matrix, read_column, read_matrix
 
 # Unused columns are kept for later calls such as robust(cluster=). Past this many cells, copying them would cost
 # more than the fit, so they are only read when asked for.
@@ -20,6 +21,7 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self._read: dict[str, Column] = {}
+        self._matrices: dict[str, list[Column]] = {}
         self._source: Mapping[str, Any] | None = None
         self._frame: Any = None
         self._used: tuple[str, ...] | None = None  # the columns that a model read, once it has detached the table
@@ -46,9 +48,21 @@ class Table:
         return vars(self) | {"_read": kept, "names": self._used, "_source": None, "_frame": None, "_dropped": True}
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names
+        return name in self.names or (matrix_of(str(name)) or [None])[0] in self.names
+
+    def matrix(self, name: str, least: int = 2) -> list[Column] | None:
+        """The columns of an entry that is a 2-D array of at least this width."""
+        if name not in self._matrices:
+            if not is_matrix(source := (self._source or {}).get(name), least):
+                return None
+            self._matrices[name] = read_matrix(source, name)
+            self._read |= {each.name: each for each in self._matrices[name]}
+        return self._matrices[name] if len(self._matrices[name]) >= least else None
 
     def column(self, name: str) -> Column:
+        whole = None if name in self._read or name in self.names else matrix_of(name)
+        if whole and len(self.matrix(whole[0], 1) or ()) != whole[1]:
+            raise DataError(f"{whole[0]} must be an entry of the data with {whole[1]} values in each row.")
         if name not in self._read:
             if not self.given:
                 raise ModelError(f"{name!r} is taken for a column name, but no data= was given.")
@@ -84,7 +98,8 @@ class Table:
         if detached:
             return
         if self._source is not None:
-            unread = {name: values for name, values in self._source.items() if name not in self._read}
+            read = self._read.keys() | self._matrices.keys()
+            unread = {name: values for name, values in self._source.items() if name not in read}
             if sum(len(values) for values in unread.values() if hasattr(values, "__len__")) <= _MAX_CELLS_COPIED:
                 self._source = {
                     name: values.copy() if hasattr(values, "copy") else values for name, values in unread.items()

@@ -31,6 +31,7 @@ _EPSILON, _LARGEST = 2.0**-52, 1e100
 def refuse_collinear(binding: Binding) -> None:
     for predictor in binding.arguments.predictors.values():
         if columns := predictor.basis.collinear:
+            names = [name for name, own in zip(predictor.names, predictor.basis.names) if own in columns]
             if len(binding.rows) < len(predictor.names):
                 fault = (
                     f"there are only {len(binding.rows)} rows for the {len(predictor.names)} columns {listing(columns)}"
@@ -42,7 +43,7 @@ def refuse_collinear(binding: Binding) -> None:
             raise NotIdentifiedError(
                 f"The coefficients of {predictor.parameter} cannot be told apart, because {fault}.\n"
                 "Remove a redundant column from the formula, or add penalty=th.Ridge(...).",
-                [f"{predictor.parameter}.{column}" for column in columns],
+                names,
             )
 
 

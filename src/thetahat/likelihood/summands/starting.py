@@ -16,7 +16,7 @@ from thetahat.model.arguments import Predictor
 from thetahat.model.binding import Binding, exempt_rows, numeric
 from thetahat.model.response import INTERVAL, LEFT, RIGHT
 from thetahat.model.space import ParameterSpace
-from thetahat.spec.inputs import CENSORING, COLUMN, KNOWN, OFFSET, PREDICTOR, SCALAR
+from thetahat.spec.inputs import CENSORING, COLUMN, ESTIMATED, KNOWN, OFFSET, PREDICTOR, SCALAR
 from thetahat.spec.types import Floats, Value
 from thetahat.terms.design import Basis, Design
 
@@ -104,7 +104,7 @@ def _sample(
         offset = rows.columns.get(OFFSET + name, 0)
         slopes[key] = rows.designs[key].least_squares((forwards(y) - offset)[None])[0]
         trend = rows.designs[key].whole.times(slopes[key][None])[0] + offset
-    elif {name.removeprefix(SCALAR) for name in graph.inputs if name.startswith(SCALAR)} <= chosen.keys():
+    elif {name.removeprefix(SCALAR) for name in graph.inputs if name.startswith(ESTIMATED)} <= chosen.keys():
         inputs = rows.with_scalars({SCALAR + scalar: value for scalar, value in chosen.items()})
         values = numeric(graph, inputs)
         if np.ndim(values) == 0:

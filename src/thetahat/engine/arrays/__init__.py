@@ -1,0 +1,1 @@
+"""Traced arrays: their elements, their shapes, and functions of whole arrays."""
