@@ -107,7 +107,7 @@ class Recursion(Series, UsersOwn):
         def starts(value: Callable[[str], Any]) -> Sequence[Any]:
             nonlocal single
             made = (
-                agreement.called(start, **{name: value(f"={name}") for name in self.domains})
+                agreement.called(start, **keywords(self.domains, value, "="))
                 if callable(start)
                 else start
             )

@@ -124,7 +124,7 @@ def calling(function: Callable[..., Any]) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except (TypeError, AttributeError, ModelError) as error:
+    except (TypeError, AttributeError, np.exceptions.AxisError, ModelError) as error:
         if advice := scipy_advice(error):
             raise ModelError(advice) from None
         if isinstance(error, ModelError):

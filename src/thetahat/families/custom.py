@@ -59,7 +59,7 @@ class UsersOwn(Specification):
 
     def _give(self, positional: Sequence[Any], given: Mapping[str, Any]) -> None:
         """What is given for an array is given for its entries. None among them leaves that one to be estimated."""
-        entries, shapes = {}, shapes_of(self.parameters)
+        entries, shapes = dict[str, Any](), shapes_of(self.parameters)
         for name, value in given.items():
             shape = shapes.get(name, ())
             if shape and np.shape(value := value if isinstance(value, Tracer) else np.array(value, object)) not in (
@@ -99,8 +99,8 @@ class Custom(UsersOwn, Family, register=False):
         if normalize and source.support is None:
             raise ModelError(f"normalize=True needs the range to integrate over: give {self._name} a support=.")
         self.domains = {name: parameter.domain for name, parameter in self.parameters.items()}
-        self.columns = self.required = data[1:]
-        self.given = {column: column for column in self.columns}
+        self._columns = self.required = data[1:]
+        self.given = {column: column for column in self._columns}
         self.normalize, self.has_support = normalize, source.support is not None
         self.traits = Traits(
             discrete=discrete,
@@ -135,7 +135,9 @@ class Custom(UsersOwn, Family, register=False):
         if source is None:
             return other
         other = other.with_given(other.given)
-        data = {"y": self._response()} | {f"={name}": data_for(self.given[name], self.domains) for name in self.columns}
+        data = {"y": self._response()} | {
+            f"={name}": data_for(self.given[name], self.domains) for name in self._columns
+        }
 
         def graph_of(function: Function) -> Expr:
             def call(value: Callable[[str], Any]) -> list[Any]:
@@ -153,8 +155,8 @@ class Custom(UsersOwn, Family, register=False):
         ]
         other._graphs, other._source = _Graphs(*graphs), None  # type: ignore[arg-type]
         other._sampler = _sealed(source.sampler) if source.sampler else None
-        other._inputs = {name: [name] for name in self.columns}
-        for name in self.columns:
+        other._inputs = {name: [name] for name in self._columns}
+        for name in self._columns:
             if isinstance(parts := data[f"={name}"], list):
                 whole, other._inputs[name] = other.given.pop(name), column_names(name, len(parts))
                 by_name = isinstance(whole, str) or agreement.is_names(whole)

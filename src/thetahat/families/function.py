@@ -31,7 +31,7 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
 
     A parameter whose default is an array has each entry listed, as `beta[1]`.
     """
-    data, parameters, preset = [], {}, []
+    data, parameters, preset = [], dict[str, Param](), []
     for name, argument in inspect.signature(function).parameters.items():
         if isinstance(function, partial) and name in function.keywords:
             continue
