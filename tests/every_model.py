@@ -38,6 +38,7 @@ def table():
             "walk": np.cumsum(rng.normal(size=n)) + rng.normal(size=n),
             "field": np.linalg.cholesky(nearness) @ rng.normal(size=n),
             **dict(zip(["s1", "s2", "s3"], rng.dirichlet([2, 3, 4], n).T)),
+            **dict(zip(["v1", "v2", "v3"], (rng.random((3, n)) < 0.6) & (rng.random(n) < 0.7))),
         }
     )  # fmt: skip
 
@@ -50,6 +51,17 @@ def Rayleigh(y, *, scale: th.Positive = 5.0):
 @th.recursion(start=0.0)
 def Smoothing(level, y, *, gain: th.Probability = 0.5, sigma: th.Positive = 1.0):
     return level + gain * (y - level), -0.5 * ((y - level) / sigma) ** 2 - np.log(sigma)
+
+
+@th.family(support=(0, np.inf), discrete=True)
+def Counts(y, X, *, beta=np.zeros(2), level=0.0):
+    return th.Poisson(rate=np.exp(level + X @ beta)).logpdf(y)
+
+
+@th.family
+def Occupancy(seen, *, psi: th.Probability = 0.5, p: th.Probability = np.full(3, 0.5)):
+    present = np.log(psi) + np.sum(th.Bernoulli(p=p).logpdf(seen), axis=1)
+    return special.logsumexp([present, np.where(seen.any(axis=1), -np.inf, np.log1p(-psi))], axis=0)
 
 
 class Case(NamedTuple):
@@ -72,6 +84,8 @@ MODELS = {
     "edge": Case(th.Uniform(), "flat", "low"),
     "curve": Case(th.Normal(mu=lambda x, flag, other_flag, *, a, b=1.0: a * (flag + other_flag) + b * x), "line", "b"),
     "own_family": Case(Rayleigh(scale="~ x"), "life", "scale.x"),
+    "own_matrix": Case(Counts(X=["x", "u"]), "count", "beta[2]"),
+    "own_vector": Case(Occupancy(), ["v1", "v2", "v3"], "p[2]", predicts=False),
     "from_scipy": Case(th.from_scipy(stats.gamma, loc=0), "life", "a"),
     "mixture": Case(th.Mixture(th.Normal(), k=2), "two", "weight[2]"),
     "extended": Case(th.Mixture([th.Normal(mu=0), th.Normal(mu=6)], extended=True), "two", "yield[2]", False),

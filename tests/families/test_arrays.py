@@ -182,12 +182,15 @@ def by_formula():
         (th.Poisson(rate=lambda X, *, beta=np.zeros(3): np.exp(beta[0] + X[:, 1:] @ beta[1:])), DATA),
     ],
 )
-def test_a_matrix_times_a_vector_is_a_linear_predictor(model, data, by_formula):
+def test_a_matrix_times_a_vector_is_a_linear_predictor(model, data, by_formula, tmp_path):
     fit = pickle.loads(pickle.dumps(th.fit(model, "y", data)))
     assert len(fit._fitted.bindings[0].arguments.predictors) == 1
     assert fit.params["beta"] == approx(list(by_formula.params.values()), abs=1e-6)
     assert fit.se["beta"] == approx(list(by_formula.se.values()), rel=1e-5)
     assert fit.loglik == approx(by_formula.loglik)
+    if "unsaved" not in fit._fitted.bindings[0].model.recipe:
+        fit.save(tmp_path / "fit.json")
+        assert th.load(tmp_path / "fit.json").params == approx(dict(fit.params))
 
 
 def test_coefficients_in_a_function_take_part_in_everything(by_formula):

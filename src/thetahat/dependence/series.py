@@ -106,11 +106,7 @@ class Recursion(Series, UsersOwn):
 
         def starts(value: Callable[[str], Any]) -> Sequence[Any]:
             nonlocal single
-            made = (
-                agreement.called(start, **keywords(self.domains, value, "="))
-                if callable(start)
-                else start
-            )
+            made = agreement.called(start, **keywords(self.domains, value, "=")) if callable(start) else start
             single = not isinstance(made, (list, tuple))
             return [made] if single else made
 

@@ -12,9 +12,9 @@ from zlib import crc32
 
 import numpy as np
 
-from thetahat.engine.arrays.elements import rounding_errors
+from thetahat.engine.arrays.elements import mapped, rounding_errors
 from thetahat.engine.arrays.shapes import captured, is_by_row
-from thetahat.engine.graph import Expr, symbol
+from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.engine.interpreter import interpret
 from thetahat.engine.tracer import Tracer
 from thetahat.families.rebinding import rebound
@@ -60,16 +60,22 @@ def recording() -> Iterator[Tracings]:
 
 def called(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """Every call of a user's function that is part of a model goes through here. The first is on traced values."""
-    if (tracings := _tracings.get()) is None or id(function) in tracings:
+    key = id(getattr(function, "rebound_from", function))
+    if (tracings := _tracings.get()) is None or key in tracings:
         return function(*args, **options)
     inputs = _graphs_in([*args, *options.values()])  # now, since the function may change them in place
     result = function(*args, **options)
-    tracings[id(function)] = len(args), list(options), inputs, result
+    tracings[key] = len(args), list(options), inputs, result
     return result
 
 
 def _graphs_in(value: Any) -> Any:
-    return list(map(_graphs_in, value)) if isinstance(value, (list, tuple)) else lift(value)
+    if isinstance(value, (list, tuple)):
+        return list(map(_graphs_in, value))
+    cells, rows = Tracer.of(value).array
+    return mapped(lift, [cells.squeeze(rows or ()).tolist()])[0]
+
+
 def responses() -> Sequence[Column]:
     return data[1] if (data := _data.get()) else ()
 
@@ -161,14 +167,16 @@ def _first_reading(call: Call, count: int | None, graphs: Callable[[Call], list[
 
         return read
 
-    errors, before = [], set(captured())
+    records: list[dict[Any, Any]] = [each for each in (captured(), _tracings.get()) if each is not None]
+    errors, lengths = [], list(map(len, records))  # a reading that fails leaves no record
     for wrapped, by_row in ((False, True), (True, True), (True, False)):
         try:
             return (own := reading(rebound(call) if wrapped else call, by_row)), graphs(own)
         except (ValueError, TypeError, AttributeError, ModelError, DataError) as error:
             errors.append(error)
-            for name in captured().keys() - before:
-                del captured()[name]
+            for record, length in zip(records, lengths):
+                while len(record) > length:
+                    record.popitem()
     raise errors[1]
 
 

@@ -106,7 +106,7 @@ class Custom(UsersOwn, Family, register=False):
             discrete=discrete,
             closed=True,
             complete=self.has_support,
-            drawable=self.has_support or source.sampler is not None,
+            drawable=self.has_support or bool(source.sampler),
             limits={name: (0, 1) for name, domain in self.domains.items() if domain == Between(0, 1)},
             multimodal=True,
             has_starts=False,
@@ -136,7 +136,7 @@ class Custom(UsersOwn, Family, register=False):
             return other
         other = other.with_given(other.given)
         data = {"y": self._response()} | {
-            f"={name}": data_for(self.given[name], self.domains) for name in self._columns
+            f"={name}": data_for(source.logpdf, name, self.given[name], self.domains) for name in self._columns
         }
 
         def graph_of(function: Function) -> Expr:
@@ -164,7 +164,7 @@ class Custom(UsersOwn, Family, register=False):
                     other.given[entry] = part.name if by_name else part.values
         other.required = (*(entry for each in other._inputs.values() for entry in each), *arrays)
         other.given |= arrays
-        if not source.sampler:  # which needs the factors themselves
+        if source.sampler is None:  # it needs the factors themselves, and a saved model keeps the form that it had
             other._name_products()
         return other
 
@@ -317,11 +317,12 @@ def _support(declared: Any, p: Params) -> Iterable[Expr]:
     if inspect.isfunction(declared):
         shapes = {name: shape for name, shape in shapes_of(p).items() if name in inspect.signature(declared).parameters}
         with agreement.calling(declared):
-            declared = agreement.called(declared,
+            declared = agreement.called(
+                declared,
                 **{
                     name: gathered(name, shape, lambda own: Tracer(p[own], np.float64(1)))
                     for name, shape in shapes.items()
-                }
+                },
             )
     if not isinstance(declared, (tuple, list)):
         domain = domain_of(declared)
@@ -399,7 +400,8 @@ def family(
             raise ModelError(f"th.family takes a function, not {function!r:.60}.")
         made = Custom(_Source(function, support, logcdf, logsf, sampler), normalize=normalize, discrete=discrete)
         options = dict(support=support, normalize=normalize, discrete=discrete, logcdf=logcdf, logsf=logsf)
-        made.made_by = Call("family", (function,), options)  # a sampler is not traced, and so not saved
+        options |= {} if sampler is None else {"sampler": False}  # it is not traced, and so not saved
+        made.made_by = Call("family", (function,), options)
         return made
 
     return make if logpdf is None else make(logpdf)

@@ -85,8 +85,13 @@ def keywords(parameters: Iterable[str], value: Callable[[str], Any], prefix: str
     return {name: gathered(prefix + name, shape, value) for name, shape in shapes.items()}
 
 
-def data_for(given: Any, parameters: Iterable[str]) -> Column | list[Column] | None:
+def data_for(
+    function: Callable[..., Any], name: str, given: Any, parameters: Iterable[str]
+) -> Column | list[Column] | None:
     """A column or a matrix. An array with one value in each row is a column, unless some parameters are arrays."""
+    if width := getattr(function, "widths", {}).get(name):  # a function that was loaded from a file, with no data
+        labels = given if agreement.is_names(given) else column_names(given if isinstance(given, str) else name, width)
+        return [Column(label, np.full(1, np.nan)) for label in labels]
     return agreement.matrix(given, 1 if any(shapes_of(parameters).values()) else 2) or agreement.column(given)
 
 
@@ -123,7 +128,7 @@ class Traced:
             return [agreement.called(function, *map(value, columns), **keywords(parameters, value))]
 
         with capturing() as arrays:
-            data = {name: data_for(name, parameters) for name in columns}
+            data = {name: data_for(function, name, name, parameters) for name in columns}
             [graph] = agreement.trace(function, call, data, trial_values(parameters))
         entries = [column_names(name, len(each)) if isinstance(each, list) else [name] for name, each in data.items()]
         return Traced(graph, tuple(name for each in entries for name in each), parameters, arrays)

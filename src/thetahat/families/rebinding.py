@@ -49,6 +49,11 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
+def _marked(new: Any, old: Any) -> Any:
+    new.rebound_from = old
+    return new
+
+
 def rebound(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, and those of the user's that it names, with the libraries wrapped."""
     copies: dict[FunctionType, FunctionType] = {}
@@ -59,14 +64,14 @@ def rebound(function: Callable[..., Any]) -> Callable[..., Any]:
         if isinstance(value, (type, Tracer, _Wrapper)) or not callable(value):
             return value
         if isinstance(value, partial):
-            return partial(rebind(value.func), *value.args, **value.keywords)
+            return _marked(partial(rebind(value.func), *value.args, **value.keywords), value)
         home = str(getattr(value, "__module__", ""))
         if home.startswith(("numpy", "scipy.special")) or isinstance(getattr(value, "__self__", None), np.ufunc):
             return _Wrapper(value, rebind) if hasattr(value, "__name__") else value
         if home.partition(".")[0] in ("scipy", "thetahat", "pandas") and value is not function:
             return value
         if isinstance(value, MethodType):
-            return MethodType(rebind(value.__func__), value.__self__)
+            return _marked(partial(rebind(value.__func__), value.__self__), value)
         return copies.get(value) or copy(value) if isinstance(value, FunctionType) else value
 
     def copy(old: FunctionType) -> FunctionType:
@@ -84,6 +89,6 @@ def rebound(function: Callable[..., Any]) -> Callable[..., Any]:
         for cell, value in changed:
             cell.cell_contents = rebind(value)
         names.update({name: rebind(names[name]) for name in set(_names(old.__code__)) & names.keys()})
-        return new
+        return _marked(new, old)  # type: ignore[no-any-return]
 
     return rebind(function)  # type: ignore[no-any-return]

@@ -133,8 +133,13 @@ def _read_function(stored: Mapping[str, Any]) -> Callable[..., Any]:
         if not all(isinstance(value, Tracer) for value in values):
             raise NotImplementedError("A saved function is only its graph.")
         places = _leaves([each["steps"] for each in stored["arguments"]])
-        nodes = replayed(stored["steps"], dict(zip(places, map(lift, values), strict=True)))
-        return _nested(lambda place: Tracer.like(nodes[place], values), stored["returns"])
+        entries = (cell.graph for value in values for cell in value.array.cells.flat)
+        nodes = replayed(stored["steps"], dict(zip(places, entries, strict=True)))
+        sample = np.ones(1) if any(value.array.rows for value in values) else np.float64(1)
+        return _nested(lambda place: Tracer(nodes[place], sample), stored["returns"])
 
     function.__name__, vars(function)["__signature__"] = str(stored["function"]), signature
+    vars(function)["widths"] = {
+        each["name"]: len(each["steps"]) for each in stored["arguments"] if isinstance(each["steps"], (list, tuple))
+    }
     return function

@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.dependence.mixed import Mixed
+from thetahat.families.agreement import tracing_for
 from thetahat.families.specification import as_model
 from thetahat.families.vector import VectorFamily
 from thetahat.model.arguments import Arguments
@@ -40,7 +41,12 @@ def written_model(binding: Binding) -> dict[str, Any]:
 
 def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:
     """The model bound to one blank row, which stands where a likelihood expects some and is never evaluated."""
-    family = as_model(read(stored["specification"])).traced()
+    family, blanks = (
+        as_model(read(stored["specification"])),
+        [Column(str(name), np.full(1, np.nan)) for name in stored["response"]],
+    )
+    with tracing_for(Table(None), blanks):
+        family = (family.for_vectors() if len(blanks) > 1 else family).traced()
     if stored["formula"] is not None:
         family = family.with_formula(Linear(f"~ {stored['formula']}"))
     if isinstance(family, Mixed):

@@ -48,6 +48,8 @@ class Call(NamedTuple):
                 return made_by(value)
             if isinstance(value, (str, Mapping)) or not hasattr(value, "__len__"):
                 return value
+            if isinstance(value, (list, tuple)) and all(isinstance(each, str) for each in value):
+                return list(value)
             if any(value is each for each in given.values()):
                 return value.item() if isinstance(value, np.ndarray) and not value.ndim else BY_ROW
             return value.copy() if isinstance(value, np.ndarray) else list(map(kept, value))
