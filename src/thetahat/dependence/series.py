@@ -14,7 +14,7 @@ from thetahat.families.continuous.normal import Normal
 from thetahat.families.custom import UsersOwn
 from thetahat.families.description import Params, Traits
 from thetahat.families.family import Family
-from thetahat.families.function import arguments_of, trial_values
+from thetahat.families.function import arguments_of, keywords, trial_values
 from thetahat.spec.calls import Call, code, storable
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Value
@@ -112,7 +112,7 @@ class Recursion(Series, UsersOwn):
 
         def steps(value: Callable[[str], Any]) -> Sequence[Any]:
             state = list(map(value, states))
-            parameters = {name: value(f"={name}") for name in self.domains}
+            parameters = keywords(self.domains, value, "=")
             made = agreement.called(step, state[0] if single else state, *map(value, data), **parameters)
             if not (isinstance(made, tuple) and len(made) == 2) or not (
                 single or (isinstance(made[0], (list, tuple)) and len(made[0]) == len(states))
