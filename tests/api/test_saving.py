@@ -156,6 +156,7 @@ def test_a_function_of_an_array_leaves_only_the_estimates():
         lambda fit: fit.conf_int(method="profile"),
         lambda fit: fit.conf_int(method="bootstrap"),
         lambda fit: fit.quantile(0.5, at={"x": 1}).bias_corrected(),
+        lambda fit: th.load(document("mixture")).states(),
         lambda fit: th.lr_test(fit, fit),
         lambda fit: th.load(document("field")).predict(table()),
         lambda fit: th.load(document("local_level")).simulate(),
@@ -164,6 +165,13 @@ def test_a_function_of_an_array_leaves_only_the_estimates():
 def test_what_needs_the_rows_says_so(ask):
     with pytest.raises(th.ModelError, match="needs the rows"):
         ask(th.load(document("censored")))
+
+
+def test_ratios_and_the_states_of_new_rows():
+    assert_same_answers(fitted("censored"), th.load(document("censored")), lambda fit: fit.ratios(method="wald"))
+    for name in ("mixture", "vector_mixture", "hidden_markov"):
+        asks = (lambda fit: fit.memberships(table()[:9]), lambda fit: fit.states(table()[:9]))
+        assert_same_answers(fitted(name), th.load(document(name)), *asks)
 
 
 def test_a_model_with_no_columns_simulates_as_many_rows_as_it_had():

@@ -317,3 +317,38 @@ def test_the_api_reference_is_current():
 
     written = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["reference"]()
     assert written == (ROOT / "docs" / "api.md").read_text("utf-8"), "Run python docs/build_api.py."
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-f gammamean --formula 'hours ~ load + site' --fix mu.load=-0.05",
+        "-f poisson --formula 'failed ~ load' --zero-inflated --fix zero=0.01",
+        "--formula 'log(hours) ~ load' --group site",
+        "--formula 'hours ~ load' --components 2 --fix sigma=400",
+        "-f categorical --formula 'site ~ load'",
+        "-f ordinal --formula 'load ~ log(hours)' --levels 10 15 20",
+    ],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_saved_model_predicts_a_file(run, flags):
+    assert run(f"fit bearings.csv {flags} --save model.json").code == 0
+    new = BEARINGS[:5].assign(load=[10, None, 15, 20, 12])
+    new.to_csv("new.csv", index=False, sep=";")
+    assert run("predict model.json new.csv --out predicted.csv").code == 0
+    found, expected = pd.read_csv("predicted.csv"), pd.DataFrame(th.load("model.json").predict(new))
+    assert found.filter(like="estimate").to_numpy() == approx(expected.to_numpy(), nan_ok=True)
+
+
+def test_a_saved_series_forecasts_and_a_model_is_not_overwritten(run):
+    assert run("fit rain.txt --arma 1 0 --save model.json").code == 0
+    found = pd.read_csv(io.StringIO(run("predict model.json --steps 3").out))
+    assert found.to_numpy() == approx(th.fit(th.ARMA(1), RAIN).forecast(3).to_numpy())
+    assert "is the input" in run("fit rain.txt -f gamma --save rain.txt").err
+    assert run("predict rain.txt rain.txt")[::2] == (2, run("predict rain.txt bearings.csv").err)
+
+
+def test_the_model_among_the_samples_is_that_of_the_manual():
+    """It was written in format 2, which every later version must read."""
+    fit = th.fit(th.Weibull(scale="~ load"), th.censored("hours", event="failed"), BEARINGS)
+    assert list(th.load(SAMPLES / "bearings.json").predict(BEARINGS)) == approx(list(fit.predict()))

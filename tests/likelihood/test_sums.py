@@ -11,6 +11,7 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import thetahat as th
+from thetahat.views.plots.kinds import suitable
 
 DATA = table()
 
@@ -140,3 +141,25 @@ def test_a_dask_frame_takes_fixed_values_and_priors_and_leaves_its_rows_behind(t
         assert "rate.x" in copy.summary() and copy.aic == approx(expected.aic)
         with pytest.raises(th.ModelError, match="rows"):
             copy.conf_int(method="profile")
+
+
+@pytest.mark.parametrize(
+    ("name", "fixed", "words"),
+    [
+        ("truncated", {"sigma": 0}, "sigma must be positive"),
+        ("censored", {"shape": np.inf}, "shape must be positive"),
+        ("ordinal", {"cut[1]": 2, "cut[2]": 1}, "fixed values"),
+        ("arma", {"ar[1]": 1.2, "ar[2]": 0}, "fixed values"),
+        ("mixture", {"weight[1]": 0.5, "weight[2]": 0.6}, "add up to 1"),
+    ],
+)
+def test_impossible_fixed_values_are_named(name, fixed, words):
+    with pytest.raises(th.ModelError, match=words):
+        th.fit(likelihood(name), fixed=fixed)
+
+
+def test_plots_pass_over_a_fixed_parameter():
+    fit = th.fit(likelihood("censored"), fixed={"shape": 2})
+    assert suitable(fit._fitted)[-2:] == [("profile", "scale.x"), ("profile", "scale.Intercept")]
+    with pytest.raises(th.ModelError, match="is fixed"):
+        fit.profile("shape")

@@ -36,7 +36,9 @@ def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
     options, y, data = request.options, request.y, request.data
     if request.family is not None:
         model, start = request.model(request.family), dict(options.start) or None
-        return fitted_of(fitting.fit(model, y, data, weights=options.weights, start=start)), []
+        return fitted_of(
+            fitting.fit(model, y, data, weights=options.weights, start=start, fixed=request.fixed or None)
+        ), []
     families: Sequence[Specification] = comparison.suitable(
         y, as_table(data), options.weights, False if options.continuous else None
     )

@@ -45,6 +45,12 @@ class Request:
         options = self.options
         return bool(self.predictor or options.entry or options.zero_inflated)
 
+    @property
+    def fixed(self) -> dict[str, float]:
+        """The values of --fix for names that only a fit has, such as those of coefficients."""
+        given = dict(self.options.fix) if self.options.by is None else {}
+        return {name: value for name, value in given.items() if "." in name and isinstance(value, float)}
+
     def model(self, family: Specification) -> Specification:
         """A family with everything that the flags say about it."""
         options = self.options
@@ -52,7 +58,7 @@ class Request:
             family = family.with_formula(Linear(f"~ {self.predictor}"))
         if options.zero_inflated:
             family = ZeroInflated(family)
-        family, rest = _fixed(family, dict(options.fix))
+        family, rest = _fixed(family, {name: value for name, value in options.fix if name not in self.fixed})
         if self.predictor and family.main.casefold() in (name.casefold() for name, _ in options.fix):
             raise ModelError(f"{family.main} is given by both --formula and --fix. Keep one of them.")
         if absent := [name for name in family.required if name not in family.given]:

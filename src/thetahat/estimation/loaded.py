@@ -83,7 +83,7 @@ def loaded(document: Any, source: str) -> Loaded:
         ValueError,
         AttributeError,
         ArithmeticError,
-        RecursionError,
+        RuntimeError,
     ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise DataError(f"{source} is damaged: {cause}.") from None

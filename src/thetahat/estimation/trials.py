@@ -32,7 +32,11 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
         degeneracy.explain_impossible(few, trials)
         raise ModelError(
             f"The log-likelihood is not finite at any of {count:,} trial values of the parameters.\n"
-            "Check the function and the domains, such as `a: th.Positive`, or give start=."
+            + (
+                "The fixed values may rule out every model, as cuts out of order or a series that is not stationary do."
+                if objective.space.constant.any()
+                else "Check the function and the domains, such as `a: th.Positive`, or give start=."
+            )
         )
     # Crossing the best trials with the others finds combinations that chance alone would rarely draw.
     parents = trials[np.argsort(-values)[rng.integers(12, size=count // 2)]]

@@ -47,6 +47,8 @@ def profile(
     for name in names:
         if name not in fitted.names:
             raise ModelError(unknown("parameter", name, fitted.names))
+        if fitted.objective.space.constant[fitted.names.index(name)]:
+            raise ModelError(f"{name} is fixed, so it has no profile. Fit the model with it free.")
     if len(set(names)) != len(names) or len(names) not in (1, 2):
         raise ModelError("A profile is over one parameter, or two different ones.")
     targets, peaks = target_of.parameters(fitted.objective, names), peaks_of(fitted)

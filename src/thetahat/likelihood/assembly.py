@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
+from math import inf
 from typing import Any, NamedTuple
 
 from thetahat.compute.rows import Rows
@@ -11,6 +12,7 @@ from thetahat.dependence.mixed import Mixed
 from thetahat.dependence.series import Series
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
 from thetahat.families.family import Family
+from thetahat.families.specification import LIMIT, known_value
 from thetahat.likelihood.bound import Bound, Function
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.penalties import penalty_for
@@ -86,6 +88,10 @@ def of_function(function: Callable[..., Any], start: Any, domains: Any, nobs: in
 
 def fix(objective: Objective, values: Mapping[str, float]) -> Objective:
     """The objective with these parameters held at values."""
+    for part, into in objective.summands:
+        for parameter, name in part.binding.arguments.plain.items() if isinstance(part, Bound) else ():
+            if (value := values.get(into.names.get(name, name))) is not None:
+                known_value(part.binding.family, parameter, inf if value == LIMIT else value)  # which refuses a bad one
     return rebuilt(objective, [part for part, _ in objective.summands], fixed={**fixed_in(objective), **values})
 
 

@@ -17,7 +17,7 @@ from thetahat.model.binding import Binding, for_arguments
 from thetahat.model.model import Memory, Model
 from thetahat.model.recipe import read
 from thetahat.model.response import Response, encode
-from thetahat.spec.inputs import COLUMN, OFFSET
+from thetahat.spec.inputs import CENSORING, COLUMN, OFFSET
 from thetahat.spec.parameters import Linear
 from thetahat.tables.columns import Column, plain_label
 from thetahat.tables.table import Table, as_table
@@ -34,6 +34,7 @@ def written_model(binding: Binding) -> dict[str, Any]:
         "specification": model.recipe,
         "formula": binding.response.formula,
         "response": [column.name for key, column in binding.response.columns.items() if key.startswith("y")],
+        "censored": CENSORING in binding.response.columns,
         "levels": model.levels and list(map(plain_label, model.levels)),
         "terms": terms,
     }
@@ -70,6 +71,7 @@ def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:
         designs[key] = Design(np.zeros((len(predictor.names), 1)))
         inputs += [OFFSET + predictor.parameter] * predictor.terms.has_offset
     rows = Rows(dict.fromkeys(inputs, blank), arguments.known, designs, np.array([0, 1]))
+    response |= {CENSORING: Column("censoring", blank)} if stored["censored"] else {}
     model = Model(family, arguments, levels, recipe=stored["specification"], memory=memory)
     table = Table({column.name: column for column in columns.values()})
     return Binding(model, rows, table, Response(response, stored["formula"]), columns, None, 1, 0, False, blank=True)

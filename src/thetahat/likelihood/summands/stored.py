@@ -27,7 +27,7 @@ class _Valueless(Summand):
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise needs_rows("That")
 
-    derivatives = unit_scores = unit_weights = starts = simulated = resampled = in_space = on = _refuse
+    derivatives = unit_scores = unit_weights = starts = simulated = resampled = in_space = on = memberships = _refuse
 
     def problem(self, index: int) -> Self:
         return self

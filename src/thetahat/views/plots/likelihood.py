@@ -23,8 +23,9 @@ _SOME_POINTS = {1: 21, 2: 11}  # for dependent rows, whose points are slow and w
 
 
 def leading(fitted: Fitted) -> list[str]:
-    """The parameters with a finite estimate, intercepts last."""
-    finite = [name for name, value in zip(fitted.names, fitted.values) if np.isfinite(value)]
+    """The parameters with a finite estimate that are not fixed, intercepts last."""
+    free = np.isfinite(fitted.values) & ~fitted.objective.space.constant
+    finite = [name for name, own in zip(fitted.names, free) if own]
     return sorted(finite, key=lambda name: name.endswith(".Intercept"))
 
 
