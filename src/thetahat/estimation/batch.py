@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from thetahat.engine.solver import INVALID, LEVEL, PEAK, STALLED
 from thetahat.estimation.candidate import SAME_HEIGHT, Maximum, ascend, inverse
 from thetahat.estimation.optimality import holds, to_limits
 from thetahat.estimation.search import maximise
+from thetahat.estimation.trials import fill
 from thetahat.estimation.verdict import MAXIMUM, first_look, verdict
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective
@@ -103,6 +105,9 @@ def maximise_each(
             if near is not None and objective.geometry.multimodal:
                 points = np.concatenate([points, np.broadcast_to(near, (1, count, size))])
                 held = np.concatenate([held, np.zeros((1, count, size), bool)])
+            if errors and objective.geometry.scan_size:  # one group's curve need not be near another's
+                own = np.array([[_scanned(objective.problem(problem)) for problem in range(count)]])
+                points, held = np.concatenate([points, own]), np.concatenate([held, np.zeros(own.shape, bool)])
             if not (errors and objective.geometry.nonsmooth_at_data):
                 pending = _climb_together(
                     peaks, pending, points if near is None else np.where(np.isnan(points), near, points), held
@@ -119,6 +124,13 @@ def maximise_each(
         peaks.covariances[problem], peaks.pinned[problem] = maximum.covariance, maximum.pinned
     _put_in_conventional_order(peaks)
     return peaks
+
+
+def _scanned(objective: Objective) -> Floats:
+    with suppress(DataError, ModelError):  # the full search then says why
+        for start in fill(objective, proposals.starts(objective, None, False), 0).points:
+            return start[0]
+    return np.full(objective.space.size, np.nan)
 
 
 def _put_in_conventional_order(peaks: Peaks) -> None:

@@ -5,26 +5,28 @@ import numpy as np
 from thetahat.estimation.candidate import ascend
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
+from thetahat.model.curve_structure import ONE_DIMENSION
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 
 _ROWS = 256
 _KEPT = 8
+_LOG_LARGEST = 710  # no density is above the largest double, so a higher value has cancelled to noise
 
 
 def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
-    """Replaces each incomplete start by the best of many random completions. The seed makes it repeat."""
+    """Replaces each incomplete start by the best of many trial completions. The seed makes it repeat."""
     if not np.count_nonzero(np.isnan(starts.points)):
         return starts
-    incomplete = np.isnan(starts.points).any(axis=(1, 2))
+    incomplete, scan = np.isnan(starts.points).any(axis=(1, 2)), objective.geometry.scan_size
     rng, few = np.random.default_rng(seed), objective.subsample(_ROWS, fair=False) or objective
     templates = starts.points[incomplete & ~starts.held.any(axis=(1, 2)), 0]
     if not len(templates):
         templates = np.full((1, objective.space.size), np.nan)
-    unknown = int(np.isnan(templates).any(axis=0).sum())
-    count = min(150 * unknown, 1500) * (2 if objective.geometry.curve_parameters else 1)
-    pattern = templates[rng.integers(len(templates), size=count)]
-    trials = np.where(np.isnan(pattern), proposals.trials(few, rng, count), pattern)
+    unknown = np.isnan(templates).any(axis=0)
+    others = int(unknown.sum()) - len(objective.geometry.curve_parameters)
+    count = max(scan, min(150 * int(unknown.sum()), 1500) if others > 0 or not scan else 0)
+    trials = proposals.trials(few, rng, templates[np.arange(count) % len(templates)])
     values = _values(few, trials)
     if not np.isfinite(values).any():
         if not incomplete.all():
@@ -38,28 +40,34 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
                 else "Check the function and the domains, such as `a: th.Positive`, or give start=."
             )
         )
-    # Crossing the best trials with the others finds combinations that chance alone would rarely draw.
-    parents = trials[np.argsort(-values)[rng.integers(12, size=count // 2)]]
-    children = np.where(
-        rng.random(parents.shape) < 1.5 / unknown, trials[rng.integers(count, size=len(parents))], parents
-    )
-    shortlist = 48 if objective.geometry.curve_parameters else 12
-    trials = np.vstack([_best(trials, values, shortlist, 6), _best(children, _values(few, children), shortlist // 3)])
-    if objective.geometry.curve_parameters:
-        # A curve's first steps, which set its height, say more than its starting value does.
-        climbs = ascend(proposals.far_from_peak(few) or few, trials, iterations=15, tolerance=1e-8)
-        trials = _best(climbs.points, climbs.values, _KEPT)
-    points = np.concatenate([starts.points[~incomplete], trials[:, None]])
-    return Starts(
-        points, np.concatenate([starts.held[~incomplete], np.zeros((len(trials), 1, objective.space.size), bool)])
-    )
+    if count <= ONE_DIMENSION:
+        chosen = _best(trials, values, 1)
+    else:
+        found = [_best(trials, values, 24 if scan else 12, 6)]
+        for _ in range(2 if scan else 1):
+            # Drawing a part of the best trials afresh finds combinations that chance alone would rarely draw.
+            parents = trials[np.argsort(-values)[rng.integers(12, size=count // 2)]]
+            afresh = unknown & (rng.random(parents.shape) < (0.5 if scan else 1.5 / int(unknown.sum())))
+            values = _values(few, trials := proposals.trials(few, rng, np.where(afresh, np.nan, parents)))
+            found.append(_best(trials, values, 8 if scan else 4, 6 if scan else 1))
+        chosen = np.vstack(found)
+    if scan and len(chosen) > _KEPT:
+        # A few Gauss-Newton steps say more than the value at the start does.
+        climbs = ascend(proposals.far_from_peak(few) or few, chosen, iterations=15, tolerance=1e-8)
+        # Of equivalent peaks, such as those for either sign of a width, the first is reported.
+        signs = (objective.space.parameters(climbs.points)[0] < 0) @ 0.5 ** np.arange(len(objective.space.names))
+        chosen = _best(climbs.points, climbs.values - 1e-3 * signs, _KEPT)
+    points = np.concatenate([starts.points[~incomplete], chosen[:, None]])
+    return Starts(points, np.concatenate([starts.held[~incomplete], np.zeros((len(chosen), *points.shape[1:]), bool)]))
 
 
 def _values(objective: Objective, points: Floats) -> Floats:
-    values, gradients, _ = objective.derivatives(points)
-    # No density is above the largest double, so a higher value is a formula that has cancelled to noise.
-    usable = np.isfinite(values) & np.isfinite(gradients).all(axis=1) & (values < 710 * objective.weight[0])
-    return np.where(usable, values, -np.inf)
+    if objective.geometry.scan_size:
+        values = objective.values(points)
+    else:
+        values, gradients, _ = objective.derivatives(points)
+        values = np.where(np.isfinite(gradients).all(axis=1), values, -np.inf)
+    return np.where(values < _LOG_LARGEST * objective.weight[0], values, -np.inf)
 
 
 def _best(points: Floats, values: Floats, count: int, spread: int = 1) -> Floats:

@@ -18,6 +18,7 @@ class Geometry(NamedTuple):
     approximate: bool = False  # whether it stands for another objective, and is right only where `refine` has checked
     has_own_starts: bool = False  # whether the model carries starting values from its user
     curve_parameters: frozenset[str] = frozenset()  # those of nonlinear functions
+    scan_size: int = 0  # how many trial points those need
     edge_parameters: frozenset[str] = frozenset()  # those that the data bound, as ends of the support
     unbounded: str = ""  # where the likelihood is known to have no upper bound
     precision: float = 1e-7  # the scaled curvature that cannot be told from none

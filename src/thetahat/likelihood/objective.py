@@ -164,8 +164,8 @@ class Summand(Objective):
     @abstractmethod
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts: ...
 
-    def trials(self, rng: np.random.Generator, count: int) -> Floats:
-        return rng.normal(0, 2, (count, self.space.size))
+    def trials(self, rng: np.random.Generator, points: Floats) -> Floats:
+        return np.where(np.isnan(points), rng.normal(0, 2, points.shape), points)
 
     def neighbours(self, point: Floats) -> Starts | None:
         return None

@@ -53,9 +53,9 @@ def starts(objective: Objective, given: Mapping[str, float] | None, rest: bool) 
     return found
 
 
-def trials(objective: Objective, rng: np.random.Generator, count: int) -> Floats:
-    """Random points of the sizes that the data suggest, for coordinates that have no start."""
-    drawn = [part.trials(rng, count) for part, _ in objective.summands]
+def trials(objective: Objective, rng: np.random.Generator, points: Floats) -> Floats:
+    """The points with values of the sizes that the data suggest in place of NaN. The heaviest summand decides."""
+    drawn = [part.trials(rng, into(points)) for part, into in objective.summands]
     return _merged(objective, [Starts(own, np.isnan(own)) for own in drawn], _heaviest_first(objective)).points
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from thetahat.engine.graph import ZERO, substitute
 from thetahat.model.arguments import Arguments, is_estimated
 from thetahat.model.space import Declared, Slant
-from thetahat.spec.domains import REAL
+from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.inputs import KNOWN, SCALAR
 from thetahat.spec.joint_domains import JointDomain, Ordered, Simplex
@@ -50,9 +51,15 @@ def declare(arguments: Arguments, edges: Mapping[tuple[str, int], Value], slants
             held |= {called[name]: value for name, value in known.items()}
     joint = without_overlaps(joint)
     replaced = {name for domain in joint for name in domain.names} | {name for name, _ in edges}
-    free = [slant for slant in slants if scalars[slant[0]] == REAL and slant[0] not in replaced]
+    free: list[Slant] = []
+    for name, value in slants:
+        apart = all(SCALAR + name not in other.inputs and SCALAR + own not in value.inputs for own, other in free)
+        # Any change suits the whole line, and a positive factor suits the positive numbers.
+        scaled = scalars[name] == POSITIVE and substitute([value], {SCALAR + name: ZERO})[0] is ZERO
+        if apart and name not in replaced and (scalars[name] == REAL or scaled):
+            free.append((name, value))
     return Declared(
-        tuple(names), scalars, linear, np.zeros(len(names)), sizes, {}, tuple(joint), held, edges, tuple(free[:1])
+        tuple(names), scalars, linear, np.zeros(len(names)), sizes, {}, tuple(joint), held, edges, tuple(free)
     )
 
 

@@ -41,7 +41,7 @@ class Graphs(NamedTuple):
     moving_support: bool
     kinks: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it has corners
     rough: bool  # whether there are corners of any other kind
-    slants: tuple[tuple[str, Expr], ...]  # a scalar, and a term in other scalars: their sum is a wall
+    slants: tuple[tuple[str, Expr], ...]  # changes of coordinates that make a constraint a bound
     jumps: tuple[tuple[int, Expr], ...]  # where a component stops short: the side, as in a Limit, and the end
     ends_on_rows: tuple[Expr, ...]  # the estimated ends, of the support or of a component, that may lie on a row
 
@@ -170,7 +170,8 @@ def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:
 
 
 def _slants(end: Expr) -> list[tuple[str, Expr]]:
-    return _added_scalars(end) if all(name.startswith(SCALAR) for name in end.inputs) else []
+    added = _added_scalars(end) if all(name.startswith(SCALAR) for name in end.inputs) else []
+    return [(name, symbol(SCALAR + name) - rest) for name, rest in added]
 
 
 def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:

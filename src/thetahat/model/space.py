@@ -30,7 +30,7 @@ from thetahat.spec.types import Flags, Floats, Ints, Value
 
 # So far along the line that a finite end is met exactly, and an infinite one in every digit that matters.
 _AT_FINITE_END, _AT_INFINITE_END = 800.0, 100.0
-# An end of the support that is a scalar plus a term in other scalars: that scalar, and the term.
+# A change of one coordinate: a scalar, and its value as a linear function of its own input, given other scalars.
 Slant = tuple[str, Expr]
 
 
@@ -46,7 +46,7 @@ class Declared(NamedTuple):
     joint: tuple[JointDomain, ...] = ()
     held: Mapping[str, float] = {}  # scalars, and members of joint domains, that have a known value
     edges: Mapping[tuple[str, int], Value] = {}  # for a scalar and a side, where the data end its domain
-    slants: tuple[Slant, ...] = ()  # each sum is made its scalar's coordinate, so that the constraint is a bound
+    slants: tuple[Slant, ...] = ()  # they make a constraint a bound, or centre a curve
     tied: frozenset[str] = frozenset()  # the parameters that are shared, fixed or penalised
 
 
@@ -103,8 +103,8 @@ def _scalars(
     values |= coordinates
     for own in maps:
         values |= own.to_parameters({name: coordinates[name] for name in own.coordinates})
-    for name, rest in slants:
-        values[name] -= substitute([rest], {SCALAR + own: lift(value) for own, value in values.items()})[0]
+    for name, graph in slants:
+        values[name] = substitute([graph], {SCALAR + own: lift(value) for own, value in values.items()})[0]
     return _Scalars(tuple(axes), {axis.name: lift(values[axis.name]) for axis in declared}, maps)
 
 
@@ -235,8 +235,10 @@ class ParameterSpace:
         given = {name: np.float64(values.get(name, np.nan)) for name in self.declared.scalars} | dict(
             self.declared.held
         )
-        for name, rest in self._slants:
-            given[name] += evaluate([rest], {key: given[key.removeprefix(SCALAR)] for key in rest.inputs})[0]
+        for name, graph in self._slants:
+            inputs = {key: given[key.removeprefix(SCALAR)] for key in graph.inputs} | {SCALAR + name: 0.0}
+            shift, factor = evaluate([graph, slope(graph, SCALAR + name)], inputs)
+            given[name] = (given[name] - shift) / factor
         for own in self._maps:
             given |= own.from_parameters(given)
         return [axis.line(self.known).place(np.float64(given[axis.name])) for axis in self.axes]

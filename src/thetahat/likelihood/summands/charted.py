@@ -19,9 +19,10 @@ from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Kink, Starts
 from thetahat.likelihood.summands import checks
-from thetahat.likelihood.summands.starting import find_starts, nearest_edge, outwards, random_trials
+from thetahat.likelihood.summands.starting import complete_points, find_starts, nearest_edge, outwards
 from thetahat.model.arguments import is_estimated
 from thetahat.model.binding import Binding, numeric
+from thetahat.model.curve_structure import centring, plan_scan
 from thetahat.model.declaration import declare
 from thetahat.model.space import ParameterSpace, tighter
 from thetahat.spec.errors import CannotSimulateError
@@ -37,7 +38,11 @@ class Charted(Bound):
         self.binding = binding
         rows = binding.rows if rows is None else replace(rows, scalars=binding.rows.scalars)
         traits, self.graphs = binding.family.traits, binding.graphs(rows)
-        self.declared = declare(binding.arguments, {} if natural else self._edges(rows), self.graphs.slants)
+        self.declared = declare(
+            binding.arguments,
+            {} if natural else self._edges(rows),
+            [*self.graphs.slants, *centring(binding.arguments, binding.rows)],
+        )
         self.sampling = self._sampling(Sampling(traits.dependence, bool(traits.yields), complete=traits.complete))
         if traits.yields:
             rows = rows.with_scalars({"row count": rows.weight[0] if rows.count == 1 else rows.weight})
@@ -65,6 +70,7 @@ class Charted(Bound):
         widths = tuple(len(predictor.names) for predictor in arguments.predictors.values())
         self.layout = Layout(space.inputs, tuple(arguments.predictors), widths)
         y = rows.columns.get("y", np.zeros(1))
+        self._scan = plan_scan(arguments, rows)
         geometry = Geometry(
             multimodal=traits.multimodal or bool(arguments.functions),
             symmetric=traits.symmetric,
@@ -75,6 +81,7 @@ class Charted(Bound):
             constrained=bool(graphs.walls),
             has_own_starts=bool(arguments.own_starts),
             curve_parameters=arguments.curve_parameters & free,
+            scan_size=self._scan.size,
             edge_parameters=frozenset(dict(graphs.edges)) & free,
             unbounded=traits.unbounded,
             huge=max(Geometry().huge, 1e6 * float(abs(y[:: len(y) // 1000 + 1]).max())),
@@ -118,8 +125,8 @@ class Charted(Bound):
         """What a family's starts need to know besides the response."""
         return {"rows": float(self.weight[0] if len(self.weight) == 1 else self.weight.mean())}
 
-    def trials(self, rng: np.random.Generator, count: int) -> Floats:
-        return random_trials(self.binding, self.space, self.rows, rng, count)
+    def trials(self, rng: np.random.Generator, points: Floats) -> Floats:
+        return complete_points(self.binding, self.space, self.rows, rng, points, self._scan.cycles)
 
     def kinks(self) -> list[Kink]:
         found, names = [], [None if axis.joint else axis.name for axis in self.space.axes]

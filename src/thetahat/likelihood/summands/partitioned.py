@@ -184,8 +184,8 @@ class Partitioned(Charted):
     def unit_weights(self) -> Floats:
         return np.ones(1)
 
-    def trials(self, rng: np.random.Generator, count: int) -> Floats:
-        return self._sample.trials(rng, count)
+    def trials(self, rng: np.random.Generator, points: Floats) -> Floats:
+        return self._sample.trials(rng, points)
 
     def refuse_early(self) -> None:
         """Columns that are collinear in the skeleton are refused if they are so in all the rows too."""

@@ -8,17 +8,22 @@ from math import inf
 import numpy as np
 
 from thetahat.compute.rows import Rows
-from thetahat.engine.graph import ZERO, Expr
+from thetahat.engine.graph import ZERO, Expr, symbol
+from thetahat.engine.interpreter import interpret
 from thetahat.families.description import Start
 from thetahat.families.sample import Held, Sample
 from thetahat.likelihood.objective import Starts
+from thetahat.likelihood.summands.curve_trials import CurveTrials
 from thetahat.model.arguments import Predictor
 from thetahat.model.binding import Binding, exempt_rows, numeric
 from thetahat.model.response import INTERVAL, LEFT, RIGHT
 from thetahat.model.space import ParameterSpace
+from thetahat.spec.domains import REAL
 from thetahat.spec.inputs import CENSORING, COLUMN, ESTIMATED, KNOWN, OFFSET, PREDICTOR, SCALAR
 from thetahat.spec.types import Floats, Value
-from thetahat.terms.design import Basis, Design
+from thetahat.terms.design import Basis, Design, spread_rows
+
+_CURVE_ROWS = 128  # at least, for least squares that only propose
 
 
 @np.errstate(all="ignore")
@@ -205,7 +210,83 @@ def outwards(space: ParameterSpace, jumps: Sequence[tuple[int, Expr]]) -> Floats
     return 1e-13 * space.linked * sides(space, jumps)
 
 
-def random_trials(binding: Binding, space: ParameterSpace, rows: Rows, rng: np.random.Generator, count: int) -> Floats:
+@np.errstate(all="ignore")
+def complete_points(
+    binding: Binding, space: ParameterSpace, rows: Rows, rng: np.random.Generator, points: Floats, cycles: int
+) -> Floats:
+    """The points with trial values in place of NaN, and the best values of a curve's linear parameters."""
+    if binding.arguments.functions:
+        points = _with_curves(
+            binding, space, rows.take(spread_rows(len(rows), _CURVE_ROWS)), rng, points.copy(), cycles
+        )
+    unknown = np.isnan(points)
+    return (
+        np.where(unknown, _random_trials(binding, space, rows, rng, len(points)), points) if unknown.any() else points
+    )
+
+
+def _with_curves(
+    binding: Binding, space: ParameterSpace, rows: Rows, rng: np.random.Generator, points: Floats, cycles: int
+) -> Floats:
+    arguments, count = binding.arguments, len(points)
+    inputs = frozenset().union(*(arguments.graphs[name].inputs for name in arguments.functions))
+    names = [axis.name for axis in space.axes if SCALAR + axis.name in inputs]
+    keys = [key for key in arguments.order if key in inputs and key.startswith(SCALAR)]
+    coordinates = dict(zip(space.inputs, points.T)) | space.known
+    found = interpret([space.graph(symbol(key)) for key in keys], coordinates)
+    values = {key: value + np.zeros(count) for key, value in zip(keys, found)}
+    domains = {key: space.declared.scalars[key.removeprefix(SCALAR)] for key in keys}
+    data = {key: value for key, value in {**rows.scalars, **rows.columns}.items() if key in inputs}
+    data |= {key: values.pop(key)[0] for key in keys if key.removeprefix(SCALAR) not in names}  # these are fixed
+    # A formula within a curve starts as a constant.
+    blocks = {
+        key: (_constant_direction(own.basis, rows.designs[key]), block)
+        for key, own, block in _blocks(binding, space)
+        if key in inputs
+    }
+    for key, (direction, block) in blocks.items():
+        values[key], domains[key] = points[:, block] @ direction / (direction @ direction), REAL
+    if not values:
+        return points
+    trials = CurveTrials(values, domains, data, cycles, rng)
+    for name in sorted(arguments.functions, key=lambda name: name != binding.family.main):
+        trials.fill(arguments.graphs[name], *_working_response(binding, rows, name))
+    places = space.scalar_coordinates({key.removeprefix(SCALAR): value for key, value in (data | values).items()})
+    for index, axis in enumerate(space.axes):
+        if axis.name in names:
+            points[:, index] = places[index]
+    for key, (direction, block) in blocks.items():
+        points[:, block] = values[key][:, None] * direction
+    return points
+
+
+def _working_response(binding: Binding, rows: Rows, name: str) -> tuple[float, Floats | None, bool]:
+    """A parameter's typical size, each row's rough estimate of it if there is one, and whether it is a location."""
+    family, y = binding.family, representative(rows)
+    position = family.traits.position
+    if position and position[0] == name and family.domains[name] == REAL:
+        y = position[1](_inside(binding, rows, y))
+        return float(abs(y).mean()) or 1.0, y, True
+    if y.ndim > 1 or len(y) < 2:
+        return 1.0, None, False
+    # The family's own starts for the lower and the upper half of the rows show how the parameter goes with y.
+    halves = rows.take(np.argsort(y), np.array([0, len(y) // 2, len(y)]))
+    starts = family.starts(_sample(binding, halves, {}, {"rows": len(y) / 2})[0])
+    start = starts[0].get(name, np.nan) if starts else np.nan
+    low, high = np.broadcast_to(np.nan if isinstance(start, Held) else start, 2)
+    if not np.isfinite(size := abs(low + high) / 2) or not size:
+        return float(abs(y).mean()) or 1.0, y, False
+    if position and position[0] != name:
+        return size, None, False
+    if y.min() < 0 or not y.any():
+        return size, y, False
+    if high < low:  # as a rate of decay does
+        return high, high * y.mean() / (y + 0.3 * np.median(y[y > 0])), False
+    y = y / np.maximum(numeric(binding.arguments.graphs["n"], rows), 1) if "n" in family.required else y
+    return size, y * size / y.mean(), False
+
+
+def _random_trials(binding: Binding, space: ParameterSpace, rows: Rows, rng: np.random.Generator, count: int) -> Floats:
     """Points whose coordinates are drawn from the sizes and places that the response and the columns suggest."""
     arguments, y = binding.arguments, representative(rows).ravel()
     columns = [values for name, values in rows.columns.items() if name.startswith((COLUMN, KNOWN))]
