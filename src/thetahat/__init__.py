@@ -5,13 +5,13 @@ from thetahat.api.fitting import compare, fit, fit_groups, lr_test, maximize, st
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.loading import load
 from thetahat.api.results import Estimate
-from thetahat.dependence.arma import ARMA
+from thetahat.dependence.arima import ARIMA, ARMA
 from thetahat.dependence.garch import GARCH
 from thetahat.dependence.gaussian_field import GaussianField
 from thetahat.dependence.hidden_markov import HiddenMarkov
-from thetahat.dependence.local_level import LocalLevel
 from thetahat.dependence.mixed import Mixed
-from thetahat.dependence.series import recursion
+from thetahat.dependence.recursion import recursion
+from thetahat.dependence.structural import LocalLevel, Structural
 from thetahat.families.continuous.beta import Beta, BetaMean
 from thetahat.families.continuous.box_cox_t import BoxCoxT
 from thetahat.families.continuous.cauchy import Cauchy
@@ -68,6 +68,7 @@ from thetahat.spec.parameters import Linear, Param, Ridge
 __version__ = "0.1.0"
 
 __all__ = [
+    "ARIMA",
     "ARMA",
     "GARCH",
     "GEV",
@@ -124,6 +125,7 @@ __all__ = [
     "Ridge",
     "Shifted",
     "SkewNormal",
+    "Structural",
     "StudentT",
     "ThetahatError",
     "Triangular",

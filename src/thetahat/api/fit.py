@@ -227,8 +227,9 @@ class Fit(Immutable, Presenting, Answering):
     def residuals(self, *, seed: int | None = 0) -> Floats | pd.Series:
         """Randomised quantile residuals, one for each row used. They are standard normal if the model is right."""
         found, index = residuals.quantile_residuals(self._fitted, seed), self._index()
-        # A series that is conditioned on its first row has no residual for it.
-        return frame({"residual": found}, index[-len(found) :])["residual"] if hasattr(index, "equals") else found
+        if not hasattr(index, "equals"):
+            return found
+        return frame({"residual": found}, index[self._fitted.only("A residual")[0].predictable])["residual"]
 
     def marginal_effects(
         self, what: str = "mean", *, quantile: float | None = None, level: float = 0.95

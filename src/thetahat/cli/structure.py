@@ -4,21 +4,33 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from thetahat.dependence.arma import ARMA
+from thetahat.dependence.arima import ARIMA, ARMA
 from thetahat.dependence.garch import GARCH
 from thetahat.dependence.hidden_markov import HiddenMarkov
-from thetahat.dependence.local_level import LocalLevel
 from thetahat.dependence.mixed import Mixed
+from thetahat.dependence.structural import LocalLevel, Structural
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.mixture import Mixture
 from thetahat.families.specification import Specification
 from thetahat.spec.errors import ModelError
 
-_NEEDS = {"sequence": "states", "random": "group", "nodes": "group"}
+_NEEDS = {
+    "sequence": "states",
+    "random": "group",
+    "nodes": "group",
+    "seasonal": "arima",
+    "asymmetric": "garch",
+    "slope": "structural",
+    "season": "structural",
+}
 
 
 def is_series(options: Namespace) -> bool:
-    return bool(options.arma or options.garch or options.local_level or options.states is not None)
+    return bool(_is_gaussian(options) or options.garch or options.states is not None)
+
+
+def _is_gaussian(options: Namespace) -> bool:
+    return bool(options.arma or options.arima or options.local_level or options.structural)
 
 
 def base_family(named: Specification | None, options: Namespace) -> Specification | None:
@@ -26,10 +38,17 @@ def base_family(named: Specification | None, options: Namespace) -> Specificatio
     for flag, needed in _NEEDS.items():
         if getattr(options, flag) is not None and getattr(options, needed) is None:
             raise ModelError(f"--{flag} goes with --{needed}.")
-    if options.arma or options.garch or options.local_level:
-        if named is not None and not isinstance(named, Normal):
-            raise ModelError("--arma, --garch and --local-level have normal errors, so leave out --family.")
-        return ARMA(*options.arma) if options.arma else GARCH(*options.garch) if options.garch else LocalLevel()
+    if options.garch:
+        return GARCH(*options.garch, errors=named, asymmetric=bool(options.asymmetric))
+    if _is_gaussian(options) and named is not None and not isinstance(named, Normal):
+        raise ModelError("--arma, --arima, --local-level and --structural have normal errors, so leave out --family.")
+    if options.structural:
+        return Structural(slope=bool(options.slope), season=options.season)
+    if options.arima:
+        p, d, q = options.arima
+        return ARIMA(p, d, q, seasonal=options.seasonal and tuple(options.seasonal))
+    if _is_gaussian(options):
+        return ARMA(*options.arma) if options.arma else LocalLevel()
     wrapped = any(flag is not None for flag in (options.components, options.states, options.group))
     return Normal() if named is None and wrapped else named
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from numbers import Integral
+from typing import Any, Self
 
 from thetahat.dependence.dependence import Dependence
-from thetahat.engine.graph import Expr, lift, substitute
-from thetahat.families import agreement
 from thetahat.families.continuous.normal import Normal
-from thetahat.families.custom import UsersOwn
 from thetahat.families.description import Params, Traits
 from thetahat.families.family import Family
-from thetahat.families.function import arguments_of, keywords, trial_values
-from thetahat.spec.calls import Call, code, storable
+from thetahat.families.specification import shown
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Value
+
+MAX_ORDER = 12
 
 # Gives a row's log-likelihood, censored or not, under a family at some parameters.
 Judge = Callable[[Family, Params], Value]
@@ -28,7 +25,9 @@ class Series(Dependence):
 
     traits = Traits(dependence="the order of the rows in a series")
     row_family: Family = Normal()
-    conditions_on_first = False  # whether the first row only starts the series off
+    # Whether a row after a gap has the distribution that `conditional` says; or if not, at least its mean and variance.
+    gaps_are_exact = True
+    gaps_keep_moments = True
 
     def initial(self, p: Params) -> Sequence[Value]:
         raise NotImplementedError
@@ -56,113 +55,26 @@ class Series(Dependence):
     def for_censoring(self, open_ended: bool) -> Self:
         raise ModelError(f"{self.name} does not take a censored response.")
 
-
-class Lagged(Series):
-    """A model with two numbers of lags."""
-
-    orders: tuple[int, int]
+    @property
+    def settings(self) -> list[str]:
+        """The arguments that give the model its form, as they are written."""
+        return []
 
     @property
     def structure(self) -> object:
-        return type(self), self.orders
+        return type(self), tuple(self.settings), tuple(self.domains)
 
     def __repr__(self) -> str:
-        return super().__repr__().replace("(", f"({self.orders[0]}, {self.orders[1]}{', ' * bool(self.given)}", 1)
+        given = (f"{name}={shown(value)}" for name, value in self.given.items())
+        return f"{self.name}({', '.join([*self.settings, *given])})"
 
 
-class _Graphs(NamedTuple):
-    start: tuple[Expr, ...]
-    step: tuple[Expr, ...]
-    term: Expr
+def checked_orders(name: str, *orders: Any) -> tuple[int, ...]:
+    for order in orders:
+        if not (isinstance(order, Integral) and 0 <= int(order) <= MAX_ORDER):
+            raise ModelError(f"The orders of {name} must be whole numbers from 0 to {MAX_ORDER}, not {order!r:.40}.")
+    return tuple(map(int, orders))
 
 
-class Recursion(Series, UsersOwn):
-    """A user's model of a series."""
-
-    traits = Series.traits._replace(complete=False, drawable=False, multimodal=True, has_starts=False)
-
-    def __init__(self, step: Callable[..., Any], start: Any) -> None:
-        data, self.parameters = arguments_of(step)
-        self._name = getattr(step, "__name__", "Recursion").strip("<>")
-        if len(data) < 2 or not self.parameters:
-            raise ModelError(
-                f"Write {self._name}(state, y, *, a, b): the state, the response, any columns, then parameters."
-            )
-        self.domains = {name: parameter.domain for name, parameter in self.parameters.items()}
-        self.required, self.written = data[2:], code(step, "model")
-        self.given = {column: column for column in self.required}
-        self._source: tuple[Callable[..., Any], Any] | None = step, start
-
-    _graphs: _Graphs
-
-    def traced(self) -> Self:
-        other = super().traced()
-        if self._source is None:
-            return other
-        (step, start), other, trial = self._source, other.with_given(other.given), trial_values(self.parameters)
-        data = {"y": agreement.response()} | {f"={name}": agreement.column(self.given[name]) for name in self.required}
-
-        single = True
-
-        def starts(value: Callable[[str], Any]) -> Sequence[Any]:
-            nonlocal single
-            made = agreement.called(start, **keywords(self.domains, value, "=")) if callable(start) else start
-            single = not isinstance(made, (list, tuple))
-            return [made] if single else made
-
-        def steps(value: Callable[[str], Any]) -> Sequence[Any]:
-            state = list(map(value, states))
-            parameters = keywords(self.domains, value, "=")
-            made = agreement.called(step, state[0] if single else state, *map(value, data), **parameters)
-            if not (isinstance(made, tuple) and len(made) == 2) or not (
-                single or (isinstance(made[0], (list, tuple)) and len(made[0]) == len(states))
-            ):
-                raise ModelError(
-                    f"{self._name} must return the next state, shaped like start=, and the row's log-density."
-                )
-            return made if single else [*made[0], made[1]]
-
-        before = agreement.trace(start, starts, {}, trial)
-        # A state that starts as True or False is a condition, and any other a float.
-        flags = [isinstance(each, bool) for each in ([start] if single or callable(start) else start)] * len(before)
-        states = {f"s{k}": np.True_ if flags[k] else np.float64(k + 2) for k in range(len(before))}
-        *after, term = agreement.trace(step, steps, data, lambda name: states.get(name) or trial(name), by_row=True)
-        other._graphs = _Graphs(tuple(before), tuple(after), term)
-        other._source = None
-        return other
-
-    @property
-    def structure(self) -> object:
-        return self._graphs, tuple(self.domains.items()), self.required
-
-    def _at(self, graphs: Sequence[Expr], state: Sequence[Value], y: Value, p: Params) -> list[Expr]:
-        inputs = {f"={name}": value for name, value in p.items()} | {f"s{k}": value for k, value in enumerate(state)}
-        return substitute(graphs, inputs | {"y": lift(y)})
-
-    def initial(self, p: Params) -> Sequence[Value]:
-        return self._at(self._graphs.start, (), 0, p)
-
-    def conditional(self, state: Sequence[Value], p: Params) -> Params:
-        raise ModelError(f"{self.name} gives only a log-density, so it has no forecasts, residuals or simulation.")
-
-    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
-        return self._at(self._graphs.step, state, y, p)
-
-    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
-        return self._at([self._graphs.term], state, y, p)[0]
-
-
-@storable
-def recursion(*, start: Any) -> Callable[[Callable[..., Any]], Recursion]:
-    """Makes a model of a series from a function `(state, y, *columns, *, parameters) -> (next state, log-density)`.
-
-    The log-density is that of the row given the rows before it. `start` is the state before the first row: a number,
-    a tuple of numbers, or a function of the parameters that returns either.
-    """
-
-    def make(step: Callable[..., Any]) -> Recursion:
-        made = Recursion(step, start)
-        made.made_by = Call(Call("recursion", (), {"start": start}), (step,))
-        return made
-
-    return make
+def lag_names(kind: str, order: int) -> tuple[str, ...]:
+    return tuple(f"{kind}[{lag}]" for lag in range(1, order + 1))

@@ -36,7 +36,74 @@ class Steps(NamedTuple):
     step: tuple[Expr, ...]
 
 
-class Recurrence:
+class AlongRows:
+    """Compiled code that takes the rows in order. It may have scratch memory, which begins as a preset and zeros."""
+
+    columns: tuple[str, ...]
+    known: tuple[str, ...]
+    _scalars: tuple[str, ...]
+    _lanes: int
+    _width: int
+    _summed: bool
+    _scratch = 0
+    _preset: Floats = np.zeros(0)
+
+    def _gather(self, out: Emitter, row: object) -> None:
+        """Reads each lane's value of every column, this many rows from its first."""
+        firsts, pointers = out.assign(f"load {out.integers}, ptr %firsts, align 8"), f"<{self._lanes} x ptr>"
+        here = out.assign(f"add {out.integers} {firsts}, {out.broadcast(str(row), 'i64')}")
+        for index, name in enumerate(self.columns):
+            base = out.assign(f"load ptr, ptr {out.assign(f'getelementptr ptr, ptr %columns, i64 {index}')}")
+            addresses = out.assign(f"getelementptr double, ptr {base}, {out.integers} {here}")
+            args = (pointers, addresses), ("i32", "8"), (out.bits, "splat (i1 true)"), (out.vector, "zeroinitializer")
+            out.names[symbol(name)] = out.intrinsic(
+                out.vector, f"llvm.masked.gather.v{self._lanes}f64.v{self._lanes}p0", *args
+            )
+
+    def _finish(self, out: Emitter) -> None:
+        out.line("ret void")
+        self._code = out.compile(
+            "define void @main(ptr %scalars, ptr %firsts, ptr %columns, i64 %length, ptr %results, ptr %scratch)"
+        )
+        self._entry = self._code.callable_as(_ENTRY)
+
+    def __call__(
+        self, scalars: Floats, arrays: Sequence[Floats], firsts: Ints, length: int, kept: Floats | None = None
+    ) -> Floats:
+        """`scalars` is points x (`by`, then `known`), and each point reads `length` rows from its place in `firsts`.
+
+        The result is points x results, or results x points x rows. One point may leave its scratch memory in `kept`.
+        """
+        columns, count, lanes = Columns(arrays), len(scalars), self._lanes
+        in_range = length > 0 and firsts.min() >= 0 and columns.cover(len(self.columns), int(firsts.max()) + length)
+        if scalars.shape != (len(firsts), len(self._scalars)) or not in_range:
+            raise ValueError("the arrays do not match the recurrence or do not cover its rows")
+        order = np.minimum(np.arange(-(-count // lanes) * lanes), count - 1).reshape(-1, lanes)
+        inputs = np.ascontiguousarray(scalars[order].swapaxes(1, 2), float)
+        places, table = np.ascontiguousarray(firsts[order], np.int64), (_POINTER * len(arrays))(*columns.addresses)
+        results = np.zeros((len(order), 1 if self._summed else length, self._width, lanes))
+
+        arguments = [(each.ctypes.data, each[0].nbytes) for each in (inputs, places, results)]
+        preset = self._preset.repeat(lanes)
+
+        def run(vectors: range) -> None:
+            spare = np.empty((self._scratch + 1) * lanes)
+            scratch = spare[-spare.ctypes.data // 8 % lanes :]  # a vector that straddles cache lines is slow
+            address = scratch.ctypes.data
+            for index in vectors:
+                scratch[len(preset) :], scratch[: len(preset)] = 0, preset
+                given, rows, target = (start + index * stride for start, stride in arguments)
+                self._entry(given, rows, table, length, target, address)
+            if kept is not None:
+                kept[:] = scratch[::lanes][: len(kept)]
+
+        each = max(_ROWS_PER_THREAD // length, 1)
+        share(run, [range(first, min(first + each, len(order))) for first in range(0, len(order), each)])
+        laid_out = results.transpose(2, 0, 3, 1).reshape(self._width, len(order) * lanes, -1)[:, :count]
+        return laid_out[:, :, 0].T if self._summed else laid_out
+
+
+class Recurrence(AlongRows):
     """Gives each of `outputs`, or the one output and its slope in each of `by`, for every row or summed over them.
 
     With `products`, the sums go on with those of each pair of slopes.
@@ -69,10 +136,9 @@ class Recurrence:
         self.known = tuple(sorted(used - columns - {f"a{index}" for index in range(len(by))}))
         self._scalars = (*(f"a{index}" for index in range(len(by))), *self.known)
         self._lanes, self._width, self._summed = jit.host_lanes(), len(results), summed
-        self._code = self._compile(list(states), roots)
-        self._entry = self._code.callable_as(_ENTRY)
+        self._compile(list(states), roots)
 
-    def _compile(self, names: list[str], roots: list[Expr]) -> jit.Code:
+    def _compile(self, names: list[str], roots: list[Expr]) -> None:
         count, out = len(names), Emitter(self._lanes, roots)
         starts, steps, results, vector = roots[:count], roots[count : 2 * count], roots[2 * count :], out.vector
 
@@ -82,11 +148,6 @@ class Recurrence:
         out.line("entry:")
         for index, name in enumerate(self._scalars):
             out.names[symbol(name)] = out.assign(f"load {vector}, ptr {at('%scalars', index)}, align 8")
-        firsts = out.assign(f"load {out.integers}, ptr %firsts, align 8")
-        bases = [
-            out.assign(f"load ptr, ptr {out.assign(f'getelementptr ptr, ptr %columns, i64 {k}')}")
-            for k in range(len(self.columns))
-        ]
         out.emit(node for node in topological(roots) if node.inputs.isdisjoint({*names, *self.columns}))
         first = [out.number(start) for start in starts]
         out.line("br label %row\nrow:\n%i = phi i64 [0, %entry], [%i.next, %row]")
@@ -94,17 +155,8 @@ class Recurrence:
             out.names[symbol(name)] = out.assign(f"phi {vector} [{first[index]}, %entry], [%next{index}, %row]")
         for index in range(len(results) * self._summed):
             out.line(f"%total{index} = phi {vector} [zeroinitializer, %entry], [%total{index}.next, %row]")
-        here, pointers = (
-            out.assign(f"add {out.integers} {firsts}, {out.broadcast('%i', 'i64')}"),
-            f"<{self._lanes} x ptr>",
-        )
-        for name, base in zip(self.columns, bases):
-            addresses = out.assign(f"getelementptr double, ptr {base}, {out.integers} {here}")
-            args = (pointers, addresses), ("i32", "8"), (out.bits, "splat (i1 true)"), (vector, "zeroinitializer")
-            out.names[symbol(name)] = out.intrinsic(
-                vector, f"llvm.masked.gather.v{self._lanes}f64.v{self._lanes}p0", *args
-            )
-        line = at("%rows", out.assign(f"mul i64 %i, {len(results)}"))
+        self._gather(out, "%i")
+        line = at("%results", out.assign(f"mul i64 %i, {len(results)}"))
         for index, result in enumerate(results):
             out.emit([result])
             if self._summed:
@@ -119,35 +171,8 @@ class Recurrence:
             "br i1 %more, label %row, label %done\ndone:"
         )
         for index in range(len(results) * self._summed):
-            out.line(f"store {vector} %total{index}.next, ptr {at('%sums', index)}, align 8")
-        out.line("ret void")
-        return out.compile(
-            "define void @main(ptr %scalars, ptr %firsts, ptr %columns, i64 %length, ptr %sums, ptr %rows)"
-        )
-
-    def __call__(self, scalars: Floats, arrays: Sequence[Floats], firsts: Ints, length: int) -> Floats:
-        """`scalars` is points x (`by`, then `known`), and each point reads `length` rows from its place in `firsts`.
-
-        The result is points x results, or results x points x rows.
-        """
-        columns, count, lanes = Columns(arrays), len(scalars), self._lanes
-        in_range = length > 0 and firsts.min() >= 0 and columns.cover(len(self.columns), int(firsts.max()) + length)
-        if scalars.shape != (len(firsts), len(self._scalars)) or not in_range:
-            raise ValueError("the arrays do not match the recurrence or do not cover its rows")
-        order = np.minimum(np.arange(-(-count // lanes) * lanes), count - 1).reshape(-1, lanes)
-        inputs = np.ascontiguousarray(scalars[order].swapaxes(1, 2), float)
-        places, table = np.ascontiguousarray(firsts[order], np.int64), (_POINTER * len(arrays))(*columns.addresses)
-        results = np.empty((len(order), 1 if self._summed else length, self._width, lanes))
-
-        def run(vectors: range) -> None:
-            for index in vectors:
-                target = results[index].ctypes.data
-                self._entry(inputs[index].ctypes.data, places[index].ctypes.data, table, length, target, target)
-
-        each = max(_ROWS_PER_THREAD // length, 1)
-        share(run, [range(first, min(first + each, len(order))) for first in range(0, len(order), each)])
-        laid_out = results.transpose(2, 0, 3, 1).reshape(self._width, len(order) * lanes, -1)[:, :count]
-        return laid_out[:, :, 0].T if self._summed else laid_out
+            out.line(f"store {vector} %total{index}.next, ptr {at('%results', index)}, align 8")
+        self._finish(out)
 
 
 compile_recurrence = lru_cache(maxsize=128)(Recurrence)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from thetahat.compute.rows import Rows
 from thetahat.dependence.gaussian_field import GaussianField
+from thetahat.dependence.gaussian_series import GaussianSeries
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.dependence.mixed import Mixed
 from thetahat.dependence.series import Series
@@ -18,6 +19,7 @@ from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.penalties import penalty_for
 from thetahat.likelihood.sum import combined, fixed_in, rebuilt
 from thetahat.likelihood.summands.charted import Charted
+from thetahat.likelihood.summands.filtered import Filtered
 from thetahat.likelihood.summands.gaussian import Gaussian
 from thetahat.likelihood.summands.gaussian_mixture import GaussianMixture
 from thetahat.likelihood.summands.grouped_hermite import GroupedHermite
@@ -39,6 +41,7 @@ from thetahat.spec.types import Flags
 _KINDS: dict[type, type[Charted]] = {
     Family: Independent,
     HiddenMarkov: HiddenStates,
+    GaussianSeries: Filtered,
     Series: Sequential,
     Mixed: GroupedHermite,
     GaussianField: Spatial,

@@ -56,6 +56,11 @@ class Bound(Summand):
         size = self.space.size
         return len(self.rows) * (2 + size + size**2 / 20) + 3 * size**3
 
+    @property
+    def predictable(self) -> Flags | slice:
+        """The rows that have a residual. The first of a series may only start it off."""
+        return slice(None)
+
     def unit_weights(self) -> Floats:
         return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))
 

@@ -19,6 +19,7 @@ from thetahat.engine.listing import listed, replayed
 from thetahat.engine.tracer import Tracer
 from thetahat.families.agreement import Tracings
 from thetahat.families.function import declared_domain
+from thetahat.families.specification import Specification
 from thetahat.spec.calls import BY_ROW, CONSTRUCTORS, Call, made_by
 from thetahat.spec.domains import Between
 from thetahat.tables.columns import plain_label
@@ -39,7 +40,7 @@ def written(value: Any, tracings: Tracings) -> Any:
             "args": written(value.args, tracings),
             "options": {name: written(each, tracings) for name, each in value.options.items()},
         }
-    if value is BY_ROW:
+    if value is BY_ROW or isinstance(value, Tracer):
         return {"by_row": True}
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
@@ -92,6 +93,10 @@ def _written_function(function: Callable[..., Any], tracings: Tracings) -> dict[
     if id(function) not in tracings:
         raise ValueError(f"{name} is Python code, and a saved file holds none")
     count, names, inputs, result = tracings[id(function)]
+    family = {}
+    if isinstance(result, tuple) and isinstance(last := result[-1], Specification):  # as the step of a recursion gives
+        family = {"family": written(made_by(last), tracings), "given": list(last.given)}
+        result = *result[:-1], tuple(last.given.values())
     if not all(isinstance(leaf, (Tracer, Expr, Real, np.bool_)) for leaf in _leaves(result)):
         raise ValueError(f"{name} uses an array with a value for each row; make that a column")
     result = _nested(lift, result)
@@ -108,7 +113,7 @@ def _written_function(function: Callable[..., Any], tracings: Tracings) -> dict[
             domain = declared_domain(function, own, parameter.annotation)
             arguments[-1]["domain"] = written([domain.low, domain.high], {})
             arguments[-1]["start"] = None if parameter.default is parameter.empty else written(parameter.default, {})
-    return {"function": name, "arguments": arguments, "steps": steps, "returns": _nested(places.get, result)}
+    return {"function": name, "arguments": arguments, "steps": steps, "returns": _nested(places.get, result)} | family
 
 
 def _read_function(stored: Mapping[str, Any]) -> Callable[..., Any]:
@@ -136,7 +141,10 @@ def _read_function(stored: Mapping[str, Any]) -> Callable[..., Any]:
         entries = (cell.graph for value in values for cell in value.array.cells.flat)
         nodes = replayed(stored["steps"], dict(zip(places, entries, strict=True)))
         sample = np.ones(1) if any(value.array.rows for value in values) else np.float64(1)
-        return _nested(lambda place: Tracer(nodes[place], sample), stored["returns"])
+        result = _nested(lambda place: Tracer(nodes[place], sample), stored["returns"])
+        if "family" not in stored:
+            return result
+        return *result[:-1], read(stored["family"]).with_given(dict(zip(stored["given"], result[-1], strict=True)))
 
     function.__name__, vars(function)["__signature__"] = str(stored["function"]), signature
     vars(function)["widths"] = {

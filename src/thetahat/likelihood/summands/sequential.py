@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -12,23 +11,25 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
-from thetahat.dependence.arma import ARMA
-from thetahat.dependence.series import Recursion, Series
+from thetahat.dependence.recursion import Recursion
+from thetahat.dependence.series import Series
 from thetahat.engine.graph import Expr, hold, lift, substitute, symbol, where
-from thetahat.engine.recurrence import Steps, compile_recurrence, state
+from thetahat.engine.recurrence import AlongRows, Steps, compile_recurrence, state
+from thetahat.families.averaged import Averaged
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family, quantile_of
-from thetahat.likelihood.geometry import Geometry, Sampling
+from thetahat.likelihood.geometry import Sampling
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import randomised_tails, row_likelihood, signed_tail, unsigned_tails
 from thetahat.spec.errors import CannotSimulateError, DataError, ModelError, needs_rows
-from thetahat.spec.inputs import CENSORING
+from thetahat.spec.inputs import CENSORING, COLUMN
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.table import as_table
 
 MAX_COEFFICIENTS = 60  # each is carried through every row
 _RUN_IN = 200  # rows before each piece of a series, over which it forgets where it started
+_PATHS, _FEWEST_PATHS, _MOST_DRAWS = 20_000, 2000, 600_000  # for a forecast that has no closed form
 
 
 class Timeline(NamedTuple):
@@ -67,20 +68,20 @@ class Sequential(Dependent):
             raise ModelError(f"The formulas of a series take at most {MAX_COEFFICIENTS} coefficients in all.")
         if self.timeline is None:
             self.timeline = self._timeline()
-        self.steps, self.term = _graphs(family, tuple(self.binding.params().values()), kinds_in(rows))
-        if (
-            memory := self.binding.model.memory
-        ) is not None:  # a forecast goes on from the end, and new rows begin anew
-            start = memory["last" if self.binding.blank else "first"]
-            self.steps = Steps(tuple(lift(float(each or 0)) for each in start), self.steps.step)
-        self.__dict__.pop("_columns", None)
+        self._set_graphs()
+        for cached in ("_columns", "_replaced"):
+            self.__dict__.pop(cached, None)
+
+    def _set_graphs(self) -> None:
+        self.steps, self.term = _graphs(self.family, tuple(self.binding.params().values()), kinds_in(self.rows))
 
     def _timeline(self) -> Timeline:
         binding = self.binding
         kept = np.arange(binding.length) if binding.kept is None else binding.kept
-        if isinstance(self.family, Recursion) and len(kept) < binding.length:
+        if isinstance(self.family, Recursion) and not self.sampling.complete and len(kept) < binding.length:
             raise DataError(
-                f"{self.family.name} does not say what happens in a gap, and {binding.missing:,} rows lack a value."
+                f"{self.family.name} does not say what happens in a gap, and {binding.missing:,} rows lack a value. "
+                "Have it return a family, such as th.Normal(mu=mean, sigma=sd), in place of a log-density."
             )
         observed, row = np.zeros(binding.length, bool), np.zeros(binding.length, int)
         observed[kept], row[kept] = True, np.arange(len(kept))
@@ -107,9 +108,32 @@ class Sequential(Dependent):
     @cached_property
     def _columns(self) -> dict[str, Floats]:
         assert self.timeline is not None
-        return self._laid_out(self.rows, self.timeline)
+        columns, binding, seen = self._laid_out(self.rows, self.timeline), self.binding, self.timeline.observed
+        if not seen.all() and self.stretches == 1:
+            # A gap may lack only the response, and its other columns still move the state. The steps are in the
+            # table's order, since only hidden states take several sequences or stretches.
+            for name in (name for name in binding.arguments.table_columns if COLUMN + name in columns):
+                own = binding.table.column(name)
+                values = (own if binding.positions is None else own.take(binding.positions)).numbers()[: len(seen)]
+                lines = columns[COLUMN + name].reshape(-1, len(seen))
+                lines[:, np.isfinite(values) & ~seen] = values[np.isfinite(values) & ~seen]
+        return columns
 
-    def run(
+    @cached_property
+    def _replaced(self) -> dict[str, Value]:
+        """The inputs of the model's graphs that are expressions in the coordinates."""
+        names = [f"u{index}" for index in range(self.space.size)]
+        replaced = {name: self.space.graph(symbol(name)) for name in sorted(self.binding.arguments.inputs)}
+        for key, block in zip(self.layout.predictors, self.layout.blocks):
+            replaced[key] = lift(sum(symbol(name) * symbol(f"{key} {k}") for k, name in enumerate(names[block])))
+        # The whole-series mean enters as its tangent at each point, which has the right value and slopes.
+        tangent = sum(symbol(f"average {name}") * (symbol(name) - hold(symbol(name))) for name in names)
+        return replaced | {"average": symbol("average") + tangent}
+
+    def _compiled(self, *arguments: Any) -> AlongRows:
+        return compile_recurrence(*arguments)
+
+    def prepared(
         self,
         outputs: Sequence[Value],
         points: Floats,
@@ -117,49 +141,42 @@ class Sequential(Dependent):
         *,
         steps: Steps | None = None,
         columns: dict[str, Floats] | None = None,
+        known: Mapping[str, Floats] | None = None,
         slopes: bool = False,
         summed: bool = False,
         products: bool = False,
-        pieces: int = 1,
+    ) -> tuple[Any, Floats, list[Floats], Ints, int]:
+        """The kernel for `run`, and what to call it with. Other `columns` may hold many copies of a single series."""
+        steps, columns, replaced = steps or self.steps, columns or self._columns, self._replaced
+        problems = np.zeros(len(points), int) if problems is None else problems
+        own, names = problems * (len(self.weight) > 1), tuple(f"u{index}" for index in range(self.space.size))
+        if columns is self._columns and self.timeline and self.timeline.observed.all():
+            replaced = replaced | {"observed": 1}
+        graphs = _in_coordinates((*steps.start, *steps.step, *map(lift, outputs)), tuple(replaced.items()))
+        first, second = len(steps.start), len(steps.start) + len(steps.step)
+        steps = Steps(graphs[:first], graphs[first:second])
+        kernel = self._compiled(steps, graphs[second:], names * slopes, frozenset(columns), summed, products)
+        known = dict(known or {}) | dict(zip(names, points.T))
+        known |= {name: np.broadcast_to(value, len(self.weight))[own] for name, value in self.rows.scalars.items()}
+        if "average" in kernel.known and (memory := self.binding.model.memory) is not None:
+            known["average"] = np.full(len(points), memory["average"])
+        elif "average" in kernel.known:
+            averaged = self.of(self.family.average(symbol("y"), self.binding.params()))
+            totals, gradients, _ = averaged.derivatives(points, own)
+            known |= {"average": totals / self.weight[own]}
+            known |= {f"average {name}": slope / self.weight[own] for name, slope in zip(names, gradients.T)}
+        scalars = np.array([known[name] for name in (*names * slopes, *kernel.known)]).reshape(-1, len(points)).T
+        length = len(columns["observed"]) // (len(self.weight) if columns is self._columns else problems.max() + 1)
+        return kernel, scalars, [columns[name] for name in kernel.columns], problems * length, length
+
+    def run(
+        self, outputs: Sequence[Value], points: Floats, problems: Ints | None = None, pieces: int = 1, **options: Any
     ) -> Floats:
         """Expressions in each step's inputs and the state before it: outputs x points x steps, or their sums.
 
         With `pieces`, the sums are approximate: the series is cut up, and each piece has a lane of its own.
         """
-        steps, columns, layout = steps or self.steps, columns or self._columns, self.layout
-        problems = np.zeros(len(points), int) if problems is None else problems
-        names = (*layout.scalars, *(f"u{index}" for index in range(len(layout.scalars), self.space.size)))
-        known = {name: np.broadcast_to(value, len(self.weight))[problems] for name, value in self.rows.scalars.items()}
-        replaced: dict[str, Value] = {
-            key: sum(symbol(name) * symbol(f"{key} {k}") for k, name in enumerate(names[block]))
-            for key, block in zip(layout.predictors, layout.blocks)
-        }
-        if (averaged := self.family.average(symbol("y"), self.binding.params())) is not None:
-            # The whole-series mean enters as its tangent at each point, which has the right value and slopes.
-            totals, gradients, _ = self.of(averaged).derivatives(points, problems)
-            known |= {"average": totals / self.weight[problems]}
-            known |= {f"average {name}": slope / self.weight[problems] for name, slope in zip(names, gradients.T)}
-            replaced["average"] = symbol("average") + sum(
-                symbol(f"average {name}") * (symbol(name) - hold(symbol(name))) for name in names
-            )
-        if columns is self._columns and self.timeline and self.timeline.observed.all():
-            replaced["observed"] = 1
-        graphs = _in_coordinates(
-            tuple(self.space.graph(each) for each in (*steps.start, *steps.step, *outputs)), tuple(replaced.items())
-        )
-        count = len(steps.start)
-        kernel = compile_recurrence(
-            Steps(graphs[:count], graphs[count : 2 * count]),
-            graphs[2 * count :],
-            names * slopes,
-            frozenset(columns),
-            summed,
-            products,
-        )
-        known |= dict(zip(names, points.T))
-        scalars = np.array([known[name] for name in (*names * slopes, *kernel.known)]).reshape(-1, len(points)).T
-        length = len(columns["observed"]) // (len(self.weight) if columns is self._columns else problems.max() + 1)
-        inputs, firsts = [columns[name] for name in kernel.columns], problems * length
+        kernel, scalars, inputs, firsts, length = self.prepared(outputs, points, problems, **options)
         if pieces == 1:
             return kernel(scalars, inputs, firsts, length)
         stride, extra = divmod(length - _RUN_IN, pieces)
@@ -170,23 +187,13 @@ class Sequential(Dependent):
         )
         return whole.sum(1) - run_in[:, 1:].sum(1)
 
+    @property
+    def _forgets(self) -> bool:
+        """Whether the state soon stops depending on where it started. A user's recursion may not."""
+        return not isinstance(self.family, Recursion)
+
     def _sampling(self, sampling: Sampling) -> Sampling:
         return sampling._replace(in_time_order=True)
-
-    def _geometry(self, geometry: Geometry) -> Geometry:
-        """In a short series, autoregressive and moving-average roots can nearly cancel in more than one way."""
-        family, short = self.binding.family, len(self.binding.rows) * self.space.size <= 2000
-        branches = isinstance(family, ARMA) and min(family.orders) > 0 and short
-        return super()._geometry(geometry)._replace(profiles_branch=branches)
-
-    def unmirrored(self) -> Sequential | None:
-        if not (isinstance(self.family, ARMA) and self.family.orders[1]):
-            return None
-        arguments = copy.copy(self.binding.arguments)
-        arguments.family = self.family.invertible()
-        model = replace(self.binding.model, family=arguments.family, arguments=arguments)
-        other = Sequential(replace(self.binding, model=model), self.rows)
-        return other if other.declared.joint != self.declared.joint else None
 
     @property
     def work(self) -> float:
@@ -199,8 +206,7 @@ class Sequential(Dependent):
         return stepwise[..., seen[np.argsort(self.timeline.rows[seen])]]
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
-        # A built-in series soon forgets its start. A user's recursion may not.
-        cut = products and len(self.rows) > 10_000 * len(self.weight) and not isinstance(self.family, Recursion)
+        cut = products and len(self.rows) > 10_000 * len(self.weight) and self._forgets
         pieces = max(16 // len(points), 1) if cut else 1
         sums = self.run([self.term], points, problems, slopes=True, summed=True, products=products, pieces=pieces)
         information, (i, j) = (
@@ -220,7 +226,7 @@ class Sequential(Dependent):
         return found[0], np.moveaxis(found[1:], 0, -1)
 
     def conditional(self) -> Params:
-        return self.family.conditional(state(len(self.steps.start)), self.binding.params())
+        return self.family.conditional(state(len(self.steps.step)), self.binding.params())
 
     def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
         if not self.sampling.complete or "y" not in self.rows.columns:
@@ -234,7 +240,7 @@ class Sequential(Dependent):
         columns = self._columns
         columns["share"] = rng.integers(1, 2**53, len(columns["y"])) / 2**53
         signed = self.at_ends_marked(self.by_row(self.run([graph], points, problems)[0]), points, problems)
-        return unsigned_tails(signed[:, int(self.family.conditions_on_first) :])
+        return unsigned_tails(signed[:, self.predictable])
 
     def along_draws(
         self, outputs: Sequence[Value], step: Sequence[Value], point: Floats, rows: Rows, rng: np.random.Generator
@@ -248,10 +254,10 @@ class Sequential(Dependent):
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         if not self.sampling.complete:
             raise CannotSimulateError(f"{self.family.name} gives only a log-density, so it cannot be simulated.")
-        if self.family.conditions_on_first and self.binding.model.memory is not None:
+        if "diffuse" in self._columns and self.binding.model.memory is not None:
             raise needs_rows(f"Simulating {self.family.name}, which starts from its first rows,")
         y = quantile_of(self.family.row_family, symbol("share"), self.conditional())
-        y = where(y == y, y, symbol("y"))  # a first row that only starts the series off stays as it was
+        y = where(y == y, y, symbol("y"))  # a row that only starts the series off stays as it was
         return self.along_draws([y], substitute(self.steps.step, {"y": y, CENSORING: 0}), point, rows, rng).ravel()
 
     def _distribution(self, values: Floats) -> Family:
@@ -260,14 +266,22 @@ class Sequential(Dependent):
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         if at is not None:
             rows, complete = self.binding.rows_at(at, *self.family.traits.columns)
-            own = self.family.stationary(self.binding.params())
-            given = {name: self.of(graph, rows).values(point[None])[0] for name, graph in own.items()}
-            return self.family.row_family.with_given(given), complete
+            return self.family.row_family.with_given(self._long_run(point, rows)), complete
         values = self.by_row(self.run(list(self.conditional().values()), point[None])[:, 0])
         return self._distribution(values), np.ones(len(self.rows), bool)
 
+    def _long_run(self, point: Floats, rows: Rows) -> Params:
+        own = self.family.stationary(self.binding.params())
+        return Params({name: self.of(graph, rows).values(point[None])[0] for name, graph in own.items()})
+
+    def memory(self, point: Floats) -> dict[str, Any]:
+        """The state after the last row, and any mean over the rows that the first state reads."""
+        found: dict[str, Any] = {"state": self.run(self.steps.step, point[None])[:, 0, -1].copy()}
+        if (averaged := self.family.average(symbol("y"), self.binding.params())) is not None:
+            found["average"] = float(self.of(averaged).values(point[None]).mean())
+        return found
+
     def forecast(self, point: Floats, steps: int | None, at: Any) -> Family:
-        assert self.timeline is not None
         arguments = self.binding.arguments
         if at is None and (arguments.arrays or set(arguments.table_columns) - set(self.family.traits.columns)):
             raise ModelError("The model has covariates, so give their future values with at=.")
@@ -280,18 +294,33 @@ class Sequential(Dependent):
                 raise DataError("at= must have one complete row for each step of the forecast.")
         unseen = np.zeros(len(ahead), bool)
         later = self._laid_out(ahead, Timeline(np.arange(len(ahead)), unseen, unseen))
-        columns = {
-            name: np.append(values[int(self.binding.blank) :], later.get(name, np.full(len(ahead), values[-1])))
-            for name, values in self._columns.items()
-        }
-        return self._distribution(
-            self.run(list(self.conditional().values()), point[None], columns=columns)[:, 0, -len(ahead) :]
-        )
+        later |= {name: np.zeros(len(ahead)) for name in self.rows.columns.keys() - later.keys()}
+        if (kept := self.binding.model.memory) is None:
+            return self._ahead(point, self.memory(point), later)
+        arrays = {name: kept.array(name, self.space, point) for name, own in kept.items() if isinstance(own, dict)}
+        return self._ahead(point, kept | arrays, later)
 
-    def memory(self, point: Floats) -> dict[str, Any]:
-        """The state before the first row and after the last."""
-        before, after = np.split(self.run([*state(len(self.steps.start)), *self.steps.step], point[None])[:, 0], 2)
-        return {"first": before[:, 0].tolist(), "last": after[:, -1].tolist()}
+    def _ahead(self, point: Floats, memory: Mapping[str, Any], columns: dict[str, Floats]) -> Family:
+        """The distribution of each of these unobserved steps, which follow the last row."""
+        family, own, count = self.family, self.conditional(), len(columns["observed"])
+        names = [f"resumed {index}" for index in range(len(self.steps.step))]
+
+        def run(outputs: list[Value], step: Sequence[Value], columns: dict[str, Floats], paths: int) -> Floats:
+            known = {name: np.full(paths, value) for name, value in zip(names, memory["state"])}
+            steps, points = Steps(tuple(map(symbol, names)), tuple(step)), np.tile(point, (paths, 1))
+            return self.run(outputs, points, np.arange(paths), steps=steps, columns=columns, known=known)
+
+        through_gaps = self._distribution(run(list(own.values()), self.steps.step, columns, 1)[:, 0])
+        if family.gaps_are_exact or count == 1:
+            return through_gaps
+        # Latin hypercube sampling: at each step the paths share out the probability evenly.
+        paths = int(np.clip(_MOST_DRAWS // count, _FEWEST_PATHS, _PATHS))
+        shares = np.random.default_rng(0).permuted(np.tile((np.arange(paths) + 0.5) / paths, (count, 1)), axis=1)
+        columns = {name: np.tile(values, paths) for name, values in columns.items()} | {"share": shares.T.ravel()}
+        y = quantile_of(family.row_family, symbol("share"), own)
+        drawn, *values = run([y, *own.values()], substitute(self.steps.step, {"y": y, "observed": 1}), columns, paths)
+        moments = (through_gaps.mean(), through_gaps.var()) if family.gaps_keep_moments else None
+        return Averaged(family.row_family, Params(zip(own, values)), drawn, moments)
 
     def subsample(self, rows: int, fair: bool = True) -> Self | None:
         """A few long stretches. Where they join the state is wrong for a while, which does no harm to a start."""
@@ -302,9 +331,9 @@ class Sequential(Dependent):
         stretches = self.stretches
         chosen = (np.arange(stretches)[:, None] * (total // stretches) + np.arange(rows // stretches)).ravel()
         used, renumbered = np.unique(self.timeline.rows[chosen], return_inverse=True)
-        other = self._variant(self.rows.take(used))
+        other = copy.copy(self)
         other.timeline = Timeline(renumbered, self.timeline.observed[chosen], self.timeline.first[chosen])
-        return other
+        return other._variant(self.rows.take(used))
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,219 @@
+"""The log-likelihood of a Gaussian series, from the Kalman filter."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.compute.kalman import Kalman, Shape, compile_kalman, diffuse_start
+from thetahat.compute.rows import Rows
+from thetahat.dependence.arima import ARIMA
+from thetahat.dependence.gaussian_series import GaussianSeries, times
+from thetahat.engine.graph import Expr, lift, symbol, where
+from thetahat.engine.recurrence import Steps, state
+from thetahat.families.description import Params, per_structure
+from thetahat.families.family import Family
+from thetahat.likelihood.geometry import Geometry
+from thetahat.likelihood.objective import Starts
+from thetahat.likelihood.summands.sequential import Sequential, Timeline
+from thetahat.likelihood.summands.starting import find_starts
+from thetahat.spec.errors import DataError, ModelError, NotIdentifiedError, listing
+from thetahat.spec.inputs import OFFSET, PREDICTOR
+from thetahat.spec.types import Flags, Floats
+from thetahat.terms.design import Design
+
+_MOST_AMPLIFICATION = 1e10  # of rounding errors, which leaves the log-likelihood about eight decimals
+_SEASONS_FOR_A_START = 12
+
+
+@per_structure
+def _graphs(family: GaussianSeries, arguments: tuple[Expr, ...], steady: bool) -> tuple[Shape, Steps, Expr]:
+    p = Params(zip(family.domains, arguments))
+    ar, shocks, noise = family.equation(p)
+    full = times(ar, family.difference)
+    if steady and isinstance(noise, Expr):
+        shocks, noise = [*shocks, (noise, full)], 0
+    polynomials = [ar, full, *(own for _, own in shocks)]
+    step = [symbol("y") - p.get("mu", 0), symbol("observed"), noise, *(variance for variance, _ in shocks)]
+    return (
+        Shape(tuple(map(tuple, polynomials)), steady),
+        Steps(tuple(lift(term) for own in polynomials for term in own.values()), tuple(map(lift, step))),
+        where(symbol("observed"), family.log_density(state(2), symbol("y"), p), 0),
+    )
+
+
+class Filtered(Sequential):
+    family: GaussianSeries
+    _exact = True  # or else it only proposes, and takes the quicker recursion whatever that does to rounding
+
+    def _set_graphs(self) -> None:
+        assert self.timeline is not None
+        p, by_row = self.binding.params(), {*self.rows.columns, *self.rows.designs}
+        varying = [name for name, graph in p.items() if name != "mu" and not by_row.isdisjoint(graph.inputs)]
+        if lags := [name for name in varying if not name.startswith("sigma")]:
+            raise ModelError(f"{listing(lags)} must be the same in every row. For one that varies, use th.recursion.")
+        # Chandrasekhar's recursion differences the noise too, and undoing that magnifies its rounding.
+        rows, order = len(self.timeline.rows), len(self.family.differences)
+        amplification = (rows**order / max(self.family.differences, default=1) ** (order - 1)) ** 2
+        accurate = not (self._exact and "sigma_obs" in p) or amplification < _MOST_AMPLIFICATION
+        steady = bool(accurate and not varying and self.timeline.observed.all())
+        self.shape, self.steps, self.term = _graphs(self.family, tuple(p.values()), steady)
+
+    @cached_property
+    def _diffuse(self) -> tuple[Floats, Floats, Floats]:
+        assert self.timeline is not None
+        return diffuse_start(self.family.difference, self.timeline.observed)
+
+    def _set_rows(self, rows: Rows, root: Any) -> None:
+        self.__dict__.pop("_diffuse", None)
+        super()._set_rows(rows, root)
+
+    def _laid_out(self, rows: Rows, line: Timeline) -> dict[str, Floats]:
+        columns = super()._laid_out(rows, line)
+        if self.family.differences and line is self.timeline:
+            columns["diffuse"] = np.tile(self._diffuse[0], rows.count)
+        return columns
+
+    def _compiled(self, *arguments: Any) -> Kalman:
+        return compile_kalman(self.shape, *arguments).starting_with(self._diffuse[1])
+
+    @property
+    def predictable(self) -> Flags:
+        return self.by_row(self._diffuse[0]) == 0
+
+    @property
+    def _forgets(self) -> bool:
+        return not self.family.differences and self.shape.size < 14
+
+    @property
+    def work(self) -> float:
+        return float(len(self.rows) * self.space.size**2 * self.shape.size ** (1 if self.shape.steady else 2))
+
+    def _geometry(self, geometry: Geometry) -> Geometry:
+        """In a short series, autoregressive and moving-average roots can nearly cancel in more than one way."""
+        family, short = self.binding.family, len(self.binding.rows) * self.space.size <= 2000
+        rivals = isinstance(family, ARIMA) and any(family.lags[f"{s}ar"] and family.lags[f"{s}ma"] for s in ("", "s"))
+        return super()._geometry(geometry)._replace(profiles_branch=rivals and short)
+
+    def unmirrored(self) -> Filtered | None:
+        if not (isinstance(self.family, ARIMA) and self.family.traits.symmetric):
+            return None
+        arguments = copy.copy(self.binding.arguments)
+        arguments.family = self.family.invertible()
+        model = replace(self.binding.model, family=arguments.family, arguments=arguments)
+        other = Filtered(replace(self.binding, model=model), self.rows)
+        return other if other.declared.joint != self.declared.joint else None
+
+    def refuse_early(self) -> None:
+        super().refuse_early()
+        if not self.predictable.any():
+            raise DataError(
+                f"The first {self.shape.diffuse:,} values only start {self.family.name} off, "
+                f"and {self.binding.response.name} has {len(self.predictable):,}."
+            )
+        design, key = self.rows.designs.get(PREDICTOR + "mu"), PREDICTOR + "mu"
+        if design and self.family.differences and self.timeline and self.timeline.observed.all():
+            predictor, left = self.binding.arguments.predictors[key], self._differenced(self.rows).designs[key].dense
+            sizes, directions = np.linalg.eigh(left @ left.T / left.shape[1])
+            lost = predictor.basis.to_coefficients @ directions[:, sizes < 1e-15 * sizes.max(initial=1e-10)]
+            shares = abs(lost * predictor.basis.sizes[:, None]).max(1, initial=0)
+            names = [name for name, share in zip(predictor.names, shares) if share > 1e-6]
+            if names and self.space.declared.tied.isdisjoint(names):
+                raise NotIdentifiedError(
+                    f"{listing(names)} cannot be estimated, because {self.family.name} already allows for any such "
+                    "level, trend or seasonal pattern. Remove it from the formula.",
+                    names,
+                )
+
+    # Starts, and quicker likelihoods for the search.
+
+    def _without_gaps(self, rows: Rows) -> Rows:
+        """Each gap is filled from the nearest rows of the same season."""
+        assert self.timeline is not None
+        line, season = self.timeline, max(self.family.differences, default=1)
+        if line.observed.all():
+            return rows
+
+        def filled(values: Floats) -> Floats:
+            values, steps = values[line.rows], np.arange(len(line.rows))
+            for phase in np.unique(steps[~line.observed] % season):
+                own = steps[phase::season]
+                seen = own[line.observed[own]] if line.observed[own].any() else steps[line.observed]
+                values[own] = np.interp(own, seen, values[seen])
+            return values
+
+        return _mapped(rows, filled)
+
+    def _differenced(self, rows: Rows) -> Rows:
+        rows, count = self._without_gaps(rows), self.shape.diffuse
+        made = _mapped(rows, self.family.differenced)
+        others = {name: own[count:] for name, own in rows.columns.items() if name not in ("y", OFFSET + "mu")}
+        designs = {key: own.take(np.arange(count, len(rows))) for key, own in rows.designs.items()}
+        return replace(
+            made.with_columns(others), designs=designs | {k: made.designs[k] for k in designs if k == PREDICTOR + "mu"}
+        )
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        if len(self.weight) > 1:
+            return super().starts(given, rest)
+        few = self.subsample(4096, fair=False) or self
+        return find_starts(self.binding, self.space, few._differenced(few.rows), given, rest, self.known_for_starts())
+
+    def subsample(self, rows: int, fair: bool = True) -> Self | None:
+        """The first rows. For a search they have no gaps, which makes a long season far quicker."""
+        other = super().subsample(max(rows, _SEASONS_FOR_A_START * self.shape.size), fair)
+        own = other or self
+        assert own.timeline is not None
+        seen = own.timeline.observed
+        if fair or own.shape.steady or len(self.weight) > 1 or self.shape.size < 8 or seen.mean() < 0.9:
+            return other
+        quick, steps = copy.copy(own), np.arange(len(seen))
+        quick.timeline, quick._exact = Timeline(steps, steps >= 0, steps == 0), False
+        quick = quick._variant(own._without_gaps(own.rows))
+        return quick if quick.shape.steady else other
+
+    # Beyond the rows.
+
+    def _general(self, resumed: bool) -> Self:
+        other = copy.copy(self)
+        shape, other.steps, other.term = _graphs(self.family, tuple(self.binding.params().values()), False)
+        other.shape = shape._replace(resumed=resumed)
+        return other
+
+    def memory(self, point: Floats) -> dict[str, Any]:
+        """The state's mean and covariance before the next row's shocks, and the directions that are still diffuse."""
+        kernel, *inputs = self._general(False).prepared([lift(0)], point[None], summed=True)
+        mean, covariance = kernel.last_state(*inputs)
+        return {"state": mean, "covariance": covariance, "diffuse": self._diffuse[2].tolist()}
+
+    def _ahead(self, point: Floats, memory: Mapping[str, Any], columns: dict[str, Floats]) -> Family:
+        unseen = columns["observed"] > 0
+        free = np.reshape(memory["diffuse"], (len(memory["diffuse"]), self.shape.diffuse))
+        columns = columns | {"diffuse": diffuse_start(self.family.difference, unseen, free)[0]}
+        kernel, *inputs = self._general(True).prepared(list(self.conditional().values()), point[None], columns=columns)
+        return self._distribution(kernel.resuming(memory["state"], memory["covariance"])(*inputs)[:, 0])
+
+    def _long_run(self, point: Floats, rows: Rows) -> Params:
+        """Each row is the first of a series."""
+        if self.family.differences:
+            return super()._long_run(point, rows)
+        count, own = len(rows), self.conditional()
+        columns = self._laid_out(rows, Timeline(np.arange(count), np.zeros(count, bool), np.ones(count, bool)))
+        points, columns["y"] = np.tile(point, (count, 1)), np.zeros(count)
+        return Params(zip(own, self.run(list(own.values()), points, np.arange(count), columns=columns)[:, :, 0]))
+
+
+def _mapped(rows: Rows, change: Any) -> Rows:
+    """A single series, with a function applied to each of its columns and those of its designs."""
+    columns = {name: change(values) for name, values in rows.columns.items()}
+    count = len(columns["y"])
+    designs = {
+        key: Design(np.reshape(list(map(change, own.block(0, len(rows)))), (-1, count)))
+        for key, own in rows.designs.items()
+    }
+    return Rows(columns, rows.scalars, designs, np.array([0, count]))
