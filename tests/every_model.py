@@ -64,6 +64,11 @@ def Occupancy(seen, *, psi: th.Probability = 0.5, p: th.Probability = np.full(3,
     return special.logsumexp([present, np.where(seen.any(axis=1), -np.inf, np.log1p(-psi))], axis=0)
 
 
+@th.recursion(start=0.0)
+def Tracking(level, y, *, gain: th.Probability = 0.5, sigma: th.Positive = 1.0):
+    return level + gain * (y - level), th.Normal(mu=level, sigma=sigma)
+
+
 class Case(NamedTuple):
     model: Any
     y: Any
@@ -96,6 +101,10 @@ MODELS = {
     "arma": Case(th.ARMA(2, 1), "series ~ x", "ar[2]", False),
     "garch": Case(th.GARCH(1, 0), "shocks", "alpha[1]", False, False),
     "local_level": Case(th.LocalLevel(), "walk", "sigma_obs", False, False),
+    "arima": Case(th.ARIMA(1, 0, 0, seasonal=(0, 1, 1, 4)), "series ~ x", "ar[1]", False, False),
+    "structural": Case(th.Structural(season=4), "walk ~ x", "sigma_obs", False, False),
+    "heavy_garch": Case(th.GARCH(1, 0, errors=th.StudentT(df=8), asymmetric=True), "shocks", "gamma[1]", False, False),
+    "step_family": Case(Tracking, "walk", "gain", False, False),
     "recursion": Case(Smoothing, "walk", "gain", False, False),
     "linear_mixed": Case(th.Mixed(th.Normal(), random="~ 1 + x", group="g"), "score ~ x", "sd.x", False),
     "logistic_mixed": Case(th.Mixed(th.Bernoulli(), group="g"), "yes ~ x", "p.x", False),

@@ -72,7 +72,7 @@ def test_a_loaded_fit_answers_as_the_fit_did(name):
     assert_same_answers(fit, copy, *ESTIMATES, *PREDICTIONS, lambda fit: fit.group_effects())
     assert_same_answers(fit, copy, lambda fit: fit.forecast(at=NEW[["x"]]))
     assert not MODELS[name].predicts or np.isfinite(copy.distribution(NEW).mean()).all()
-    if name != "local_level":
+    if name not in ("local_level", "arima", "structural"):
         assert_same_answers(fit, copy, lambda each: each.simulate(None if each is fit else table(), reps=2, seed=1))
 
 

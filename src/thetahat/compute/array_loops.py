@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from thetahat.engine.derivative import differentiate
 from thetahat.engine.emit import Emitter, lower
@@ -43,7 +44,8 @@ class Index:
     __radd__ = __add__
 
 
-class Array(NamedTuple):
+@dataclass(frozen=True)
+class Array:
     """Entries in the scratch memory, which begins as zeros. Each is a value followed by its slopes in `by`."""
 
     program: Program
@@ -54,7 +56,7 @@ class Array(NamedTuple):
         start = self.program.place("%scratch", index * (1 + len(self.by)) + self.first)
         return [self.program.place(start, k) for k in range(1 + len(self.by))]
 
-    def __getitem__(self, index: Any) -> Value:  # type: ignore[override]
+    def __getitem__(self, index: Any) -> Value:
         value, *slopes = map(self.program.load, self._places(index))
         return self.program.named(value, dict(zip(self.by, slopes)))
 

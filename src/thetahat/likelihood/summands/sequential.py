@@ -126,6 +126,8 @@ class Sequential(Dependent):
         replaced = {name: self.space.graph(symbol(name)) for name in sorted(self.binding.arguments.inputs)}
         for key, block in zip(self.layout.predictors, self.layout.blocks):
             replaced[key] = lift(sum(symbol(name) * symbol(f"{key} {k}") for k, name in enumerate(names[block])))
+        if (memory := self.binding.model.memory) is not None:
+            return replaced | {"average": memory.get("average", 0)}
         # The whole-series mean enters as its tangent at each point, which has the right value and slopes.
         tangent = sum(symbol(f"average {name}") * (symbol(name) - hold(symbol(name))) for name in names)
         return replaced | {"average": symbol("average") + tangent}
@@ -158,9 +160,7 @@ class Sequential(Dependent):
         kernel = self._compiled(steps, graphs[second:], names * slopes, frozenset(columns), summed, products)
         known = dict(known or {}) | dict(zip(names, points.T))
         known |= {name: np.broadcast_to(value, len(self.weight))[own] for name, value in self.rows.scalars.items()}
-        if "average" in kernel.known and (memory := self.binding.model.memory) is not None:
-            known["average"] = np.full(len(points), memory["average"])
-        elif "average" in kernel.known:
+        if "average" in kernel.known:
             averaged = self.of(self.family.average(symbol("y"), self.binding.params()))
             totals, gradients, _ = averaged.derivatives(points, own)
             known |= {"average": totals / self.weight[own]}
