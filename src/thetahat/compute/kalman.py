@@ -10,7 +10,7 @@ into a[i] x[t] + entry i + 1 + the sum of theta_k[i] e_k. The solutions of delta
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -20,7 +20,7 @@ from thetahat.compute.array_loops import Array, Index, Program
 from thetahat.engine import jit
 from thetahat.engine.graph import ZERO, Expr, lift, symbol, where
 from thetahat.engine.recurrence import AlongRows, Steps
-from thetahat.spec.types import Flags, Floats, Value
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _SETTLED = 1e-26  # a relative change in the covariance that is lost in rounding, even summed over all later rows
 
@@ -121,9 +121,9 @@ class Kalman(AlongRows):
         (mean, lower), width = self._places, self._size + 1
         return scratch[mean:][: self._size], scratch[lower:][: width**2].reshape(width, width)
 
-    def last_state(self, *inputs: Any) -> tuple[Floats, Floats]:
+    def last_state(self, scalars: Floats, arrays: Sequence[Floats], firsts: Ints, length: int) -> tuple[Floats, Floats]:
         """At one point: the next state's mean, and the lower triangle of its covariance before that row's shocks."""
-        self(*inputs, scratch := np.zeros(self._scratch))
+        self(scalars, arrays, firsts, length, scratch := np.zeros(self._scratch))
         mean, lower = self._state_in(scratch)
         return mean, lower[np.tril_indices(self._size)]
 
