@@ -12,9 +12,9 @@ from thetahat.dependence.series import Judge, Series
 from thetahat.engine.graph import Expr, lift, symbol, where
 from thetahat.families.description import Params, Start
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.mixture import Mixture, components_of
+from thetahat.families.mixture import Mixture, all_alike, as_formula, components_of
 from thetahat.families.sample import Sample
-from thetahat.families.specification import symbols_of
+from thetahat.families.specification import shown, symbols_of
 from thetahat.families.vector import VectorFamily
 from thetahat.families.vector_mixture import VectorMixture
 from thetahat.spec.domains import PROBABILITY
@@ -30,13 +30,20 @@ class HiddenMarkov(Series):
     """HiddenMarkov(family, k=): each row follows the family with the parameters of a hidden state.
 
     `transition[i,j]` is the probability of state j after state i. `initial` is "free" or "stationary". `sequence`
-    names a column that says which of several separate series each row belongs to.
+    names a column that says which of several separate series each row belongs to. `transition` is a formula for the
+    log-odds of each move against staying, or a k x k list of formulas, known probabilities and None.
     """
 
     row_family: Mixture
 
     def __init__(
-        self, families: Any, k: int | None = None, *, initial: str = "free", sequence: str | None = None
+        self,
+        families: Any,
+        k: int | None = None,
+        *,
+        initial: str = "free",
+        sequence: str | None = None,
+        transition: Any = None,
     ) -> None:
         if initial not in ("free", "stationary"):
             raise ModelError(unknown("initial distribution", initial, ("free", "stationary")))
@@ -49,6 +56,25 @@ class HiddenMarkov(Series):
         components = components_of(families, k, MAX_STATES)
         vectors = any(isinstance(each, VectorFamily) for each in components)
         self._adopt((VectorMixture if vectors else Mixture)(components))
+        if transition is not None:
+            self._give((), self._given_transitions(transition))
+
+    def _given_transitions(self, transition: Any) -> dict[str, Any]:
+        if isinstance(transition, (str, Linear)):
+            return dict.fromkeys(self._moves, as_formula("transition", transition))
+        entries, count = np.array(transition, object), len(self._transitions)
+        if entries.shape != (count, count):
+            raise ModelError(f"transition must be a formula, or {count} lists of {count} entries.")
+        return dict(zip((name for line in self._transitions for name in line), entries.flat))
+
+    @property
+    def _moves(self) -> list[str]:
+        return [name for i, line in enumerate(self._transitions) for name in line if name != line[i]]
+
+    @property
+    def varies(self) -> bool:
+        """Whether the transitions depend on columns."""
+        return any(isinstance(self.given.get(name), Linear) for line in self._transitions for name in line)
 
     def _adopt(self, emissions: Mixture) -> None:
         self.row_family, self.given = emissions, dict(emissions.given)
@@ -66,9 +92,15 @@ class HiddenMarkov(Series):
     def _changed(self, emissions: Mixture) -> Self:
         other = self.with_given({})
         other._adopt(emissions)
+        other.given |= {name: own for name, own in self.given.items() if name.startswith(("transition[", "initial["))}
         return other
 
+    def for_vectors(self) -> Self:
+        return self._changed(self.row_family.with_given(self.given).for_vectors())
+
     def traced(self) -> Self:
+        if self.varies and not self._initial:
+            raise ModelError("A chain whose transitions vary has no stationary distribution. Use initial='free'.")
         return self._changed(self.row_family.with_given(self.given).traced())
 
     def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
@@ -96,6 +128,13 @@ class HiddenMarkov(Series):
         options = [", initial='stationary'"] * (not self._initial) + [
             f", sequence={name!r}" for name in self.traits.columns
         ]
+        lines = [
+            ["None" if name not in self.given else shown(self.given[name]) for name in line]
+            for line in self._transitions
+        ]
+        if any(entry != "None" for line in lines for entry in line):
+            whole = "[[" + "], [".join(map(", ".join, lines)) + "]]"
+            options.append(f", transition={lines[0][1] if self._exchangeable else whole}")
         return f"HiddenMarkov({self.row_family.arguments_shown()}{''.join(options)})"
 
     def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
@@ -178,7 +217,13 @@ class HiddenMarkov(Series):
     def conventional(
         self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
     ) -> dict[str, float] | None:
-        return self.row_family.conventional(values, typical, plain)
+        return self.row_family.conventional(values, typical, plain) if self._exchangeable else None
+
+    @property
+    def _exchangeable(self) -> bool:
+        """Whether what was given about the chain is the same for every state."""
+        others = [*(line[i] for i, line in enumerate(self._transitions)), *self._initial]
+        return self.given.keys().isdisjoint(others) and all_alike([self.given.get(name) for name in self._moves])
 
     def starts(self, sample: Sample) -> list[Start]:
         count, found = len(self._transitions), []

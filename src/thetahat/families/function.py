@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -111,27 +111,32 @@ def corners_of(graph: Expr) -> list[Value]:
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """A parameter given as a function of columns and new parameters. `arrays` are those that it closed over."""
+    """A parameter given as a function of columns and new parameters. `arrays` are those that it closed over.
+
+    `references` are other parameters of the family, which it takes as it would columns.
+    """
 
     graph: Expr
     columns: tuple[str, ...]
     parameters: Mapping[str, Param]
     arrays: Mapping[str, Floats]
+    references: tuple[str, ...] = ()
 
     @staticmethod
-    def of(function: Callable[..., Any]) -> Traced:
+    def of(function: Callable[..., Any], others: Container[str] = ()) -> Traced:
         if isinstance(function, Traced):
             return function
         columns, parameters = arguments_of(function)
+        references = tuple(name for name in columns if name in others and not agreement.is_column(name))
 
         def call(value: Callable[[str], Any]) -> list[Any]:
             return [agreement.called(function, *map(value, columns), **keywords(parameters, value))]
 
         with capturing() as arrays:
-            data = {name: data_for(function, name, name, parameters) for name in columns}
+            data = {name: data_for(function, name, name, parameters) for name in columns if name not in references}
             [graph] = agreement.trace(function, call, data, trial_values(parameters))
         entries = [column_names(name, len(each)) if isinstance(each, list) else [name] for name, each in data.items()]
-        return Traced(graph, tuple(name for each in entries for name in each), parameters, arrays)
+        return Traced(graph, tuple(name for each in entries for name in each), parameters, arrays, references)
 
     def __call__(self, inputs: Mapping[str, Value]) -> Expr:
         return substitute([self.graph], inputs)[0]

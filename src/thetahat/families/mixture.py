@@ -22,7 +22,7 @@ from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family, as_family, formula_at
 from thetahat.families.function import Traced
 from thetahat.families.sample import Held, Sample
-from thetahat.families.specification import symbols_of
+from thetahat.families.specification import shown, symbols_of
 from thetahat.families.vector import VectorFamily
 from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.spec.domains import POSITIVE, PROBABILITY
@@ -40,6 +40,19 @@ def components_of(families: Any, k: Any, most: int) -> list[Family]:
     return [as_family(each) for each in families] if listed else [as_family(families)] * int(count)
 
 
+def as_formula(name: str, given: str | Linear) -> Linear:
+    if isinstance(given, str) and "~" not in given:
+        raise ModelError(f"A formula for {name} begins with ~, as in '~ {given}'.")
+    return Linear(given) if isinstance(given, str) else given
+
+
+def all_alike(given: Sequence[Any]) -> bool:
+    """Whether probabilities can change places: none is given, or all have one formula with only fixed coefficients."""
+    if isinstance(first := given[0], Linear) and not re.search(r"\||\bs\(", first.formula):
+        return all(isinstance(each, Linear) and each == first for each in given)
+    return all(each is None for each in given)
+
+
 def _weighted_log_sum(weights: Sequence[Value], logs: Sequence[Value]) -> tuple[Value, list[Value]]:
     """The logarithm of the sum of weight * exp(log), and each term's share of it."""
     top = hold(reduce(maximum, [where(weight > 0, own, -inf) for weight, own in zip(weights, logs)]))
@@ -51,7 +64,9 @@ class Mixture(Family, register=False):
     """Mixture(family, k=) or Mixture([f, g]): each row comes from one component, with probability `weight[j]`.
 
     Like components are numbered by increasing mean. With `extended=True` the number of rows is a Poisson count too,
-    and each component has a `yield[j]` in place of a weight.
+    and each component has a `yield[j]` in place of a weight. `yields` implies that, and gives each as a number, a
+    `th.Param` or a function of parameters. `weight` is a list of numbers, or a formula for each component's log-odds
+    against the first.
     """
 
     most_components = 20
@@ -71,7 +86,10 @@ class Mixture(Family, register=False):
             return NormalMixture(len(components), partial(VectorMixture, components))
         return super().__new__(VectorMixture)
 
-    def __init__(self, families: Any, k: int | None = None, *, extended: bool = False, weight: Any = None) -> None:
+    def __init__(
+        self, families: Any, k: int | None = None, *, extended: bool = False, weight: Any = None, yields: Any = None
+    ) -> None:
+        extended = extended or yields is not None
         self.components, self.extended = components_of(families, k, self.most_components), extended
         if any(isinstance(each, (Mixture, NormalMixture)) for each in self.components):
             raise ModelError("Each component must be a family of independent rows, and not itself a mixture.")
@@ -82,10 +100,20 @@ class Mixture(Family, register=False):
         self.given = {
             self.name_in(name, j): value for j, each in self._numbered() for name, value in each.given.items()
         }
-        if weight is not None:
+        if yields is not None:
+            if (
+                weight is not None
+                or not isinstance(yields, (list, tuple, np.ndarray))
+                or len(yields) != len(self.components)
+            ):
+                raise ModelError(f"yields must be a list of {len(self.components)} entries, and replaces weight.")
+            self._give((), dict(zip(self.weight_names, yields)))
+        elif isinstance(weight, (str, Linear)) and not extended:
+            self._give((), dict.fromkeys(self.weight_names[1:], as_formula("weight", weight)))
+        elif weight is not None:
             numbers = np.shape(weight) == (len(self.components),) and np.asarray(weight).dtype.kind in "iuf"
             if not (numbers and (extended or np.isclose(np.sum(weight), 1))):
-                raise ModelError(f"weight must be {len(self.components)} probabilities that add up to 1.")
+                raise ModelError(f"weight must be {len(self.components)} probabilities that add up to 1, or a formula.")
             self._give((), dict(zip(self.weight_names, weight)))
 
     @staticmethod
@@ -141,10 +169,32 @@ class Mixture(Family, register=False):
         other = self.with_given(self.given)
         other.components = [each.traced() for each in self._given_components()]
         other._describe()
+        for name in self.given.keys() & self.weight_names:
+            own = other.given[name] = Traced.of(own) if callable(own := self.given[name]) else own
+            by_row = (
+                (own.columns or own.arrays)
+                if isinstance(own, Traced)
+                else isinstance(own, (str, Linear)) or np.ndim(own)
+            )
+            if self.extended and by_row:
+                raise ModelError(
+                    f"{name} is one number for all the rows, so it cannot depend on columns. Give a number, a th.Param "
+                    "or a function such as `lambda *, strength: 60 * strength`."
+                )
         for j, each in other._numbered():
             for name, value in each.given.items():
                 fresh = isinstance(value, Traced) and not isinstance(self.given.get(self.name_in(name, j)), Traced)
-                other.given[self.name_in(name, j)] = _numbered_function(value, j) if fresh else value
+                other.given[self.name_in(name, j)] = _numbered_function(value, j, self.name_in) if fresh else value
+        return other
+
+    def for_vectors(self) -> Mixture:
+        from thetahat.families.vector_mixture import VectorMixture
+
+        components = [each.for_vectors() for each in self._given_components()]
+        if isinstance(self, VectorMixture) or not all(isinstance(each, VectorFamily) for each in components):
+            return self
+        other = VectorMixture(components, extended=self.extended)
+        other.given |= {name: self.given[name] for name in self.weight_names if name in self.given}
         return other
 
     def with_formula(self, formula: Linear) -> Self:
@@ -160,11 +210,16 @@ class Mixture(Family, register=False):
         return type(self), self.extended, tuple(each.structure for each in self.components)
 
     def arguments_shown(self) -> str:
-        shown = [repr(self._component(j)) for j, _ in self._numbered()]
-        return f"{shown[0]}, k={len(shown)}" if len(set(shown)) == 1 else f"[{', '.join(shown)}]"
+        own = [repr(self._component(j)) for j, _ in self._numbered()]
+        return f"{own[0]}, k={len(own)}" if len(set(own)) == 1 else f"[{', '.join(own)}]"
 
     def __repr__(self) -> str:
-        return f"Mixture({self.arguments_shown()}{', extended=True' * self.extended})"
+        given, options = [self.given.get(name) for name in self.weight_names], ", extended=True" * self.extended
+        if self.extended and any(each is not None for each in given):
+            options = f", yields=[{', '.join('None' if each is None else shown(each) for each in given)}]"
+        elif isinstance(given[-1], Linear):
+            options = f", weight={shown(given[-1])}"
+        return f"Mixture({self.arguments_shown()}{options})"
 
     def with_levels(self, levels: Sequence[Any], ordered: bool) -> Self:
         """The mixture of labelled families for a response with these levels."""
@@ -271,7 +326,9 @@ class Mixture(Family, register=False):
         order, kinds = list(range(len(centres))), self._kinds()
         for kind in set(kinds):
             places = [place for place in range(len(kinds)) if kinds[place] == kind]
-            if not any(name in self.given for name in self.weight_names):
+            if self.weight_names[0] not in self.given and all_alike(
+                [self.given.get(name) for name in self.weight_names[1:]]
+            ):
                 for place, source in zip(places, sorted(places, key=centres.__getitem__)):
                     order[place] = source
         return order
@@ -286,7 +343,16 @@ class Mixture(Family, register=False):
         def source(found: re.Match[str]) -> str:
             return "[" + ",".join(str(order[int(number) - 1] + 1) for number in found[1].split(",")) + "]"
 
-        return {name: values.get(re.sub(self._NUMBER, source, name, count=1), value) for name, value in values.items()}
+        def moved(name: str, otherwise: float) -> float:
+            return values.get(re.sub(self._NUMBER, source, name, count=1), otherwise)
+
+        # Log-odds are taken against the component that now comes first. Those of the old first are zero.
+        return {
+            name: moved(name, 0) - moved("weight[1]." + name.partition(".")[2], 0)
+            if name.partition(".")[0] in self.weight_names and "." in name
+            else moved(name, value)
+            for name, value in values.items()
+        }
 
     def starts(self, sample: Sample) -> list[Start]:
         if not all(each.traits.has_starts for each in self.components):
@@ -345,11 +411,16 @@ def _has_moving_end(family: Family) -> bool:
     return any(lift(end).inputs & free for end in family.support(symbols_of(family)))
 
 
-def _numbered_function(function: Traced, j: int) -> Traced:
+def _numbered_function(function: Traced, j: int, name_in: Callable[[str, int], str]) -> Traced:
     """Gives each component parameters of its own."""
-    graph = function({name: symbol(f"{name}[{j}]") for name in function.parameters})
+    names = {name: f"{name}[{j}]" for name in function.parameters} | {
+        name: name_in(name, j) for name in function.references
+    }
     return replace(
-        function, graph=graph, parameters={f"{name}[{j}]": spec for name, spec in function.parameters.items()}
+        function,
+        graph=function({name: symbol(new) for name, new in names.items()}),
+        parameters={names[name]: spec for name, spec in function.parameters.items()},
+        references=tuple(names[name] for name in function.references),
     )
 
 

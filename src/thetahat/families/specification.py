@@ -99,7 +99,10 @@ class Specification(metaclass=Recorded):
         if not any(map(callable, self.given.values())):
             return self
         return self.with_given(
-            {name: Traced.of(value) if callable(value) else value for name, value in self.given.items()}
+            {
+                name: Traced.of(value, self.domains.keys() - {name}) if callable(value) else value
+                for name, value in self.given.items()
+            }
         )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -72,6 +72,8 @@ class VectorMixture(Mixture, VectorFamily, register=False):
         return found
 
     def _centre(self, each: Any, own: Params) -> float:
+        if not each.traits.complete:
+            return super()._centre(each, own)
         first, values = each.marginals(symbols_of(each))[0]
         return float(
             evaluate([lift(first.moments(values)[0])], {f"={name}": value for name, value in own.items()}).mean()

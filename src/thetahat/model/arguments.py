@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from math import inf
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.engine.derivative import saturating
-from thetahat.engine.elementary import exp, expit, expm1
-from thetahat.engine.graph import Expr, symbol
+from thetahat.engine.elementary import exp, expit, expm1, maximum
+from thetahat.engine.graph import ZERO, Expr, hold, substitute, symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import ndtr, normal_quantile
 from thetahat.families.function import Traced
@@ -21,8 +22,9 @@ from thetahat.families.line import Line
 from thetahat.families.products import without_products
 from thetahat.families.specification import Specification, known_value
 from thetahat.spec.domains import POSITIVE, PROBABILITY, REAL, Between
-from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.inputs import COLUMN, ESTIMATED, KNOWN, OFFSET, PREDICTOR, SCALAR
+from thetahat.spec.joint_domains import JointDomain, Simplex
 from thetahat.spec.parameters import Linear, Param
 from thetahat.spec.types import Floats, Value
 from thetahat.tables.columns import Column, read_column
@@ -104,13 +106,14 @@ class Arguments:
             if name in family.required and (given is None or isinstance(given, (Param, Linear, Traced))):
                 raise ModelError(f"{family.name} cannot estimate {name}: give it as a number, an array or a column.")
             self.graphs[name] = self._graph(name, given, available)
+        self.joint_domains = [domain for domain in family.joint_domains if not self._by_log_odds(domain)]
+        self._resolve_references()
         self.own_starts = {name: scalar.start for name, scalar in self.scalars.items() if scalar.start is not None}
         self._products_to_predictors()
         self.inputs = frozenset().union(*(graph.inputs for graph in self.graphs.values()))
         traced = {name: given for name, given in family.given.items() if isinstance(given, Traced)}
-        self.functions = [
-            name for name, given in traced.items() if given.parameters and self.graphs[name].op != "input"
-        ]  # the nonlinear parameters
+        # The nonlinear parameters.
+        self.functions = [name for name, own in traced.items() if own.parameters and self.graphs[name].op != "input"]
         self.curve_parameters = frozenset(self.scalars.keys() - self.plain.values())
         self.given_graphs = {name: graph for name, graph in self.graphs.items() if not is_estimated(graph)}
 
@@ -162,12 +165,59 @@ class Arguments:
     def _function(self, name: str, given: Traced) -> Value:
         inputs = {own: self._scalar(own, spec.domain, spec.start) for own, spec in given.parameters.items()}
         inputs |= {column: symbol(COLUMN + column) for column in given.columns}
+        inputs |= {other: symbol(f"={other}") for other in given.references}
         self.table_columns |= dict.fromkeys(given.columns)
         for label, values in given.arrays.items():
             self.arrays[f"{KNOWN}{name} {label}"] = read_column(values, f"the array in the function for {name}")
             inputs[label] = symbol(f"{KNOWN}{name} {label}")
         self.unchecked.append(name)
         return saturating(given(inputs))
+
+    def _by_log_odds(self, domain: JointDomain) -> bool:
+        """Whether these are probabilities with formulas. If so they become a multinomial logit.
+
+        Each formula is the log-odds against the one member that is not given. Those given as numbers keep them.
+        """
+        given = {name: self.family.given.get(name) for name in domain.names}
+        modelled = [name for name, own in given.items() if isinstance(own, Linear)]
+        if not (modelled and isinstance(domain, Simplex)):
+            return False
+        baselines, known = (
+            [name for name in given if given[name] is None],
+            [name for name in given if KNOWN + name in self.known],
+        )
+        if (
+            len(baselines) != 1
+            or len(modelled) + len(known) + 1 != len(given)
+            or sum(self.known[KNOWN + name] for name in known) >= 1
+        ):
+            raise ModelError(
+                f"Of {listing(given)}, leave one as the baseline, and give each other a formula or a number."
+            )
+        if any(self.predictors[PREDICTOR + name].link for name in modelled):
+            raise ModelError(f"{listing(given)} add up to 1, so their formulas take only the logit link.")
+        del self.scalars[self.plain.pop(baselines[0])]
+        self.order.remove(SCALAR + baselines[0])
+        odds = [ZERO, *(sum(map(symbol, sorted(self.graphs[name].inputs))) for name in modelled)]  # with any offset
+        top = hold(reduce(maximum, odds))
+        total = sum(exp(each - top) for each in odds) / (1 - sum(self.graphs[name] for name in known))
+        self.graphs |= {name: exp(each - top) / total for name, each in zip(baselines + modelled, odds)}
+        return True
+
+    def _resolve_references(self) -> None:
+        """A function may read other parameters of the family, as a spread that depends on the mean does."""
+        pending = {
+            name: set(own.references)
+            for name, own in self.family.given.items()
+            if isinstance(own, Traced) and own.references
+        }
+        while pending:
+            name = next((name for name, others in pending.items() if others.isdisjoint(pending)), None)
+            if name is None:
+                raise ModelError(f"The functions for {listing(pending)} depend on each other.")
+            self.graphs[name] = substitute(
+                [self.graphs[name]], {f"={other}": self.graphs[other] for other in pending.pop(name)}
+            )[0]
 
     def _products_to_predictors(self) -> None:
         """Each `X @ beta` in a function becomes a linear predictor, which is far quicker than its terms one by one."""

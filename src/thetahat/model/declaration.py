@@ -36,7 +36,7 @@ def declare(arguments: Arguments, edges: Mapping[tuple[str, int], Value], slants
                     linear[names.index(name), first : first + width] = basis.centre @ basis.to_coefficients
             first += width
     joint, held = [], dict[str, float]()
-    for domain in family.joint_domains:
+    for domain in arguments.joint_domains:
         if not any(is_estimated(arguments.graphs[name]) for name in domain.names):
             continue
         known = {name: arguments.known[KNOWN + name] for name in domain.names if KNOWN + name in arguments.known}

@@ -35,6 +35,7 @@ def written_model(binding: Binding) -> dict[str, Any]:
         "formula": binding.response.formula,
         "response": [column.name for key, column in binding.response.columns.items() if key.startswith("y")],
         "censored": CENSORING in binding.response.columns,
+        "columns": list(model.arguments.table_columns),
         "levels": model.levels and list(map(plain_label, model.levels)),
         "terms": terms,
     }
@@ -46,7 +47,7 @@ def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:
         as_model(read(stored["specification"])),
         [Column(str(name), np.full(1, np.nan)) for name in stored["response"]],
     )
-    with tracing_for(Table(None), blanks):
+    with tracing_for(Table(dict.fromkeys(stored.get("columns", ()), np.full(1, np.nan))), blanks):
         family = (family.for_vectors() if len(blanks) > 1 else family).traced()
     if stored["formula"] is not None:
         family = family.with_formula(Linear(f"~ {stored['formula']}"))

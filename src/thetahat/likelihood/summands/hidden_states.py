@@ -17,9 +17,10 @@ from thetahat.families.family import Family
 from thetahat.families.vector import VectorFamily
 from thetahat.likelihood.objective import Starts
 from thetahat.likelihood.summands import checks
-from thetahat.likelihood.summands.sequential import Sequential
+from thetahat.likelihood.summands.sequential import Sequential, Timeline
 from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import row_likelihood
+from thetahat.spec.errors import DataError
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 
@@ -28,7 +29,7 @@ def _reversed_run(
 ) -> Floats:
     """Runs from the last step to the first. The input "last" marks the end of each sequence."""
     assert model.timeline is not None
-    columns = columns | {"last": np.append(model.timeline.first[1:], True), "observed": model.timeline.observed}
+    columns = model._columns | columns | {"last": np.append(model.timeline.first[1:], True)}
     backwards = {name: np.ascontiguousarray(values[::-1], float) for name, values in columns.items()}
     return model.by_row(model.run(outputs, point[None], steps=steps, columns=backwards)[:, 0, ::-1])
 
@@ -52,14 +53,14 @@ def _likeliest_path(model: HiddenStates, point: Floats) -> Ints:
     """Viterbi's path: each row's state, from 1."""
     family, p = model.family, model.binding.params()
     chain = [[log(onward) for onward in line] for line in family.transitions(p)]
-    before = state(len(chain))
-    arriving = [reduce(maximum, [own + onward for own, onward in zip(before, into)]) for into in zip(*chain)]
+    arriving = state(len(chain))
     heights = [
         where(symbol("first"), log(start), best) + where(symbol("observed"), emission, 0)
         for start, best, emission in zip(family.initial(p), arriving, family.emissions(p, model.judge))
     ]
     heights = [height - reduce(maximum, heights) for height in heights]
-    found = model.run(heights, point[None], steps=Steps((lift(0),) * len(chain), tuple(heights)))[:, 0]
+    onwards = tuple(reduce(maximum, [own + onward for own, onward in zip(heights, into)]) for into in zip(*chain))
+    found = model.run(heights, point[None], steps=Steps((lift(0),) * len(chain), onwards))[:, 0]
     columns, (following,) = {f"height {i}": values for i, values in enumerate(found)}, state(1)
     totals = [
         symbol(name) + where(symbol("last"), 0, sum(where(following == j, onward, 0) for j, onward in enumerate(line)))
@@ -78,6 +79,15 @@ class HiddenStates(Sequential):
     stretches = 8
     memberships = _smoothed
     states = _likeliest_path
+
+    def _timeline(self) -> Timeline:
+        line = super()._timeline()
+        if self.family.varies and not line.observed.all():
+            raise DataError(
+                f"{self.binding.missing:,} rows lack a value, and transitions with a formula cannot step over a gap. "
+                "Fill those rows, or drop them and start a new sequence after each gap."
+            )
+        return line
 
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         predictive = self.family.row_family
