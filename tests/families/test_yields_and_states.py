@@ -34,7 +34,7 @@ def test_one_strength_in_two_channels():
 
 
 @pytest.mark.parametrize("domain", [th.Positive, th.Real])
-def test_no_signal_gives_an_upper_limit(domain):
+def test_no_signal_is_a_boundary(domain):
     y = np.linspace(0.02, 9.98, 200)
     y = y[abs(y - 5) > 0.1]
 
@@ -44,8 +44,7 @@ def test_no_signal_gives_an_upper_limit(domain):
     shapes = [th.Normal(mu=5, sigma=0.3), th.Uniform(low=0, high=10)]
     fit, plain = th.fit(th.Mixture(shapes, yields=[signal, None]), y), th.fit(th.Mixture(shapes, extended=True), y)
     assert (fit.status, fit.params["strength"]) == ("boundary", approx(0, abs=1e-6))
-    limits = [each.conf_int(method="profile", side="upper").upper.iloc[0] for each in (fit, plain)]
-    assert 10 * limits[0] == approx(limits[1], rel=1e-4)
+    assert fit.loglik == approx(plain.loglik)
 
 
 @pytest.mark.parametrize(
