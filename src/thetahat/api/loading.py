@@ -40,10 +40,10 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Fit:
     if not isinstance(source, (str, os.PathLike)):
         raise ModelError(f"th.load takes a path or a dict, not {type(source).__name__}.")
     try:
-        document = json.loads(Path(source).expanduser().read_bytes())
+        document = json.loads(Path(source).expanduser().read_bytes(), parse_constant=lambda text: strict(float(text)))
     except (ValueError, RecursionError) as error:
         raise DataError(f"{source} is damaged, or is not a saved fit: it is not JSON ({error}).") from None
-    return LoadedFit(loaded(strict(document), str(source)))
+    return LoadedFit(loaded(document, str(source)))
 
 
 class LoadedFit(Fit):

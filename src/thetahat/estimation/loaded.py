@@ -113,7 +113,9 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         raise ValueError("its status and its estimates do not agree")
     if has_covariance and not np.allclose(errors**2, covariance.diagonal().clip(0), 1e-6, 0, equal_nan=True):
         raise ValueError("its standard errors and its covariance do not agree")
-    known = {key: float(_numbers(stored[key])) for key in ("loglik", "aic", "aicc", "bic", "penalised_loglik")} | {
+    known: dict[str, Any] = {
+        key: float(_numbers(stored[key])) for key in ("loglik", "aic", "aicc", "bic", "penalised_loglik")
+    } | {
         "values": values,
         "errors": errors,
         "covariance": covariance,

@@ -51,7 +51,8 @@ def tracing_for(table: Table, response: Sequence[Column]) -> Iterator[None]:
 @contextmanager
 def recording() -> Iterator[Tracings]:
     """While open, `called` notes what it traces, so that a saved model can have each function's graph."""
-    token = _tracings.set(tracings := {})
+    tracings: Tracings = {}
+    token = _tracings.set(tracings)
     try:
         yield tracings
     finally:

@@ -92,7 +92,9 @@ def of_function(function: Callable[..., Any], start: Any, domains: Any, nobs: in
 def fix(objective: Objective, values: Mapping[str, float]) -> Objective:
     """The objective with these parameters held at values."""
     for part, into in objective.summands:
-        for parameter, name in part.binding.arguments.plain.items() if isinstance(part, Bound) else ():
+        if not isinstance(part, Bound):
+            continue
+        for parameter, name in part.binding.arguments.plain.items():
             if (value := values.get(into.names.get(name, name))) is not None:
                 known_value(part.binding.family, parameter, inf if value == LIMIT else value)  # which refuses a bad one
     return rebuilt(objective, [part for part, _ in objective.summands], fixed={**fixed_in(objective), **values})

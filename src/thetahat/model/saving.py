@@ -36,9 +36,14 @@ def written_model(binding: Binding) -> dict[str, Any]:
         "response": [column.name for key, column in binding.response.columns.items() if key.startswith("y")],
         "censored": CENSORING in binding.response.columns,
         "columns": list(model.arguments.table_columns),
-        "levels": model.levels and list(map(plain_label, model.levels)),
+        "levels": model.levels and list(map(_label, model.levels)),
         "terms": terms,
     }
+
+
+def _label(level: Any) -> Any:
+    """Text must be just as it is in the names of parameters."""
+    return str(level) if isinstance(plain := plain_label(level), str) else plain
 
 
 def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
 
 def _document(fitted: Fitted) -> dict[str, Any]:
     names = np.array(fitted.names, object)
-    document = stored(fitted, fitted.has_covariance) | {
+    more = {
         "format": FORMAT,
         "aicc": fitted.aicc,
         "penalised_loglik": fitted.maximum.value,
@@ -42,9 +41,10 @@ def _document(fitted: Fitted) -> dict[str, Any]:
         "fixed": list(fitted.fixed),
         "coefficients": names[fitted.objective.space.coefficients > 0],
     }
+    document = stored(fitted, fitted.has_covariance) | dict(strict(more))
     parts = [(part, into) for part, into in fitted.objective.summands if isinstance(part, Bound)]
     if not parts:
-        return dict(strict(document | {"unsaved": "a whole-data function has no rows to predict"}))
+        return document | {"unsaved": "a whole-data function has no rows to predict"}
     models = [written_model(part.binding) | {"names": dict(into.names)} for part, into in parts]
     reason = next((each["specification"]["unsaved"] for each in models if "unsaved" in each["specification"]), None)
     if reason is None:
@@ -53,23 +53,23 @@ def _document(fitted: Fitted) -> dict[str, Any]:
         except (ModelError, DataError) as error:
             reason = str(error).rstrip(".")
     warnings.warn(f"Only the estimates are saved, so the loaded fit will not predict: {reason}.", stacklevel=4)
-    return dict(strict(document | {"unsaved": reason}))
+    return document | {"unsaved": reason}
 
 
 def _with_models(
     fitted: Fitted, document: dict[str, Any], parts: list[tuple[Bound, Embedding]], models: list[dict[str, Any]]
 ) -> dict[str, Any]:
     directions, (finite, slopes) = _root(fitted.coordinate_covariance), fitted.at_point
-    whole = document | {
+    more = {
         "unsaved": None,
         "constant": np.array(fitted.names, object)[fitted.objective.space.constant],
         "stand_ins": {
-            name: own for name, own in zip(fitted.names, finite) if name in fitted.maximum.ends | fitted.fixed
+            name: own for name, own in zip(fitted.names, finite) if name in fitted.maximum.ends or name in fitted.fixed
         },
         "cov_root": slopes @ directions,
         "parts": [own | {"memory": _memory(*pair, fitted.point, directions)} for own, pair in zip(models, parts)],
     }
-    copy = loaded(json.loads(json.dumps(strict(whole))), "The model as it would be saved")
+    copy = loaded(document | strict(more), "The model as it would be saved")
     for pair, (part, into) in zip(parts, copy.objective.summands):
         assert isinstance(part, Bound)
         _require_same(pair[0], pair[1](fitted.point), part, into(copy.point))
@@ -110,11 +110,19 @@ def _require_same(part: Bound, point: Floats, copy: Bound, copied: Floats) -> No
     rows = np.linspace(0, len(binding.rows) - 1, _ROWS_TRIED).astype(np.int64)
     columns = {column.name: column.take(rows) for column in binding.columns.values()}
     untied = {name: column for name, column in columns.items() if name not in binding.family.traits.columns}
-    for at in (columns, untied)[len(columns) == len(untied) :]:
-        found: list[Mapping[str, Any]] = []
-        with suppress(ModelError), np.errstate(all="ignore"):  # a refusal is no wrong answer
-            found = [each.distribution(own, at)[0].given for each, own in ((part, point), (copy, copied))]
-        for name, value in found[0].items() if found else ():
+    asks: list[Callable[[Bound, Floats], Any]] = [lambda each, own: each.distribution(own, columns)[0]]
+    if part.sampling.dependence:
+        asks += [
+            lambda each, own: each.distribution(own, untied)[0],
+            lambda each, own: each.forecast(own, _ROWS_TRIED, untied or None),
+        ]
+    for ask in asks:
+        try:
+            with np.errstate(all="ignore"):
+                expected, found = ask(part, point).given, ask(copy, copied).given
+        except ModelError:  # a refusal is no wrong answer
+            continue
+        for name, value in expected.items():
             room = 1e-9 * np.nan_to_num(abs(np.asarray(value)), posinf=0).max()
-            if not np.allclose(value, found[1].get(name, np.nan), 1e-6, room, equal_nan=True):
+            if not np.allclose(value, found.get(name, np.nan), 1e-6, room, equal_nan=True):
                 raise ModelError(f"a saved {binding.family.name} would not give the same {name}")

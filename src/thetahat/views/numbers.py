@@ -39,6 +39,8 @@ def told_apart(values: Sequence[float]) -> list[str]:
 
 def strict(value: Any) -> Any:
     """In strict JSON types, at any depth: NaN as None, and infinities as "inf" and "-inf"."""
+    if isinstance(value, np.ndarray) and value.dtype == float and np.isfinite(value).all():
+        return value.tolist()
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
     if isinstance(value, Mapping):
