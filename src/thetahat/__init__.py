@@ -38,6 +38,7 @@ from thetahat.families.continuous.tweedie import Tweedie
 from thetahat.families.continuous.uniform import Uniform
 from thetahat.families.continuous.von_mises import VonMises
 from thetahat.families.continuous.weibull import Weibull
+from thetahat.families.curve import Curve
 from thetahat.families.custom import family
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.beta_binomial import BetaBinomial
@@ -82,6 +83,7 @@ __all__ = [
     "Categorical",
     "Cauchy",
     "ConvergenceError",
+    "Curve",
     "DataError",
     "Dirichlet",
     "Estimate",

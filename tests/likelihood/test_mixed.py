@@ -276,7 +276,6 @@ def test_resampling_and_robust_methods_respect_the_groups():
     [
         lambda: th.Mixed(th.Normal(), group="g", nodes=0),
         lambda: th.Mixed(th.Normal(), group="absent"),
-        lambda: th.Mixed(th.Normal(), random="~ x + w + eta + x:w + x:eta", group="g"),
         lambda: th.Mixed(th.Normal(), random="~ x + w", group="g", nodes=30),
         lambda: th.Mixed(th.Normal(mu=0), group="g"),
         lambda: th.Mixed(th.Normal(), group="one"),

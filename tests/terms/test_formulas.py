@@ -174,7 +174,7 @@ REFUSED = {
     "Surv(y, on) ~ x": "th.censored",
     "cbind(k, 5 - k) ~ x": "th.Binomial",
     "y ~ poly(x, 2, raw=TRUE)": "True",
-    "y ~ x + (1 | g)": "th.Mixed",
+    "y ~ x * (1 | g)": "a term of its own",
     "y ~ sqr(x)": "sqrt",
     "y ~ log(x, 2)": "1 argument",
     "y ~ log(g)": "labels",

@@ -88,6 +88,11 @@ class Fit(Immutable, Presenting, Answering):
         return self._fitted.bic
 
     @property
+    def edf(self) -> float:
+        """The effective number of coefficients: those of the formulas, and what the groups' and smooths' amount to."""
+        return self._fitted.edf
+
+    @property
     def nobs(self) -> int:
         """The number of rows used, counting repeats."""
         return self._fitted.nobs
@@ -214,10 +219,10 @@ class Fit(Immutable, Presenting, Answering):
         count = len(next(iter(future.given.values())))
         return frame(prediction.described(future, np.ones(count, bool), "mean", None, level), np.arange(1, count + 1))
 
-    def group_effects(self) -> pd.DataFrame:
-        """For a mixed model, each group's likeliest effects, with `<name>_sd` for the doubt about each."""
+    def group_effects(self, group: str | None = None) -> pd.DataFrame:
+        """Each group's likeliest effects, with `<name>_sd` for the doubt about each. Of several groupings, name one."""
         model, into = self._fitted.only("A table of group effects")
-        return frame(*model.group_effects(into(self._fitted.point)))
+        return frame(*model.group_effects(into(self._fitted.point), group))
 
     def simulate(self, at: Any = None, *, reps: int | None = None, seed: int | None = None) -> Any:
         """A new response for each row, before any censoring. With `reps`, that many data sets, one to a line."""

@@ -20,7 +20,7 @@ from thetahat.inference import study as studies
 from thetahat.inference.robust import with_robust_covariance
 from thetahat.inference.testing import nesting
 from thetahat.inference.testing.references import DEFAULT_REPS, Test
-from thetahat.likelihood.assembly import assemble, of_frame, of_function
+from thetahat.likelihood.assembly import assemble, integrating, of_frame, of_function
 from thetahat.likelihood.objective import Objective
 from thetahat.model.frames import is_dask
 from thetahat.spec.calls import arguments
@@ -46,6 +46,8 @@ def fit(
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     penalty: Any = None,
+    reml: bool = False,
+    nodes: int | None = None,
     seed: int = 0,
     device: str = "cpu",
 ) -> Fit:
@@ -55,6 +57,7 @@ def fit(
     `weights` count repeats of a row; `sampling_weights` are for surveys, and bring the sandwich covariance.
     `penalty` is "firth", `th.Ridge(strength)`, or priors as {name: distribution}. `start` is never needed.
     `fixed` holds any parameters at values, as {name: value}; they are not counted as estimated.
+    `reml=True` maximises the restricted likelihood. `nodes` sets the quadrature over random effects; 1 is Laplace's.
     `data` may be a Dask frame, and `device="gpu"` runs the passes over the rows through JAX.
     """
     if device not in _DEVICES:
@@ -63,17 +66,23 @@ def fit(
         raise ModelError("A Likelihood already holds its data, so give th.fit no other.")
     objective: Objective
     if is_dask(data):
-        if device != "cpu":
-            raise ModelError("device= is for data in memory.")
+        if device != "cpu" or reml or nodes:
+            raise ModelError("device=, reml= and nodes= are for data in memory.")
         objective = of_frame(model, y, data, weights, sampling_weights)
     else:
         if not isinstance(model, Likelihood):
             model = Likelihood(model, y, data, weights=weights, sampling_weights=sampling_weights)
         if not model._parts:
             raise ModelError("This is the likelihood of a whole-data function. Fit that with th.maximize.")
-        objective = assemble(model._parts, device=device)
+        objective = assemble(integrating(model._parts, reml, nodes), device=device)
     options = arguments(
-        start=start, fixed=fixed, penalty=penalty, seed=seed or None, device=None if device == "cpu" else device
+        start=start,
+        fixed=fixed,
+        penalty=penalty,
+        reml=bool(reml) or None,
+        nodes=nodes,
+        seed=seed or None,
+        device=None if device == "cpu" else device,
     )
     fitted = estimate(objective, start, penalty, fixed, seed)
     fitted = replace(fitted, options=options) if options else fitted

@@ -52,7 +52,7 @@ def _predicted(fit: Fit, at: Any, options: Namespace) -> Any:
 
 def _read(options: Namespace, binding: Binding, in_time: bool) -> dict[str, Column]:
     """The columns that the model uses, read as they were for the fit. Those that tie rows together may be absent."""
-    used, tying = [column.name for column in binding.columns.values()], binding.family.traits.columns
+    used, tying = [column.name for column in binding.columns.values()], binding.model.tying
     labels = {name for each in binding.arguments.predictors.values() for name in each.terms.factors}
     dialect = Dialect(*(getattr(options, name) for name in Dialect._fields))
     with open_file(options.file, dialect, used, note) as sheet:

@@ -5,7 +5,7 @@ The kernel differentiates by the scalar coordinates and the few linear predictor
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import Segments, repeated
 from thetahat.engine.threads import share
-from thetahat.spec.types import Floats, Ints
+from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import STRETCH, Pieces
 
 Derivatives = tuple[Floats, Floats, Floats]  # values, gradients and Hessians, one of each per point
@@ -36,6 +36,12 @@ class Layout(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.scalars) + sum(self.widths)
+
+    def coordinates_of(self, inputs: Container[str]) -> Flags:
+        """Those that these scalars and predictors are made of."""
+        return np.repeat(
+            [name in inputs for name in (*self.scalars, *self.predictors)], [1] * len(self.scalars) + list(self.widths)
+        ).astype(bool)
 
     @property
     def blocks(self) -> list[slice]:
@@ -71,7 +77,7 @@ def _program(
         rows += [hessian[count + i][count + j] for i, j in pairs]
     else:
         rows = [root, *(slope(root, name) for name in names if what == "slopes")]
-    stored = _costly_data_terms(sums + rows, columns) if what == "derivatives" else {}
+    stored = costly_data_terms(sums + rows, columns) if what == "derivatives" else {}
     roots = tuple(rewrite(sums + rows, lambda old, new: symbol(stored[old]) if old in stored else new))
     used = frozenset().union(*(each.inputs for each in roots))
     by_row = tuple(sorted(used & {*columns, *stored.values()}))
@@ -80,7 +86,7 @@ def _program(
     return _Program(compile_kernel(signature), known, {name: term for term, name in stored.items()}, pairs)
 
 
-def _costly_data_terms(roots: list[Expr], columns: frozenset[str]) -> dict[Expr, str]:
+def costly_data_terms(roots: list[Expr], columns: frozenset[str]) -> dict[Expr, str]:
     costly: set[Expr] = set()
     found: dict[Expr, str] = {}
     for node in topological(roots):
@@ -199,25 +205,6 @@ class RowSum:
                 what, points[members], scalars[members], starts, size
             )[1]
         return result
-
-    def with_inputs(self, inputs: Mapping[str, Floats], point: Floats, what: str) -> Floats:
-        """As `by_row` at one point, for each line of values of some more inputs: outputs x lines x rows."""
-        count, layout = len(self.layout.scalars), self.layout
-        program = _program(
-            self.root, what, layout.scalars, layout.predictors, frozenset(self.rows.columns), tuple(inputs)
-        )
-        lines = next(iter(inputs.values()))
-        predictors = [
-            self.rows.designs[key].whole.times(point[None, block])
-            for key, block in zip(layout.predictors, self._blocks)
-        ]
-        packed = [np.broadcast_to(values, lines.shape).reshape(-1) for values in (*predictors, *inputs.values())]
-        scalars = self.rows.scalar_table(np.tile(point[:count], (len(lines), 1)), program.known, None)
-        columns = Columns([self.rows.columns[key] for key in program.kernel.signature.columns])
-        found = program.kernel(
-            scalars, columns, repeated(0, len(self.rows), len(lines)), Columns(list(map(np.ascontiguousarray, packed)))
-        )[1]
-        return found.reshape(-1, *lines.shape)
 
     def _whole_designs(self) -> list[Pieces]:
         """One for each scalar, which is a column of ones, and one for each predictor."""

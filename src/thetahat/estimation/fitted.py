@@ -80,7 +80,7 @@ class Fitted:
     def notes(self) -> list[str]:
         """What was done with the data, and how the parameters are tied."""
         summands = self.objective.summands
-        lines = [line for part, _ in summands for line in part.described.notes]
+        lines = [line for part, into in summands for line in (*part.described.notes, *part.remarks(into(self.point)))]
         if len(summands) > 1:
             uses = Counter(into.names.get(name, name) for part, into in summands for name in part.space.names)
             shared = listing(name for name, count in uses.items() if count > 1)
@@ -169,6 +169,13 @@ class Fitted:
         curvature = np.nan_to_num(-penalty.derivatives(self.objective, self.maximum.point[None], None)[2][0])
         return float(np.clip(size - np.sum(self.maximum.covariance * curvature), 0, size))
 
+    @cached_property
+    def edf(self) -> float:
+        """With no formula, every parameter counts."""
+        space, summands = self.objective.space, self.objective.summands
+        others = len(space.axes) if space.coefficients.any() else 0
+        return self.charged - others + sum(part.latent_coefficients(into(self.point)) for part, into in summands)
+
     @property
     def aic(self) -> float:
         return 2 * self.charged - 2 * self.loglik
@@ -193,7 +200,21 @@ def estimate(objective: Objective, start: Any = None, penalty: Any = None, fixed
     if penalty is not None:
         objective = penalise(objective, penalty)
     given = {} if start is None else checked_values(objective.space, start, "start")
-    return Fitted(objective, maximise(objective, given, seed), seed)
+    found = maximise(objective, given, seed)
+    if any(part.binding.integration.restricted for part in bound_parts(objective)):
+        found = found._replace(covariance=_given_the_spreads(found.covariance, len(objective.space.axes)))
+    return Fitted(objective, found, seed)
+
+
+def _given_the_spreads(covariance: Floats, scalars: int) -> Floats:
+    """As is usual under REML, the coefficients' covariance is that at the estimated spreads, (X' V^-1 X)^-1."""
+    own, crossed, covariance = covariance[:scalars, :scalars], covariance[scalars:, :scalars], covariance.copy()
+    scale = np.sqrt(own.diagonal()) + (own.diagonal() == 0)
+    covariance[scalars:, scalars:] -= (
+        crossed / scale @ np.linalg.pinv(own / scale / scale[:, None]) @ (crossed / scale).T
+    )
+    covariance[scalars:, :scalars] = covariance[:scalars, scalars:] = 0
+    return covariance
 
 
 def checked_values(space: ParameterSpace, values: Any, role: str) -> dict[str, float]:

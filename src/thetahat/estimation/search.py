@@ -17,6 +17,7 @@ from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
 from thetahat.likelihood.sum import penalty_of, without_penalty
 from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, ThetahatError, listing
+from thetahat.spec.types import Flags, Floats
 
 _MOST_REFINEMENTS = 200
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
@@ -33,6 +34,8 @@ def maximise(
         value = float(objective.derivatives(point[None])[0][0])
         return Maximum(point, value, np.zeros((0, 0)), np.zeros(0, bool))
     degeneracy.refuse_early(objective)
+    for part, _ in objective.summands:
+        part.begin_with(lambda simpler: _simpler_maximum(simpler, given or {}, seed))
     try:
         found = _on_fewest_rows(objective, given or {}, seed, thorough)
     except EstimationError as error:
@@ -46,6 +49,11 @@ def maximise(
         hessian = without_penalty(objective).derivatives(found.point[None])[2][0]
         return found._replace(covariance=inverse(-hessian, found.pinned))
     return found
+
+
+def _simpler_maximum(objective: Objective, given: Mapping[str, float], seed: int) -> tuple[Floats, Flags, float]:
+    found = maximise(objective, {name: own for name, own in given.items() if name in objective.space.names}, seed)
+    return found.point, found.pinned, found.value
 
 
 def _on_fewest_rows(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool) -> Maximum:

@@ -40,7 +40,6 @@ class Traits(NamedTuple):
     yields: tuple[str, ...] = ()  # parameters whose sum is the Poisson mean of the number of rows
     dependence: str = ""  # what ties the rows together, if they are not independent
     columns: tuple[str, ...] = ()  # that the dependence reads, such as groups or coordinates
-    covariates: tuple[str, ...] = ()  # that it reads besides, and that a new row needs too
 
     # The shape of the likelihood.
     multimodal: bool = False

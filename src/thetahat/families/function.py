@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -14,11 +14,12 @@ import numpy as np
 from thetahat.engine.arrays.shapes import capturing
 from thetahat.engine.graph import Expr, substitute, topological
 from thetahat.families import agreement
+from thetahat.families.curve import Curve
 from thetahat.families.description import MAX_SCALARS
 from thetahat.spec import domains
 from thetahat.spec.domains import Between, domain_of
 from thetahat.spec.entries import column_names, entry_names, gathered, shapes_of
-from thetahat.spec.errors import ModelError, listing
+from thetahat.spec.errors import ModelError, listing, unknown
 from thetahat.spec.parameters import Param
 from thetahat.spec.types import Floats, Value
 from thetahat.tables.columns import Column
@@ -121,11 +122,19 @@ class Traced:
     parameters: Mapping[str, Param]
     arrays: Mapping[str, Floats]
     references: tuple[str, ...] = ()
+    given: Mapping[str, Any] = field(default_factory=dict)  # what a Curve says of its parameters
 
     @staticmethod
     def of(function: Callable[..., Any], others: Container[str] = ()) -> Traced:
         if isinstance(function, Traced):
             return function
+        if isinstance(function, Curve):
+            traced = Traced.of(function.function, others)
+            for name in function.given.keys() - traced.parameters.keys():
+                raise ModelError(unknown("parameter of the curve", name, traced.parameters))
+            return replace(
+                traced, given={k: Traced.of(own) if callable(own) else own for k, own in function.given.items()}
+            )
         columns, parameters = arguments_of(function)
         references = tuple(name for name in columns if name in others and not agreement.is_column(name))
 

@@ -421,6 +421,7 @@ def _numbered_function(function: Traced, j: int, name_in: Callable[[str, int], s
         graph=function({name: symbol(new) for name, new in names.items()}),
         parameters={names[name]: spec for name, spec in function.parameters.items()},
         references=tuple(names[name] for name in function.references),
+        given={names[name]: own for name, own in function.given.items()},
     )
 
 

@@ -238,7 +238,8 @@ def shown(value: Any) -> str:
     if isinstance(value, str):
         return repr(value)
     if callable(value):
-        return "<function>"
+        given = [f"{name}={shown(own)}" for name, own in getattr(value, "given", {}).items()]
+        return f"Curve(<function>, {', '.join(given)})" if given else "<function>"
     return f"{float(value):.6g}" if np.ndim(value) == 0 else f"<{np.size(value):,} values>"
 
 

@@ -50,7 +50,7 @@ def marginal_effects(fitted: Fitted, what: str, quantile: float | None) -> list[
             outcomes[:] = graphs
             return np.array([[own[0].sum(), *into.back(each.cross(own[1:]))] for each, own in zip(sums, slopes)])
         # Without the columns that tie the rows together, this is the effect in the population.
-        tying = binding.family.traits.columns
+        tying = binding.model.tying
         at = as_table({each.name: each for each in columns.values() if each.name not in tying or each.name in modelled})
 
         def weighted(point: Floats) -> Floats:

@@ -41,7 +41,7 @@ def _own_columns(binding: Binding) -> Columns:
     found = []
     for column in binding.columns.values():
         _, codes, counts = np.unique(column.values, return_inverse=True, return_counts=True)
-        tying = column.name in binding.family.traits.columns and 2 * len(counts) <= len(codes)
+        tying = column.name in binding.model.tying and 2 * len(counts) <= len(codes)
         if column.levels is not None or column.name in labels or tying or len(counts) == 2:
             found.append(column.labelled())
         elif len(counts) > 2:
@@ -75,7 +75,7 @@ def statistics(
         lines = {column.name: column.values[rows][None] for column in own if column.levels is None}
         groups = {column.name: column.values[rows].astype(np.int64) for column in own if column.levels is not None}
         main, fitted = binding.params().get(binding.family.main), {}
-        several = sum(column.name not in binding.family.traits.columns for column in own) > 1
+        several = sum(column.name not in binding.model.tying for column in own) > 1
         if several and main is not None and not main.inputs.isdisjoint({*part.rows.designs, *part.rows.columns}):
             fitted = {"the fitted values": part.of(main).values(into(points), problems)[:, -count:]}
         crossed = lines if len(lines) * len(groups) <= _MOST_PAIRS else fitted

@@ -162,9 +162,7 @@ def _quantile_at(model: Bound, into: Embedding, share: float, at: Any, point: Fl
 
 def _anywhere(binding: Binding) -> dict[str, Any]:
     """A new row of a model that is the same in every row."""
-    if names := [
-        column.name for column in binding.columns.values() if column.name not in binding.family.traits.columns
-    ]:
+    if names := [column.name for column in binding.columns.values() if column.name not in binding.model.tying]:
         raise ModelError(f"The distribution depends on {listing(names)}. Say where, with at={{...}}.")
     return {}
 

@@ -69,7 +69,12 @@ class _Sampler:
 
     def __init__(self, design: Design, rows: int) -> None:
         self.design, self.binding = design, bind(design.model, np.ones(rows), design.data)
-        if self.binding.levels or "y" not in self.binding.rows.columns or self.binding.family.traits.dependence:
+        if (
+            self.binding.levels
+            or "y" not in self.binding.rows.columns
+            or self.binding.family.traits.dependence
+            or self.binding.arguments.latent
+        ):
             raise ModelError("A study takes a family of single numbers with independent rows.")
         self.natural = single(self.binding, natural=True)
         if design.source is None:

@@ -1,6 +1,7 @@
 """Chooses the summand for each model, and combines them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from math import inf
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from thetahat.compute.rows import Rows
 from thetahat.dependence.gaussian_field import GaussianField
 from thetahat.dependence.gaussian_series import GaussianSeries
 from thetahat.dependence.hidden_markov import HiddenMarkov
-from thetahat.dependence.mixed import Mixed
+from thetahat.dependence.mixed import checked_nodes
 from thetahat.dependence.series import Series
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
 from thetahat.families.family import Family
@@ -22,11 +23,9 @@ from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.filtered import Filtered
 from thetahat.likelihood.summands.gaussian import Gaussian
 from thetahat.likelihood.summands.gaussian_mixture import GaussianMixture
-from thetahat.likelihood.summands.grouped_hermite import GroupedHermite
-from thetahat.likelihood.summands.grouped_kinked import GroupedKinked
-from thetahat.likelihood.summands.grouped_normal import GroupedNormal, is_linear
 from thetahat.likelihood.summands.hidden_states import HiddenStates
 from thetahat.likelihood.summands.independent import Independent
+from thetahat.likelihood.summands.marginal.summand import Marginal
 from thetahat.likelihood.summands.partitioned import Partitioned
 from thetahat.likelihood.summands.sequential import Sequential
 from thetahat.likelihood.summands.spatial import Spatial
@@ -43,7 +42,6 @@ _KINDS: dict[type, type[Charted]] = {
     HiddenMarkov: HiddenStates,
     GaussianSeries: Filtered,
     Series: Sequential,
-    Mixed: GroupedHermite,
     GaussianField: Spatial,
 }
 
@@ -58,12 +56,26 @@ class Renamed(NamedTuple):
 def single(binding: Binding, rows: Rows | None = None, natural: bool = False) -> Bound:
     """With `natural`, the coordinates are linear in the parameters, so any values can be tried."""
     family = binding.family
+    if binding.arguments.latent or binding.integration.restricted:
+        if not isinstance(family, Family) or isinstance(family, MultivariateNormal) or family.traits.yields:
+            raise ModelError(
+                f"{family.name} takes no random effects, smooths or reml=True. For a curve, use ns(x, df=)."
+            )
+        return Marginal(binding, rows, natural)
     if isinstance(family, MultivariateNormal):
         return (GaussianMixture if isinstance(family, NormalMixture) else Gaussian)(binding, rows, natural)
     kind = next(own for base, own in _KINDS.items() if isinstance(family, base))
-    if isinstance(family, Mixed):
-        kind = GroupedNormal if is_linear(binding) else GroupedKinked if binding.graphs(binding.rows).rough else kind
     return kind(binding, rows, natural)
+
+
+def integrating(parts: Sequence[Renamed], reml: bool, nodes: int | None) -> Sequence[Renamed]:
+    """The models, with the options of `th.fit` for their latent coefficients."""
+    if not reml and checked_nodes(nodes) is None:
+        return parts
+    if nodes and not any(binding.arguments.latent for binding, _ in parts):
+        raise ModelError("nodes= is for a model with random effects.")
+    changes: dict[str, Any] = {"restricted": bool(reml), "nodes": checked_nodes(nodes)}
+    return [Renamed(replace(own, integration=own.integration._replace(**changes)), names) for own, names in parts]
 
 
 def assemble(parts: Sequence[Renamed], natural: bool = False, device: str = "cpu") -> Objective:

@@ -124,9 +124,9 @@ class Bound(Summand):
         """The distribution of each of the next rows, given all that were observed."""
         raise ModelError("Only a model of a series forecasts. For new rows of any other, use predict().")
 
-    def group_effects(self, point: Floats) -> tuple[dict[str, Floats], list[Any]]:
+    def group_effects(self, point: Floats, group: str | None) -> tuple[dict[str, Floats], list[Any]]:
         """The columns of a table of each group's effects, and the groups."""
-        raise ModelError("Only th.Mixed has effects for groups.")
+        raise ModelError("This model has no random effects. Add a term such as (1 | group) to a formula.")
 
 
 class Function(Summand):

@@ -167,6 +167,17 @@ class Summand(Objective):
     def trials(self, rng: np.random.Generator, points: Floats) -> Floats:
         return np.where(np.isnan(points), rng.normal(0, 2, points.shape), points)
 
+    def begin_with(self, search: Callable[[Objective], tuple[Floats, Flags, float]]) -> None:
+        """Lets it start from a simpler model's maximum: `search` gives the point, what is pinned, and the value."""
+
+    def remarks(self, point: Floats) -> list[str]:
+        """What results say about it at this point, besides `described`."""
+        return []
+
+    def latent_coefficients(self, point: Floats) -> float:
+        """The effective number of the coefficients that are integrated out."""
+        return 0.0
+
     def neighbours(self, point: Floats) -> Starts | None:
         return None
 

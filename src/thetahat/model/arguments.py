@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 
 from thetahat.compute.rows import Rows
+from thetahat.dependence.mixed import Random
 from thetahat.engine.derivative import saturating
 from thetahat.engine.elementary import exp, expit, expm1, maximum
-from thetahat.engine.graph import ZERO, Expr, hold, substitute, symbol
+from thetahat.engine.graph import ZERO, Expr, hold, lift, substitute, symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import ndtr, normal_quantile
 from thetahat.families.function import Traced
 from thetahat.families.line import Line
 from thetahat.families.products import without_products
 from thetahat.families.specification import Specification, known_value
+from thetahat.model.latent import Latent
 from thetahat.spec.domains import POSITIVE, PROBABILITY, REAL, Between
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.inputs import COLUMN, ESTIMATED, KNOWN, OFFSET, PREDICTOR, SCALAR
@@ -88,8 +90,8 @@ class Scalar:
 class Arguments:
     """`graphs` gives each of the family's parameters in terms of inputs, which `spec.inputs` names."""
 
-    def __init__(self, family: Specification, available: Sequence[str]) -> None:
-        self.family = family
+    def __init__(self, family: Specification, available: Sequence[str], mixed: Random | None = None) -> None:
+        self.family, self.latent = family, Latent(mixed)
         self.graphs: dict[str, Expr] = {}
         self.scalars: dict[str, Scalar] = {}
         self.predictors: dict[str, Predictor] = {}
@@ -99,7 +101,8 @@ class Arguments:
         self.known: dict[str, float] = {}
         self.arrays: dict[str, Column] = {}
         self.table_columns: dict[str, None] = {}
-        self.table_columns |= dict.fromkeys(family.traits.columns + family.traits.covariates)
+        self.table_columns |= dict.fromkeys(family.traits.columns)
+        self.of_curves: dict[str, float | None] = {}  # the curves' parameters that have formulas, with their starts
         self._terms: dict[str, Terms] = {}
         for name in (*family.domains, *family.required):
             given = family.given.get(name)
@@ -109,7 +112,11 @@ class Arguments:
         self.joint_domains = [domain for domain in family.joint_domains if not self._by_log_odds(domain)]
         self._resolve_references()
         self.own_starts = {name: scalar.start for name, scalar in self.scalars.items() if scalar.start is not None}
+        for name, start in self.of_curves.items():
+            if start is not None:
+                self.own_starts[f"{name}.Intercept"] = float(self.predictors[PREDICTOR + name].place(np.float64(start)))
         self._products_to_predictors()
+        self.table_columns |= dict.fromkeys([*self.latent.covariates, *self.latent.group_columns])
         self.inputs = frozenset().union(*(graph.inputs for graph in self.graphs.values()))
         traced = {name: given for name, given in family.given.items() if isinstance(given, Traced)}
         # The nonlinear parameters.
@@ -125,9 +132,9 @@ class Arguments:
             domain = self.family.domains[name] & given.domain if given else self.family.domains[name]
             return self._scalar(self.plain[name], domain, start)
         if isinstance(given, Linear):
-            return self._predictor(name, given, available)
+            return self._predictor(name, given, available, self.family.domains[name])
         if isinstance(given, Traced):
-            return self._function(name, given)
+            return self._function(name, given, available)
         if isinstance(given, str):
             self.table_columns[given] = None
             return symbol(COLUMN + given)
@@ -145,32 +152,36 @@ class Arguments:
         self.scalars[name] = Scalar(domain, start)
         return symbol(SCALAR + name)
 
-    def _predictor(self, name: str, given: Linear, available: Sequence[str]) -> Value:
+    def _predictor(self, name: str, given: Linear, available: Sequence[str], domain: Between) -> Value:
         left, text = split(given.formula)
         if left:
             raise ModelError(f"The formula for {name} takes nothing left of the ~: write '~ {text}'.")
+        text, available = self.latent.take(self.family, name, text, available)
         if text not in self._terms:
             self._terms[text] = Terms(text, available)
-        terms, domain = self._terms[text], self.family.domains[name]
+        terms = self._terms[text]
         default = (
             given.link is not None and _LINKS[given.link][0] == domain and given.link in ("identity", "log", "logit")
         )
         predictor = self.predictors[PREDICTOR + name] = Predictor(name, terms, None if default else given.link, domain)
         self.order.append(PREDICTOR + name)
         self.table_columns |= dict.fromkeys(terms.variables)
-        if not predictor.stays_inside:
+        if not predictor.stays_inside and name in self.family.domains:
             self.unchecked.append(name)
-        return predictor.value(symbol(PREDICTOR + name) + (symbol(OFFSET + name) if terms.has_offset else 0))
+        shifted = terms.has_offset or self.latent.shifts(name)
+        return predictor.value(symbol(PREDICTOR + name) + (symbol(OFFSET + name) if shifted else 0))
 
-    def _function(self, name: str, given: Traced) -> Value:
-        inputs = {own: self._scalar(own, spec.domain, spec.start) for own, spec in given.parameters.items()}
+    def _function(self, name: str, given: Traced, available: Sequence[str]) -> Value:
+        inputs = {
+            own: self._of_curve(own, spec, given.given.get(own), available) for own, spec in given.parameters.items()
+        }
         inputs |= {column: symbol(COLUMN + column) for column in given.columns}
         inputs |= {other: symbol(f"={other}") for other in given.references}
         self.table_columns |= dict.fromkeys(given.columns)
         for label, values in given.arrays.items():
             self.arrays[f"{KNOWN}{name} {label}"] = read_column(values, f"the array in the function for {name}")
             inputs[label] = symbol(f"{KNOWN}{name} {label}")
-        self.unchecked.append(name)
+        self.unchecked += [name] * (name in self.family.domains)
         return saturating(given(inputs))
 
     def _by_log_odds(self, domain: JointDomain) -> bool:
@@ -219,6 +230,27 @@ class Arguments:
                 [self.graphs[name]], {f"={other}": self.graphs[other] for other in pending.pop(name)}
             )[0]
 
+    def _of_curve(self, name: str, spec: Param, given: Any, available: Sequence[str]) -> Value:
+        """What stands in for one of a function's own parameters."""
+        if given is None or isinstance(given, Param):
+            own = given or spec
+            return self._scalar(
+                (given and given.name) or name, spec.domain & own.domain, spec.start if own.start is None else own.start
+            )
+        if isinstance(given, Traced):
+            return self._function(name, given, available)
+        if isinstance(given, str):
+            self.table_columns[given] = None
+            return symbol(COLUMN + given)
+        if not isinstance(given, Linear):
+            if not (spec.domain.low <= given <= spec.domain.high and abs(given) < inf):
+                raise ModelError(f"{name} must be {spec.domain}, not {given:g}.")
+            return lift(float(given))
+        if name in self.family.domains or name in self.of_curves:
+            raise ModelError(f"Two parameters are named {name}. Rename the one in the curve's function.")
+        self.of_curves[name] = spec.start
+        return self._predictor(name, given, available, spec.domain)
+
     def _products_to_predictors(self) -> None:
         """Each `X @ beta` in a function becomes a linear predictor, which is far quicker than its terms one by one."""
         free = {SCALAR + name for name, scalar in self.scalars.items() if scalar.domain == REAL}
@@ -234,6 +266,14 @@ class Arguments:
             self.predictors[key] = Predictor(label, terms, None, REAL, names)
             self.order = list(dict.fromkeys(key if each in product.coefficients else each for each in self.order))
             self.scalars = {name: scalar for name, scalar in self.scalars.items() if name not in names}
+
+    def main_inputs(self) -> frozenset[str]:
+        """What the main parameter depends on; for a mixture, that of each component."""
+        main = self.family.with_given({}).with_formula(Linear("~ 1")).given.keys() & self.graphs.keys()
+        return frozenset().union(*(self.graphs[name].inputs for name in main or self.graphs))
+
+    def of_main(self) -> list[Predictor]:
+        return [each for key, each in self.predictors.items() if key in self.main_inputs()]
 
     def widths(self) -> dict[str, int]:
         """For each of the family's parameters, how many estimated numbers it alone depends on."""
@@ -275,6 +315,7 @@ class Arguments:
                     else numbers[graph.data]
                 )
         by_name = {key.removeprefix(COLUMN): column for key, column in columns.items()}
+        numbers |= self.latent.inputs(by_name, count) if self.latent else {}
         made: dict[Terms, tuple[Basis, Design, Floats | None]] = {}
         designs = {}
         for key, predictor in self.predictors.items():

@@ -22,6 +22,7 @@ from thetahat.families.specification import Specification, as_model
 from thetahat.families.vector import VectorFamily
 from thetahat.model.arguments import Arguments, require_rows
 from thetahat.model.graphs import Graphs, response_symbol
+from thetahat.model.latent import Integration
 from thetahat.model.model import Model, missing_rows
 from thetahat.model.recipe import recipe_of
 from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, is_vector, read_response
@@ -32,8 +33,6 @@ from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Flags, Ints, Value
 from thetahat.tables.columns import Column, require_index, same_rows
 from thetahat.tables.table import Table, as_table
-from thetahat.terms.formula import Terms
-from thetahat.terms.parsing import split
 
 
 @dataclass(eq=False)
@@ -54,6 +53,7 @@ class Binding:
     call: str = ""  # the arguments that it was made from, as Python
     positions: Ints | None = None  # of the user's rows in the table, if they are only some of them
     index: Any = None  # the pandas index of the user's data
+    integration: Integration = field(default_factory=Integration)
     blank: bool = False  # whether its one row only stands for those that a loaded model does not have
 
     @property
@@ -186,14 +186,15 @@ def bind(
     family, table = like.family if like else as_model(model), as_table(data)
     family = family.for_vectors() if is_vector(y, table) else family
     response = read_response(y, table, family)
+    mixed = family.random if isinstance(family, Mixed) else None
     with tracing_for(table, [each for key, each in response.columns.items() if key[0] == "y"]), recording() as tracings:
-        family = family if like else _shaped_by(family.traced(), response, table)
+        family = family if like else _shaped_by(family.traced(), response)
     if family.traits.dependence and not (weights is None and sampling_weights is None):
         raise ModelError(f"{family.name} takes no weights, because of {family.traits.dependence}.")
     if weights is not None and sampling_weights is not None:
         raise ModelError("Give weights= or sampling_weights=, not both.")
     available = [name for name in table.names if name not in response.used]
-    arguments = like.arguments if like else Arguments(for_arguments(family), available)
+    arguments = like.arguments if like else Arguments(for_arguments(family), available, mixed)
     columns = arguments.read(table)
     extra = {} if groups is None else {"groups": groups}
     if weights is not None or sampling_weights is not None:
@@ -223,7 +224,7 @@ def bind(
         columns = {key: everything[key] for key in columns}
     resolved, numbers, levels = encode(response.columns, family, like.levels if like else None)
     if resolved is not family and not like:
-        family, arguments = resolved, Arguments(for_arguments(resolved), available)
+        family, arguments = resolved, Arguments(for_arguments(resolved), available, mixed)
     sampling = sampling_weights is not None
     mean_weight = everything["weight"].values.mean() if sampling else 1.0
     made = like or Model(family, arguments, levels, mean_weight, recipe_of(model, tracings))
@@ -238,26 +239,14 @@ def bind(
     return binding
 
 
-def _shaped_by(family: Specification, response: Response, table: Table) -> Specification:
+def _shaped_by(family: Specification, response: Response) -> Specification:
     if response.formula is not None:
         family = family.with_formula(Linear(f"~ {response.formula}"))
     if isinstance(family, Mixed):
-        return with_effects(family, table)
+        family = family.unwrapped()
     if CENSORING in response.columns:
         return family.for_censoring(bool(np.isin(response.columns[CENSORING].values, (RIGHT, LEFT)).any()))
     return family
-
-
-def with_effects(family: Mixed, table: Table) -> Mixed:
-    """The mixed model with the columns of its random formula named."""
-    terms = Terms(split(family.random)[1], table.names)
-    columns = {name: table.column(name) for name in (family.group, *terms.variables)}
-    same_rows(columns.values())
-    complete = np.flatnonzero(np.all([np.isfinite(column.values) for column in columns.values()], axis=0))
-    require_rows(len(complete), len(columns[family.group].values))
-    matrix = terms.matrix({name: column.take(complete) for name, column in columns.items()}, len(complete))
-    sizes = {name: float(np.sqrt(np.mean(matrix.dense.get(name, 1.0) ** 2))) or 1.0 for name in matrix.names}
-    return family.with_effects(sizes, terms.variables)
 
 
 def for_arguments(family: Specification) -> Specification:

@@ -42,6 +42,14 @@ class Model:
     recipe: Mapping[str, Any] = field(default_factory=dict)  # the calls that made the specification
     memory: Memory | None = None  # only if it was loaded from a file
 
+    @property
+    def tying(self) -> tuple[str, ...]:
+        """The columns that tie rows together, and that a new row can do without."""
+        arguments = self.arguments
+        read = {name for each in arguments.predictors.values() for name in each.terms.variables}
+        read |= {*arguments.latent.covariates, *(key.removeprefix(COLUMN) for key in arguments.inputs)}
+        return (*self.family.traits.columns, *(name for name in arguments.latent.group_columns if name not in read))
+
     def params(self) -> Params:
         return Params(self.arguments.graphs)
 
@@ -53,20 +61,23 @@ class Model:
         """The inputs for new rows, and which of those rows are complete."""
         table, arguments = as_table(at), self.arguments
         read = {name for each in arguments.predictors.values() for name in each.terms.variables}
-        wanted = [name for name in arguments.table_columns if name not in optional or name in read]
+        groups = [name for name in self.tying if name in arguments.latent.group_columns]
+        wanted = [name for name in arguments.table_columns if name not in (*optional, *groups) or name in read]
         columns = {COLUMN + name: table.column(name) for name in wanted}
         for key, array in arguments.arrays.items():
             if array.name not in table:
                 raise ModelError(f"{array.name} was given row by row, so the new rows need it too, as a column.")
             columns[key] = table.column(array.name)
-        count = max((len(column.values) for column in columns.values()), default=None)
+        labels = {COLUMN + name: table.column(name) for name in groups if name in table}
+        count = max((len(column.values) for column in (columns | labels).values()), default=None)
         if count is None:
             count = max((len(table.column(name).values) for name in table.names[:1]), default=1)
         columns = {
             key: column.take(np.zeros(count, np.int64)) if len(column.values) == 1 else column
-            for key, column in columns.items()
+            for key, column in (columns | labels).items()
         }
-        missing = missing_rows(columns, arguments, {}) if columns and same_rows(columns.values())[0] else None
+        needed = {key: column for key, column in columns.items() if key not in labels}
+        missing = missing_rows(needed, arguments, {}) if columns and same_rows(columns.values())[0] else None
         complete = np.ones(count, bool) if missing is None else ~missing
         if not complete.any():
             raise DataError("None of the new rows has a value in every column that the model uses.")

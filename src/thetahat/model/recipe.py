@@ -18,6 +18,7 @@ from thetahat.engine.graph import Expr, lift
 from thetahat.engine.listing import listed, replayed
 from thetahat.engine.tracer import Tracer
 from thetahat.families.agreement import Tracings
+from thetahat.families.curve import Curve
 from thetahat.families.function import declared_domain
 from thetahat.families.specification import Specification
 from thetahat.spec.calls import BY_ROW, CONSTRUCTORS, Call, made_by
@@ -54,6 +55,8 @@ def written(value: Any, tracings: Tracings) -> Any:
         return {"items": written(list(value.items()), tracings)}
     if hasattr(value, "__metadata__"):  # a domain such as th.Positive
         return written(value.__metadata__[0], tracings)
+    if isinstance(value, Curve):
+        return written(Call("Curve", (value.function,), value.given), tracings)
     if is_dataclass(value) and type(value).__name__ in CONSTRUCTORS:
         options = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
         return written(Call(type(value).__name__, (), options), tracings)

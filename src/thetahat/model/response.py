@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.dependence.hidden_markov import HiddenMarkov
-from thetahat.dependence.mixed import Mixed
 from thetahat.families.agreement import is_names
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
@@ -161,7 +160,7 @@ def encode(
         return family, {"y": columns["y"].recode(known, "must be one of the levels")}, known
     if isinstance(family, (VectorFamily, HiddenMarkov)) and isinstance(family.row_family, VectorFamily):
         family = family.resolved([column.name for column in columns.values()])
-    elif isinstance(family, (Labelled, Mixture, HiddenMarkov, Mixed)) and (inner := family.labelled):
+    elif isinstance(family, (Labelled, Mixture, HiddenMarkov)) and (inner := family.labelled):
         labelled = columns["y"].labelled()
         levels = inner.levels or labelled.levels or ()
         codes = labelled.recode(levels, "must be one of the levels")

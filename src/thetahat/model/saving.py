@@ -38,6 +38,7 @@ def written_model(binding: Binding) -> dict[str, Any]:
         "columns": list(model.arguments.table_columns),
         "levels": model.levels and list(map(_label, model.levels)),
         "terms": terms,
+        "latent": model.arguments.latent.to_dict(),
     }
 
 
@@ -56,9 +57,7 @@ def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:
         family = (family.for_vectors() if len(blanks) > 1 else family).traced()
     if stored["formula"] is not None:
         family = family.with_formula(Linear(f"~ {stored['formula']}"))
-    if isinstance(family, Mixed):
-        random = Formula.from_dict(memory["random"])
-        family = family.with_effects(dict.fromkeys(random.names, 1.0), random.columns)
+    family, mixed = (family.unwrapped(), family.random) if isinstance(family, Mixed) else (family, None)
     levels = stored["levels"] and tuple(stored["levels"])
     codes, vector = np.arange(float(len(levels or [0]))), isinstance(family.row_family, VectorFamily)
     response = {
@@ -67,7 +66,9 @@ def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:
     }
     family = encode(response, family)[0]
     available = dict.fromkeys(name for each in stored["terms"].values() for name in each["columns"])
-    arguments, blank = Arguments(for_arguments(family), list(available)), np.zeros(1)
+    available |= dict.fromkeys(stored["latent"]["columns"])
+    arguments, blank = Arguments(for_arguments(family), list(available), mixed), np.zeros(1)
+    arguments.latent.restore(stored["latent"])
     columns = {COLUMN + name: Column(name, blank) for name in arguments.table_columns} | arguments.arrays
     inputs, designs = [*response, *columns], {}
     for key, predictor in arguments.predictors.items():
@@ -75,7 +76,9 @@ def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:
         predictor.terms.formula = Formula.from_dict(own)
         predictor.basis = Basis.from_dict(own, predictor.terms.formula, bool(family.traits.intercepts))
         designs[key] = Design(np.zeros((len(predictor.names), 1)))
-        inputs += [OFFSET + predictor.parameter] * predictor.terms.has_offset
+        inputs += [OFFSET + predictor.parameter] * (
+            predictor.terms.has_offset or arguments.latent.shifts(predictor.parameter)
+        )
     rows = Rows(dict.fromkeys(inputs, blank), arguments.known, designs, np.array([0, 1]))
     response |= {CENSORING: Column("censoring", blank)} if stored["censored"] else {}
     model = Model(family, arguments, levels, recipe=stored["specification"], memory=memory)

@@ -121,6 +121,8 @@ def code(value: Any, role: str, lists: bool = False) -> str:
         return f"th.{type(value).__name__}({arguments(**given)})"
     if isinstance(value, Mapping) and role in ("start", "penalty", "fixed"):
         return f"{{{', '.join(f'{name!r}: {code(each, str(name), lists)}' for name, each in value.items())}}}"
+    if callable(value) and isinstance(getattr(value, "written", None), str):
+        return str(value.written)
     if callable(value):
         role = getattr(value, "__name__", "").replace("<lambda>", "") or f"{role}_function"
     elif lists and hasattr(value, "__len__") and hasattr(value, "__iter__"):

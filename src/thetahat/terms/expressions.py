@@ -52,8 +52,9 @@ _R_HABITS = {
     "sd": "write x.std()",
     "cut": "write C(np.digitize(x, [...]))",
     "c": "write a list, as in [1, 2]",
+    **dict.fromkeys(("te", "ti", "t2"), "for a smooth of two columns write s(x, z)"),
     "cluster": "call fit.robust(cluster='name')",
-    "s": "for a curve write ns(x, df=4)",
+    "s": "a smooth is a term of its own that is added, as in '~ f + s(x, by=f)'",
 }
 
 
@@ -99,7 +100,7 @@ def _written(node: ast.AST, quote: str = "") -> str:
 def expression(text: str, available: tuple[str, ...]) -> Expression:
     for called in re.findall(r"(?<![\w.])([\w.]+)\s*\(", re.sub(QUOTED, "''", text)):
         if called in _R_HABITS:
-            raise ModelError(f"A formula has no {called}(): {_R_HABITS[called]}.")
+            raise ModelError(f"A formula has no {called}(){' here' * (called == 's')}: {_R_HABITS[called]}.")
     code = _NAMED.sub(lambda found: found[0] if found[0][0] in "'\"" else marked(found[0].strip("`")), text)
     try:
         tree: Any = ast.parse(f"({code})", mode="eval").body

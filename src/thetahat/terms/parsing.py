@@ -38,7 +38,7 @@ def split(formula: str) -> tuple[str, str]:
 def summands(text: str) -> list[str]:
     """The pieces of one side that lie between plus signs outside any brackets."""
     pieces, depth = [list[str]()], 0
-    for token in _tokens(text):
+    for token in tokens(text):
         depth += (token == "(") - (token == ")")
         if token == "+" and not depth:
             pieces.append([])
@@ -47,7 +47,7 @@ def summands(text: str) -> list[str]:
     return [" ".join(piece) for piece in pieces]
 
 
-def _tokens(text: str) -> Iterator[str]:
+def tokens(text: str) -> Iterator[str]:
     """Operators, brackets and operands. A call, with all that is in it, is one operand."""
     end = 0
     while found := _TOKEN.match(text, end):
@@ -88,7 +88,7 @@ class _Reader:
 
     def __init__(self, text: str, available: tuple[str, ...]) -> None:
         self.text, self.available = text, available
-        self.tokens = list(_tokens(text))[::-1]
+        self.tokens = list(tokens(text))[::-1]
         self.mentioned: dict[str, None] = {}
 
     def refuse(self, cause: str) -> NoReturn:
@@ -97,8 +97,8 @@ class _Reader:
     def unexpected(self, token: str) -> NoReturn:
         if token == "|":
             self.refuse(
-                "it has a |. For random effects use th.Mixed(family, group=...), "
-                "and give another parameter a formula of its own, as in zero='~ z'"
+                "a | goes inside a term of its own that is added, as in '~ x + (1 | g)'. "
+                "Give another parameter a formula of its own, as in zero='~ z'"
             )
         self.refuse(f"{token} is out of place. Put arithmetic inside I(...), and an unusual name between backticks")
 

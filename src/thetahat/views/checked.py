@@ -8,7 +8,7 @@ _DEPENDENT_REPS = 199  # each refit of a series or a mixed model is slow
 
 
 def check_or_reason(fitted: Fitted) -> Checked | str:
-    dependent = any(binding.family.traits.dependence for binding in fitted.bindings)
+    dependent = fitted.objective.sampling.dependence
     try:
         return check(fitted, _DEPENDENT_REPS if dependent else DEFAULT_REPS, seed=fitted.seed)
     except ThetahatError as error:

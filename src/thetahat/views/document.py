@@ -109,7 +109,7 @@ def _require_same(part: Bound, point: Floats, copy: Bound, copied: Floats) -> No
     binding = part.binding
     rows = np.linspace(0, len(binding.rows) - 1, _ROWS_TRIED).astype(np.int64)
     columns = {column.name: column.take(rows) for column in binding.columns.values()}
-    untied = {name: column for name, column in columns.items() if name not in binding.family.traits.columns}
+    untied = {name: column for name, column in columns.items() if name not in binding.model.tying}
     asks: list[Callable[[Bound, Floats], Any]] = [lambda each, own: each.distribution(own, columns)[0]]
     if part.sampling.dependence:
         asks += [

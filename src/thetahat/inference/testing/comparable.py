@@ -20,6 +20,8 @@ def why_incomparable(first: Fitted, second: Fitted) -> str:
         return "only one of them takes the number of rows for an observation"
     if _conditioned_on(first) != _conditioned_on(second):
         return "they condition on different numbers of first rows"
+    if _integrated(first) != _integrated(second):
+        return "a restricted likelihood compares only with one that has the same fixed terms; fit both without reml="
     if _masses(first) != _masses(second):
         return "one has probabilities where the other has densities"
     if first.objective.sampling.in_memory and second.objective.sampling.in_memory:
@@ -33,6 +35,12 @@ def why_incomparable(first: Fitted, second: Fitted) -> str:
 
 def _conditioned_on(fitted: Fitted) -> int:
     return sum(getattr(binding.family, "conditions_on_first", 0) for binding in fitted.bindings)
+
+
+def _integrated(fitted: Fitted) -> set[str]:
+    """The coefficients that REML integrates over."""
+    restricted = [each for each in fitted.bindings if each.integration.restricted]
+    return {name for each in restricted for own in each.arguments.of_main() for name in ("", *own.names)}
 
 
 def _masses(fitted: Fitted) -> set[tuple[bool, bool]]:

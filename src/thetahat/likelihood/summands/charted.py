@@ -24,9 +24,9 @@ from thetahat.model.arguments import is_estimated
 from thetahat.model.binding import Binding, numeric
 from thetahat.model.curve_structure import centring, plan_scan
 from thetahat.model.declaration import declare
-from thetahat.model.space import ParameterSpace, tighter
+from thetahat.model.space import Declared, ParameterSpace, tighter
 from thetahat.spec.errors import CannotSimulateError
-from thetahat.spec.inputs import CENSORING
+from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
 
@@ -38,10 +38,12 @@ class Charted(Bound):
         self.binding = binding
         rows = binding.rows if rows is None else replace(rows, scalars=binding.rows.scalars)
         traits, self.graphs = binding.family.traits, binding.graphs(rows)
-        self.declared = declare(
-            binding.arguments,
-            {} if natural else self._edges(rows),
-            [*self.graphs.slants, *centring(binding.arguments, binding.rows)],
+        self.declared = self._declared(
+            declare(
+                binding.arguments,
+                {} if natural else self._edges(rows),
+                [*self.graphs.slants, *centring(binding.arguments, binding.rows)],
+            )
         )
         self.sampling = self._sampling(Sampling(traits.dependence, bool(traits.yields), complete=traits.complete))
         if traits.yields:
@@ -56,6 +58,9 @@ class Charted(Bound):
                 key = name, int(side < 0)
                 edges[key] = tighter(key[1], edge, edges.get(key, edge))
         return edges
+
+    def _declared(self, declared: Declared) -> Declared:
+        return declared
 
     def _sampling(self, sampling: Sampling) -> Sampling:
         return sampling
@@ -80,7 +85,8 @@ class Charted(Bound):
             maybe_nonsmooth=(CENSORING in rows.columns or traits.opaque) and not traits.dependence,
             constrained=bool(graphs.walls),
             has_own_starts=bool(arguments.own_starts),
-            curve_parameters=arguments.curve_parameters & free,
+            curve_parameters=arguments.curve_parameters & free
+            | {name for own in arguments.of_curves for name in arguments.predictors[PREDICTOR + own].names},
             scan_size=self._scan.size,
             edge_parameters=frozenset(dict(graphs.edges)) & free,
             unbounded=traits.unbounded,

@@ -204,7 +204,7 @@ class Independent(Charted):
             self.rows, rewrite([self.root], lambda old, new: linearised(new) if old in curves else new)[0]
         )
         inside = frozenset().union(*(self.space.graph(curve).inputs for curve in curves))
-        member = np.array([f"u{index}" in inside for index in range(self.space.size)])
+        member = self.layout.coordinates_of(inside)
         other._curvature_kept = member[:, None] == member
         return other
 

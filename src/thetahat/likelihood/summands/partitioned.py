@@ -76,6 +76,8 @@ class Partitioned(Charted):
     def __init__(self, source: Source, model: Any) -> None:
         self.source = source
         binding, sample, self._total = source.skeleton(model)
+        if binding.arguments.latent:
+            raise ModelError("Random effects and smooths need their rows in memory, and not in a Dask frame.")
         if binding.family.traits.dependence or "y" not in binding.rows.columns or binding.family.traits.yields:
             raise ModelError(
                 f"{binding.family!r} is not a plain sum over rows of single numbers, so it needs its data in memory."

@@ -306,7 +306,10 @@ def _random_trials(binding: Binding, space: ParameterSpace, rows: Rows, rng: np.
             places, sizes = (own_places, own_sizes) if own else (own_places + other_places, own_sizes + other_sizes * 2)
             trials[:, index] = _draw(axis.line(rows.scalars), places, sizes, rng, count)
         for key, predictor, block in _blocks(binding, space):
-            levels = _draw(predictor.line, own_places, own_sizes, rng, count)
+            more = predictor.parameter in arguments.of_curves
+            levels = _draw(
+                predictor.line, own_places + other_places * more, own_sizes + other_sizes * 2 * more, rng, count
+            )
             offset = rows.columns.get(OFFSET + predictor.parameter, np.zeros(1)).mean()
             trials[:, block] = (levels - offset)[:, None] * _constant_direction(predictor.basis, rows.designs[key])
     return trials

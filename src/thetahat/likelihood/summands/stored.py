@@ -78,5 +78,5 @@ class Stored(_Valueless, Bound):
     def forecast(self, point: Floats, steps: int | None, at: Any) -> Family:
         return self._blank.forecast(point, steps, at)
 
-    def group_effects(self, point: Floats) -> tuple[dict[str, Floats], list[Any]]:
-        return self._blank.group_effects(point)
+    def group_effects(self, point: Floats, group: str | None) -> tuple[dict[str, Floats], list[Any]]:
+        return self._blank.group_effects(point, group)

@@ -63,7 +63,7 @@ def _fewer_points(fitted: Fitted) -> dict[int, int] | None:
         or len(fitted.objective.unit_weights()) * fitted.objective.space.size > _MUCH_WORK
     ):
         return _FEW_POINTS
-    return _SOME_POINTS if fitted.bindings[0].family.traits.dependence else None
+    return _SOME_POINTS if fitted.objective.sampling.dependence else None
 
 
 def _drops(fitted: Fitted, names: list[str], points: int) -> tuple[list[np.ndarray], np.ndarray]:

@@ -1,0 +1,206 @@
+"""Compiled loops over the rows of a sparse matrix whose pattern is fixed while its values change."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine import jit
+from thetahat.spec.types import Floats, Ints
+
+_POINTERS = ("starts", "stops", "columns", "left", "right", "by_row", "whole", "lines", "places")
+_INTEGERS = ("rows", "count", "width", "sparse", "dense")
+_ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_POINTERS), *[ctypes.c_int64] * len(_INTEGERS))
+
+
+def _loop(name: str, first: str, stop: str, body: str, **carried: tuple[str, str]) -> str:
+    """A counted loop. The body gives each carried value, which has a type and a start, its `.next`."""
+    phis = "".join(
+        f"%{name}.{key} = phi {kind} [{start}, %{name}.in], [%{name}.{key}.next, %{name}.latch]\n"
+        for key, (kind, start) in carried.items()
+    )
+    return (
+        f"br label %{name}.in\n{name}.in:\nbr label %{name}.head\n{name}.head:\n"
+        f"%{name} = phi i64 [{first}, %{name}.in], [%{name}.next, %{name}.latch]\n{phis}"
+        f"%{name}.more = icmp slt i64 %{name}, {stop}\nbr i1 %{name}.more, label %{name}.body, label %{name}.done\n"
+        f"{name}.body:\n{body}br label %{name}.latch\n"
+        f"{name}.latch:\n%{name}.next = add i64 %{name}, 1\nbr label %{name}.head\n{name}.done:\n"
+    )
+
+
+def _load(name: str, array: str, index: str, kind: str = "double") -> str:
+    loaded = f"%{name}.32" if kind == "i32" else f"%{name}"
+    widen = f"%{name} = sext i32 {loaded} to i64\n" * (kind == "i32")
+    address = f"%{name}.at = getelementptr {kind}, ptr %{array}, i64 %{index}\n"
+    return f"{address}{loaded} = load {kind}, ptr %{name}.at\n{widen}"
+
+
+def _add(name: str, array: str, index: str, a: str, b: str) -> str:
+    """array[index] += a * b"""
+    return _load(name, array, index) + (
+        f"%{name}.by = fmul double %{a}, %{b}\n%{name}.new = fadd double %{name}, %{name}.by\n"
+        f"store double %{name}.new, ptr %{name}.at\n"
+    )
+
+
+def _each_row(body: str) -> str:
+    return _loop("r", "0", "%rows", _load("first", "starts", "r", "i64") + _load("stop", "stops", "r", "i64") + body)
+
+
+def _product(transposed: bool) -> str:
+    """For each of `count` vectors: whole += A' by_row, or by_row = A whole."""
+    entry = _load("j", "columns", "a", "i32") + _load("value", "left", "a") + "%place = add i64 %j, %base\n"
+    if transposed:
+        row = _loop("a", "%first", "%stop", entry + _add("total", "whole", "place", "value", "own"))
+    else:
+        entry += (
+            _load("x", "whole", "place") + "%term = fmul double %value, %x\n%a.sum.next = fadd double %a.sum, %term\n"
+        )
+        row = _loop("a", "%first", "%stop", entry, sum=("double", "0.0")) + "store double %a.sum, ptr %own.at\n"
+    rows = _each_row("%line = add i64 %r, %above\n" + _load("own", "by_row", "line") + row)
+    return _loop("k", "0", "%count", "%base = mul i64 %k, %width\n%above = mul i64 %k, %rows\n" + rows)
+
+
+def _search(b: str) -> str:
+    """Bisection for the column's place in row i of the symmetric matrix. Most often it is the next one."""
+    return (
+        _load("guess", "places", f"{b}.from", "i32")
+        + f"%hit = icmp eq i64 %guess, %{b}.j\n%top = select i1 %hit, i64 %{b}.from, i64 %last\n"
+        + f"br label %halve\nhalve:\n%{b}.place = phi i64 [%{b}.from, %{b}.body], [%low.next, %half]\n"
+        + f"%high = phi i64 [%top, %{b}.body], [%high.next, %half]\n%open = icmp slt i64 %{b}.place, %high\n"
+        + "br i1 %open, label %half, label %found\nhalf:\n"
+        + f"%both = add i64 %{b}.place, %high\n%mid = lshr i64 %both, 1\n"
+        + _load("probe", "places", "mid", "i32")
+        + f"%below = icmp slt i64 %probe, %{b}.j\n%past = add i64 %mid, 1\n"
+        + f"%low.next = select i1 %below, i64 %past, i64 %{b}.place\n"
+        + "%high.next = select i1 %below, i64 %high, i64 %mid\n"
+        + f"br label %halve\nfound:\n%room = icmp slt i64 %{b}.place, %last\n%move = zext i1 %room to i64\n"
+        + f"%{b}.from.next = add i64 %{b}.place, %move\n"
+    )
+
+
+def _pairs(gather: bool) -> str:
+    """Over each pair a <= b of a row's entries, with M the symmetric matrix and w the row's weight.
+
+    Either M[a, b] += w left[a] right[b]; or, to gather, right += w M left.
+    """
+
+    def inner(b: str, locate: str, **carried: tuple[str, str]) -> str:
+        body = _load(f"{b}.j", "columns", b, "i32") + locate
+        if not gather:
+            body += _load(f"{b}.x", "right", b) + _add(f"{b}.m", "whole", f"{b}.place", "scaled", f"{b}.x")
+            return _loop(b, "%a", "%stop", body, **carried)
+        body += _load(f"{b}.m", "whole", f"{b}.place") + _add(f"{b}.out", "right", b, "scaled", f"{b}.m")
+        body += _load(f"{b}.x", "left", b) + (
+            f"%{b}.term = fmul double %{b}.m, %{b}.x\n%{b}.grown = fadd double %{b}.sum, %{b}.term\n"
+            f"%{b}.same = icmp eq i64 %{b}, %a\n%{b}.sum.next = select i1 %{b}.same, double 0.0, double %{b}.grown\n"
+        )
+        summed = _loop(b, "%a", "%stop", body, sum=("double", "0.0"), **carried)
+        return summed + _add(f"{b}.own", "right", "a", "weight", f"{b}.sum")
+
+    entry = (
+        _load("i", "columns", "a", "i32")
+        + _load("value", "left", "a")
+        + "%scaled = fmul double %value, %weight\n%thin = icmp slt i64 %i, %sparse\n"
+        + "br i1 %thin, label %search, label %direct\nsearch:\n%after = add i64 %i, 1\n"
+        + _load("begin", "lines", "i", "i64")
+        + _load("end", "lines", "after", "i64")
+        + "%last = sub i64 %end, 1\n"
+        + inner("s", _search("s"), **{"from": ("i64", "%begin")})
+        + "br label %joined\ndirect:\n%skip = mul i64 %i, %dense\n%base = add i64 %skip, %count\n"
+        + inner("d", "%d.place = add i64 %base, %d.j\n")
+        + "br label %joined\njoined:\n"
+    )
+    return _each_row(_load("weight", "by_row", "r") + _loop("a", "%first", "%stop", entry))
+
+
+@cache
+def _routine(kind: Callable[[bool], str], flag: bool) -> tuple[Any, jit.Code]:
+    header = ", ".join([*(f"ptr %{name}" for name in _POINTERS), *(f"i64 %{name}" for name in _INTEGERS)])
+    code = jit.compiled(f"define void @main({header}) {{\nentry:\n{kind(flag)}ret void\n}}\n", (), 0)
+    return code.callable_as(_ENTRY), code
+
+
+def _address(array: Any, least: int, dtype: Any = np.float64) -> int:
+    if array.dtype != dtype or not array.flags.c_contiguous or array.size < least:
+        raise ValueError("the array does not match the pattern")
+    return int(array.__array_interface__["data"][0])
+
+
+class Symmetric:
+    """Where the upper triangle of a symmetric matrix lies in one array: sparse rows, and then a dense square."""
+
+    def __init__(self, lines: Ints, places: Ints, size: int) -> None:
+        self.lines, self.places, self.size = lines.astype(np.int64), places.astype(np.int32), size
+        self.sparse, self.dense = len(lines) - 1, size - len(lines) + 1
+        self.cells = len(places) + self.dense**2
+        # Entry (i, j) of the square is at this + i * dense + j.
+        self.origin = len(places) - self.sparse * (self.dense + 1)
+
+    def square(self, values: Floats) -> Floats:
+        return values[len(self.places) :].reshape(self.dense, self.dense)
+
+    def positions(self, first: Ints, second: Ints) -> Ints:
+        """Of entries that are in the pattern."""
+        i, j = np.minimum(first, second).astype(np.int64), np.maximum(first, second)
+        keys = np.repeat(np.arange(self.sparse), np.diff(self.lines)) * self.size + self.places
+        return np.where(i < self.sparse, np.searchsorted(keys, i * self.size + j), self.origin + i * self.dense + j)
+
+
+class Pattern:
+    """Row r has its entries from `starts[r]` to `stops[r]`, in `columns` that rise. Values lie at the same places."""
+
+    def __init__(self, starts: Ints, stops: Ints, columns: Ints, width: int) -> None:
+        self.starts, self.stops = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(stops, np.int64)
+        self.columns, self.width = np.ascontiguousarray(columns, np.int32).reshape(-1), width
+        inside = self.columns.min(initial=0) >= 0 and self.columns.max(initial=-1) < width
+        if not (inside and self.starts.min(initial=0) >= 0 and self.stops.max(initial=0) <= len(self.columns)):
+            raise ValueError("the pattern reaches outside its matrix")
+        self._own: tuple[int, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_own": ()}
+
+    def _addresses(self) -> tuple[int, ...]:
+        if not self._own:
+            ends = (_address(each, len(self.starts), np.int64) for each in (self.starts, self.stops))
+            self._own = (*ends, _address(self.columns, 0, np.int32))
+        return self._own
+
+    def _multiply(self, transposed: bool, values: Floats, by_row: Floats, whole: Floats) -> None:
+        rows, count = len(self.starts), len(whole) if whole.ndim == 2 else 1
+        left, vectors = _address(values, len(self.columns)), _address(whole, count * self.width)
+        arguments = left, None, _address(by_row, count * rows), vectors, None, None, rows, count, self.width, 0, 0
+        _routine(_product, transposed)[0](*self._addresses(), *arguments)
+
+    def times(self, values: Floats, vectors: Floats) -> Floats:
+        """A x, for one vector or for each line of a matrix."""
+        result = np.empty((*vectors.shape[:-1], len(self.starts)))
+        self._multiply(False, values, result, np.ascontiguousarray(vectors))
+        return result
+
+    def add_transposed(self, values: Floats, vectors: Floats, total: Floats) -> None:
+        """Adds A' x to the total."""
+        self._multiply(True, values, np.ascontiguousarray(vectors), total)
+
+    def _pairs(
+        self, gather: bool, left: Floats, right: Floats, weights: Floats, form: Symmetric, cells: Floats
+    ) -> None:
+        if form.size != self.width:
+            raise ValueError("the matrix does not match the pattern")
+        own = _address(left, len(self.columns)), _address(right, len(self.columns)), _address(weights, len(self.starts))
+        matrix = _address(cells, form.cells), _address(form.lines, 0, np.int64), _address(form.places, 0, np.int32)
+        sizes = len(self.starts), form.origin, 0, form.sparse, form.dense
+        _routine(_pairs, gather)[0](*self._addresses(), *own, *matrix, *sizes)
+
+    def add_outer(self, left: Floats, right: Floats, weights: Floats, form: Symmetric, cells: Floats) -> None:
+        """Adds the upper triangle of L' diag(w) R to a symmetric matrix whose pattern holds it."""
+        self._pairs(False, left, right, weights, form, cells)
+
+    def add_product(self, values: Floats, weights: Floats, form: Symmetric, cells: Floats, total: Floats) -> None:
+        """Adds to the total those entries of diag(w) A M that are in this pattern."""
+        self._pairs(True, values, total, weights, form, cells)

@@ -1,0 +1,130 @@
+"""Each row's log-likelihood given the shifts of its channels, with the derivatives that the integrals need."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.compute.rowsum import Layout, costly_data_terms
+from thetahat.engine.derivative import differentiate, slope
+from thetahat.engine.graph import ONE, Expr, lift, rewrite, symbol
+from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
+from thetahat.engine.loops import Signature
+from thetahat.engine.segments import repeated
+from thetahat.model.latent import Channel
+from thetahat.spec.inputs import PREDICTOR
+from thetahat.spec.types import Floats
+
+
+class Place(NamedTuple):
+    """A point, and the predictors that it gives before any shift."""
+
+    point: Floats
+    predictors: list[Floats]
+
+
+class _Graphs(NamedTuple):
+    local: tuple[Expr, ...]  # l, its slope in each channel, and W = minus its curvature in each pair
+    slopes: tuple[Expr, ...]  # l, and its slope in each variable
+    pressed: tuple[Expr, ...]  # the slopes of "own" * l + sum P[c, e] W[c, e]
+    drifted: tuple[Expr, ...]  # the slopes of sum d[c] l[c]
+    information: tuple[Expr, ...]  # minus the curvature in each pair of variables
+
+
+def in_channel(graphs: Sequence[Expr], channel: Channel) -> list[Expr]:
+    return differentiate(graphs, {PREDICTOR + name: ONE for name in channel})
+
+
+@lru_cache(maxsize=64)
+def _graphs(row: Expr, channels: tuple[Channel, ...], variables: tuple[str, ...]) -> _Graphs:
+    first, span = [in_channel([row], channel)[0] for channel in channels], range(len(channels))
+    weights = [lift(-in_channel([first[min(c, e)]], channels[max(c, e)])[0]) for c in span for e in span]
+    pressed = lift(symbol("own") * row + sum(symbol(f"P {k}") * each for k, each in enumerate(weights)))
+    drifted = lift(sum(symbol(f"d {c}") * each for c, each in enumerate(first)))
+    slopes = [slope(row, name) for name in variables]
+    pairs = [(min(pair), max(pair)) for pair in np.ndindex(len(variables), len(variables))]
+    return _Graphs(
+        (row, *first, *weights),
+        (row, *slopes),
+        tuple(slope(pressed, name) for name in variables),
+        tuple(slope(drifted, name) for name in variables),
+        tuple(lift(-slope(slopes[a], variables[b])) for a, b in pairs),
+    )
+
+
+@lru_cache(maxsize=256)
+def _program(
+    roots: tuple[Expr, ...], columns: frozenset[str], packed: tuple[str, ...]
+) -> tuple[Kernel, dict[str, Expr]]:
+    """The kernel, and the costly terms in the data alone that it reads as columns."""
+    stored = costly_data_terms(list(roots), columns)
+    roots = tuple(rewrite(roots, lambda old, new: symbol(stored[old]) if old in stored else new))
+    used = frozenset().union(*(root.inputs for root in roots))
+    by_row = tuple(sorted(used & {*columns, *stored.values()}))
+    signature = Signature((), roots, tuple(sorted(used - {*by_row, *packed})), by_row, packed)
+    return compile_kernel(signature), {name: term for term, name in stored.items()}
+
+
+class Conditional:
+    """Its variables are the scalar coordinates that a row depends on, and then the predictors."""
+
+    def __init__(self, row: Expr, rows: Rows, layout: Layout, channels: Sequence[Channel]) -> None:
+        self.rows, self.layout, self.channels = rows, layout, tuple(channels)
+        self.scalars = [index for index, name in enumerate(layout.scalars) if name in row.inputs]
+        self.variables = (*(layout.scalars[index] for index in self.scalars), *layout.predictors)
+        self.graphs, self.blocks = _graphs(row, self.channels, self.variables), layout.blocks
+        self.members = [[self.variables.index(PREDICTOR + name) for name in channel] for channel in channels]
+        self.in_weights = frozenset().union(*(each.inputs for each in self.graphs.local[1 + len(channels) :]))
+        self.quadratic = self.in_weights.isdisjoint(self.variables[k] for own in self.members for k in own)
+        self._ready: dict[tuple[Expr, ...], tuple[Kernel, Columns]] = {}
+
+    def place(self, point: Floats) -> Place:
+        pairs = zip(self.layout.predictors, self.blocks)
+        return Place(point, [self.rows.designs[key].whole.times(point[None, block])[0] for key, block in pairs])
+
+    def run(
+        self, roots: tuple[Expr, ...], place: Place, shifts: Floats, more: Mapping[str, Floats] = {}, own: float = 1.0
+    ) -> Floats:
+        """The graphs at shifts that are channels x rows, or channels x lines x rows; the graphs come first."""
+        if roots not in self._ready:
+            kernel, stored = _program(roots, frozenset(self.rows.columns), (*self.layout.predictors, *more))
+            columns = dict(self.rows.columns)
+            columns |= zip(stored, evaluate(list(stored.values()), columns)) if stored else ()
+            self._ready[roots] = kernel, Columns([columns[name] for name in kernel.signature.columns])
+        (kernel, by_row), shape, predictors = self._ready[roots], shifts.shape[1:], list(place.predictors)
+        for members, shift in zip(self.members, shifts):
+            for k in members:
+                predictors[k - len(self.scalars)] = predictors[k - len(self.scalars)] + shift
+        packed = [
+            np.ascontiguousarray(each if each.shape == shape else np.broadcast_to(each, shape)).reshape(-1)
+            for each in (*predictors, *more.values())
+        ]
+        known = {**self.rows.scalars, **dict(zip(self.layout.scalars, place.point)), "own": own}
+        lines = shape[0] if len(shape) == 2 else 1
+        scalars = np.array([[known[name] for name in kernel.signature.scalars]] * lines, float)
+        return kernel(scalars, by_row, repeated(0, len(self.rows), lines), Columns(packed))[1].reshape(-1, *shape)
+
+    def by_channel(self, slopes: Floats) -> Floats:
+        """Slopes in the variables, along the first axis, as slopes in the shifts."""
+        if len(self.members) == 1 == len(self.members[0]):
+            return slopes[self.members[0][0]][None]
+        return np.array([slopes[own].sum(0) for own in self.members]).reshape(-1, *slopes.shape[1:])
+
+    def design(self, variable: int) -> tuple[slice, Floats]:
+        """The coordinates that a variable is linear in, and its slope in each: coordinates x rows."""
+        if variable < len(self.scalars):
+            return slice(self.scalars[variable], self.scalars[variable] + 1), np.ones((1, len(self.rows)))
+        design = self.rows.designs[self.variables[variable]]
+        return self.blocks[variable - len(self.scalars)], design.block(0, len(self.rows))
+
+    def total(self, slopes: Floats) -> Floats:
+        """The rows' slopes in the variables, as their sum's in the coordinates."""
+        gradient = np.zeros(self.layout.size)
+        gradient[self.scalars] = slopes[: len(self.scalars)].sum(1)
+        for key, block, own in zip(self.layout.predictors, self.blocks, slopes[len(self.scalars) :]):
+            gradient[block] = self.rows.designs[key].whole.cross(own[None, None])[0, :, 0]
+        return gradient

@@ -1,0 +1,182 @@
+"""The latent coefficients of one data set, in the order in which they are eliminated.
+
+The largest grouping comes first, and then each that the one before is nested in, since those leave the curvature
+sparse. The rest are dense: crossed groupings, the splines of the smooths, and for REML the fixed coefficients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.engine.elimination import Elimination
+from thetahat.model.latent import LATENT, Integration, Latent, SmoothTerm
+from thetahat.spec.errors import DataError, ModelError, listing
+from thetahat.spec.inputs import PREDICTOR
+from thetahat.spec.types import Floats, Ints
+from thetahat.terms.splines import Margin, Spline
+
+MAX_DENSE = 10_000
+_FIRST_SPLINES = (20, 10)  # along each column, for a smooth of one and of two
+
+
+class Groups(NamedTuple):
+    name: str
+    seen: Ints  # each group's place in the model's grouping
+    codes: Ints  # each row's group
+    slots: slice  # the entries of a row that are its effects
+    span: slice  # its coefficients: the first effect of every group, then the second, and so on
+
+    @property
+    def size(self) -> int:
+        return int(self.slots.stop - self.slots.start)
+
+    def parents(self, other: Groups) -> Ints | None:
+        """The group of the other grouping that each of these lies in, if they are nested."""
+        found = np.zeros(len(self.seen), np.int64)
+        found[self.codes] = other.codes
+        return found if np.array_equal(found[self.codes], other.codes) else None
+
+
+class Curve(NamedTuple):
+    """One function of a smooth. `basis` takes its coefficients to those of its splines."""
+
+    smooth: int
+    name: str
+    sd: str
+    basis: Floats
+    splines: slice  # among the rows of the design's basis
+    span: slice  # and among its columns
+
+
+def splines_of(term: SmoothTerm, place: int, integration: Integration) -> int:
+    smooth = term.smooth
+    if smooth.size:
+        return max(int(np.ceil(smooth.size ** (1 / len(smooth.inputs)))), 4)
+    return integration.splines.get(place, _FIRST_SPLINES[len(smooth.inputs) - 1])
+
+
+class LatentDesign:
+    """Row n has the entries `values[channel, n]`, in the columns `index[n]`. `fixed` parameters join with no prior."""
+
+    def __init__(self, latent: Latent, rows: Rows, integration: Integration, fixed: Sequence[str] = ()) -> None:
+        self.channels = list(dict.fromkeys([*latent.channels, *((name,) for name in fixed)]))
+        self.groups, self.chain = _ordered(latent, rows)
+        self.splines, self.curves = list[Spline](), list[Curve]()
+        entries: list[tuple[Any, Ints, Floats]] = [
+            (
+                effect.channel,
+                (each.span.start + k * len(each.seen) + each.codes)[:, None],
+                rows.columns[effect.key][:, None],
+            )
+            for each in self.groups
+            for k, effect in enumerate(latent.effects_of(each.name))
+        ]
+        self.plain, self.effects = self.groups[-1].span.stop if self.groups else 0, len(entries)
+        splines = [
+            Spline(
+                tuple(Margin.of(x, splines_of(term, k, integration), term.smooth.period) for x in term.inputs(rows)[0])
+            )
+            for k, term in enumerate(latent.smooths)
+        ]
+        self._refuse_large(sum(spline.size * len(term.sds) for spline, term in zip(splines, latent.smooths)))
+        entries += [self._add_smooth(term, spline, rows) for term, spline in zip(latent.smooths, splines)]
+        raw, penalised = (self.curves[-1].splines.stop, self.curves[-1].span.stop) if self.curves else (0, 0)
+        self.fixed, self.free = tuple(fixed), 0
+        for name in fixed:
+            columns = rows.designs[PREDICTOR + name].block(0, len(rows)).T
+            entries.append(((name,), self.plain + raw + self.free + np.arange(columns.shape[1])[None], columns))
+            self.free += columns.shape[1]
+        self.basis, self.prior = (
+            np.zeros((raw + self.free, penalised + self.free)),
+            np.ones(self.plain + penalised + self.free),
+        )
+        self.basis[raw:, penalised:], self.prior[self.plain + penalised :] = np.eye(self.free), 0
+        for curve in self.curves:
+            self.basis[curve.splines, curve.span] = curve.basis
+        stops = np.cumsum([0, *(values.shape[1] for _, _, values in entries)])
+        self.index = np.empty((len(rows), stops[-1]), np.int32)
+        self.values = np.zeros((len(self.channels), *self.index.shape))
+        for (channel, index, values), start, stop in zip(entries, stops, stops[1:]):
+            self.index[:, start:stop], self.values[self.channels.index(channel), :, start:stop] = index, values
+        bounds = [0, *(own.span.start + (k + 1) * len(own.seen) for own in self.chain for k in range(own.size))]
+        self.plan = Elimination(self.index, bounds, self.plain + len(self.basis))
+
+    def _refuse_large(self, splines: int) -> None:
+        dense = splines + self.plain - (self.chain[-1].span.stop if self.chain else 0)
+        if dense > MAX_DENSE:
+            causes = [f"the groups of {each.name}" for each in self.groups[len(self.chain) :]] + ["the smooths"] * bool(
+                splines
+            )
+            raise ModelError(
+                f"There are {dense:,} coefficients for {listing(causes)}, and the limit is {MAX_DENSE:,} for smooths "
+                "and for groupings that are crossed with the largest. Nested groupings have no limit."
+            )
+
+    def _add_smooth(self, term: SmoothTerm, spline: Spline, rows: Rows) -> tuple[Any, Ints, Floats]:
+        columns, which, by = term.inputs(rows)
+        (index, values), weights = spline.entries(columns), rows.columns.get("weight", np.ones(len(rows)))
+        first, taken = (self.curves[-1].splines.stop, self.curves[-1].span.stop) if self.curves else (0, 0)
+        for k, (name, sd) in enumerate(zip(term.smooth.curves, term.sds)):
+            own = which[:, 0] == k if np.ndim(which) else slice(None)
+            basis, start = spline.basis(index[own], values[own], weights[own]), first + k * spline.size
+            spans = slice(start, start + spline.size), slice(taken, taken := taken + basis.shape[1])
+            self.curves.append(Curve(len(self.splines), f"{term.parameter}.{name}", sd, basis, *spans))
+        self.splines.append(spline)
+        return (
+            (term.parameter,),
+            index + (self.plain + first + which * spline.size),
+            values * by if np.ndim(by) else values,
+        )
+
+    @property
+    def units(self) -> Groups | None:
+        """The groups that are independent of each other, if there are any."""
+        return self.chain[-1] if self.chain and not self.plan.form.dense else None
+
+    @cached_property
+    def members(self) -> Any:
+        """Sums the rows of each of those."""
+        from scipy import sparse
+
+        assert self.units
+        return sparse.csc_array((np.ones(len(self.index)), self.units.codes, np.arange(len(self.index) + 1)))
+
+    def totals(self, values: Floats) -> Floats:
+        """Sums over each unit's rows, along the first axis."""
+        return (self.members @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])  # type: ignore[no-any-return]
+
+    def positions(self, first: Groups, second: Groups, others: Ints) -> Ints:
+        """Where a symmetric matrix has the block for each of the first groups and these others: g x i x j."""
+        own, other = (
+            each.span.start + len(each.seen) * np.arange(each.size) + groups[:, None]
+            for each, groups in ((first, np.arange(len(first.seen))), (second, others))
+        )
+        return self.plan.form.positions(own[:, :, None], other[:, None, :])
+
+
+def _ordered(latent: Latent, rows: Rows) -> tuple[list[Groups], list[Groups]]:
+    """All the groupings, and the leading ones that are nested each in the next."""
+    found = []
+    for name in latent.groupings:
+        codes = rows.columns[LATENT + name].astype(np.int64)
+        present = np.bincount(codes) > 0
+        if present.sum() < 2:
+            raise DataError(f"{name} has only one group, so the spread between groups cannot be estimated.")
+        size = slice(0, len(latent.effects_of(name)))
+        found.append(Groups(name, np.flatnonzero(present), (np.cumsum(present) - 1)[codes], size, size))
+    found.sort(key=lambda each: -len(each.seen))
+    chains = [[each] for each in found]
+    for place, chain in enumerate(chains):
+        for each in found[place + 1 :]:
+            chain += [each] * (chain[-1].parents(each) is not None)
+    chain = max(chains, key=lambda own: sum(len(each.seen) * each.size for each in own), default=[])
+    ordered, slot, first = [], 0, 0
+    for each in (*chain, *(each for each in found if all(each is not other for other in chain))):
+        slots, span = slice(slot, slot := slot + each.size), slice(first, first := first + each.size * len(each.seen))
+        ordered.append(each._replace(slots=slots, span=span))
+    return ordered, ordered[: len(chain)]

@@ -1,0 +1,46 @@
+"""What the rows imply about the latent coefficients at a point: their distribution, and how many they amount to."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.likelihood.summands.marginal.laplace import Loadings
+from thetahat.likelihood.summands.marginal.surface import Surface
+from thetahat.model.latent import Latent
+from thetahat.model.posterior import GroupPosterior, Posterior
+from thetahat.spec.types import Floats
+
+
+def posterior(surface: Surface, latent: Latent, point: Floats) -> Posterior:
+    design, scales, found = surface.design, surface.scales(point)[0], dict[str, GroupPosterior]()
+    u, inverse = surface.integral.moments(point, scales)
+    for place, (groups, factor) in enumerate(zip(design.groups, scales.factors)):
+        lines, own = latent.groupings[groups.name].count + 1, np.arange(len(groups.seen))
+        means, covariances = np.zeros((lines, groups.size)), np.tile(factor @ factor.T, (lines, 1, 1))
+        means[groups.seen] = (factor @ u[groups.span].reshape(groups.size, -1)).T
+        covariances[groups.seen] = factor @ inverse[design.positions(groups, groups, own)] @ factor.T
+        within = {}
+        for other, more in zip(design.groups[place + 1 :], scales.factors[place + 1 :]):
+            if (parents := groups.parents(other)) is not None:
+                within[other.name] = holders, between = np.full(lines, -1), np.zeros((lines, groups.size, other.size))
+                holders[groups.seen] = other.seen[parents]
+                between[groups.seen] = factor @ inverse[design.positions(groups, other, parents)] @ more.T
+        found[groups.name] = GroupPosterior(factor, means, covariances, groups.seen, within)
+    splines = Loadings(design, scales).spread(u)[design.plain :]
+    return Posterior({name: found[name] for name in latent.groupings}, tuple(design.splines), splines)
+
+
+def freedom(surface: Surface, point: Floats) -> Floats:
+    """What each latent coefficient counts for: 1 less its variance given the rows, with the fixed ones unknown too.
+
+    With 1 for each fixed coefficient, these add up to the trace of the matrix that takes the data to the fit.
+    """
+    design = surface.design
+    plain, inverse = np.arange(design.plain), surface.integral.moments(point, surface.scales(point)[0])[1]
+    shares = 1 - inverse[design.plan.form.positions(plain, plain)]
+    if not surface.integral.smooth:
+        return shares * (1 - 1 / len(shares))
+    mode, fixed = surface.mode(point), slice(len(surface.space.axes), None)
+    direct, crossed, solved = surface.coupling(mode)
+    variance = np.linalg.pinv(direct[fixed, fixed] - crossed[fixed] @ solved[fixed].T)
+    return np.append(shares, mode.factor.last_leverages) - (variance @ solved[fixed] * solved[fixed]).sum(0)  # type: ignore[no-any-return]

@@ -1,0 +1,429 @@
+"""The summand for a model with random effects or smooths, or for a restricted likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.compute.rowsum import Derivatives
+from thetahat.dependence.mixed import mixed_name
+from thetahat.families.continuous.normal import Normal
+from thetahat.families.family import Family
+from thetahat.likelihood.geometry import Geometry, Sampling
+from thetahat.likelihood.objective import Described, Objective, Restricted, Starts, Summand
+from thetahat.likelihood.sum import combined
+from thetahat.likelihood.summands import checks
+from thetahat.likelihood.summands.charted import Charted
+from thetahat.likelihood.summands.independent import Independent
+from thetahat.likelihood.summands.marginal import implied, methods
+from thetahat.likelihood.summands.marginal.conditional import Conditional
+from thetahat.likelihood.summands.marginal.design import LatentDesign, splines_of
+from thetahat.likelihood.summands.marginal.laplace import Integral
+from thetahat.likelihood.summands.marginal.quadrature import Hermite
+from thetahat.likelihood.summands.marginal.starts import climbed, first_spreads, is_cramped
+from thetahat.likelihood.summands.marginal.surface import Surface
+from thetahat.likelihood.summands.starting import find_starts
+from thetahat.model.binding import Binding
+from thetahat.model.latent import LATENT, Latent, shifted
+from thetahat.model.posterior import Posterior
+from thetahat.model.space import Declared, ParameterSpace
+from thetahat.spec.errors import EstimationError, ModelError, listing
+from thetahat.spec.inputs import CENSORING, PREDICTOR
+from thetahat.spec.types import Flags, Floats, Ints, Value
+from thetahat.terms.latent import MOST_SPLINES
+
+_INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
+
+
+class Marginal(Charted):
+    _gentle = False  # whether the curvature is only the average information
+    _nodes: int | None = None  # more than the default, where that was too coarse
+    _pooled: tuple[dict[str, float], float] | None = None  # the estimates with no latent terms, and their likelihood
+    _resumed: Floats | None = None  # the maximum before the last refinement
+
+    def __init__(self, binding: Binding, rows: Rows | None = None, natural: bool = False) -> None:
+        self._designs: dict[Any, tuple[Rows, LatentDesign]] = {}  # shared with every copy
+        super().__init__(binding, rows, natural)
+        if binding.model.memory is not None:  # a loaded model only predicts
+            return
+        methods.refuse_unsuited(binding, self.graphs)
+        independent = self.problem(0)._surface.design.units and not binding.integration.restricted
+        self.sampling = self.sampling._replace(uncorrelated_scores=bool(independent))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: own for name, own in vars(self).items() if name not in _CACHED} | {"_designs": {}}
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    @property
+    def latent(self) -> Latent:
+        return self.binding.arguments.latent
+
+    def _declared(self, declared: Declared) -> Declared:
+        own = self.latent.scalars()
+        if twice := own.keys() & set(declared.names):
+            raise ModelError(f"Two parameters are named {twice.pop()}.")
+        correlations = (term.correlation for term in self.latent.random)
+        return declared._replace(
+            names=(*declared.names, *own),
+            scalars={**declared.scalars, **own},
+            linear=np.pad(declared.linear, ((0, len(own)), (0, 0))),
+            origin=np.pad(declared.origin, (0, len(own))),
+            sizes=np.pad(declared.sizes, (0, len(own))),
+            joint=(*declared.joint, *(each for each in correlations if each.names)),
+        )
+
+    def _sampling(self, sampling: Sampling) -> Sampling:
+        cause = "the groups of a mixed model" if self.latent.random else "the smooths, which tie the rows together"
+        return sampling._replace(dependence=cause if self.latent else "what a restricted likelihood integrates out")
+
+    def _geometry(self, geometry: Geometry) -> Geometry:
+        kinked = bool(methods.corners(self.binding))
+        return geometry._replace(
+            multimodal=self.binding.family.traits.symmetric or kinked,  # the fit with no effects looks more widely
+            often_on_boundary=True,
+            nonsmooth_at_data=False,
+            nonsmooth_elsewhere=kinked,
+            maybe_nonsmooth=not kinked and (geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere),
+            constrained=False,
+            has_own_starts=False,
+            precision=1e-6,
+        )
+
+    def _set_rows(self, rows: Rows, root: Value) -> None:
+        super()._set_rows(rows, root)
+        for name in _CACHED:
+            vars(self).pop(name, None)
+
+    def in_space(self, space: ParameterSpace) -> Self:
+        fixed = methods.integrated(self.binding) if self.binding.integration.restricted else ()
+        names = {name for each in fixed for name in self.binding.arguments.predictors[PREDICTOR + each].names}
+        if tied := sorted(names & space.declared.tied):
+            raise ModelError(f"reml=True integrates over {tied[0]}, so it cannot be fixed, shared or penalised.")
+        return super().in_space(space)
+
+    def on(self, rows: Rows) -> Self:
+        rows = replace(rows, scalars=self.rows.scalars)
+        other = self._variant(rows, (graphs := self.binding.graphs(rows)).row)
+        other.graphs, other._gentle, other._resumed = graphs, False, None
+        return other
+
+    def _design(self, fixed: tuple[str, ...]) -> LatentDesign:
+        """Simulated data sets differ only in the response, so they share one."""
+        key, rows = (fixed, *self.binding.integration.splines.items()), self.rows
+        names = [name for name in rows.columns if name.startswith(LATENT) or name == "weight"]
+        if known := self._designs.get(key):
+            pairs = [(known[0].columns.get(name, ()), rows.columns[name]) for name in names]
+            pairs += [
+                (known[0].designs[PREDICTOR + name].dense, rows.designs[PREDICTOR + name].dense) for name in fixed
+            ]
+            if len(known[0]) == len(rows) and all(a is b or np.array_equal(a, b) for a, b in pairs):
+                return known[1]
+        self._designs[key] = rows, (design := LatentDesign(self.latent, rows, self.binding.integration, fixed))
+        return design
+
+    @cached_property
+    def _surface(self) -> Surface:
+        row, joint = self.space.graph(self.root), None
+
+        def parts(fixed: tuple[str, ...]) -> tuple[LatentDesign, Conditional]:
+            design = self._design(fixed)
+            return design, Conditional(row, self.rows, self.layout, design.channels)
+
+        if self.binding.integration.restricted:
+            joint = Integral(*parts(methods.integrated(self.binding)))
+        integral = methods.integral_for(self.binding, *parts(()), self.space, self._nodes)
+        return Surface(integral, joint, self.binding.arguments, self.space, self.rows.scalars)
+
+    @cached_property
+    def _problems(self) -> dict[int, Self]:
+        return {}
+
+    @cached_property
+    def _without_effects(self) -> Independent:
+        return Independent(self.binding, self.rows).in_space(self.space)
+
+    def _each(self, points: Floats, problems: Ints | None) -> list[tuple[Surface, Floats]]:
+        indices = [0] * len(points) if problems is None or len(self.weight) == 1 else problems.tolist()
+        for index in set(indices) - self._problems.keys() if len(self.weight) > 1 else ():
+            self._problems[index] = self.problem(index)
+        return [(self._problems.get(index, self)._surface, point) for index, point in zip(indices, points)]
+
+    def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        found = [surface.slopes(point) for surface, point in self._each(points, problems)]
+        return np.array([own[0] for own in found]), np.array([own[1] for own in found]).reshape(points.shape)
+
+    def values(self, points: Floats) -> Floats:
+        return self.gradients(points)[0]
+
+    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
+        if self.geometry.nonsmooth_elsewhere and not any(map(self._has_spread, points)):
+            return self._without_effects.derivatives(points, problems)
+        values, gradients, hessians = (
+            np.empty(len(points)),
+            np.empty(points.shape),
+            np.empty((*points.shape, self.space.size)),
+        )
+        for k, (surface, point) in enumerate(self._each(points, problems)):
+            values[k], gradients[k] = surface.slopes(point)
+            hessians[k] = (
+                -surface.for_steps(surface.information(point), gradients[k]) if self._gentle else surface.hessian(point)
+            )
+        return values, gradients, hessians
+
+    def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        found = [surface.unit_scores(point) for surface, point in self._each(points, problems)]
+        return np.array([own[0] for own in found]), np.array([own[1] for own in found])
+
+    def unit_weights(self) -> Floats:
+        units = self.problem(0)._design(()).units
+        return np.ones(len(units.seen) if units and self.sampling.uncorrelated_scores else 1)
+
+    @property
+    def work(self) -> float:
+        surface = self._each(np.zeros((1, 0)), None)[0][0]
+        rows, width = surface.design.index.shape
+        once = 1e6 + rows * (150 + 10 * surface.integral.points + 3 * width**2) + surface.design.plan.form.dense**3 / 40
+        return float((self.space.size + 2) * once * (2 if surface.joint else 1))
+
+    def far_from_peak(self) -> Self:
+        other = self.__copy__()
+        other._gentle = True
+        return other
+
+    # With no spread between groups nothing rounds a family's kinks off, and the rows are simply independent.
+
+    def _has_spread(self, point: Floats) -> bool:
+        return bool(self._each(point[None], None)[0][0].scales(point)[0].factors[0].any())
+
+    def smoothed(self, point: Floats, softness: float) -> Summand | None:
+        rough = self.geometry.nonsmooth_elsewhere and not self._has_spread(point)
+        return self._without_effects.smoothed(point, softness) if rough else None
+
+    # Starts.
+
+    def begin_with(self, search: Callable[[Objective], tuple[Floats, Flags, float]]) -> None:
+        plain = Independent(self.binding, self.rows)
+        held = {name: value for name, value in self.space.declared.held.items() if name in plain.space.names}
+        simpler = combined([plain], [{}], held)
+        try:
+            point, pinned, value = search(simpler)
+        except EstimationError:
+            self._pooled = None
+            if np.isnan(plain.starts({}, False).points).any():  # nothing else could say where to begin
+                raise
+            return
+        point = np.where(pinned & simpler.space.linked & (abs(point) > 12), np.sign(point) * _INSIDE, point)
+        self._pooled = dict(zip(simpler.space.names, simpler.space.parameters(point[None])[0][0])), value
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        if len(self.weight) > 1:
+            each = [self.problem(k).starts(given, False) for k in range(len(self.weight))]
+            return Starts(*(np.concatenate([own[:1] for own in parts], axis=1) for parts in zip(*each)))
+        pooled, given, surface = (self._pooled or ({}, -np.inf)), given or {}, self._surface
+        find = partial(find_starts, self.binding, self.space, self.rows, facts=self.known_for_starts())
+        points = find(pooled[0] | dict(given), False).points[:, 0]
+        if rest and (self.geometry.symmetric or not self._pooled):  # groups can pass for the components of a mixture
+            points = np.vstack([points, np.where(np.isnan(more := find(given, True).points[:4, 0]), points, more)])
+        points = np.array([self._completed(point) for point in points])
+        found = np.array([self._climbed(point, pooled[1]) for point in points])
+        held = np.zeros(found.shape, bool)
+        if rest and not surface.integral.smooth and surface.of_sds.any():
+            found = np.vstack([found, np.where(surface.of_sds, self.space.far[0], points[:1])])
+            held = np.vstack([held, surface.of_sds])
+        return Starts(found[:, None], held[:, None])
+
+    def _completed(self, point: Floats) -> Floats:
+        surface, axes = self._surface, len(self.space.axes)
+        spreads = first_spreads(surface, self.binding.arguments, np.nan_to_num(point))
+        point[:axes] = np.where(np.isnan(point[:axes]), self.space.scalar_coordinates(spreads), point[:axes])
+        if self._resumed is None:
+            return point
+        grown = surface.of_sds & bool(self.latent.smooths) & (self._resumed < point - 2)
+        return np.where(grown | (self.space.linked & (abs(self._resumed) >= 100)), point, self._resumed)
+
+    @cached_property
+    def _climbs(self) -> dict[bytes, Floats]:
+        return {}
+
+    def _climbed(self, start: Floats, floor: float) -> Floats:
+        """The fit with no effects is a limit of this model, so an end that is below it is not the maximum."""
+        if np.isnan(start).any() or self.space.natural:
+            return start
+        if start.tobytes() not in self._climbs:
+            surface = self._surface
+            point, value = climbed(surface, start, self.weight)
+            if -np.inf < value < floor - 1e-6 and not surface.joint and surface.integral.smooth:
+                point = max(
+                    (point, value), climbed(surface, start - 8 * surface.of_sds, self.weight), key=lambda end: end[1]
+                )[0]
+            self._climbs[start.tobytes()] = point
+        return self._climbs[start.tobytes()]
+
+    def refine(self, point: Floats) -> bool:
+        """Takes more nodes where a finer rule disagrees, and more splines for a smooth that needs them."""
+        integration, surface = self.binding.integration, self._each(point[None], None)[0][0]
+        if isinstance(surface.integral, Hermite) and not (
+            integration.nodes or (self.latent.mixed and self.latent.mixed.nodes)
+        ):
+            if not (nodes := methods.finer_nodes(surface.integral, point, surface.scales(point)[0])):
+                return False
+            self._nodes = nodes
+        elif grown := self._grown(surface, point):
+            self.binding = replace(
+                self.binding, integration=integration._replace(splines={**integration.splines, **grown})
+            )
+            self._designs = {}
+        else:
+            return False
+        self._resumed = point
+        self._set_rows(self.rows, self.root)
+        return True
+
+    def _grown(self, surface: Surface, point: Floats) -> dict[int, int]:
+        found = {}
+        for place, term in enumerate(self.latent.smooths):
+            (columns, which, _), size = (
+                term.inputs(surface.conditional.rows),
+                splines_of(term, place, self.binding.integration),
+            )
+            most, channel = MOST_SPLINES[len(columns) - 1], surface.design.channels.index((term.parameter,))
+            curves = [curve for curve in surface.design.curves if curve.smooth == place]
+            if term.smooth.size or size >= most:
+                continue
+            rows = (np.flatnonzero(which == k) if np.ndim(which) else slice(None) for k in range(len(curves)))
+            if any(
+                is_cramped(surface, surface.mode(point), curve, columns, own, channel)
+                for curve, own in zip(curves, rows)
+            ):
+                distinct = len(np.unique(columns[0] + 1j * columns[-1]))  # splines beyond these add nothing
+                if size ** len(columns) < 2 * distinct:
+                    found[place] = min(size * 2 if len(columns) == 1 else size * 3 // 2, most)
+        return found
+
+    # The diagnosis.
+
+    def refuse_early(self) -> None:
+        super().refuse_early()
+        if len(self.weight) == 1:
+            methods.refuse_constant_groups(self.binding, self.rows, self._design(()))
+
+    def explain_impossible(self, points: Floats) -> None:
+        self._without_effects.explain_impossible(points)
+
+    def is_spike(self, point: Floats, value: float) -> bool:
+        return checks.is_spike(self, value)
+
+    def settles(self, before: Floats, after: Floats) -> bool:
+        return checks.settles(self, before, after)
+
+    # What it says of the rows, and of new ones.
+
+    @property
+    def described(self) -> Described:
+        described, latent, surface = super().described, self.latent, self._each(np.zeros((1, 0)), None)[0][0]
+        counts = {each.name: len(each.seen) for each in surface.design.groups}
+        groups = listing(f"{counts[name]:,} of {name}" for name in latent.groupings)
+        notes = [f"The groups are {groups}. {methods.wording(surface.integral)}"] * bool(groups)
+        notes += ["The likelihood is the restricted one (REML)."] * bool(surface.joint)
+        name = mixed_name(self.binding.family, latent.mixed) if latent.mixed else described.model
+        return described._replace(model=name, notes=[*described.notes, *notes])
+
+    def remarks(self, point: Floats) -> list[str]:
+        if not self.latent.smooths:
+            return []
+        design, lines = self._surface.design, []
+        shares = implied.freedom(self._surface, point)[design.plain :]
+        for curve, sd in zip(design.curves, self._surface.scales(point)[0].sds):
+            spline, smooth = design.splines[curve.smooth], self.latent.smooths[curve.smooth].smooth
+            straight, own = spline.free.shape[1] - 1, shares[curve.span].sum()
+            line = (
+                f"{curve.name} has {own + straight:.1f} effective coefficients, of {curve.basis.shape[1] + straight}."
+            )
+            if sd == 0:
+                line = f"{curve.name} is {('constant', 'a straight line', 'a plane')[straight]}."
+            elif own > 0.8 * curve.basis.shape[1]:
+                line += " Its basis limits it" + (
+                    ", so raise k=." if smooth.size else ", and is as large as it can be."
+                )
+            lines.append(line)
+        return lines
+
+    def latent_coefficients(self, point: Floats) -> float:
+        return float(implied.freedom(self._surface, point).sum()) if self.latent else 0.0
+
+    def restricted(self) -> Restricted | None:
+        family, arguments = self.binding.family, self.binding.arguments
+        linear = isinstance(family, Normal) and methods.integrated(self.binding, required=False) == ("mu",)
+        if not (linear and CENSORING not in self.rows.columns and self.problem(0)._surface.conditional.quadratic):
+            return None
+        coefficients, other = np.zeros(self.space.size, bool), self
+        coefficients[self.layout.blocks[list(arguments.predictors).index(PREDICTOR + "mu")]] = True
+        if not self.binding.integration.restricted:
+            other = self._variant(self.rows)
+            other.binding = replace(
+                self.binding, integration=self.binding.integration._replace(nodes=None, restricted=True)
+            )
+        return Restricted(coefficients, other)
+
+    def memory(self, point: Floats) -> dict[str, Any]:
+        return self.posterior(point).to_dict() if self.latent else {}
+
+    def posterior(self, point: Floats) -> Posterior:
+        if (memory := self.binding.model.memory) is not None:
+            return Posterior.from_dict(memory, lambda name: memory.array(name, self.space, point))
+        surface = self._each(point[None], None)[0][0]
+        if not self._anchor:  # so that predictions do not depend, even by rounding, on what was evaluated before
+            surface.integral.last = None
+            self._anchor += [point.copy(), implied.posterior(surface, self.latent, point), surface.integral.last]
+        surface.integral.last = self._anchor[2]
+        return (
+            self._anchor[1]
+            if np.array_equal(point, self._anchor[0])
+            else implied.posterior(surface, self.latent, point)
+        )  # type: ignore[no-any-return]
+
+    @cached_property
+    def _anchor(self) -> list[Any]:
+        """The first point that predictions were made at, with its posterior and its mode."""
+        return []
+
+    def family_at(self, point: Floats, rows: Rows) -> Family:
+        """For rows whose offsets include their shifts."""
+        values = self.parameter_values(point, rows).items()
+        return self.binding.family.row_family.with_given(
+            {name: own.item() if own.size == 1 else own for name, own in values}
+        )
+
+    def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
+        """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
+        rows, complete = self.binding.rows_for(at)
+        return self.posterior(point).distribution(self.binding.model, rows, partial(self.family_at, point)), complete
+
+    def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+        return super().drawn(point, self.posterior(point).drawn(self.latent, rows, rng), rng)
+
+    def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
+        """Given one draw of the effects from what the rows imply, the rows are again independent."""
+        if not self.sampling.complete:
+            return None
+        found: list[Value] = []
+        for surface, point in self._each(points, problems):
+            shifts = surface.integral.drawn(point, surface.scales(point)[0], rng)
+            rows = shifted(surface.conditional.rows, surface.design.channels, shifts)
+            found.append(self._without_effects.in_same_coordinates(rows).tails(point[None], None, rng))
+        return np.concatenate(found, axis=1)
+
+    def group_effects(self, point: Floats, group: str | None) -> tuple[dict[str, Floats], list[Any]]:
+        return self.posterior(point).table(self.latent, group)
+
+
+_CACHED = ("_surface", "_problems", "_without_effects", "_climbs", "_anchor")

@@ -1,0 +1,181 @@
+"""What a fit's rows imply about its latent coefficients, and the predictions that follow. It holds no rows.
+
+The coefficients are taken to be normal. A group's effects are correlated with those of the groups that it is nested in,
+and the smooths with each other. Predictions leave out the slight correlations between crossed groupings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.engine.graph import symbol
+from thetahat.engine.quadrature import hermite_rule
+from thetahat.families.continuous.normal import Normal
+from thetahat.families.discrete.categorical import Categorical
+from thetahat.families.family import Family, formula_at
+from thetahat.families.mixture import Mixture
+from thetahat.model.latent import LATENT, Latent, shifted
+from thetahat.model.model import Model
+from thetahat.spec.errors import ModelError, unknown
+from thetahat.spec.inputs import OFFSET, PREDICTOR
+from thetahat.spec.types import Floats, Ints
+from thetahat.terms.splines import Spline
+
+_NODES = {1: 15, 2: 7, 3: 4, 4: 3}  # in each direction, to average a prediction over the effects; else 2
+_MOST_CHANNELS = 8
+
+
+class _Blend(Mixture, register=False):
+    """A prediction averaged over the nodes of a quadrature."""
+
+    most_components = 2**_MOST_CHANNELS * Mixture.most_components
+
+    @property
+    def name(self) -> str:
+        return "Mixture"
+
+
+class GroupPosterior(NamedTuple):
+    """Each array but the prior's factor has a line for every group, and a last one for a group that is new."""
+
+    factor: Floats
+    means: Floats
+    covariances: Floats
+    seen: Ints
+    within: Mapping[str, tuple[Ints, Floats]]  # for a coarser grouping, the group that holds it and their covariance
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    groups: Mapping[str, GroupPosterior]
+    splines: tuple[Spline, ...]
+    coefficients: Floats  # of the splines of every curve of every smooth, end to end
+
+    def _loadings(self, latent: Latent, name: str, rows: Rows) -> Floats:
+        """Rows x channels x effects."""
+        effects, channels = latent.effects_of(name), latent.channels
+        z = np.zeros((len(rows), len(channels), len(effects)))
+        for place, effect in enumerate(effects):
+            z[:, channels.index(effect.channel), place] = rows.columns[effect.key]
+        return z
+
+    def _codes(self, name: str, rows: Rows) -> Ints:
+        return np.minimum(rows.columns[LATENT + name], len(self.groups[name].means) - 1).astype(np.int64)
+
+    def smooth_shifts(self, latent: Latent, rows: Rows) -> Floats:
+        """Channels x rows."""
+        shifts, first = np.zeros((len(latent.channels), len(rows))), 0
+        for term, spline in zip(latent.smooths, self.splines):
+            columns, curve, by = term.inputs(rows)
+            index, values = spline.entries(columns)
+            own = self.coefficients[first + curve * spline.size + index]
+            shifts[latent.channels.index((term.parameter,))] += (own * values * by).sum(1)
+            first += spline.size * len(term.sds)
+        return shifts
+
+    def shifts(self, latent: Latent, rows: Rows) -> tuple[Floats, Floats]:
+        """Their means, and the covariance that is due to the groups: rows x channels x channels."""
+        means, z = self.smooth_shifts(latent, rows), {name: self._loadings(latent, name, rows) for name in self.groups}
+        covariances = np.zeros((len(rows), len(means), len(means)))
+        for name, group in self.groups.items():
+            codes = self._codes(name, rows)
+            means += np.einsum("nci,ni->cn", z[name], group.means[codes])
+            covariances += z[name] @ group.covariances[codes] @ z[name].mT
+            for other, (parents, between) in group.within.items():
+                held = parents[codes] == self._codes(other, rows)
+                shared = z[name] @ (between[codes] * held[:, None, None]) @ z[other].mT
+                covariances += shared + shared.mT
+        return means, covariances
+
+    def drawn(self, latent: Latent, rows: Rows, rng: np.random.Generator) -> Rows:
+        """The rows with new effects for every group of each data set. The smooths stay as they were estimated."""
+        shifts, problems = self.smooth_shifts(latent, rows), np.repeat(np.arange(rows.count), np.diff(rows.bounds))
+        for name, group in self.groups.items():
+            codes = rows.columns[LATENT + name].astype(np.int64)
+            effects = rng.standard_normal((rows.count, codes.max() + 1, len(group.factor))) @ group.factor.T
+            shifts += np.einsum("nci,ni->cn", self._loadings(latent, name, rows), effects[problems, codes])
+        return shifted(rows, latent.channels, shifts)
+
+    def distribution(self, model: Model, rows: Rows, family_at: Callable[[Rows], Family]) -> Family:
+        """Averaged over what is known of each row's groups. `family_at` gives that of rows whose shifts are known."""
+        latent, base = model.arguments.latent, model.family.row_family
+        (means, covariances), channels = self.shifts(latent, rows), latent.channels
+        random = np.flatnonzero(covariances.diagonal(0, 1, 2).any(0))
+        if not len(random):
+            return family_at(shifted(rows, channels, means))
+        linear = isinstance(base, Normal) and model.params()["mu"] is symbol(PREDICTOR + "mu") + symbol(OFFSET + "mu")
+        if linear and [channels[k] for k in random] == [("mu",)]:
+            centre = family_at(shifted(rows, channels, means))
+            sigma = np.sqrt(centre.given["sigma"] ** 2 + np.maximum(covariances[:, random[0], random[0]], 0))
+            return centre.with_given(centre.given | {"sigma": sigma if len(rows) > 1 else sigma.item()})
+        if len(random) > _MOST_CHANNELS:
+            raise ModelError(f"A prediction can average over the effects on at most {_MOST_CHANNELS} parameters.")
+        variances, directions = np.linalg.eigh(covariances[:, random[:, None], random])
+        reach = np.zeros((len(rows), len(channels), len(random)))
+        reach[:, random] = directions * np.sqrt(np.maximum(variances, 0))[:, None] @ directions.mT
+        nodes, weights = hermite_rule(_NODES.get(len(random), 2), len(random))
+        parts = [family_at(shifted(rows, channels, means + (reach @ node).T)) for node in nodes]
+        return _averaged(base, parts, np.exp(weights - 0.5 * (nodes * nodes).sum(1)))
+
+    def table(self, latent: Latent, name: str | None) -> tuple[dict[str, Floats], list[Any]]:
+        """The columns of a table of each group's effects, and the groups."""
+        if not self.groups:
+            raise ModelError("This model has no random effects. Add a term such as (1 | group) to a formula.")
+        if name is None and len(self.groups) > 1:
+            raise ModelError(f"Say which groups, as in group_effects({next(iter(self.groups))!r}).")
+        name = next(iter(self.groups)) if name is None else name
+        if not isinstance(name, str) or name not in self.groups:
+            raise ModelError(unknown("grouping", name, self.groups))
+        group, effects, columns = self.groups[name], latent.effects_of(name), dict[str, Floats]()
+        several = (
+            len({effect.name for effect in effects}) < len(effects)
+            or len({term.pattern for term in latent.terms_of(name)}) > 1
+        )
+        errors = np.sqrt(np.maximum(group.covariances.diagonal(0, 1, 2), 0))
+        for effect, means, own in zip(effects, group.means[group.seen].T, errors[group.seen].T):
+            label = f"{effect.channel[0]}.{effect.name}" if several else effect.name
+            columns |= {label: means, f"{label}_sd": own}
+        return columns, latent.groupings[name].names(group.seen)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `Bound.memory` has it: what depends on the parameters is an array."""
+        stored: dict[str, Any] = {"splines": [each.to_dict() for each in self.splines], "smooths": self.coefficients}
+        stored["groups"] = {}
+        for name, group in self.groups.items():
+            stored |= {f"{key} of {name}": own for key, own in zip(group._fields, group[:3])}
+            stored |= {f"{name} with {other}": between for other, (_, between) in group.within.items()}
+            within = {other: parents.tolist() for other, (parents, _) in group.within.items()}
+            stored["groups"][name] = {"seen": group.seen.tolist(), "within": within}
+        return stored
+
+    @staticmethod
+    def from_dict(stored: Mapping[str, Any], array: Callable[[str], Floats]) -> Posterior:
+        groups = {}
+        for name, own in stored["groups"].items():
+            factor, means, covariances = (array(f"{key} of {name}") for key in GroupPosterior._fields[:3])
+            within = {
+                other: (np.array(each, int), array(f"{name} with {other}")) for other, each in own["within"].items()
+            }
+            groups[name] = GroupPosterior(factor, means, covariances, np.array(own["seen"], int), within)
+        return Posterior(groups, tuple(map(Spline.from_dict, stored["splines"])), array("smooths"))
+
+
+def _averaged(base: Family, parts: list[Family], weights: Floats) -> Family:
+    if isinstance(base, Categorical):
+        codes = np.arange(base.count)[:, None]
+        chances = sum(w * np.exp(formula_at(part, "logpdf", codes, part.given)) for w, part in zip(weights, parts))
+        return Categorical(p=np.transpose(chances), levels=base.levels)
+    if not isinstance(base, Mixture):
+        return _Blend(parts, weight=weights)
+    pairs = [
+        (each.with_given(own), weight * part.given[name])
+        for weight, part in zip(weights, parts)
+        for name, (each, own) in zip(base.weight_names, base.parts(part.given))
+    ]
+    blend = _Blend([each for each, _ in pairs])
+    return blend.with_given(blend.given | {name: weight for name, (_, weight) in zip(blend.weight_names, pairs)})

@@ -1,0 +1,32 @@
+"""The sparse factorisation, against dense linear algebra."""
+
+import numpy as np
+import pytest
+from scipy import linalg
+
+from thetahat.engine.elimination import Elimination, Factor
+
+
+@pytest.mark.parametrize(("crossed", "last"), [(0, 0), (5, 0), (0, 6), (5, 6)])
+def test_solutions_determinant_and_inverse(crossed, last):
+    rng, rows = np.random.default_rng(0), 120
+    fine = rng.permutation(np.arange(rows) % 20)
+    columns = [fine, 20 + fine, 40 + fine // 5] + [44 + rng.integers(5, size=rows)] * bool(crossed)
+    first = 44 + crossed + rng.integers(5, size=rows)
+    index, size = np.column_stack(columns + [first, first + 1] * bool(last)), 44 + crossed + last
+    values, weights, basis = rng.normal(size=index.shape), rng.random(rows), rng.normal(size=(last, last // 2))
+    plan = Elimination(index, [0, 20, 40, 44], size)
+    cells = np.zeros(plan.form.cells)
+    plan.rows.add_outer(values, values, weights, plan.form, cells)
+    factor = Factor(plan, cells, basis, np.ones(last // 2))
+
+    dense, change = np.zeros((rows, size)), linalg.block_diag(np.eye(size - last), basis)
+    np.put_along_axis(dense, index, values, 1)
+    matrix = np.eye(change.shape[1]) + (dense @ change).T * weights @ dense @ change
+    inverse, vectors = np.linalg.inv(matrix), rng.normal(size=(3, len(matrix)))
+    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
+    np.testing.assert_allclose(factor.solve(vectors), vectors @ inverse)
+    np.testing.assert_allclose(factor.last_leverages, 1 - inverse.diagonal()[size - last :])
+    found = np.zeros(index.shape)
+    plan.rows.add_product(values, np.ones(rows), plan.form, factor.inverse, found)
+    np.testing.assert_allclose(found, np.take_along_axis(dense @ change @ inverse @ change.T, index, 1))
