@@ -10,6 +10,7 @@ from thetahat.dependence.garch import GARCH
 from thetahat.dependence.gaussian_field import GaussianField
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.dependence.mixed import Mixed
+from thetahat.dependence.partial import ConditionalLogit, Cox
 from thetahat.dependence.recursion import recursion
 from thetahat.dependence.structural import LocalLevel, Structural
 from thetahat.families.continuous.beta import Beta, BetaMean
@@ -82,7 +83,9 @@ __all__ = [
     "BoxCoxT",
     "Categorical",
     "Cauchy",
+    "ConditionalLogit",
     "ConvergenceError",
+    "Cox",
     "Curve",
     "DataError",
     "Dirichlet",

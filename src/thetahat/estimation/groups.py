@@ -85,7 +85,9 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> Grou
     def fail(group: int, error: Exception) -> None:
         statuses[group], messages[group] = getattr(error, "status", "bad_data"), str(error).replace("\n", " ")
 
-    if whole.sampling.dependence or whole.geometry.symmetric:  # each group has a layout, or starts, of its own
+    if (
+        binding.family.traits.columns or whole.sampling.dependence or whole.geometry.symmetric
+    ):  # each group has a layout, or starts, of its own
         positions = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
         for group, own in zip(fitted, np.split(order, bounds[1:])):
             try:

@@ -11,6 +11,7 @@ from thetahat.dependence.gaussian_field import GaussianField
 from thetahat.dependence.gaussian_series import GaussianSeries
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.dependence.mixed import checked_nodes
+from thetahat.dependence.partial import ConditionalLogit, Cox
 from thetahat.dependence.series import Series
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
 from thetahat.families.family import Family
@@ -26,6 +27,7 @@ from thetahat.likelihood.summands.gaussian_mixture import GaussianMixture
 from thetahat.likelihood.summands.hidden_states import HiddenStates
 from thetahat.likelihood.summands.independent import Independent
 from thetahat.likelihood.summands.marginal.summand import Marginal
+from thetahat.likelihood.summands.partial import Conditional, ProportionalHazards
 from thetahat.likelihood.summands.partitioned import Partitioned
 from thetahat.likelihood.summands.sequential import Sequential
 from thetahat.likelihood.summands.spatial import Spatial
@@ -40,6 +42,8 @@ from thetahat.spec.types import Flags
 _KINDS: dict[type, type[Charted]] = {
     Family: Independent,
     HiddenMarkov: HiddenStates,
+    Cox: ProportionalHazards,
+    ConditionalLogit: Conditional,
     GaussianSeries: Filtered,
     Series: Sequential,
     GaussianField: Spatial,

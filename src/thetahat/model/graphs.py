@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.dependence.series import Series
 from thetahat.engine.derivative import slope
 from thetahat.engine.elementary import log, log1p, logaddexp
 from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
@@ -72,11 +71,7 @@ def build_graphs(
     free_limits = [limit for limit in moving if not _as_scalar_plus_rest(limit.end)]
     # Where the rows depend on each other through a state, it is for their likelihood to say what each adds.
     own = family.row_family
-    row = (
-        row_likelihood(own, p, kinds, guarded=bool(moving))
-        if own.domains.keys() <= p.keys() and not isinstance(family, Series)
-        else 0
-    )
+    row = row_likelihood(own, p, kinds, guarded=bool(moving)) if family.innermost is own.innermost else 0
     if total := [p[name] for name in family.traits.yields]:
         row += log(sum(total)) - sum(total) / symbol("row count")  # its part of the Poisson term for the number of rows
 

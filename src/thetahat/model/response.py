@@ -165,7 +165,7 @@ def encode(
         levels = inner.levels or labelled.levels or ()
         codes = labelled.recode(levels, "must be one of the levels")
         return family.with_levels(levels, labelled.ordered or inner.levels is not None), {"y": codes}, levels
-    elif isinstance(family, Bernoulli) and columns["y"].levels is not None and CENSORING not in columns:
+    elif isinstance(family.row_family, Bernoulli) and columns["y"].levels is not None and CENSORING not in columns:
         declared = columns["y"] if len(columns["y"].levels) == 2 else columns["y"].labelled()
         if len(declared.levels or ()) != 2:
             raise DataError(
