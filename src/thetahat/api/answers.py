@@ -9,8 +9,8 @@ import numpy as np
 from thetahat.api.results import frame
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.answers import new_rows, ratios
+from thetahat.inference.intervals import tabulate
 from thetahat.inference.testing import terms
-from thetahat.views import summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,7 @@ class Answering:
         With `hazard`, a Weibull's time ratios become hazard ratios.
         """
         targets, kinds = ratios.log_ratios(self._fitted, hazard)
-        logs = summary.numbers(self._fitted, targets, level, method)
+        logs = tabulate(self._fitted, targets, level, method, tested=True)
         with np.errstate(over="ignore"):
             columns = {name: np.exp(logs[name]) for name in ("estimate", "lower", "upper")}
         return frame(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,17 @@ import numpy as np
 from thetahat.api.answers import Answering
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.presenting import Presenting
-from thetahat.api.results import Bootstrap, Check, Estimate, Immutable, Named, frame, interval_table, named
+from thetahat.api.results import (
+    Bootstrap,
+    Check,
+    Estimate,
+    Immutable,
+    Named,
+    frame,
+    interval_table,
+    named,
+    side_by_side,
+)
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import Family
 from thetahat.inference import (
@@ -22,12 +33,13 @@ from thetahat.inference import (
     curves,
     information,
     prediction,
+    predictions,
     residuals,
     robust,
 )
 from thetahat.inference import targets as target_of
 from thetahat.inference.effects import marginal_effects
-from thetahat.inference.intervals import intervals, normal_tail, reported, tail_area
+from thetahat.inference.intervals import intervals
 from thetahat.inference.replicates import checked_count
 from thetahat.inference.testing import hypotheses, references
 from thetahat.likelihood.quantity import traced_quantity
@@ -171,38 +183,21 @@ class Fit(Immutable, Presenting, Answering):
         at: Any = None,
         what: str = "mean",
         *,
-        quantile: float | None = None,
+        quantile: float | Sequence[float] | None = None,
         level: float | None = None,
+        interval: str | None = None,
         method: str = "auto",
     ) -> pd.Series | pd.DataFrame:
-        """The mean at each row, or the "variance", a parameter by name, or a `quantile`.
+        """The mean at each row, or the "variance", a parameter by name, or one or several quantiles.
 
-        With `level`, a table of `estimate`, `se`, `lower`, `upper` and `method`. Categories give a column each.
+        With `level` or `interval`, a table with `lower` and `upper`: a "confidence" interval for that quantity, or a
+        "prediction" interval for a new value. The default is the second only for the mean of dependent rows.
         """
-        import pandas as pd
-
-        fitted = self._fitted
-        index = self._index(at)
-        if not fitted.only("A prediction")[0].traced:
-            table = frame(prediction.by_distribution(fitted, at, what, quantile, level), index)
-            return table if table.shape[1] > 1 else table.iloc[:, 0]
-        place = prediction.place_of(fitted, at)
-        if level is None:
-            table = frame(
-                {
-                    label: place.spread(values)
-                    for label, values in prediction.predicted(fitted, place, what, quantile).items()
-                },
-                index,
-            )
-            return table if table.shape[1] > 1 else table.iloc[:, 0]
-        tables = {}
-        for label, targets in prediction.targets_at(fitted, place, what, quantile).items():
-            lower, upper, methods = intervals(fitted, targets, level, method)
-            numbers = zip(("estimate", "se", "lower", "upper"), (*reported(fitted, targets), lower, upper))
-            tables[label] = frame({name: place.spread(values) for name, values in numbers}, index).assign(method="")
-            tables[label].loc[place.complete, "method"] = methods
-        return pd.concat(tables, axis=1) if len(tables) > 1 else next(iter(tables.values()))
+        tables = predictions.predicted(self._fitted, at, what, quantile, level, method, interval)
+        if level is not None or interval is not None:
+            return side_by_side(tables, self._index(at))
+        table = frame({label: own["estimate"] for label, own in tables.items()}, self._index(at))
+        return table if table.shape[1] > 1 or np.ndim(quantile) else table.iloc[:, 0]
 
     def _index(self, at: Any = None) -> Any:
         """The labels, or positions, of the new rows or of those that the fit used."""
@@ -213,11 +208,10 @@ class Fit(Immutable, Presenting, Answering):
     def forecast(self, steps: int | None = None, level: float = 0.95, *, at: Any = None) -> pd.DataFrame:
         """For a series, the next rows: `estimate`, `sd`, `lower` and `upper`. `at` holds any future covariates."""
         model, into = self._fitted.only("A forecast")
-        future = model.forecast(
-            into(self._fitted.point), None if steps is None else checked_count(steps, "steps", 1), at
-        )
-        count = len(next(iter(future.given.values())))
-        return frame(prediction.described(future, np.ones(count, bool), "mean", None, level), np.arange(1, count + 1))
+        ahead = partial(model.forecast, steps=None if steps is None else checked_count(steps, "steps", 1), at=at)
+        count = len(next(iter(ahead(into(self._fitted.point)).given.values())))
+        tables = predictions.new_value_tables(self._fitted, ahead, np.ones(count, bool), level)
+        return side_by_side(tables, np.arange(1, count + 1))
 
     def group_effects(self, group: str | None = None) -> pd.DataFrame:
         """Each group's likeliest effects, with `<name>_sd` for the doubt about each. Of several groupings, name one."""
@@ -237,19 +231,26 @@ class Fit(Immutable, Presenting, Answering):
         return frame({"residual": found}, index[self._fitted.only("A residual")[0].predictable])["residual"]
 
     def marginal_effects(
-        self, what: str = "mean", *, quantile: float | None = None, level: float = 0.95
+        self,
+        what: str = "mean",
+        *,
+        quantile: float | None = None,
+        at: Any = None,
+        response: str = "latent",
+        level: float = 0.95,
+        method: str = "auto",
     ) -> pd.DataFrame:
-        """Each covariate's average effect: a slope, or for a factor the change from its first level."""
-        from statistics import NormalDist
+        """Each covariate's average effect: a slope, a factor's change from its first level, or the size of a step.
 
-        columns, outcomes, values, errors = zip(*marginal_effects(self._fitted, what, quantile))
-        value, error, z = np.array(values), np.array(errors), NormalDist().inv_cdf(1 - tail_area(level))
-        with np.errstate(all="ignore"):
-            table = {"estimate": value, "se": error, "lower": value - z * error, "upper": value + z * error}
-            return frame(
-                table | {"pvalue": normal_tail(value / error)},
-                list(columns) if len(set(outcomes)) == 1 else [list(columns), list(outcomes)],
-            )
+        `at` sets some columns, or gives other rows. For a censored response the effect is on the "latent" value, or
+        on the one that is "seen".
+        """
+        import pandas as pd
+
+        found = marginal_effects(self._fitted, what, quantile, at, response, level, method)
+        tables = {outcome: frame(columns).set_index("").rename_axis(None) for outcome, columns in found.items()}
+        first = next(iter(tables.values()))
+        return first if len(tables) == 1 else pd.concat(tables).swaplevel().loc[first.index]
 
     def profile(
         self, name: str, other: str | None = None, *, values: Any = None, points: int | None = None
@@ -278,7 +279,7 @@ class Fit(Immutable, Presenting, Answering):
         return _adjusted(bias.without_bias(self._fitted, seed), f".bias_corrected(seed={code(seed, 'seed')})")
 
     def robust(self, cluster: Any = None, lags: int | None = None) -> Fit:
-        """A fit with the sandwich covariance; or clustered by a column; or robust to autocorrelation up to `lags`."""
+        """A fit with the sandwich covariance, clustered by a column or two, or robust to correlation up to `lags`."""
         call = f".robust({arguments(cluster=cluster, lags=lags)})"
         return _adjusted(robust.with_robust_covariance(self._fitted, cluster, lags), call)
 

@@ -58,6 +58,13 @@ def frame(columns: Mapping[Any, Any], index: Any = None) -> pd.DataFrame:
     return pd.DataFrame(dict(columns), index=index)
 
 
+def side_by_side(tables: Mapping[Any, Mapping[str, Any]], index: Any) -> pd.DataFrame:
+    """One table, or several under their labels."""
+    if len(tables) == 1:
+        return frame(next(iter(tables.values())), index)
+    return frame({(label, name): values for label, own in tables.items() for name, values in own.items()}, index)
+
+
 def interval_table(names: Sequence[str], lower: Floats, upper: Floats, methods: Sequence[str]) -> pd.DataFrame:
     return frame({"lower": lower, "upper": upper, "method": list(methods)}, list(names))
 

@@ -23,7 +23,7 @@ from thetahat.model.binding import Binding
 from thetahat.model.sharing import Embedding
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import ModelError, listing, unknown
-from thetahat.spec.types import Floats
+from thetahat.spec.types import Floats, Ints
 
 
 class Robust(NamedTuple):
@@ -31,6 +31,8 @@ class Robust(NamedTuple):
 
     label: str
     covariance: Floats
+    freedom: float = math.inf  # if every cluster, or row, has the same leverage
+    clusters: tuple[Ints, ...] | None = None  # each row's, in no, one or two ways; None where leverage is not known
 
 
 class Corrected(NamedTuple):

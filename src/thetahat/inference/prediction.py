@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.engine.elementary import exp
-from thetahat.engine.graph import hold, lift
+from thetahat.engine.graph import hold, lift, symbol
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.description import Params
 from thetahat.families.discrete.labelled import Labelled
@@ -21,14 +21,12 @@ from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
 from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.inference import targets as target_of
-from thetahat.inference.intervals import tail_area
 from thetahat.inference.targets import Targets
 from thetahat.likelihood.bound import Bound
 from thetahat.model.binding import Binding
-from thetahat.model.sharing import Embedding
 from thetahat.model.simulation import copies
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
-from thetahat.spec.types import Flags, Floats, Value
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 
 class Place(NamedTuple):
@@ -79,10 +77,15 @@ def quantities(model: Bound, what: str, quantile: float | None) -> dict[str, tup
     return {what if quantile is None else f"quantile {quantile:g}": graph}
 
 
-def _summary(family: Family, p: Params, what: str, quantile: float | None) -> tuple[Value, tuple[float, float]]:
+def _fixed_support(family: Family, p: Params) -> tuple[float, float]:
     low, high = (
         end.data if end.op == "const" else side * inf for end, side in zip(map(lift, family.support(p)), (-1, 1))
     )
+    return low, high
+
+
+def _summary(family: Family, p: Params, what: str, quantile: float | None) -> tuple[Value, tuple[float, float]]:
+    low, high = _fixed_support(family, p)
     if quantile is not None:
         _check_share(quantile)
         return quantile_of(family, lift(float(quantile)), p), (low, high)
@@ -108,56 +111,77 @@ def targets_at(fitted: Fitted, place: Place, what: str, quantile: float | None) 
 
 
 @np.errstate(all="ignore")
-def predicted(fitted: Fitted, place: Place, what: str, quantile: float | None) -> dict[str, Floats]:
+def values_at(fitted: Fitted, at: Any, what: str, quantile: float | None) -> dict[Any, Floats]:
+    """The columns of a prediction, with NaN in a row that lacks a value."""
     model, into = fitted.only("A prediction")
-    graphs = quantities(model, what, quantile)
+    if not model.traced:
+        return described(*model.distribution(into(fitted.point), at), what, quantile)
+    place, huge = place_of(fitted, at), model.geometry.huge if fitted.maximum.ends else inf
     values = {
-        label: model.of(graph, place.rows).values(into(fitted.point[None]))[0] for label, (graph, _) in graphs.items()
+        label: model.of(graph, place.rows).values(into(fitted.point[None]))[0]
+        for label, (graph, _) in quantities(model, what, quantile).items()
     }
     return {
-        label: np.where(abs(own) > model.geometry.huge, np.sign(own + 0.5) * inf, own) if fitted.maximum.ends else own
-        for label, own in values.items()
+        label: place.spread(np.where(abs(own) > huge, np.sign(own + 0.5) * inf, own)) for label, own in values.items()
     }
 
 
-def by_distribution(
-    fitted: Fitted, at: Any, what: str, quantile: float | None, level: float | None
-) -> dict[Any, Floats]:
-    """A prediction from a model that gives its distribution as numbers, and not as a graph."""
+def targets_for(fitted: Fitted, at: Any, what: str, quantile: float | None) -> tuple[dict[Any, Targets], Flags]:
+    """The same columns as targets, in the complete rows; and which rows those are."""
     model, into = fitted.only("A prediction")
-    if at is not None and model.sampling.in_time_order:
-        raise ModelError("A series predicts each of its own rows from those before it. For later rows use forecast().")
-    if level is not None and not model.sampling.dependence:
-        raise ModelError(f"An interval for a prediction is not available for {model.binding.family.name}.")
-    return described(*model.distribution(into(fitted.point), at), what, quantile, level)
+    if model.traced:
+        place = place_of(fitted, at)
+        return targets_at(fitted, place, what, quantile), place.complete
+    family, complete = model.distribution(into(fitted.point), at)
+    whole, (low, high) = quantile is not None and family.traits.discrete, ends_of(family, what, quantile)
+    found = {}
+    for label in described(family, complete, what, quantile):
+        function, labels = partial(_numbers_at, at, what, quantile, label), [str(label)] * int(complete.sum())
+        targets = target_of.numerical(labels, function, fitted.maximum.covariance, (low - whole, high))
+        found[label] = replace(targets, whole=whole)
+    return found, complete
+
+
+def _numbers_at(
+    at: Any, what: str, share: float | None, label: Any, model: Bound, point: Floats, which: Ints
+) -> Floats:
+    """A count's quantile is that of the distribution that spreads each value's probability over the unit below it."""
+    family, complete = model.distribution(point, at)
+    value = described(family, complete, what, share)[label][complete]
+    if share is not None and family.traits.discrete:
+        below, mass = (np.exp(formula_at(family, name, value, family.given)) for name in ("logcdf", "logpdf"))
+        value = value - (below - share) / mass
+    return value[which]
+
+
+def ends_of(family: Family, what: str, quantile: float | None) -> tuple[float, float]:
+    """The range of a column of `described`."""
+    if isinstance(family, VectorFamily):
+        return (0, inf) if what == "variance" else (-inf, inf)
+    if quantile is None and (domain := family.domains.get(what) or family.domains.get(f"{what}[1]")):
+        return domain.low, domain.high
+    if isinstance(family, (Mixture, Labelled)) and family.labelled:
+        return 0, 1
+    p = Params({name: symbol(name) for name in family.given})
+    return (0, inf) if what == "variance" and quantile is None else _fixed_support(family, p)
 
 
 def quantile_targets(fitted: Fitted, share: float, at: Any) -> Targets:
-    model, into = fitted.only("A quantile")
+    model = fitted.only("A quantile")[0]
     if isinstance(model.binding.family.row_family, VectorFamily):
         raise ModelError(f"{model.binding.family.name} is a model of vectors, so it has no quantiles.")
+    _check_share(share)
     if model.traced:
         place = place_of(fitted, at, single=True)
-        _require_complete(place.complete, "A quantile")
-        return next(iter(targets_at(fitted, place, "mean", share).values()))
-    _check_share(share)
-    at = _anywhere(model.binding) if at is None else at
-    _require_complete(model.distribution(into(fitted.point), at)[1], "A quantile")
-    function = partial(_quantile_at, model, into, share, at)
-    if np.isnan(values := function(fitted.point)).any():
-        raise ModelError(f"The long-run quantiles of {model.binding.family.name} have no formula. Use fit.simulate().")
-    found = target_of.numerical([f"quantile {share:g}"] * len(values), function, fitted.maximum.covariance)
-    return replace(found, low=np.full(len(values), -1.0), whole=True) if model.binding.family.traits.discrete else found
-
-
-def _quantile_at(model: Bound, into: Embedding, share: float, at: Any, point: Floats) -> Floats:
-    """For a count, of the distribution that spreads each value's probability over the unit below it."""
-    family = model.distribution(into(point), at)[0]
-    value = formula_at(family, "ppf", share, family.given)
-    if family.traits.discrete:
-        below, mass = (np.exp(formula_at(family, what, value, family.given)) for what in ("logcdf", "logpdf"))
-        value = value - (below - share) / mass
-    return np.ravel(value)
+        found, complete = targets_at(fitted, place, "mean", share), place.complete
+    else:
+        at, family = _anywhere(model.binding) if at is None else at, model.binding.family
+        long_run = model.distribution(fitted.only("A quantile")[1](fitted.point), at)[0]
+        if np.isnan(formula_at(long_run, "ppf", share, long_run.given)).any():
+            raise ModelError(f"The long-run quantiles of {family.name} have no formula. Use fit.simulate().")
+        found, complete = targets_for(fitted, at, "mean", share)
+    _require_complete(complete, "A quantile")
+    return next(iter(found.values()))
 
 
 def _anywhere(binding: Binding) -> dict[str, Any]:
@@ -177,15 +201,13 @@ def _require_complete(complete: Flags, purpose: str) -> None:
         raise DataError(f"{purpose} needs a value in every column that the model uses.")
 
 
-def described(
-    distribution: Family, complete: Flags, what: str, quantile: float | None, level: float | None
-) -> dict[Any, Floats]:
-    """The columns of a prediction from a distribution for each row. With `level`, an interval for a new value."""
+def described(distribution: Family, complete: Flags, what: str, quantile: float | None) -> dict[Any, Floats]:
+    """The columns of a prediction from a distribution for each row."""
     if isinstance(distribution, VectorFamily) and what not in distribution.given:
         return {
-            label if level is None else (label, name): values
+            label: values
             for label, column in distribution.columns().items()
-            for name, values in described(column, complete, what, quantile, level).items()
+            for values in described(column, complete, what, quantile).values()
         }
     labelled = distribution.labelled if isinstance(distribution, (Mixture, Labelled)) else None
     if labelled and f"{what}[1]" not in distribution.given:
@@ -196,6 +218,7 @@ def described(
         )
         return {level: spread(np.exp(own), complete) for level, own in zip(labelled.levels or (), chances)}
     if quantile is not None:
+        _check_share(quantile)
         columns = {f"quantile {quantile:g}": distribution.ppf(quantile)}
     elif what in distribution.given:
         columns = {what: distribution.given[what]}
@@ -206,12 +229,6 @@ def described(
         columns = {what: distribution.mean() if what == "mean" else distribution.var()}
     else:
         raise ModelError(unknown("quantity", what, ["mean", "variance", *distribution.given]))
-    if level is not None:
-        if "mean" not in columns:
-            raise ModelError("For dependent rows, level= gives the range of a new value, and goes with the mean.")
-        tail = tail_area(level)
-        columns = {"estimate": columns["mean"], "sd": np.sqrt(distribution.var())}
-        columns |= {"lower": distribution.ppf(tail), "upper": distribution.ppf(1 - tail)}
     return {name: spread(values, complete) for name, values in columns.items()}
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted, Robust
+from thetahat.inference.confidence.leverage import cells, positive_part, sandwich
 from thetahat.likelihood import replication
 from thetahat.spec.errors import DataError, ModelError
-from thetahat.spec.types import Floats
+from thetahat.spec.types import Floats, Ints
 
 
 @np.errstate(all="ignore")
@@ -27,25 +28,34 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
         )
     if objective.sampling.counts_rows:
         raise ModelError("In an extended mixture the number of rows is random too, which a sandwich would ignore.")
+    clusters: tuple[Ints, ...] | None = None
     if cluster is not None:
-        label, filling = "clustered", _clustered(fitted, cluster)
+        label, (filling, freedom, clusters) = "clustered", _clustered(fitted, cluster)
     elif lags is not None:
+        # Bartlett's window has 3 n / (2 (lags + 1)) equivalent degrees of freedom.
         label, filling = f"HAC ({lags} lags)", _autocorrelated(fitted, lags)
+        freedom = min(1.5 * fitted.nobs / (lags + 1), fitted.nobs - 1)
     else:
-        label, filling = (
-            "sandwich",
-            replication.outer_product(objective, point, 1 + any(each.sampling for each in fitted.bindings)),
-        )
-    bread, free = fitted.maximum.covariance, ~fitted.maximum.pinned
-    return replace(fitted, robust=Robust(label, bread @ np.where(np.outer(free, free), filling, 0) @ bread))
+        label, freedom, clusters = "sandwich", (fitted.nobs or np.inf) - 1, ()
+        filling = replication.outer_product(objective, point, 1 + any(each.sampling for each in fitted.bindings))
+    return replace(fitted, robust=Robust(label, sandwich(fitted, filling), max(freedom, 1), clusters))
 
 
-def _clustered(fitted: Fitted, cluster: Any) -> Floats:
+def _clustered(fitted: Fitted, cluster: Any) -> tuple[Floats, float, tuple[Ints, ...] | None]:
+    """With two columns, Cameron, Gelbach and Miller's sum of each one's estimate, less that of their cells."""
     model, into = fitted.only("Clustering")
-    totals = into.back(model.cluster_scores(into(fitted.maximum.point), cluster))
-    if len(totals) < 2:
+    several = isinstance(cluster, (list, tuple)) and len(cluster) not in (model.binding.length, len(model.rows))
+    ways = list(cluster) if several and all(isinstance(each, str) or np.ndim(each) for each in cluster) else [cluster]
+    if len(ways) not in ((1, 2) if model.sampling.in_memory else (1,)):
+        raise ModelError("cluster= takes one column, or for data in memory a list of two.")
+    codes = tuple(map(model.binding.cluster_codes, ways)) if model.sampling.in_memory else None
+    if codes and len(codes) == 2:
+        ways.append(cells(*codes))
+    totals = [into.back(model.cluster_scores(into(fitted.maximum.point), each)) for each in ways]
+    if (least := min(map(len, totals))) < 2:
         raise DataError("There is only one cluster, and at least two are needed.")
-    return len(totals) / (len(totals) - 1) * totals.T @ totals
+    first, *others = (len(each) / (len(each) - 1) * each.T @ each for each in totals)
+    return positive_part(fitted, first + others[0] - others[1]) if others else first, least - 1, codes
 
 
 def _autocorrelated(fitted: Fitted, lags: int) -> Floats:

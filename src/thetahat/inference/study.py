@@ -19,11 +19,11 @@ from thetahat.estimation.search import maximise
 from thetahat.families.family import Family, as_family
 from thetahat.inference import information
 from thetahat.inference import targets as target_of
+from thetahat.inference.confidence.profile import Profiles
+from thetahat.inference.confidence.rstar import modifier_for
 from thetahat.inference.intervals import intervals, tail_area
 from thetahat.inference.prediction import quantities
-from thetahat.inference.profile import Profiles
 from thetahat.inference.replicates import checked_count, reasons, refits
-from thetahat.inference.rstar import modifier_for
 from thetahat.inference.targets import Targets
 from thetahat.likelihood.assembly import single
 from thetahat.likelihood.bound import Bound

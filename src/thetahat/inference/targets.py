@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from math import inf
+from typing import Protocol
 
 import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import Expr
+from thetahat.estimation.fitted import Fitted
+from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.quantity import of_parameters
 from thetahat.likelihood.replication import bound_parts
 from thetahat.spec.types import Floats, Ints, Value
 
-_STEP = 1e-3  # of a standard error
+_STEP, _SECOND_STEP = 1e-3, 3e-2  # of a standard error, for gradients and for Hessians
+_CELLS_AT_ONCE = 2**21
 
-# (objective, points, which target for each point, problems) -> derivatives in the coordinates
-TargetFunction = Callable[[Objective, Floats, Ints, Ints | None], Derivatives]
+Ends = tuple[float, float]
+
+
+class TargetFunction(Protocol):
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
+        """For each point, its target's derivatives in the coordinates. Those beyond `order` may be left as zeros."""
+
+
+def _zeros(points: Floats) -> Floats:
+    return np.broadcast_to(0.0, (*points.shape, points.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,7 @@ class Targets:
     high: Floats
     are_parameters: bool = False
     whole: bool = False  # whether each is a smooth stand-in, whose ceiling is the target
-    curved: bool = True  # whether `function` gives true Hessians, which a profile needs
+    by_differences: bool = False  # whether each derivative takes many calls of a function
 
     def __len__(self) -> int:
         return len(self.low)
@@ -43,9 +58,18 @@ class Targets:
             values, jacobian = objective.space.parameters(point[None])
             places = [objective.space.names.index(label) for label in self.labels]
             return values[0, places], jacobian[0, places]
-        parts = [np.arange(first, min(first + 256, len(self))) for first in range(0, len(self), 256)]
-        found = [self.function(objective, np.tile(point, (len(part), 1)), part, None)[:2] for part in parts]
+        parts = in_parts(np.arange(len(self)), len(point))
+        found = [self.function(objective, np.tile(point, (len(part), 1)), part, None, 1)[:2] for part in parts]
         return np.concatenate([part[0] for part in found]), np.concatenate([part[1] for part in found])
+
+    def of(self, objective: Objective) -> Targets:
+        """The same targets of this objective, whichever other one in the same coordinates they are asked about."""
+        return replace(self, function=_Of(self.function, objective))
+
+    def combined(self, labels: Sequence[str], matrix: Floats) -> Targets:
+        """Linear combinations, such as differences: one for each line of the matrix."""
+        ends = np.full(len(labels), inf)
+        return Targets(labels, _Combined(self.function, matrix), -ends, ends, by_differences=self.by_differences)
 
     def to_line(self, values: Floats, which: Ints) -> Floats:
         """Values on a scale with no ends: a logarithm or logit wherever the range has them."""
@@ -63,8 +87,10 @@ class Targets:
                 low > -inf, np.where(high < inf, between, low + rising), np.where(high < inf, high - falling, places)
             )
 
-    def on_line(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
-        values, gradients, hessians = self.function(objective, points, which, problems)
+    def on_line(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
+        values, gradients, hessians = self.function(objective, points, which, problems, order)
         if not self.has_ends[which].any():
             return values, gradients, hessians
         with np.errstate(all="ignore"):
@@ -74,23 +100,63 @@ class Targets:
                 gradients * above,
                 gradients * below,
             )
-            bends = down[:, :, None] * down[:, None, :] - up[:, :, None] * up[:, None, :]
-            return self.to_line(values, which), gradients * stretch, hessians * stretch[:, :, None] + bends
+            if order == 2:
+                bends = down[:, :, None] * down[:, None, :] - up[:, :, None] * up[:, None, :]
+                hessians = hessians * stretch[:, :, None] + bends
+            return self.to_line(values, which), gradients * stretch, hessians
 
     @property
     def has_ends(self) -> np.ndarray:
         return (self.low > -inf) | (self.high < inf)
 
 
+def in_parts(which: Ints, size: int) -> list[Ints]:
+    """Few enough targets at a time that a matrix in the coordinates for each takes little memory."""
+    at_once = max(_CELLS_AT_ONCE // max(size, 1) ** 2, 1)
+    return [which[first : first + at_once] for first in range(0, len(which), at_once)]
+
+
+@dataclass(frozen=True)
+class _Of:
+    function: TargetFunction
+    objective: Objective
+
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
+        return self.function(self.objective, points, which, problems, order)
+
+
+@dataclass(frozen=True)
+class _Combined:
+    function: TargetFunction
+    matrix: Floats
+
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
+        entries, terms = np.nonzero(self.matrix[which])
+        found = self.function(objective, points[entries], terms, None if problems is None else problems[entries], order)
+        factors, firsts = self.matrix[which[entries], terms], np.searchsorted(entries, np.arange(len(which)))
+        values, gradients, *hessians = (
+            np.add.reduceat((part.T * factors).T, firsts) for part in found[: max(order, 1) + 1]
+        )
+        return values, gradients, hessians[0] if hessians else _zeros(points)
+
+
 @dataclass(frozen=True)
 class _Parameters:
     places: Ints
 
-    def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
         (values, jacobian), index = (
             objective.space.parameters(points, problems),
             (np.arange(len(points)), self.places[which]),
         )
+        if order < 2:
+            return values[index], jacobian[index], _zeros(points)
         chosen = np.zeros(values.shape)
         chosen[index] = 1
         return values[index], jacobian[index], objective.space.bend(points, chosen, problems)
@@ -107,7 +173,9 @@ def parameters(objective: Objective, names: Sequence[str] | None = None) -> Targ
 class _Graphs:
     graphs: Sequence[Expr]
 
-    def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
         found = np.empty(len(points)), np.empty(points.shape), np.empty((*points.shape, points.shape[1]))
         for index in np.unique(which):
             own = which == index
@@ -129,43 +197,104 @@ class _AtRows:
     graph: Expr
     rows: Rows
 
-    def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
         (model,), into = bound_parts(objective), objective.summands[0][1]
         # Each point gets a row of its own, with the scalars of the problem that it belongs to.
         scalars = {name: value[problems] for name, value in model.rows.scalars.items() if np.ndim(value)}
         rows = self.rows.take(which).each_alone().with_scalars(scalars)
-        return into.derivatives(model.of(self.graph, rows).derivatives(into(points), np.arange(len(points))))
+        own, asked = model.of(self.graph, rows), (into(points), np.arange(len(points)))
+        if order == 2:
+            return into.derivatives(own.derivatives(*asked))
+        values, gradients = own.gradients(*asked)
+        return values[:, 0], into.back(gradients[:, 0]), _zeros(points)
 
 
-def at_rows(label: str, graph: Value, rows: Rows, ends: tuple[float, float] = (-inf, inf)) -> Targets:
+def at_rows(label: str, graph: Value, rows: Rows, ends: Ends = (-inf, inf)) -> Targets:
     """One expression in the model's inputs, at each of these rows."""
     return Targets([label] * len(rows), _AtRows(graph, rows), np.full(len(rows), ends[0]), np.full(len(rows), ends[1]))
 
 
-def by_differences(function: Callable[[Floats], Floats], point: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-    """The values of any function of the coordinates, and their gradients by central differences."""
-    values, steps = function(point), _STEP * np.sqrt(covariance.diagonal())
-    gradients = np.zeros((len(values), len(point)))
-    for k in np.flatnonzero(steps > 0):
-        move = steps[k] * (np.arange(len(point)) == k)
-        gradients[:, k] = (function(point + move) - function(point - move)) / (2 * steps[k])
-    return values, gradients
+@dataclass(frozen=True)
+class _Totals:
+    graph: Expr
+    rows: Callable[[int], Rows]
+
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
+        (model,), into = bound_parts(objective), objective.summands[0][1]
+        found = np.empty(len(points)), np.empty(points.shape), np.empty((*points.shape, points.shape[1]))
+        for index in np.unique(which).tolist():
+            total, own = model.of(self.graph, self.rows(index)), which == index
+            asked = into(points[own]), None if problems is None else problems[own]
+            for whole, part in zip(found, into.derivatives(total.derivatives(*asked))):
+                whole[own] = part
+        return found
+
+
+def totals(labels: Sequence[str], graph: Value, rows: Callable[[int], Rows], ends: Ends = (-inf, inf)) -> Targets:
+    """One expression in the model's inputs, summed over the rows that `rows` gives for each target's position."""
+    return Targets(labels, _Totals(graph, rows), *np.repeat([ends], len(labels), 0).T.astype(float))
+
+
+# Given the model, a point in its own coordinates and the positions of some targets, their values.
+Numbers = Callable[[Bound, Floats, Ints], Floats]
 
 
 @dataclass(frozen=True)
 class _Numerical:
-    function: Callable[[Floats], Floats]
-    covariance: Floats
+    function: Numbers
+    errors: Floats
 
-    def __call__(self, objective: Objective, points: Floats, which: Ints, problems: Ints | None) -> Derivatives:
+    def __call__(
+        self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
+    ) -> Derivatives:
+        (model,), into = bound_parts(objective), objective.summands[0][1]
+        values, gradients, hessians = np.empty(len(points)), np.zeros(points.shape), _zeros(points)
+        hessians, moving = hessians.copy() if order == 2 else hessians, np.flatnonzero(self.errors > 0)
         distinct, index = np.unique(points, axis=0, return_inverse=True)
-        values, gradients = map(
-            np.array, zip(*(by_differences(self.function, own, self.covariance) for own in distinct))
-        )
-        return values[index, which], gradients[index, which], np.zeros((*points.shape, points.shape[1]))
+        for place, point in enumerate(distinct):
+            own, moves = np.flatnonzero(index.ravel() == place), np.diag(np.nan_to_num(self.errors))
+
+            def at(move: Value, point: Floats = point, own: Ints = own) -> Floats:
+                return self.function(model, into(point + move), which[own])
+
+            values[own] = at(0)
+            for k in moving if order else ():
+                gradients[own, k] = (at(_STEP * moves[k]) - at(-_STEP * moves[k])) / (2 * _STEP * self.errors[k])
+            used = np.flatnonzero(gradients[own].any(0)) if order == 2 else []
+            single = {k: at(_SECOND_STEP * moves[k]) for k in used}
+            for j, k in combinations_with_replacement(used, 2):
+                change = at(_SECOND_STEP * (moves[j] + moves[k])) - single[j] - single[k] + values[own]
+                hessians[own, j, k] = hessians[own, k, j] = change / (_SECOND_STEP**2 * self.errors[j] * self.errors[k])
+        return values, gradients, hessians
 
 
-def numerical(labels: Sequence[str], function: Callable[[Floats], Floats], covariance: Floats) -> Targets:
+def numerical(labels: Sequence[str], function: Numbers, covariance: Floats, ends: Ends = (-inf, inf)) -> Targets:
     """The values of a function that has no graph. The covariance of the coordinates sets the steps."""
-    ends = np.full(len(labels), inf)
-    return Targets(labels, _Numerical(function, covariance), -ends, ends, curved=False)
+    low, high = np.repeat([ends], len(labels), 0).T.astype(float)
+    return Targets(labels, _Numerical(function, np.sqrt(covariance.diagonal())), low, high, by_differences=True)
+
+
+def reported(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
+    """As `estimates`, with the smooth stand-in for a whole number taken back to it."""
+    values, errors = estimates(fitted, targets)
+    return np.ceil(values - 1e-9) + 0.0 if targets.whole else values, errors
+
+
+def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
+    """Each target's value and standard error."""
+    if targets.are_parameters:
+        places = [fitted.names.index(label) for label in targets.labels]
+        return fitted.values[places], fitted.errors[places]
+    values, gradients = targets.at(fitted.objective, fitted.point)
+    gradients = np.where(fitted.maximum.pinned, 0, gradients)
+    with np.errstate(all="ignore"):
+        errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
+        if fitted.maximum.ends:
+            return np.where(abs(values) > fitted.objective.geometry.huge, values * np.inf, values), np.where(
+                errors > 0, errors, np.nan
+            )
+    return values, errors

@@ -16,8 +16,9 @@ from thetahat.model.array_space import ArraySpace
 from thetahat.model.binding import Binding
 from thetahat.model.graphs import Graphs
 from thetahat.model.simulation import copies, observed, resampled_rows
-from thetahat.spec.errors import ModelError
+from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.types import Flags, Floats, Ints, Value
+from thetahat.tables.table import as_table
 
 
 class Bound(Summand):
@@ -111,6 +112,13 @@ class Bound(Summand):
         return {}
 
     # What was not observed.
+
+    def doubt(self, point: Floats, at: Any, what: str, quantile: float | None) -> Floats | None:
+        """For rows that share random effects with the fit's, the deviation of their prediction given the point."""
+        ties = self.binding.family.traits.columns
+        if ties and not self.sampling.in_time_order and (at is None or all(name in as_table(at) for name in ties)):
+            raise ModelError(f"A confidence interval is for the population, so give at= without {listing(ties)}.")
+        return None
 
     def memberships(self, point: Floats) -> Floats:
         """The probability that each row came from each component or state: components x rows."""

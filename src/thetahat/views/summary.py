@@ -12,11 +12,10 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.answers.formulas import baselines, regressions
 from thetahat.inference.checking import LEVEL, Checked
-from thetahat.inference.intervals import intervals, pvalues_at_zero, reported
-from thetahat.inference.targets import Targets
+from thetahat.inference.intervals import tabulate
 from thetahat.inference.testing.comparable import why_incomparable
 from thetahat.spec.errors import listing
-from thetahat.spec.types import Flags, Ints
+from thetahat.spec.types import Ints
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import digits_for, number, percent, pvalue, strict
 
@@ -64,24 +63,12 @@ def _heading(fitted: Fitted) -> list[str]:
     ]
 
 
-def numbers(fitted: Fitted, targets: Targets, level: float, method: str, tested: Flags = True) -> dict[str, Any]:
-    """The columns of a table of estimates. Those that are `tested` get the p-value of zero."""
-    (values, errors), (lower, upper, methods) = reported(fitted, targets), intervals(fitted, targets, level, method)
-    chosen, pvalues = np.flatnonzero(tested & (np.array(methods) != "fixed")), np.full(len(targets), np.nan)
-    if len(chosen) and method != "bootstrap":
-        if targets.are_parameters:
-            targets = target_of.parameters(fitted.objective, [targets.labels[place] for place in chosen.tolist()])
-        pvalues[chosen] = pvalues_at_zero(fitted, targets, [methods[place] for place in chosen])
-    return {"estimate": values, "se": errors, "lower": lower, "upper": upper, "method": methods, "pvalue": pvalues}
-
-
 def _of_parameters(fitted: Fitted, places: Ints, level: float, method: str) -> dict[str, Any]:
     names = [fitted.names[place] for place in places]
     if not fitted.has_covariance:
         return {"": names, "estimate": fitted.values[places]}
     tested = fitted.objective.space.coefficients[places] > 0
-    found = {"": names} | numbers(fitted, target_of.parameters(fitted.objective, names), level, method, tested)
-    return {name: column for name, column in found.items() if name != "pvalue" or tested.any()}
+    return {"": names} | tabulate(fitted, target_of.parameters(fitted.objective, names), level, method, tested=tested)
 
 
 class Summary(Grid):

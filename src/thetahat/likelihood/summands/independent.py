@@ -15,10 +15,12 @@ from thetahat.compute.bins import NODES, Bins, are_rough
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives, RowSum, Sums
 from thetahat.engine.derivative import linearised, slope
-from thetahat.engine.graph import hold, lift, rewrite, symbol, where
+from thetahat.engine.graph import hold, lift, rewrite, substitute, symbol, where
+from thetahat.families.continuous.lognormal import LogNormal
+from thetahat.families.continuous.normal import Normal
 from thetahat.families.mixture import Mixture
 from thetahat.families.whole_line import log_tails_anywhere
-from thetahat.likelihood.objective import Starts, Tangents
+from thetahat.likelihood.objective import Restricted, Starts, Tangents
 from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.information import expected_information, expected_mean, first_order_bias
@@ -129,6 +131,12 @@ class Independent(Charted):
 
     def tangents(self, points: Floats) -> Tangents | None:
         family, p, columns = self.binding.family.row_family, self.binding.params(), self.rows.columns
+        problems = None if len(self.weight) == 1 else np.arange(len(self.weight))
+        if family.traits.discrete and family.traits.natural_exponential and CENSORING not in columns:
+            # A count moves as its mean does, and the slope in it is the canonical parameter.
+            low = family.support(p)[0]
+            at_low, above = (substitute([self.graphs.row], {"y": lift(low + step)})[0] for step in (0, 1))
+            return [(self.of(family.moments(p)[0]).gradients(points, problems)[1], self.of(above - at_low).gradients)]
         if family.traits.discrete or family.traits.mass_at_zero or "y" not in columns or "upper" in columns:
             return None
         if CENSORING in columns and np.all(columns[CENSORING] != EXACT):
@@ -136,9 +144,26 @@ class Independent(Charted):
         # Each value moves so as to keep its probability. A censoring limit is taken to move in the same way.
         lower, upper = log_tails_anywhere(family, symbol("y"), p)
         tail = where(lower < upper, lower, upper)
-        problems = None if len(self.weight) == 1 else np.arange(len(self.weight))
         directions = self.of(tail / hold(-slope(tail, "y"))).gradients(points, problems)[1]
         return [(np.nan_to_num(directions, posinf=0, neginf=0), self.of(slope(self.graphs.row, "y")).gradients)]
+
+    def restricted(self) -> Restricted | None:
+        binding, space, p = self.binding, self.space, self.binding.params()
+        if type(binding.family) not in (Normal, LogNormal) or CENSORING in self.rows.columns or binding.sampling:
+            return None
+        mean, sigma, unknown = space.graph(p.mu), space.graph(p.sigma), {*space.inputs, *self.layout.predictors}
+        linked = {name for name, own in zip(space.inputs, space.linked) if own}
+        if mean.inputs & linked or any(slope(mean, name).inputs & unknown for name in unknown):
+            return None
+        if sigma.inputs & unknown != linked or len(linked) > 1:
+            return None
+        if linked:  # its coordinate must be log(sigma), up to known factors
+            values = self.of(sigma, self.rows.take(spread_rows(len(self.rows), 50))).values(
+                np.outer([0, 1, -2], space.linked)
+            )
+            if not np.allclose(values / values[0], np.exp([[0], [1], [-2]]), rtol=1e-10):
+                return None
+        return Restricted(~space.linked, None)
 
     def memberships(self, point: Floats) -> Floats:
         family, p = self.binding.family.innermost, self.binding.params()

@@ -9,14 +9,16 @@ from __future__ import annotations
 import numpy as np
 
 from thetahat.estimation.batch import Peaks
-from thetahat.inference.constrained import Slices
 from thetahat.likelihood import replication
 from thetahat.likelihood.objective import Objective, Tangents
 from thetahat.spec.errors import CannotSimulateError
 from thetahat.spec.types import Flags, Floats, Ints
 
 _SIMULATED_ROWS = 3000
+_SIMULATED_SETS = 200
+_MOST_FOR_DEPENDENT_ROWS = 2.5
 _CELLS_AT_ONCE = 2**22
+_QUICK_CELLS, _QUICK_SIZE = (1e5, 1500), 60  # for independent rows, and for dependent ones
 MAX_CELLS = 5e7  # rows x coordinates
 
 
@@ -41,15 +43,17 @@ class Modifier:
                     slopes[part] += own @ gradients
         return values, slopes
 
-    def adjustment(self, roots: Floats, slices: Slices, leads: Ints, problems: Ints) -> Floats:
-        """r* - r, or NaN where it cannot be trusted."""
-        values, slopes = self._canonical(slices.points, problems)
+    def adjustment(
+        self, roots: Floats, points: Floats, bases: Floats, information: Floats, leads: Ints, problems: Ints
+    ) -> Floats:
+        """r* - r at constrained maxima, described as in `Slices`; or NaN where it cannot be trusted."""
+        values, slopes = self._canonical(points, problems)
         with np.errstate(all="ignore"):
-            departure = slopes @ slices.bases
+            departure = slopes @ bases
             departure[np.arange(len(leads)), :, leads] = self._at_peak[problems] - values
-            log_q = _log_size(departure) + self._log_scale[problems] - 0.5 * _log_size(slices.information)
+            log_q = _log_size(departure) + self._log_scale[problems] - 0.5 * _log_size(information)
             adjustment = (log_q - np.log(abs(roots))) / roots
-        return np.where(slices.plain & (abs(roots) > 2e-3) & (abs(adjustment) < self._most), adjustment, np.nan)
+        return np.where((abs(roots) > 2e-3) & (abs(adjustment) < self._most), adjustment, np.nan)
 
 
 def _log_size(matrices: Floats) -> Floats:
@@ -57,22 +61,32 @@ def _log_size(matrices: Floats) -> Floats:
     return np.where(usable, np.linalg.slogdet(np.where(usable[:, None, None], matrices, 0))[1], np.nan)
 
 
+def is_quick(objective: Objective) -> bool:
+    """Whether the default is r*. With more rows or parameters, an adjusted profile is as good and far quicker."""
+    rows = objective.weight[0] if objective.sampling.dependence else len(objective.unit_weights())
+    size = objective.space.size
+    return bool(rows * size <= _QUICK_CELLS[bool(objective.sampling.dependence)] and size <= _QUICK_SIZE)
+
+
 def modifier_for(peaks: Peaks) -> Modifier | None:
-    """None where r* does not apply. A batch of problems gets it for continuous data only."""
+    """None where r* does not apply. A batch of problems gets it for continuous data and the simplest counts only."""
     objective = peaks.objective
+    sampling, single = objective.sampling, len(objective.weight) == 1
     if (
-        objective.sampling.dependence
-        or objective.sampling.counts_rows
-        or objective.geometry.symmetric
-        or not objective.sampling.complete
+        sampling.counts_rows
+        or not sampling.complete
         or len(objective.unit_weights()) * objective.space.size > MAX_CELLS
     ):
         return None
+    if sampling.dependence:
+        whole = _by_data_sets(objective, peaks.points[0]) if single else None
+        return None if whole is None else Modifier(peaks, whole, _MOST_FOR_DEPENDENT_ROWS)
+    # In sparse counts and in mixtures, a large adjustment is the approximation failing and not a bias to be removed.
+    counts = any(part.binding.family.traits.discrete for part in replication.bound_parts(objective))
     tangents = replication.tangents(objective, peaks.points)
     if tangents is not None:
-        return Modifier(peaks, tangents, np.inf)
-    # In sparse counts a large adjustment is the approximation failing, and not a bias to be removed.
-    return Modifier(peaks, _by_covariance(objective, peaks.points[0]), 1.0) if len(objective.weight) == 1 else None
+        return Modifier(peaks, tangents, 1.0 if counts or objective.geometry.symmetric else np.inf)
+    return Modifier(peaks, _by_covariance(objective, peaks.points[0]), 1.0) if single else None
 
 
 def _by_covariance(objective: Objective, point: Floats) -> Tangents:
@@ -97,3 +111,19 @@ def _by_covariance(objective: Objective, point: Floats) -> Tangents:
     # Each row's score has mean zero, and making that exact removes most of the simulation's noise.
     centred = scores - scores.mean(axis=0)
     return [(centred.reshape(1, -1, objective.space.size), by_row)]
+
+
+def _by_data_sets(objective: Objective, point: Floats) -> Tangents | None:
+    """The same for dependent rows, whose scores covary with each other's, and so count only as a whole."""
+    try:
+        sample = replication.simulated(objective, point, np.random.default_rng(0), _SIMULATED_SETS)
+    except CannotSimulateError:
+        return None
+    copies = np.arange(_SIMULATED_SETS)
+
+    def by_set(points: Floats, _: Ints | None) -> tuple[Floats, Floats]:
+        values, scores = replication.gradients(sample, np.repeat(points, len(copies), 0), np.tile(copies, len(points)))
+        return values.reshape(len(points), -1), scores.reshape(len(points), len(copies), -1)
+
+    scores = by_set(point[None], None)[1]
+    return [(scores - scores.mean(axis=1), by_set)]

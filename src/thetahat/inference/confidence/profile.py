@@ -7,8 +7,8 @@ import numpy as np
 from thetahat.engine.solver import PEAK
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.candidate import ascend, inverse, is_healthy
+from thetahat.inference.confidence.rstar import Modifier
 from thetahat.inference.constrained import Constraints, Slices, choose_leads
-from thetahat.inference.rstar import Modifier
 from thetahat.inference.targets import Targets
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.spec.errors import ConvergenceError, listing
@@ -87,7 +87,10 @@ class Profiles:
         roots = np.sign(places - self.centres[entries]) * np.sqrt(2 * np.maximum(drops, 0))
         if modifier is None:
             return roots, np.zeros(len(roots)), slices
-        return roots, modifier.adjustment(roots, slices, self.leads[entries, 0], self.problems[entries]), slices
+        adjustments = modifier.adjustment(
+            roots, slices.points, slices.bases, slices.information, self.leads[entries, 0], self.problems[entries]
+        )
+        return roots, np.where(slices.plain, adjustments, np.nan), slices
 
     def _within_walls(self, entries: Ints, places: Floats, starts: Floats) -> Floats:
         """Where a profile turns a corner its next start is beyond a wall, and a step in one coordinate returns it."""

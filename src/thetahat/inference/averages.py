@@ -1,0 +1,161 @@
+"""Targets that are averages of a prediction over rows. `Targets.combined` gives their differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.engine.elementary import exp
+from thetahat.engine.graph import lift, symbol
+from thetahat.estimation.fitted import Fitted
+from thetahat.families.family import quantile_of
+from thetahat.families.whole_line import log_tails_anywhere
+from thetahat.inference import targets as target_of
+from thetahat.inference.prediction import described, ends_of, quantities
+from thetahat.inference.targets import Ends, Targets
+from thetahat.likelihood.bound import Bound
+from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.inputs import COLUMN
+from thetahat.spec.types import Floats, Ints, Value
+from thetahat.tables.columns import Column, read_column
+from thetahat.tables.table import as_table
+
+_CELLS_KEPT = 2e7  # of the designs that are made for the scenarios
+_STEPS = np.arange(-8, 9) / 3  # of the tanh-sinh rule on (0, 1)
+_NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_STEPS)))
+_MASSES = np.pi * np.cosh(_STEPS) * _NODES * (1 - _NODES) / 3
+
+
+class Scenario(NamedTuple):
+    """Rows to average over: the model's columns by input name, and each row's weight."""
+
+    columns: Mapping[str, Column]
+    weights: Floats
+
+    def where(self, name: str, value: Any) -> Scenario:
+        """The same rows with one column set to a value, or replaced by a `Column`."""
+        if COLUMN + name not in self.columns:
+            raise ModelError(f"The model does not use a column named {name!r}.")
+        column = value if isinstance(value, Column) else read_column([value], name)
+        if len(column.values) != len(self.weights):
+            column = column.take(np.zeros(len(self.weights), np.int64))
+        return self._replace(columns={**self.columns, COLUMN + name: column})
+
+
+def scenario(fitted: Fitted, at: Any = None) -> Scenario:
+    """The rows of the fit, or those of `at`. If it has one row, columns that it leaves out keep the fit's values."""
+    model = fitted.only("An average over rows")[0]
+    columns, table = model.binding.columns, as_table(at)
+    given = {key: table.column(column.name) for key, column in columns.items() if column.name in table}
+    if at is not None and not given:
+        raise ModelError("at= has none of the columns that the model uses.")
+    if any(np.isnan(column.values).any() for column in given.values()):
+        raise DataError("An average over rows needs a value in every row of at=.")
+    count = max((len(column.values) for column in given.values()), default=1)
+    needed = [column.name for key, column in columns.items() if key not in given and column.name in covariates(model)]
+    if count > 1 and needed:
+        raise ModelError(f"With several rows, at= needs every column that the model uses, and lacks {needed[0]}.")
+    if given and not needed:
+        found, weights = {key: own.take(np.zeros(count, np.int64)) for key, own in columns.items()}, np.ones(count)
+    elif not model.sampling.in_memory:
+        raise ModelError("The rows of the fit are not in memory, so give the rows to average over, with at=.")
+    else:
+        found, weights = dict(columns), model.rows.columns.get("weight", np.ones(len(model.rows)))
+    for key, column in given.items():
+        found[key] = column if len(column.values) == len(weights) else column.take(np.zeros(len(weights), np.int64))
+    return Scenario(found, weights / weights.sum())
+
+
+def covariates(model: Bound) -> set[str]:
+    """The model's columns, less those that only tie rows together. Without those, a row is one of the population."""
+    binding = model.binding
+    read = {name for each in binding.arguments.predictors.values() for name in each.terms.variables}
+    return {
+        own.name
+        for own in binding.columns.values()
+        if own.name in read or own.name not in binding.family.traits.columns
+    }
+
+
+def averages(
+    fitted: Fitted,
+    labels: Sequence[str],
+    scenarios: Sequence[Scenario],
+    what: str = "mean",
+    quantile: float | None = None,
+    graphs: Mapping[str, tuple[Value, Ends]] | None = None,
+    limits: Ends | None = None,
+) -> dict[Any, Targets]:
+    """For each column of `predict(what, quantile)`, or each of `graphs`, its weighted sum in every scenario.
+
+    With `limits`, that is the mean of the response censored at them.
+    """
+    model, into = fitted.only("An average over rows")
+    if model.traced:
+        if limits:
+            family, p = model.binding.family.row_family, model.binding.params()
+            mean = _censored_mean(
+                lambda y: exp(log_tails_anywhere(family, lift(y), p)[0]),
+                lambda share: quantile_of(family, lift(share), p),
+                limits,
+                symbol("node"),
+            )
+            graphs = {"mean": (mean, limits)}
+
+        @lru_cache(maxsize=max(int(_CELLS_KEPT // (len(scenarios[0].weights) * (model.space.size + 1))), 2))
+        def rows(index: int) -> Rows:
+            columns, weights = scenarios[index]
+            found = model.binding.arguments.rows(columns, len(weights), {"share": weights})
+            if not limits:
+                return found
+            each = {"share": np.outer(weights, _MASSES).ravel(), "node": np.tile(_NODES, len(weights))}
+            return found.take(np.arange(len(weights)).repeat(len(_NODES))).with_columns(each)
+
+        return {
+            outcome: target_of.totals(labels, lift(graph) * symbol("share"), rows, ends)
+            for outcome, (graph, ends) in (graphs or quantities(model, what, quantile)).items()
+        }
+    kept = covariates(model)
+    tables = [as_table({own.name: own for own in each.columns.values() if own.name in kept}) for each in scenarios]
+
+    def predicted(model: Bound, point: Floats, index: int) -> dict[Any, Floats]:
+        family, complete = model.distribution(point, tables[index])
+        if limits:
+            return {"mean": _MASSES @ _censored_mean(family.cdf, family.ppf, limits, _NODES[:, None])}
+        return described(family, complete, what, quantile)
+
+    family = model.distribution(into(fitted.point), tables[0])[0]
+    return {
+        outcome: target_of.numerical(
+            labels,
+            partial(_summed, predicted, outcome, scenarios),
+            fitted.maximum.covariance,
+            ends_of(family, what, quantile),
+        )
+        for outcome in predicted(model, into(fitted.point), 0)
+    }
+
+
+def _censored_mean(cdf: Callable[[Value], Value], ppf: Callable[[Value], Value], limits: Ends, node: Value) -> Value:
+    """With a = F(L) and b = F(U), the mean is a L + (1 - b) U + (b - a) E Q(a + (b - a) u) over a uniform node u."""
+    (below, at_low), (within, at_high) = (
+        (cdf(end), end) if np.isfinite(end) else (float(end > 0), 0) for end in limits
+    )
+    share = np.minimum(np.maximum(below + (within - below) * node, 1e-300), 1 - 1e-16)
+    return below * at_low + (1 - within) * at_high + (within - below) * ppf(share)
+
+
+def _summed(
+    predicted: Callable[[Bound, Floats, int], dict[Any, Floats]],
+    outcome: Any,
+    scenarios: Sequence[Scenario],
+    model: Bound,
+    point: Floats,
+    which: Ints,
+) -> Floats:
+    sums = {k: (predicted(model, point, k)[outcome] * scenarios[k].weights).sum() for k in set(which.tolist())}
+    return np.array([sums[k] for k in which.tolist()])

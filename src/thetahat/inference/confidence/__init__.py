@@ -1,0 +1,1 @@
+"""The methods behind an interval. `inference.intervals` chooses among them."""

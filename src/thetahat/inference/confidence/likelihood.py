@@ -1,0 +1,172 @@
+"""Intervals and p-values from the likelihood root r, or from r*."""
+
+from __future__ import annotations
+
+from statistics import NormalDist
+
+import numpy as np
+
+from thetahat.estimation.batch import Peaks
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.confidence.ends import solved
+from thetahat.inference.confidence.jumps import jump_interval, jumps_of
+from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of, rounded, without_mirrors
+from thetahat.inference.confidence.profile import Profiles
+from thetahat.inference.confidence.rstar import Modifier, modifier_for
+from thetahat.inference.confidence.student import root_of
+from thetahat.inference.targets import Targets, estimates, in_parts
+from thetahat.spec.errors import ModelError
+from thetahat.spec.types import Flags, Floats, Ints
+
+_AGREEMENT = 0.02  # in standard errors, which is half a percent of the width
+_FIRST_SOLVED, _MOST_SOLVED = 12, 200
+
+
+class ByLikelihood:
+    """`method` is "profile", "rstar", "exact", or "auto" for r* where it holds. `name` is what a profile is called."""
+
+    def __init__(self, fitted: Fitted, method: str, name: str = "profile") -> None:
+        self.fitted, self.method, self.name, self.jumps = fitted, method, name, jumps_of(fitted)
+        self.peaks = peaks_of(fitted)
+        self.peaks = without_mirrors(fitted) or self.peaks
+        self.modifier = modifier_for(self.peaks) if method in ("auto", "rstar") and is_regular(fitted) else None
+
+    def ends(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
+        """Lower and upper ends (2 x targets), or NaN, and the method of each."""
+        if targets.are_parameters or len(which) <= (2 * _FIRST_SOLVED if targets.by_differences else _MOST_SOLVED):
+            return self._each(targets, which, tail, alpha)
+        return self._from_neighbours(targets, which, tail, alpha)
+
+    def _from_neighbours(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
+        """Each of many targets reaches as many standard errors as the solved one that it is most correlated with.
+
+        More are solved, the least correlated first, until those before them foretold their ends.
+        """
+        maximum = self.fitted.maximum
+        values, gradients = (part[which] for part in targets.at(self.fitted.objective, maximum.point))
+        loadings = np.where(maximum.pinned, 0, gradients) @ root_of(maximum.covariance)
+        errors, centres = np.linalg.norm(loadings, axis=1), targets.to_line(values, which)
+        loadings = np.nan_to_num(loadings / errors[:, None])
+        errors = (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
+        closeness, nearest, chosen = np.full(len(which), -2.0), np.zeros(len(which), int), list[int]()
+        ends, methods = np.empty((2, 0)), list[str]()
+        while len(chosen) < _MOST_SOLVED and closeness.min() < 1 - 1e-12:
+            known, before = len(chosen), nearest.copy()
+            while len(chosen) < max(2 * known, _FIRST_SOLVED) and closeness.min() < 1 - 1e-12:
+                own = loadings @ loadings[new := int(closeness.argmin())]
+                own[values == values[new]] += ~loadings[new].any()  # those that rest on a boundary
+                own[new] = 2
+                nearest[own > closeness], closeness = len(chosen), np.maximum(own, closeness)
+                chosen.append(new)
+            found = self._each(targets, which[chosen[known:]], tail, alpha)
+            ends, methods = np.hstack([ends, found[0]]), methods + found[1]
+            reaches = (targets.to_line(ends, which[chosen]) - centres[chosen]) / errors[chosen]
+            if known and not (abs(reaches[:, known:] - reaches[:, before[chosen[known:]]]) > _AGREEMENT).any():
+                break
+        scaled = targets.from_line(centres + reaches[:, nearest] * errors, which)
+        return np.where(errors > 0, scaled, ends[:, nearest]), [methods[place] for place in nearest]
+
+    def _each(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
+        fitted, peaks, modifier, z = self.fitted, self.peaks, self.modifier, NormalDist().inv_cdf(1 - tail)
+        ends, methods, left = (
+            np.full((2, len(which)), np.nan),
+            np.full(len(which), self.name, object),
+            np.arange(len(which)),
+        )
+        for name, own in (jump_interval(fitted, jump, -np.log(alpha)) for jump in self.jumps if targets.are_parameters):
+            named = np.array(targets.labels)[which] == name
+            ends[:, named], left = own[:, None], left[~named[left]]
+        if is_regular(fitted) and _meets_a_wall(peaks, targets, which, 1.3 * z):
+            peaks, modifier = rounded(fitted, peaks), None  # so that a profile can go on along it
+        if self.method == "rstar" and modifier is None:
+            raise ModelError(
+                "r* needs a smooth interior maximum, no penalty, and a family with support=. Use 'profile'."
+            )
+        goals, exact = np.full(len(which), z), np.zeros(len(which), bool)
+        if fitted.maximum.ends:
+            goals, exact = _boundary_roots(fitted, targets, which, z, tail, alpha)
+        if self.method == "exact" and not exact[left].all():
+            raise ModelError(
+                "An exact interval exists only in a linear normal model, or for a lone parameter on an edge, such as "
+                "Uniform's. Use 'auto'."
+            )
+        for part in in_parts(left, fitted.objective.space.size):
+            both, signed = np.tile(which[part], 2), np.outer([-1, 1], goals[part]).ravel()
+            places, modified = _reach(peaks, targets, both, signed, modifier)
+            found = targets.from_line(places, both).reshape(2, -1)
+            if peaks.pinned.any() and not self.jumps:
+                found = _widened(fitted, peaks, targets, both, signed, found)
+            elif fitted.maximum.ends:  # rounding the corners moved the peak a little way in from the boundary
+                centres = estimates(fitted, targets)[0][which[part]]
+                found = np.array([np.fmin(found[0], centres), np.fmax(found[1], centres)]) + 0 * np.fmin(*found).clip(
+                    -1, 1
+                )
+            ends[:, part], methods[part[modified.reshape(2, -1).all(0)]] = found, "rstar"
+        methods[exact] = "exact"
+        return ends, methods.tolist()
+
+    def roots_of_zero(self, targets: Targets, which: Ints, modified: bool) -> Floats:
+        modifier, roots = self.modifier if modified else None, np.full(len(which), np.nan)
+        for part in in_parts(np.arange(len(which)), self.peaks.objective.space.size):
+            places = targets.to_line(np.zeros(len(part)), which[part])
+            roots[part] = solved(self.peaks, targets, which[part], places * np.nan, places, modifier)[1]
+            if (failed := np.isnan(roots[part])).any():
+                walk = Profiles(self.peaks, targets, which[part[failed]])
+                roots[part[failed]] = walk.roots_at(places[failed], modifier)[0]
+        return roots
+
+
+def _reach(
+    peaks: Peaks, targets: Targets, which: Ints, goals: Floats, modifier: Modifier | None
+) -> tuple[Floats, Flags]:
+    """As `Profiles.reach`, which is left with the ends that a few quasi-Newton steps do not find."""
+    places, modified = np.full(len(which), np.nan), np.full(len(which), modifier is not None)
+    if not peaks.objective.geometry.profiles_branch:
+        places = solved(peaks, targets, which, goals, places, modifier)[0]
+    if (failed := np.isnan(places)).any():
+        places[failed], modified[failed] = Profiles(peaks, targets, which[failed]).reach(goals[failed], modifier)
+    return places, modified
+
+
+def _meets_a_wall(peaks: Peaks, targets: Targets, chosen: Ints, root: float) -> bool:
+    if (
+        not peaks.objective.geometry.constrained or peaks.objective.geometry.unbounded
+    ):  # the wall of such a family is a spike
+        return False
+    profiles = Profiles(peaks, targets, np.tile(chosen, 2))
+    profiles.reach(np.repeat([-root, root], len(chosen)))
+    return bool(profiles.stopped.any())
+
+
+def _boundary_roots(
+    fitted: Fitted, targets: Targets, chosen: Ints, z: float, tail: float, alpha: float
+) -> tuple[Floats, Flags]:
+    """The likelihood root at an interval's end, which is not z where the likelihood falls away linearly."""
+    objective, maximum = fitted.objective, fitted.maximum
+    rests_on_it = np.isnan(estimates(fitted, targets)[1][chosen])
+    alone = rests_on_it & (objective.space.size == 1)
+    if objective.sampling.is_certain(maximum.value) and not objective.geometry.edge_parameters:
+        # The data are certain at the estimate, so the likelihood is the probability of seeing them.
+        return np.where(rests_on_it, np.sqrt(-2 * np.log(tail)), z), alone
+    if objective.geometry.edge_parameters & maximum.ends.keys() or objective.geometry.constrained:
+        # At an edge the drop is exponential, one end cannot miss, and each other parameter uses up a row.
+        drop = -np.log(alpha) * fitted.nobs / max(fitted.nobs - objective.space.size + 1, 0.5)
+        share = 1.0 * rests_on_it
+        if not targets.are_parameters:  # a function of both kinds of parameter is in between
+            values, errors = (part[chosen] for part in estimates(fitted, targets))
+            moved = abs(targets.at(objective, inside_point(Peaks.of(objective, maximum)))[0][chosen] - values)
+            share = np.where(rests_on_it, 1, np.nan_to_num(moved / (moved + errors)))
+        return np.sqrt(share * 2 * drop + (1 - share) * z * z), alone
+    return np.full(len(chosen), z), np.zeros(len(chosen), bool)
+
+
+def _widened(fitted: Fitted, peaks: Peaks, targets: Targets, which: Ints, goals: Floats, ends: Floats) -> Floats:
+    """Ends found with the pinned coordinates held, widened by a second walk that lets them go."""
+    values = estimates(fitted, targets)[0][which]
+    walks = np.where(goals < 0, values > targets.low[which], values < targets.high[which])
+    released = values.copy()
+    if walks.any():
+        profiles = Profiles(peaks, targets, which[walks], inside=inside_point(peaks), sides=np.sign(goals[walks]))
+        released[walks] = targets.from_line(profiles.reach(goals[walks])[0], which[walks])
+    both = np.where(goals < 0, np.fmin(ends.ravel(), released), np.fmax(ends.ravel(), released))
+    return np.where(goals < 0, np.minimum(both, values), np.maximum(both, values)).reshape(2, -1)

@@ -1,0 +1,79 @@
+"""Intervals for a new value, allowing for the error in the estimates.
+
+The chance that a new value is below y is the mean of F(y; x) over what the data leave open about the coordinates x,
+which is taken as the normalised likelihood. That is exact for location and scale families. With the normal score
+w(x) = Phi^-1(F(y; x)) taken as normal, the chance is Phi(E w / sqrt(1 + var w)). Both moments come from the points one
+standard error to each side of the likelihood's mean, along each of its principal directions.
+"""
+
+from __future__ import annotations
+
+from statistics import NormalDist
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.families.family import Family, formula_at
+from thetahat.inference.confidence.peak import inside_point, peaks_of
+from thetahat.inference.confidence.student import root_of
+from thetahat.likelihood import degeneracy, replication
+from thetahat.spec.types import Floats
+
+_LONGEST = 0.7  # move of a logarithm or a logit, beyond which the likelihood is far from symmetric
+_WIDEST = 3.0  # change of a normal score, which is infinite where an end of the support passes the value
+
+
+def _axes(fitted: Fitted, covariance: Floats) -> Floats:
+    moves = root_of(covariance).T
+    moves = moves[moves.any(1)]
+    return moves / np.maximum(abs(moves * fitted.objective.space.linked).max(1, initial=0) / _LONGEST, 1)[:, None]
+
+
+def plausible_points(fitted: Fitted) -> Floats:
+    """The mean of the normalised likelihood, then the points to one side of it, then those to the other."""
+    objective, maximum = fitted.objective, fitted.examined().maximum
+    centre, linked = maximum.point, objective.space.linked
+    if len(centre) and degeneracy.is_current(objective, centre, maximum.value):
+        moves = _axes(fitted, maximum.covariance)
+        if len(moves) and not maximum.kinked:
+            # Laplace's approximation to the mean is the mode plus C l''' C / 2.
+            gradients = replication.gradients(objective, centre + np.vstack([moves, -moves]))[1]
+            pull = np.nan_to_num(0.5 * np.where(maximum.pinned, 0, gradients).sum(0), posinf=0, neginf=0)
+            shift = moves.T @ (moves @ pull)
+            shift /= max(abs(shift * linked).max() / _LONGEST, 1)
+            centre = centre + shift if np.isfinite(objective.values((centre + shift)[None])[0]) else centre
+        if maximum.pinned.any():
+            centre = np.where(maximum.pinned, inside_point(peaks_of(fitted)), centre)
+    moves = _axes(fitted, fitted.coordinate_covariance)
+    return centre + np.vstack([0 * centre[None], moves, -moves])
+
+
+def value_at(family: Family, scores: Floats) -> Floats:
+    return formula_at(family, "score", scores, family.given)
+
+
+@np.errstate(all="ignore")
+def limit(centre: Family, others: list[Family], goal: float) -> Floats:
+    """The value that a new one is below with the chance Phi(goal). The families are those at `plausible_points`."""
+    from scipy.special import ndtri_exp
+
+    def scores_of(family: Family, y: Floats) -> Floats:
+        return -np.sign(goal) * ndtri_exp(formula_at(family, "logsf" if goal > 0 else "logcdf", y, family.given))
+
+    scores = np.array(goal)
+    for _ in range(30 * bool(others)):
+        y = value_at(centre, scores)
+        y = y - centre.traits.discrete * (scores_of(centre, y) == np.inf)  # the last count has no finite score
+        own = scores_of(centre, y)
+        changes = np.clip(np.nan_to_num([scores_of(family, y) - own for family in others]), -_WIDEST, _WIDEST)
+        above, below = changes.reshape(2, -1, *changes.shape[1:])
+        mean, variance = 0.5 * (above + below).sum(0), 0.25 * ((above - below) ** 2).sum(0)
+        scores, before = np.clip(goal * np.sqrt(1 + variance) - mean, -30, 30), scores
+        if abs(scores - before).max() < 0.01:
+            break
+    return value_at(centre, scores)
+
+
+def limits(families: list[Family], tail: float) -> list[Floats]:
+    """The lower and the upper limit for each row."""
+    return [limit(families[0], families[1:], side * NormalDist().inv_cdf(tail)) for side in (1, -1)]

@@ -1,0 +1,120 @@
+"""Intervals from a covariance and Student's distribution: for linear normal models, and for robust fits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.inference.targets import Targets
+from thetahat.likelihood.objective import Objective
+from thetahat.spec.types import Flags, Floats, Ints
+
+_SETTLED = 1e-6  # of a standard error
+_DIRECTIONS = 20_000  # which give a simultaneous critical value to about 0.002
+
+
+def critical(tail: float | Floats, freedom: Floats) -> Floats:
+    """Student's upper quantile."""
+    if np.isinf(freedom).all() and np.ndim(tail) == 0:
+        return np.full(len(freedom), -NormalDist().inv_cdf(float(tail)))
+    from scipy import special
+
+    return -special.stdtrit(freedom, tail)
+
+
+def two_sided(statistics: Floats, freedom: Floats) -> Floats:
+    from scipy import special
+
+    return 2 * special.stdtr(freedom, -abs(statistics))
+
+
+def root_of(covariance: Floats) -> Floats:
+    """A matrix R with R R' the covariance, which may be singular and in any units."""
+    scale = np.sqrt(covariance.diagonal())
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / scale / scale[:, None]))
+    return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+
+class Student(NamedTuple):
+    """Estimates of the coordinates, their covariance, and the degrees of freedom for each line of gradients.
+
+    An interval is the range of its target over the ellipsoid (x - point)' covariance^-1 (x - point) <= t^2. For a
+    linear target that is the estimate +- t standard errors, and it follows any monotone function of one.
+    """
+
+    objective: Objective
+    point: Floats
+    covariance: Floats
+    freedom: Callable[[Floats], Floats]
+    method: str
+    moving: Flags  # the coordinates that a target may depend on
+
+    def _slopes(self, targets: Targets, points: Floats, which: Ints) -> tuple[Floats, Floats, Floats]:
+        """The values, standard errors, and the move that raises each value most within the unit ellipsoid."""
+        values, gradients, _ = targets.function(self.objective, points, which, None, 1)
+        gradients = np.where(self.covariance.diagonal() != 0, gradients, 0)
+        moves = gradients @ self.covariance
+        errors = np.sqrt((moves * gradients).sum(1))
+        return values, errors, np.nan_to_num(moves / errors[:, None], posinf=0, neginf=0)
+
+    def ends(self, targets: Targets, which: Ints, sizes: Floats) -> Floats:
+        """Lower and upper ends (2 x targets) at these critical values, by the method of Frank and Wolfe."""
+        both, sizes = np.tile(which, 2), np.outer([-1, 1], sizes).ravel()
+        points, active, strides = np.tile(self.point, (len(both), 1)), np.arange(len(both)), np.ones(len(both))
+        best, errors, moves = self._slopes(targets, points, both)
+        for _ in range(40):
+            steps = self.point + sizes[active, None] * moves[active] - points[active]
+            going = (abs(steps) > _SETTLED * np.sqrt(self.covariance.diagonal())).any(1) & (strides[active] > 1e-3)
+            if not len(active := active[going]):
+                break
+            trials = points[active] + strides[active, None] * steps[going]
+            values, _, onward = self._slopes(targets, trials, both[active])
+            gains = (values - best[active]) * np.sign(sizes[active])
+            kept = active[gains > 0]
+            best[kept], points[kept], moves[kept] = values[gains > 0], trials[gains > 0], onward[gains > 0]
+            strides[active] *= np.where(gains > 0, 1, 0.4)
+            active = active[~(abs(gains) < _SETTLED * errors[active])]
+        return np.where(errors >= 0, best, np.nan).reshape(2, -1)
+
+    def statistics(self, targets: Targets, which: Ints) -> Floats:
+        """For each target, the radius of the least ellipsoid on which it is zero."""
+        points, sizes = np.tile(self.point, (len(which), 1)), np.zeros(len(which))
+        values, errors, moves = self._slopes(targets, points, which)
+        first = values / errors
+        for _ in range(12):
+            steps = values / errors
+            if not (abs(steps) > 1e-4).any():
+                break
+            sizes += steps
+            values, errors, moves = self._slopes(targets, self.point - sizes[:, None] * moves, which)
+        return np.where(abs(values / errors) < 1e-2, sizes, first)
+
+
+def largest_of(gradients: Floats, covariance: Floats, freedom: float) -> Callable[[Floats], Floats]:
+    """P(max |T| > c), for the t statistics of targets with these gradients.
+
+    With T = L u R, for a uniform direction u in k dimensions and R^2 / k ~ F(k, freedom), only u is simulated
+    (the spherical-radial method).
+    """
+    from scipy import special
+
+    loadings = np.nan_to_num(gradients, posinf=0, neginf=0) @ root_of(covariance)
+    left, sizes, _ = np.linalg.svd(loadings / (np.linalg.norm(loadings, axis=1)[:, None] + 1e-300), full_matrices=False)
+    loadings = (left * sizes)[:, sizes > 1e-6 * sizes[0]]
+    rank, directions = loadings.shape[1], np.random.default_rng(0).normal(size=(_DIRECTIONS, loadings.shape[1]))
+    directions /= np.linalg.norm(directions, axis=1)[:, None]
+    largest = np.concatenate(
+        [abs(part @ loadings.T).max(1) for part in np.array_split(directions, 1 + len(left) // 50)]
+    )
+    largest = np.sort(largest).reshape(200, -1).mean(1)
+
+    def exceeded(sizes: Floats) -> Floats:
+        squares = (np.asarray(sizes)[..., None] / largest) ** 2
+        return (special.chdtrc(rank, squares) if freedom > 1e7 else special.fdtrc(rank, freedom, squares / rank)).mean(
+            -1
+        )
+
+    return exceeded
