@@ -82,7 +82,8 @@ def test_predictions_solve_the_kriging_equations():
         np.sqrt(t["sigma_field"] ** 2 + t["sigma_nugget"] ** 2 - (solved * right).sum(0)),
     )
     table = fit.predict(new, level=0.95)
-    np.testing.assert_allclose(table[["estimate", "sd", "upper"]].T, [mean, sd, stats.norm.ppf(0.975, mean, sd)], 1e-5)
+    np.testing.assert_allclose(table[["estimate", "sd"]].T, [mean, sd], 1e-5)
+    assert np.all(abs((table.upper - table.lower) / (2 * 1.96 * sd) - 1.05) < 0.05)  # wider for the covariance's error
     new["east"][2] = np.nan
     np.testing.assert_allclose(fit.predict(new), np.where(np.arange(6) == 2, np.nan, mean), rtol=1e-5)
 

@@ -160,7 +160,8 @@ def test_forecasts_follow_the_chain():
         assert (step.estimate, step.sd**2) == pytest.approx(
             (shares @ mu, shares @ (mu**2 + sigma**2) - (shares @ mu) ** 2)
         )
-        assert stats.norm.cdf([[step.lower], [step.upper]], mu, sigma) @ shares == pytest.approx([0.025, 0.975])
+        below, within = stats.norm.cdf([[step.lower], [step.upper]], mu, sigma) @ shares
+        assert 0.015 < below < 0.027 and 0.015 < 1 - within < 0.027  # a little wider, for the estimates' error
         shares = shares @ chain
 
 

@@ -135,8 +135,8 @@ def test_arma_forecasts_are_dense_conditioning(regression):
     covariance = arma_covariance(85, [t["ar[1]"]], [t["ma[1]"]], t["sigma"])
     mean, sd = dense_forecast(y, t["mu.Intercept"] + t["mu.x"] * x, covariance)
     assert list(table.index) == [1, 2, 3, 4, 5]
-    expected = [mean, sd, stats.norm.ppf(0.05, mean, sd), stats.norm.ppf(0.95, mean, sd)]
-    np.testing.assert_allclose(table[["estimate", "sd", "lower", "upper"]].T, expected, rtol=1e-8)
+    np.testing.assert_allclose(table[["estimate", "sd"]].T, [mean, sd], rtol=1e-8)
+    assert np.all(abs((table.upper - table.lower) / (2 * 1.645 * sd) - 1.07) < 0.06)  # wider for the estimates' error
     with pytest.raises(th.ModelError, match="at="):
         fit.forecast(3)
 
@@ -193,7 +193,7 @@ def test_a_given_coefficient_stays_as_given():
 def test_a_profile_interval_ends_where_the_likelihood_has_fallen():
     y = arma_series(60, [0.7])
     fit = th.fit(th.ARMA(1, 0), y)
-    lower, upper, method = fit.conf_int().loc["ar[1]"]
+    lower, upper, method = fit.conf_int(method="profile").loc["ar[1]"]
     assert method == "profile"
     for end in (lower, upper):
         assert 2 * (fit.loglik - th.fit(th.ARMA(1, 0, **{"ar[1]": end}), y).loglik) == pytest.approx(3.8415, abs=0.02)

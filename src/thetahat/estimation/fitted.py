@@ -51,6 +51,7 @@ class Fitted:
     corrected: Corrected | None = None
     options: str = ""  # those of th.fit, as Python
     adjustments: str = ""  # and the calls since, such as ".robust()"
+    plausible: Floats | None = None  # the points that new values are averaged over, if there are no rows to find them
 
     @cached_property
     def plain(self) -> Objective:

@@ -127,6 +127,7 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         "notes": list(map(str, stored["notes"])),
         "unsaved": stored["unsaved"],
     }
+    plausible = None
     if stored["unsaved"]:
         objective = of_estimates(names, np.isin(names, stored["coefficients"]))
         point, inner, pinned = values, np.where(np.isnan(covariance), 0, covariance), np.isnan(errors)
@@ -138,6 +139,8 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         if list(objective.space.names) != names:
             raise ValueError("its model and its estimates have different parameters")
         point = objective.space.point(_numbers(list(finite.values()), count))
+        if around := stored.get("plausible"):
+            plausible = np.array([objective.space.point(own) for own in _numbers(around, len(around), count)])
         moving = ~objective.space.constant
         slopes = objective.space.parameters(np.zeros((1, len(point))))[1][0]
         root = np.linalg.solve(slopes[moving], np.array(stored["cov_root"], float, ndmin=2)[:count][moving])
@@ -147,6 +150,7 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         Maximum(point, known["penalised_loglik"], inner, pinned, ends, bool(stored.get("kinked"))),
         robust=None if stored["covariance"] == "information" else Robust(str(stored["covariance"]), inner),
         corrected=Corrected(str(stored["bias_correction"]), values) if stored["bias_correction"] else None,
+        plausible=plausible,
         document=document,
         known=known,
     )

@@ -12,7 +12,6 @@ import numpy as np
 from thetahat.engine.elementary import clip, floor, log, log1mexp, log1p
 from thetahat.engine.graph import Expr, hold, lift, node, rewrite, substitute, symbol, where
 from thetahat.engine.kernel import evaluate
-from thetahat.engine.special import log_ndtr
 from thetahat.engine.tracer import Tracer, is_traced
 from thetahat.families.description import Pair, Params, per_structure
 from thetahat.families.function import Traced
@@ -230,8 +229,6 @@ def formula(family: Family, what: str) -> Expr:
     y, p = symbol("y"), symbols_of(family)
     if what in ("mean", "var"):
         return lift(family.moments(p)[what == "var"])
-    if what == "score":  # the quantile with the normal score y, which keeps its digits in both tails
-        return clip(lift(family.inverse(log_ndtr(y), log_ndtr(-y), p)), *family.support(p))
     if what == "ppf":
         return lift(quantile_of(family, y, p))
     value = (

@@ -72,13 +72,15 @@ def scenario(fitted: Fitted, at: Any = None) -> Scenario:
 
 def covariates(model: Bound) -> set[str]:
     """The model's columns, less those that only tie rows together. Without those, a row is one of the population."""
-    binding = model.binding
-    read = {name for each in binding.arguments.predictors.values() for name in each.terms.variables}
-    return {
-        own.name
-        for own in binding.columns.values()
-        if own.name in read or own.name not in binding.family.traits.columns
-    }
+    return {own.name for own in model.binding.columns.values()} - (set(model.binding.model.tying) - modelled(model))
+
+
+def modelled(model: Bound) -> set[str]:
+    """The columns that have an effect: those in a formula but not just its offset, or in a function with parameters."""
+    arguments, given = model.binding.arguments, model.binding.family.given
+    terms = [predictor.terms for predictor in arguments.predictors.values()]
+    found = {name for each in terms for name in each.variables if not each.only_in_offset(name)}
+    return found | {name for parameter in arguments.functions for name in given[parameter].columns}
 
 
 def averages(

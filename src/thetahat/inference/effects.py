@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.averages import Scenario, averages, covariates, scenario
+from thetahat.inference.averages import Scenario, averages, covariates, modelled, scenario
 from thetahat.inference.intervals import tabulate
 from thetahat.inference.prediction import described
 from thetahat.inference.targets import Ends
@@ -40,18 +40,18 @@ def marginal_effects(
     terms = [predictor.terms for predictor in binding.arguments.predictors.values()]
     factors = {name for each in terms for name in each.factors}
     curved = {name for parameter in binding.arguments.functions for name in binding.family.given[parameter].columns}
-    modelled = curved | {name for each in terms for name in each.variables if not each.only_in_offset(name)}
+    effective = modelled(model)
     expressions = (own for each in terms if each.formula for own in each.formula.variables)
     curved |= {name for own in expressions if own.column is None for name in own.columns}
     effects: dict[str, tuple[Scenario, Scenario]] = {}
     stepped = []
     for column in binding.columns.values():
-        if column.name in modelled and (column.name in factors or column.boolean):
+        if column.name in effective and (column.name in factors or column.boolean):
             (_, first), *others = (
                 (level, rows.where(column.name, held.take(np.zeros(1, int)))) for level, held in column.each_level()
             )
             effects |= {f"{column.name}[{level}]": (own, first) for level, own in others}
-        elif column.name in modelled:
+        elif column.name in effective:
             jumps = _jumps(fitted, column, what, quantile) if column.name in curved else np.zeros((2, 0))
             effects |= dict(_changes(rows, column, jumps))
             stepped += [column.name] * bool(jumps.size)

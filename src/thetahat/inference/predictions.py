@@ -114,11 +114,11 @@ def _exact_limits(fitted: Fitted, family: Family, at: Any, tail: float) -> list[
     """In a linear normal model, a new value less its estimate is Student's t times s sqrt(1 + leverage)."""
     route = Route(fitted)
     student = route.student if fitted.only("A prediction")[0].traced and not fitted.corrected else None
-    if student is None or student.method != "exact":
+    if student is None or student.method != "exact" or not family.traits.position:
         return None
     (means,) = prediction.targets_for(fitted, at, "mu", None)[0].values()
     gradients = means.at(fitted.objective, fitted.point)[1]
     freedom = student.freedom(gradients[:1])
     variances = ((gradients @ student.covariance) * gradients).sum(1) / family.given["sigma"] ** 2
     scores = critical(tail, freedom) * np.sqrt(variances + (1 if student.moving.all() else fitted.nobs / freedom))
-    return [new_values.value_at(family, side * scores) for side in (-1, 1)]
+    return [family.traits.position[2](family.given["mu"] + side * scores * family.given["sigma"]) for side in (-1, 1)]

@@ -115,8 +115,8 @@ class Bound(Summand):
 
     def doubt(self, point: Floats, at: Any, what: str, quantile: float | None) -> Floats | None:
         """For rows that share random effects with the fit's, the deviation of their prediction given the point."""
-        ties = self.binding.family.traits.columns
-        if ties and not self.sampling.in_time_order and (at is None or all(name in as_table(at) for name in ties)):
+        ties = self.binding.model.tying
+        if ties and not self.sampling.in_time_order and (at is None or any(name in as_table(at) for name in ties)):
             raise ModelError(f"A confidence interval is for the population, so give at= without {listing(ties)}.")
         return None
 

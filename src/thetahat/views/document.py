@@ -12,6 +12,8 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.loaded import FORMAT, Loaded, loaded
+from thetahat.inference.confidence.new_values import plausible_points
+from thetahat.inference.confidence.student import root_of
 from thetahat.likelihood.bound import Bound
 from thetahat.model.saving import written_model
 from thetahat.model.sharing import Embedding
@@ -59,13 +61,14 @@ def _document(fitted: Fitted) -> dict[str, Any]:
 def _with_models(
     fitted: Fitted, document: dict[str, Any], parts: list[tuple[Bound, Embedding]], models: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    directions, (finite, slopes) = _root(fitted.coordinate_covariance), fitted.at_point
+    directions, (finite, slopes) = root_of(fitted.coordinate_covariance), fitted.at_point
     more = {
         "unsaved": None,
         "constant": np.array(fitted.names, object)[fitted.objective.space.constant],
         "stand_ins": {
             name: own for name, own in zip(fitted.names, finite) if name in fitted.maximum.ends or name in fitted.fixed
         },
+        "plausible": [fitted.objective.space.parameters(point[None])[0][0] for point in plausible_points(fitted)],
         "cov_root": slopes @ directions,
         "parts": [own | {"memory": _memory(*pair, fitted.point, directions)} for own, pair in zip(models, parts)],
     }
@@ -74,14 +77,6 @@ def _with_models(
         assert isinstance(part, Bound)
         _require_same(pair[0], pair[1](fitted.point), part, into(copy.point))
     return dict(copy.document)
-
-
-def _root(covariance: Floats) -> Floats:
-    """R with R R' = the covariance, and a column for each direction in which that is not zero."""
-    sizes = np.sqrt(np.nan_to_num(covariance.diagonal(), posinf=0).clip(0))
-    units = np.where(sizes > 0, sizes, np.inf)
-    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / units / units[:, None]))
-    return (sizes[:, None] * vectors * np.sqrt(values.clip(0)))[:, values > 1e-15]
 
 
 def _memory(part: Bound, into: Embedding, point: Floats, directions: Floats) -> dict[str, Any]:

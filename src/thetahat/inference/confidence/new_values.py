@@ -13,7 +13,7 @@ from statistics import NormalDist
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.families.family import Family, formula_at
+from thetahat.families.family import Family
 from thetahat.inference.confidence.peak import inside_point, peaks_of
 from thetahat.inference.confidence.student import root_of
 from thetahat.likelihood import degeneracy, replication
@@ -25,53 +25,53 @@ _WIDEST = 3.0  # change of a normal score, which is infinite where an end of the
 
 def _axes(fitted: Fitted, covariance: Floats) -> Floats:
     moves = root_of(covariance).T
-    moves = moves[moves.any(1)]
     return moves / np.maximum(abs(moves * fitted.objective.space.linked).max(1, initial=0) / _LONGEST, 1)[:, None]
 
 
-def plausible_points(fitted: Fitted) -> Floats:
-    """The mean of the normalised likelihood, then the points to one side of it, then those to the other."""
+@np.errstate(all="ignore")
+def _likelihood_mean(fitted: Fitted) -> Floats:
+    """Laplace's approximation to the mean of the normalised likelihood: its mode plus C l''' C / 2."""
     objective, maximum = fitted.objective, fitted.examined().maximum
-    centre, linked = maximum.point, objective.space.linked
-    if len(centre) and degeneracy.is_current(objective, centre, maximum.value):
-        moves = _axes(fitted, maximum.covariance)
-        if len(moves) and not maximum.kinked:
-            # Laplace's approximation to the mean is the mode plus C l''' C / 2.
-            gradients = replication.gradients(objective, centre + np.vstack([moves, -moves]))[1]
-            pull = np.nan_to_num(0.5 * np.where(maximum.pinned, 0, gradients).sum(0), posinf=0, neginf=0)
-            shift = moves.T @ (moves @ pull)
-            shift /= max(abs(shift * linked).max() / _LONGEST, 1)
-            centre = centre + shift if np.isfinite(objective.values((centre + shift)[None])[0]) else centre
-        if maximum.pinned.any():
-            centre = np.where(maximum.pinned, inside_point(peaks_of(fitted)), centre)
-    moves = _axes(fitted, fitted.coordinate_covariance)
-    return centre + np.vstack([0 * centre[None], moves, -moves])
+    centre, moves = maximum.point, _axes(fitted, maximum.covariance)
+    if not (len(centre) and degeneracy.is_current(objective, centre, maximum.value)):
+        return centre
+    if len(moves) and not maximum.kinked:
+        gradients = replication.gradients(objective, centre + np.vstack([moves, -moves]))[1]
+        pull = np.nan_to_num(0.5 * np.where(maximum.pinned, 0, gradients).sum(0), posinf=0, neginf=0)
+        shift = moves.T @ (moves @ pull)
+        shift /= max(abs(shift * objective.space.linked).max() / _LONGEST, 1)
+        centre = centre + shift if np.isfinite(objective.values((centre + shift)[None])[0]) else centre
+    return np.where(maximum.pinned, inside_point(peaks_of(fitted)), centre) if maximum.pinned.any() else centre
 
 
-def value_at(family: Family, scores: Floats) -> Floats:
-    return formula_at(family, "score", scores, family.given)
+def plausible_points(fitted: Fitted) -> Floats:
+    """The likelihood's mean, then the points to one side of it, then those to the other."""
+    if fitted.plausible is not None:
+        return fitted.plausible
+    centre, moves = _likelihood_mean(fitted), _axes(fitted, fitted.examined().coordinate_covariance)
+    return centre + np.vstack([np.zeros(len(centre)), moves, -moves])
 
 
 @np.errstate(all="ignore")
 def limit(centre: Family, others: list[Family], goal: float) -> Floats:
     """The value that a new one is below with the chance Phi(goal). The families are those at `plausible_points`."""
-    from scipy.special import ndtri_exp
+    from scipy.special import ndtr, ndtri_exp
 
     def scores_of(family: Family, y: Floats) -> Floats:
-        return -np.sign(goal) * ndtri_exp(formula_at(family, "logsf" if goal > 0 else "logcdf", y, family.given))
+        return -np.sign(goal) * ndtri_exp(family.logsf(y) if goal > 0 else family.logcdf(y))
 
     scores = np.array(goal)
     for _ in range(30 * bool(others)):
-        y = value_at(centre, scores)
+        y = centre.ppf(ndtr(scores))
         y = y - centre.traits.discrete * (scores_of(centre, y) == np.inf)  # the last count has no finite score
         own = scores_of(centre, y)
         changes = np.clip(np.nan_to_num([scores_of(family, y) - own for family in others]), -_WIDEST, _WIDEST)
         above, below = changes.reshape(2, -1, *changes.shape[1:])
         mean, variance = 0.5 * (above + below).sum(0), 0.25 * ((above - below) ** 2).sum(0)
-        scores, before = np.clip(goal * np.sqrt(1 + variance) - mean, -30, 30), scores
+        scores, before = np.clip(goal * np.sqrt(1 + variance) - mean, -8, 8), scores
         if abs(scores - before).max() < 0.01:
             break
-    return value_at(centre, scores)
+    return centre.ppf(ndtr(scores))
 
 
 def limits(families: list[Family], tail: float) -> list[Floats]:

@@ -32,10 +32,11 @@ def two_sided(statistics: Floats, freedom: Floats) -> Floats:
 
 
 def root_of(covariance: Floats) -> Floats:
-    """A matrix R with R R' the covariance, which may be singular and in any units."""
-    scale = np.sqrt(covariance.diagonal())
-    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / scale / scale[:, None]))
-    return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    """R with R R' = the covariance, and a column for each direction in which that is not zero."""
+    sizes = np.sqrt(np.nan_to_num(covariance.diagonal(), posinf=0).clip(0))
+    units = np.where(sizes > 0, sizes, np.inf)
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / units / units[:, None]))
+    return (sizes[:, None] * vectors * np.sqrt(values.clip(0)))[:, values > 1e-15]
 
 
 class Student(NamedTuple):
