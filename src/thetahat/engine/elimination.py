@@ -65,6 +65,7 @@ class Factor:
             self._last_rows = np.hstack([beside.T, basis.T @ (last + np.triu(last, 1).T) @ basis])
             square = np.vstack([np.hstack([square[:kept, :kept], beside]), self._last_rows])
         square.reshape(-1)[:: len(square) + 1] += np.append(np.ones(kept), prior)
+        self.root: Floats
         self.root, failed = dpotrf(square.T, lower=True, overwrite_a=True, clean=False) if len(square) else (square, 0)
         self.log_determinant = float(np.log(self.pivots).sum() + 2 * np.log(self.root.diagonal()).sum())
         if failed or not np.isfinite(self.log_determinant):

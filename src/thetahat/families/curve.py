@@ -34,7 +34,7 @@ class Curve:
 
     @property
     def written(self) -> str:
-        given = {
+        given: dict[str, Any] = {
             name: own.formula if isinstance(own, Linear) and not own.link else own for name, own in self.given.items()
         }
         return f"th.Curve({arguments(self.function, **given)})"

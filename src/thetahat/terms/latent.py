@@ -83,7 +83,7 @@ def _combined(codes: Ints) -> Ints:
     key = codes[0]
     for index, more in enumerate(codes[1:]):
         key = (np.unique(key, return_inverse=True)[1] if index else key) * (more.max() + 1) + more
-    return key  # type: ignore[no-any-return]
+    return key
 
 
 @dataclass(frozen=True, eq=False)

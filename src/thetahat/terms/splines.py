@@ -70,7 +70,7 @@ class Margin:
         nodes, weights = np.polynomial.legendre.leggauss(4)
         halves = np.diff(self.knots)[:, None] / 2
         values = self._splines((self.knots[:-1, None] + halves * (1 + nodes)).ravel(), order)
-        return (values.T * (halves * weights).ravel()) @ values  # type: ignore[no-any-return]
+        return (values.T * (halves * weights).ravel()) @ values
 
     @property
     def line(self) -> Floats:
@@ -115,7 +115,7 @@ class Spline:
             penalty = wrap.T @ penalty @ wrap
         scale, free = penalty.diagonal() ** -0.5, self.free.shape[1]  # uneven knots make the diagonal very uneven
         values, vectors = np.linalg.eigh(penalty * scale * scale[:, None])
-        return wrap @ (vectors[:, free:] * scale[:, None] * _UNIT / np.sqrt(np.maximum(values[free:], 1e-16)))  # type: ignore[no-any-return]
+        return wrap @ (vectors[:, free:] * scale[:, None] * _UNIT / np.sqrt(np.maximum(values[free:], 1e-16)))
 
     def basis(self, index: Ints, values: Floats, weights: Floats) -> Floats:
         """That T, less what the free functions can fit of it over these rows."""
@@ -125,7 +125,7 @@ class Spline:
             (values.ravel(), index.ravel(), np.arange(len(index) + 1) * index.shape[1]), (len(index), self.size)
         )
         crossed = (matrix.T @ (matrix @ self.free * weights[:, None])).T
-        return self._whitened - self.free @ np.linalg.lstsq(crossed @ self.free, crossed @ self._whitened)[0]  # type: ignore[no-any-return]
+        return self._whitened - self.free @ np.linalg.lstsq(crossed @ self.free, crossed @ self._whitened)[0]
 
     def to_dict(self) -> list[dict[str, Any]]:
         return [

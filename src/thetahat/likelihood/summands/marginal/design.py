@@ -148,7 +148,7 @@ class LatentDesign:
 
     def totals(self, values: Floats) -> Floats:
         """Sums over each unit's rows, along the first axis."""
-        return (self.members @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])  # type: ignore[no-any-return]
+        return (self.members @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
     def positions(self, first: Groups, second: Groups, others: Ints) -> Ints:
         """Where a symmetric matrix has the block for each of the first groups and these others: g x i x j."""

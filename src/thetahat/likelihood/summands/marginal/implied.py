@@ -43,4 +43,4 @@ def freedom(surface: Surface, point: Floats) -> Floats:
     mode, fixed = surface.mode(point), slice(len(surface.space.axes), None)
     direct, crossed, solved = surface.coupling(mode)
     variance = np.linalg.pinv(direct[fixed, fixed] - crossed[fixed] @ solved[fixed].T)
-    return np.append(shares, mode.factor.last_leverages) - (variance @ solved[fixed] * solved[fixed]).sum(0)  # type: ignore[no-any-return]
+    return np.append(shares, mode.factor.last_leverages) - (variance @ solved[fixed] * solved[fixed]).sum(0)

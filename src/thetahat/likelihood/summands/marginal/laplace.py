@@ -232,7 +232,7 @@ class Integral:
             inputs = {f"d {c}": each for c, each in enumerate(loadings.times(drift))}
             slopes += conditional.run(conditional.graphs.drifted, mode.place, mode.shifts, inputs)
             in_loadings += mode.first[:, :, None] * drift[effects]
-            value += drift @ mode.gradient  # for the last step to the mode, which was not taken
+            value += float(drift @ mode.gradient)  # for the last step to the mode, which was not taken
         in_shifts, in_sds = conditional.by_channel(slopes), np.zeros(0)
         in_loadings += in_shifts[:, :, None] * u[effects]
         if design.curves:

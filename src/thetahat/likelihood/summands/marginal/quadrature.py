@@ -102,7 +102,7 @@ class Piecewise(Integral):
             shifts += step if straight else np.clip(step, -2, 2)
             if abs(step).max() < 1e-10:
                 break
-        return shifts[0]  # type: ignore[no-any-return]
+        return shifts[0]
 
     def _heights(self, place: Place, loadings: Floats, places: Floats) -> Floats:
         """The log-integrand at each group's own places."""

@@ -42,8 +42,8 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
         square = square[-len(design.basis) :, -len(design.basis) :]
         for curve in design.curves:  # wiggly enough that a climb does not miss a curve by setting out from a line
             own = square[curve.splines, curve.splines]
-            sizes = np.linalg.eigvalsh(curve.basis.T @ (own + np.triu(own, 1).T) @ curve.basis)[::-1]
-            found[curve.sd] = sizes[min(len(sizes), np.sum(sizes > 1e-10 * sizes[0])) // 3] ** -0.5
+            modes = np.linalg.eigvalsh(curve.basis.T @ (own + np.triu(own, 1).T) @ curve.basis)[::-1]
+            found[curve.sd] = modes[np.sum(modes > 1e-10 * modes[0]) // 3] ** -0.5
     return {name: value if np.isfinite(value) else 1.0 for name, value in found.items()}
 
 

@@ -389,7 +389,7 @@ class Marginal(Charted):
             self._anchor[1]
             if np.array_equal(point, self._anchor[0])
             else implied.posterior(surface, self.latent, point)
-        )  # type: ignore[no-any-return]
+        )
 
     @cached_property
     def _anchor(self) -> list[Any]:
@@ -399,9 +399,8 @@ class Marginal(Charted):
     def family_at(self, point: Floats, rows: Rows) -> Family:
         """For rows whose offsets include their shifts."""
         values = self.parameter_values(point, rows).items()
-        return self.binding.family.row_family.with_given(
-            {name: own.item() if own.size == 1 else own for name, own in values}
-        )
+        family: Family = self.binding.family.row_family
+        return family.with_given({name: own.item() if own.size == 1 else own for name, own in values})
 
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
