@@ -200,6 +200,7 @@ def test_coefficients_in_a_function_take_part_in_everything(by_formula):
         fit.predict({"X": np.ones((2, 4))})
     assert fit.derive(lambda t: t["beta"] @ X[0]).value == approx(np.log(by_formula.predict()[0]))
     assert fit.conf_int(method="profile").lower.tolist() == approx(by_formula.conf_int(method="profile").lower.tolist())
+    assert th.Likelihood(Counts(), "y", DATA).loglik({"beta": fit.params["beta"]}) == approx(fit.loglik)
     held = th.fit(th.Poisson(), "y ~ b", COLUMNS).loglik
     assert th.fit(Counts(), "y", DATA, fixed={"beta[3]": 0}).loglik == approx(held)
     assert th.fit(Counts(beta=[None, None, 0]), "y", DATA).loglik == approx(held)

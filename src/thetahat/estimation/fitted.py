@@ -22,6 +22,7 @@ from thetahat.likelihood.sum import fixed_in, penalty_of, without_penalty
 from thetahat.model.binding import Binding
 from thetahat.model.sharing import Embedding
 from thetahat.model.space import ParameterSpace
+from thetahat.spec.entries import by_entry
 from thetahat.spec.errors import ModelError, listing, unknown
 from thetahat.spec.types import Floats, Ints
 
@@ -225,6 +226,7 @@ def checked_values(space: ParameterSpace, values: Any, role: str) -> dict[str, f
     if not hasattr(values, "items"):
         raise ModelError(f"Give each {role} by its parameter's name, as in {{{next(iter(space.names), 'mu')!r}: 1.0}}.")
     ends = dict(zip(space.names, space.domains().T.tolist()))
+    values = by_entry(values, space.names)
     for name, value in values.items():
         if name not in ends:
             raise ModelError(unknown("parameter", name, ends))

@@ -25,7 +25,10 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
         templates = np.full((1, objective.space.size), np.nan)
     unknown = np.isnan(templates).any(axis=0)
     others = int(unknown.sum()) - len(objective.geometry.curve_parameters)
-    count = max(scan, min(150 * int(unknown.sum()), 1500) if others > 0 or not scan else 0)
+    # A predictor is drawn as a constant, however many coefficients it has.
+    scalars = len(unknown) - objective.space.declared.linear.shape[1]
+    drawn = int(unknown[:scalars].sum()) + int(unknown[scalars:].any())
+    count = max(scan, min(150 * drawn, 1500) if others > 0 or not scan else 0)
     trials = proposals.trials(few, rng, templates[np.arange(count) % len(templates)])
     values = _values(few, trials)
     if not np.isfinite(values).any():

@@ -1,10 +1,12 @@
 """The names of the entries of arrays: `beta[2]` of a parameter, and `X[2 of 5]` of a column that is a matrix."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
+from thetahat.spec.errors import ModelError
 
 _ENTRY, _COLUMN = re.compile(r"(.+)\[(\d+(?:,\d+)*)\]"), re.compile(r"(.+)\[(\d+) of (\d+)\]")
 
@@ -36,6 +38,17 @@ def gathered(name: str, shape: tuple[int, ...], value: Callable[[str], Any]) -> 
         entries = list(np.broadcast_arrays(*entries))
     whole = np.stack(entries, -1)
     return whole if len(shape) == 1 else whole.reshape(*whole.shape[:-1], *shape)
+
+
+def by_entry(values: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The same values, with each that is given for a whole array among the names shared out to its entries."""
+    entries: dict[str, Any] = {}
+    for name, value in values.items():
+        shape = () if name in names else shapes_of(names).get(name, ())
+        if shape and np.shape(value) != shape:
+            raise ModelError(f"{name} has the shape {shape}, and was given {np.shape(value)}.")
+        entries.update(zip(entry_names(name, shape), np.ravel(value)) if shape else {name: value})
+    return entries
 
 
 def column_names(name: str, width: int) -> list[str]:
