@@ -150,6 +150,28 @@ def refusal():
     return Check(time.perf_counter() - began, 1, " s")
 
 
+def own_family(rows):
+    """The CPU time of a user's function of `X @ beta`, over that of the same model by formula."""
+
+    @th.family
+    def Counts(y, X, *, beta=np.zeros(20)):
+        return th.Poisson(rate=np.exp(X @ beta)).logpdf(y)
+
+    x, terms, eta, rng = design(rows, 20)
+    frame = x.assign(y=rng.poisson(np.exp(eta - 0.3)))
+    arrays = {"y": frame.y.to_numpy(), "X": np.ascontiguousarray(x)}
+    jobs = [(Counts(), "y", arrays), (th.Poisson(), f"y ~ 0 + {terms}", frame)]
+
+    def seconds(job):
+        began = time.process_time()
+        with_errors(*job)
+        return time.process_time() - began
+
+    assert np.isclose(*(th.fit(*job).loglik for job in jobs), rtol=1e-11)
+    own, formula = np.min([list(map(seconds, jobs)) for _ in range(5)], axis=0)
+    return Check(own / formula, 1.5, "x")
+
+
 MODELS = {
     "Logistic, 20 columns": (partial(generalised_linear, "binomial"), 500_000, 2),
     "Poisson, 20 columns": (partial(generalised_linear, "poisson"), 500_000, 2),
@@ -165,6 +187,7 @@ JOBS = {
     **{f"{name}, {rows:,} rows": partial(job, rows, target) for name, (job, rows, target) in MODELS.items()},
     **{f"{name}, 200 rows": partial(job, 200, None) for name, (job, _, _) in MODELS.items()},
     "Poisson, a factor of 1,000 levels, 200,000 rows": lambda: Race(many_levels()),
+    "Own family with X @ beta, 20 columns, 1,000,000 rows, against the formula": partial(own_family, 1_000_000),
     "Memory for that factor, against its dense design": lambda: Check(peak_bytes(many_levels()) / 1.6e9, 0.25, "x"),
     "Memory for the large logistic fit, against its design": dense_memory,
     "Refusing an id column as a factor": refusal,
