@@ -7,6 +7,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from thetahat.compute.rows import Rows
+from thetahat.dependence.garch import GARCH
 from thetahat.dependence.gaussian_field import GaussianField
 from thetahat.dependence.gaussian_series import GaussianSeries
 from thetahat.dependence.hidden_markov import HiddenMarkov
@@ -32,6 +33,7 @@ from thetahat.likelihood.summands.partitioned import Partitioned
 from thetahat.likelihood.summands.sequential import Sequential
 from thetahat.likelihood.summands.spatial import Spatial
 from thetahat.likelihood.summands.stored import Estimates, Stored
+from thetahat.likelihood.summands.volatility import Volatility
 from thetahat.likelihood.summands.whole_data import WholeData
 from thetahat.model.binding import Binding
 from thetahat.model.frames import Source
@@ -45,6 +47,7 @@ _KINDS: dict[type, type[Charted]] = {
     Cox: ProportionalHazards,
     ConditionalLogit: Conditional,
     GaussianSeries: Filtered,
+    GARCH: Volatility,
     Series: Sequential,
     GaussianField: Spatial,
 }

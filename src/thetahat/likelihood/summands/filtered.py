@@ -86,8 +86,7 @@ class Filtered(Sequential):
     def predictable(self) -> Flags:
         return self.by_row(self._diffuse[0]) == 0
 
-    @property
-    def _forgets(self) -> bool:
+    def _forgets(self, points: Floats) -> bool:
         return not self.family.differences and self.shape.size < 14
 
     @property

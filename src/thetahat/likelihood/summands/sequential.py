@@ -187,8 +187,7 @@ class Sequential(Dependent):
         )
         return whole.sum(1) - run_in[:, 1:].sum(1)
 
-    @property
-    def _forgets(self) -> bool:
+    def _forgets(self, points: Floats) -> bool:
         """Whether the state soon stops depending on where it started. A user's recursion may not."""
         return not isinstance(self.family, Recursion)
 
@@ -206,7 +205,7 @@ class Sequential(Dependent):
         return stepwise[..., seen[np.argsort(self.timeline.rows[seen])]]
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
-        cut = products and len(self.rows) > 10_000 * len(self.weight) and self._forgets
+        cut = products and len(self.rows) > 10_000 * len(self.weight) and self._forgets(points)
         pieces = max(16 // len(points), 1) if cut else 1
         sums = self.run([self.term], points, problems, slopes=True, summed=True, products=products, pieces=pieces)
         information, (i, j) = (
