@@ -37,7 +37,11 @@ def test_a_ratio_says_what_it_is_of(model, y, name, kind):
     fit = fit_of(model, y)
     found = fit.ratios(0.9)
     assert found.loc[name, "kind"] == kind and not found.index.str.contains("Intercept").any()
-    assert_allclose(found.loc[name, ENDS].astype(float), np.exp(fit.summary(0.9).to_frame().loc[name, ENDS].astype(float)), rtol=1e-4)
+    assert_allclose(
+        found.loc[name, ENDS].astype(float),
+        np.exp(fit.summary(0.9).to_frame().loc[name, ENDS].astype(float)),
+        rtol=1e-4,
+    )
 
 
 def test_what_is_no_ratio():
@@ -85,7 +89,9 @@ def test_contrasts_of_a_small_layout_are_tukeys():
     data = DATA[:12]
     found = th.fit(th.Normal(), "line ~ arm", data=data).contrasts("arm")
     wanted, pairs = stats.tukey_hsd(*(part["line"] for _, part in data.groupby("arm"))), np.tril_indices(4, -1)
-    assert_allclose(found["upper"] - found["estimate"], (wanted.confidence_interval().high - wanted.statistic)[pairs], rtol=3e-3)
+    assert_allclose(
+        found["upper"] - found["estimate"], (wanted.confidence_interval().high - wanted.statistic)[pairs], rtol=3e-3
+    )
     assert_allclose(found["pvalue"], wanted.pvalue[pairs], atol=3e-3)
 
 
@@ -100,7 +106,9 @@ def test_contrasts_of_a_small_layout_are_tukeys():
 )
 def test_means_average_the_predictions(model, y):
     fit = fit_of(model, y)
-    wanted = np.array([np.mean(fit.predict(DATA.drop(columns="g").assign(flag=flag)), axis=0) for flag in (False, True)])
+    wanted = np.array(
+        [np.mean(fit.predict(DATA.drop(columns="g").assign(flag=flag)), axis=0) for flag in (False, True)]
+    )
     means, differences = fit.means("flag", method="wald"), fit.contrasts("flag", method="wald")
     assert_allclose(means["estimate"], wanted.ravel(), rtol=1e-6)
     assert_allclose(differences["estimate"], wanted[1] - wanted[0], rtol=1e-6)
@@ -112,7 +120,9 @@ def test_means_of_weighted_rows_of_cells_and_of_other_rows():
     assert_allclose(weighted.means("arm")[ENDS], written.means("arm")[ENDS], rtol=1e-4)
     cells = weighted.means(["arm", "flag"], at={"x": 0})
     assert cells.loc[("q", True), "estimate"] == approx(weighted.predict({"arm": "q", "flag": True, "x": 0}).item())
-    assert weighted.means("arm", at=DATA[:9]).loc["s", "estimate"] == approx(weighted.predict(DATA[:9].assign(arm="s")).mean())
+    assert weighted.means("arm", at=DATA[:9]).loc["s", "estimate"] == approx(
+        weighted.predict(DATA[:9].assign(arm="s")).mean()
+    )
     for column, options in [("label", {}), ("x", {}), ("arm", {"at": {"xx": 0}}), ("arm", {"against": "z"})]:
         with pytest.raises(th.ModelError):
             weighted.contrasts(column, **options)
@@ -135,7 +145,11 @@ def test_curves_of_counts_late_entry_and_several_rows():
     assert late.survival(9, at={"entry": 4})["estimate"].item() == approx(left(9) / left(4))
     curves = fitted("censored").survival([5, 9], at=pd.DataFrame({"x": [0, 1]}, ["low", "high"]))
     assert curves.loc[("high", 5), "estimate"] == approx(fitted("censored").distribution({"x": 1}).sf(5))
-    for ask in (lambda: fitted("censored").survival(3), lambda: fitted("vector").survival(3), lambda: counts.survival([np.nan])):
+    for ask in (
+        lambda: fitted("censored").survival(3),
+        lambda: fitted("vector").survival(3),
+        lambda: counts.survival([np.nan]),
+    ):
         with pytest.raises(th.ModelError):
             ask()
 
@@ -143,7 +157,9 @@ def test_curves_of_counts_late_entry_and_several_rows():
 def test_the_curve_of_a_mixed_model_is_the_populations():
     fit = fit_of(th.Mixed(th.Normal(), group="g"), "score ~ x")
     p, found = fit.params, fit.survival([0, 2], at={"x": 0})
-    assert_allclose(found["estimate"], stats.norm.sf([0, 2], p["mu.Intercept"], np.hypot(p["sigma"], p["sd.Intercept"])))
+    assert_allclose(
+        found["estimate"], stats.norm.sf([0, 2], p["mu.Intercept"], np.hypot(p["sigma"], p["sd.Intercept"]))
+    )
     assert np.all((found["lower"] > 0) & (found["lower"] < found["estimate"]) & (found["upper"] < 1))
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thetahat.api.results import frame
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.answers import new_rows, ratios
+from thetahat.inference.answers import means, new_rows, ratios, survival
 from thetahat.inference.intervals import tabulate
 from thetahat.inference.testing import terms
+from thetahat.tables.columns import index_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +33,59 @@ class Answering:
         return frame(
             columns | {"pvalue": logs["pvalue"], "kind": kinds, "method": logs["method"]}, list(targets.labels)
         )
+
+    def means(
+        self,
+        column: str | Sequence[str],
+        at: Any = None,
+        what: str = "mean",
+        *,
+        level: float = 0.95,
+        method: str = "auto",
+    ) -> pd.DataFrame:
+        """The mean prediction with every row set to each level of a column, or each combination for several.
+
+        `at` holds other columns at values, or gives the rows to average over. `what` is as in `predict`.
+        """
+        found = means.means(self._fitted, column, at, what)
+        tables = {outcome: tabulate(self._fitted, own, level, method) for outcome, own in found.targets.items()}
+        return _stacked(tables, dict(zip(found.names, zip(*found.cells))))
+
+    def contrasts(
+        self,
+        column: str | Sequence[str],
+        at: Any = None,
+        what: str = "mean",
+        *,
+        against: Any = None,
+        level: float = 0.95,
+        method: str = "auto",
+    ) -> pd.DataFrame:
+        """Each difference of two `means`, such as "c - a", or each one `against` a level.
+
+        The intervals hold all at once, and the p-values allow for there being several.
+        """
+        found = means.contrasts(means.means(self._fitted, column, at, what), against)
+        tables = {
+            outcome: tabulate(self._fitted, own, level, method, tested=True, simultaneous=True)
+            for outcome, own in found.items()
+        }
+        return _stacked(tables, {"contrast": next(iter(found.values())).labels})
+
+    def survival(self, times: Any, at: Any = None, *, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
+        """The chance of exceeding each time, for each row of `at`."""
+        return self._curve(times, at, False, level, method)
+
+    def hazard(self, times: Any, at: Any = None, *, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
+        """The rate of events at each time among those that are left, for each row of `at`."""
+        return self._curve(times, at, True, level, method)
+
+    def _curve(self, times: Any, at: Any, hazard: bool, level: float, method: str) -> pd.DataFrame:
+        times = survival.checked_times(times)
+        table = survival.curve(self._fitted, times, at, hazard, level, method)
+        rows, index = len(table["estimate"]) // len(times), index_of(at)
+        labels = {"row": np.repeat(np.arange(rows) if index is None else index, len(times))} if rows > 1 else {}
+        return _stacked({"": table}, labels | {"time": np.tile(times, rows)})
 
     def anova(self) -> pd.DataFrame:
         """The `statistic`, `df` and `pvalue` of dropping each term from the model without its interactions.
@@ -53,3 +108,19 @@ class Answering:
         """Each row's likeliest component, or the likeliest path of hidden states, from 1. See `memberships`."""
         model, point = new_rows.on_rows(self._fitted, at, y, "A path of states")
         return frame({"state": model.states(point)}, model.binding.row_labels)["state"]
+
+
+def _stacked(tables: Mapping[Any, Mapping[str, Any]], labels: Mapping[str, Any]) -> pd.DataFrame:
+    """One table from that of each outcome, with each label's outcomes together."""
+    import pandas as pd
+
+    keys = frame(labels)
+    index = pd.MultiIndex.from_frame(keys) if len(labels) > 1 else pd.Index(keys.iloc[:, 0])
+    order = ("estimate", "se", "lower", "upper", "pvalue", "method")
+    parts = {
+        outcome: frame({name: own[name] for name in order if name in own}, index) for outcome, own in tables.items()
+    }
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    joined = pd.concat(parts, names=["outcome"]).reorder_levels([*range(1, len(labels) + 1), 0])
+    return joined.iloc[np.arange(len(joined)).reshape(len(parts), -1).T.ravel()]

@@ -35,7 +35,9 @@ def answers(fitted: Fitted, options: Namespace, at: dict[str, list[Any]] | None)
         names = [used.get(cells.key(name), name) for name in options.means]
         where = "".join(f", at {name} = {value}" for name, value in options.at)
         found.append(Answer("means", f"Means by {' and '.join(names)}{where}", fit.means(names, at, level=level)))
-        found.append(Answer("contrasts", "Differences, with simultaneous intervals", fit.contrasts(names, at, level=level)))
+        found.append(
+            Answer("contrasts", "Differences, with simultaneous intervals", fit.contrasts(names, at, level=level))
+        )
     if options.anova:
         found.append(Answer("anova", "Tests of terms", fit.anova()))
     return found

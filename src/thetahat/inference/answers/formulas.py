@@ -16,6 +16,7 @@ from thetahat.likelihood.bound import Bound
 from thetahat.model.arguments import Predictor
 from thetahat.spec.inputs import CENSORING
 from thetahat.terms.formula import Term
+from thetahat.terms.latent import Smooth
 
 
 class Regression(NamedTuple):
@@ -27,6 +28,16 @@ class Regression(NamedTuple):
     link: str
     censored: bool
     terms: dict[Term, list[str]]  # with the fit's names for their coefficients
+    smooths: list[tuple[Smooth, list[str]]]  # and for their standard deviations
+
+    def smooth_of(self, term: Term) -> Smooth | None:
+        """The smooth whose straight part this term is."""
+        parts = {each.name for each in term.variables}
+        for smooth, _ in self.smooths:
+            inputs, by = {each.name for each in smooth.inputs}, {smooth.by.name} if smooth.by else set()
+            if by < parts <= inputs | by and len(parts - by) == 1 and smooth.period is None:
+                return smooth
+        return None
 
 
 def regressions(fitted: Fitted) -> list[Regression]:
@@ -50,12 +61,17 @@ def regressions(fitted: Fitted) -> list[Regression]:
                 for term in predictor.terms.formula.terms
             }
             name = _prefix(into.names, predictor) + name
+            smooths = [
+                (each.smooth, [into.names.get(sd, sd) for sd in each.sds])
+                for each in part.binding.arguments.latent.smooths
+                if each.parameter == predictor.parameter
+            ]
             if (earlier := found.get(name)) and earlier.terms.keys() == terms.keys():
                 terms = {term: list(dict.fromkeys(earlier.terms[term] + own)) for term, own in terms.items()}
+                smooths += earlier.smooths
             key = name if not earlier or earlier.terms.keys() == terms.keys() else f"{name} {len(found)}"
-            found[key] = Regression(
-                name, parameter, family, _link(family, predictor), CENSORING in part.rows.columns, terms
-            )
+            link, censored = _link(family, predictor), CENSORING in part.rows.columns
+            found[key] = Regression(name, parameter, family, link, censored, terms, smooths)
     return list(found.values())
 
 

@@ -23,7 +23,10 @@ def log_ratios(fitted: Fitted, hazard: bool) -> tuple[Targets, list[str]]:
     found, kinds = regressions(fitted), dict[str, str]()
     for regression in found:
         if kind := _kind(regression):
-            kinds |= {name: kind for term, own in regression.terms.items() if _compares(term) for name in own}
+            terms = (
+                own for term, own in regression.terms.items() if _compares(term) and not regression.smooth_of(term)
+            )
+            kinds |= {name: kind for own in terms for name in own}
     if not kinds:
         links = listing(f"{each.name} has the {each.link} link" for each in found if not _kind(each))
         remedy = f", but {links}. Use contrasts() or marginal_effects()." if links else ", and this model has none."

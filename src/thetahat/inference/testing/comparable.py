@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from thetahat.dependence.gaussian_series import GaussianSeries
+from thetahat.dependence.partial import Partial
 from thetahat.estimation.fitted import Fitted
 from thetahat.spec.types import Floats
 
@@ -19,7 +21,7 @@ def why_incomparable(first: Fitted, second: Fitted) -> str:
     if first.objective.sampling.counts_rows != second.objective.sampling.counts_rows:
         return "only one of them takes the number of rows for an observation"
     if _conditioned_on(first) != _conditioned_on(second):
-        return "they condition on different numbers of first rows"
+        return "they are conditioned on different things, such as first rows, risk sets or matched sets"
     if _integrated(first) != _integrated(second):
         return "a restricted likelihood compares only with one that has the same fixed terms; fit both without reml="
     if _masses(first) != _masses(second):
@@ -33,8 +35,11 @@ def why_incomparable(first: Fitted, second: Fitted) -> str:
     return ""
 
 
-def _conditioned_on(fitted: Fitted) -> int:
-    return sum(getattr(binding.family, "conditions_on_first", 0) for binding in fitted.bindings)
+def _conditioned_on(fitted: Fitted) -> list[object]:
+    """For a differenced series its first rows, and for a partial likelihood its sets."""
+    families = [binding.family for binding in fitted.bindings]
+    lags = [sorted(each.differences) for each in families if isinstance(each, GaussianSeries) and each.differences]
+    return [*lags, *((each.name, sorted(each.traits.columns)) for each in families if isinstance(each, Partial))]
 
 
 def _integrated(fitted: Fitted) -> set[str]:

@@ -12,8 +12,9 @@ from thetahat.estimation.candidate import ascend, inverse
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.constrained import Constraints, choose_leads
-from thetahat.inference.intervals import inside_point, peaks_of
+from thetahat.inference.intervals import Route, inside_point, peaks_of
 from thetahat.inference.replicates import refits
+from thetahat.inference.testing import small_samples
 from thetahat.inference.testing.references import (
     DEFAULT_REPS,
     Test,
@@ -110,13 +111,14 @@ def test(
     if fitted.robust and method in ("lr", "score"):
         raise ModelError(f"The {method} test would not use this fit's {fitted.robust.label} covariance. Use 'wald'.")
     null, objective = _Null(fitted, text), fitted.objective
-    method = method if method != "auto" else "wald" if fitted.robust else "lr"
+    method, classical = (method, method == "wald") if method != "auto" else ("wald" if fitted.robust else "lr", False)
+    classical |= reference != "auto"
     if checked_reference(reference) == "simulation" and method != "lr":
         raise ModelError("Only the likelihood ratio test is simulated. Use method='lr' on the plain fit.")
     if method != "lr" and (null.held.any() or null.at_edge):
         raise ModelError(f"The {method} test is not valid on a boundary. Use method='lr' on the plain fit.")
     if method == "wald":
-        return _wald(fitted, null)
+        return _wald(fitted, null) if classical else _for_small_samples(_wald(fitted, null), fitted, null)
     if null.impossible:
         return Test(np.inf, null.df, 0.0, method, "the data rule it out")
     if len(null.targets) > 1 and not fitted.maximum.ends:
@@ -145,7 +147,21 @@ def test(
     covariances = _idle_correlations(objective, point) if null.held.any() and objective.sampling.dependence else 0
     regular = not null.at_edge and (covariances > 0 or not lost)
     simulate = partial(_simulated, objective, null, point, reps, seed)
-    return likelihood_ratio(statistic, null.df + covariances, int(null.held.sum()), regular, reference, simulate)
+    found = likelihood_ratio(statistic, null.df + covariances, int(null.held.sum()), regular, reference, simulate)
+    return found if classical or null.held.any() or not regular else _for_small_samples(found, fitted, null)
+
+
+def _for_small_samples(found: Test, fitted: Fitted, null: _Null) -> Test:
+    route, count = Route(fitted), len(null.targets)
+    if route.student is None:
+        return found
+    points = np.tile(route.student.point, (count, 1))
+    values, gradients, hessians = null.targets.function(fitted.objective, points, np.arange(count), None)
+    if fitted.robust or not hessians.any():
+        return small_samples.by_covariance(found, route, values, np.where(fitted.maximum.pinned, 0, gradients))
+    # Wald's statistic depends on how a nonlinear restriction is written, and the likelihood ratio does not.
+    exact = small_samples.residual_freedom(route) < np.inf and not gradients[:, ~route.student.moving].any()
+    return small_samples.by_sums_of_squares(found, route) if exact else found
 
 
 def _idle_correlations(objective: Objective, point: Floats) -> int:

@@ -13,8 +13,9 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.solver import climb
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.intervals import inside_point, peaks_of
+from thetahat.inference.intervals import Route, inside_point, peaks_of
 from thetahat.inference.replicates import refits
+from thetahat.inference.testing import small_samples
 from thetahat.inference.testing.comparable import RESPONSE, why_incomparable
 from thetahat.inference.testing.references import (
     DEFAULT_REPS,
@@ -71,8 +72,27 @@ def lr_test(
         raise ModelError("The larger model fits worse, so it does not contain the smaller one. Compare their aicc.")
     ends, regular = (0, True) if functions else _nesting(small, large)
     found = likelihood_ratio(statistic, df, ends, regular, reference, partial(_simulated, small, large, reps, seed))
-    caveat = ", if the functions are of the same data and nest away from any boundary"
-    return replace(found, reference=found.reference + caveat * functions)
+    if functions:
+        caveat = ", if the functions are of the same data and nest away from any boundary"
+        return replace(found, reference=found.reference + caveat)
+    return _for_small_samples(found, small, large) if reference == "auto" and regular and not ends else found
+
+
+def _for_small_samples(found: Test, small: Fitted, large: Fitted) -> Test:
+    """Where nested normal models differ only in their coefficients."""
+    route = Route(large)
+    if small_samples.residual_freedom(route) < np.inf:
+        alike = small_samples.residual_freedom(Route(small)) == small_samples.residual_freedom(route) + found.df
+        return small_samples.by_sums_of_squares(found, route) if alike else found
+    added = {name: small.fixed.get(name, 0.0) for name in large.names if name not in small.names or name in small.fixed}
+    added = {name: value for name, value in added.items() if name not in large.fixed}
+    if route.student is None or len(added) != found.df:
+        return found
+    null = large.objective.space.point(
+        np.array([*map((dict(zip(small.names, small.at_point[0])) | large.fixed | added).get, large.names)])
+    )
+    same = abs(large.objective.values(null[None])[0] - small.loglik) < 1e-6 * (1 + abs(small.loglik))
+    return small_samples.of_coefficients(found, route, [], added) if same else found
 
 
 def _simulated(small: Fitted, large: Fitted, reps: int, seed: int | None) -> Floats:

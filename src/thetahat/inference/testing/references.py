@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import comb
 
 import numpy as np
 
@@ -45,17 +46,20 @@ def checked_reference(reference: str) -> str:
     return reference
 
 
-def by_chi_square(statistic: float, df: int, method: str, on_boundary: bool = False) -> Test:
-    """With one parameter on a boundary, the statistic has one degree of freedom fewer half of the time."""
+def by_chi_square(statistic: float, df: int, method: str, ends: int = 0) -> Test:
+    """Each of `ends` unrelated parameters on a boundary takes away a degree of freedom half of the time."""
     from scipy.special import chdtrc
 
     statistic = max(float(statistic), 0.0)
-    pvalue = float(chdtrc(df, statistic))
-    if not on_boundary:
-        return Test(statistic, df, pvalue, method, "chi-square")
-    fewer = float(chdtrc(df - 1, statistic)) if df > 1 else 0.0
-    pvalue = 1.0 if statistic < _TIE else 0.5 * (pvalue + fewer)
-    return Test(statistic, df, pvalue, method, f"an even mixture of chi-squares with {df - 1} and {df} df")
+    if not ends:
+        return Test(statistic, df, float(chdtrc(df, statistic)), method, "chi-square")
+    tails = (comb(ends, fewer) * chdtrc(df - fewer, statistic) for fewer in range(min(ends + 1, df)))
+    kind = (
+        f"an even mixture of chi-squares with {df - 1} and"
+        if ends == 1
+        else f"a mixture of chi-squares with {df - ends} to"
+    )
+    return Test(statistic, df, 1.0 if statistic < _TIE else float(sum(tails)) / 2**ends, method, f"{kind} {df} df")
 
 
 def likelihood_ratio(
@@ -64,7 +68,7 @@ def likelihood_ratio(
     """The null puts `ends` parameters on a boundary. It is `regular` if it is nested and identifies all the others."""
     if reference == "simulation" or (reference == "auto" and not (regular and ends < 2)):
         return _by_simulation(max(float(statistic), 0.0), df, simulate())
-    found = by_chi_square(statistic, df, "lr", ends > 0)
+    found = by_chi_square(statistic, df, "lr", min(ends, 1))
     if not regular:
         return replace(found, reference=f"{found.reference}, as if the null were nested and identified every parameter")
     # With several on a boundary the weights of the mixture are unknown, but at most half is on the last.

@@ -9,11 +9,14 @@ import numpy as np
 from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
-from thetahat.inference.answers.formulas import regressions
+from thetahat.inference.answers.formulas import Regression, regressions
+from thetahat.inference.intervals import Route
 from thetahat.inference.testing import hypotheses
 from thetahat.inference.testing.references import Test, by_chi_square, supremum
+from thetahat.inference.testing.small_samples import of_coefficients
 from thetahat.likelihood.assembly import fix
 from thetahat.spec.errors import EstimationError, ModelError
+from thetahat.terms.latent import Smooth
 
 
 @np.errstate(all="ignore")
@@ -25,22 +28,35 @@ def anova(fitted: Fitted) -> dict[str, Test]:
         names = [name for name in fitted.names if name in dropped]
         return (_wald if method == "wald" else _likelihood_ratio)(fitted, names) if names else 0.0
 
-    found, formulas = {}, regressions(fitted)
-    for regression in formulas:
-        # Likelihoods that share coefficients may each have interactions of their own.
-        related = [pair for each in formulas if each.name == regression.name for pair in each.terms.items()]
-        for term, coefficients in regression.terms.items():
-            parts, own = {each.name for each in term.variables}, frozenset(coefficients) & free
-            if parts and own:
-                higher = (names for other, names in related if parts < {each.name for each in other.variables})
-                given = frozenset(name for names in higher for name in names) & free
-                found[f"{regression.name}.{term.name}"] = by_chi_square(
-                    statistic(own | given) - statistic(given), len(own), method
-                )
-    for name in _random_effects(fitted) if method == "lr" else ():
+    found, route, formulas = {}, Route(fitted), regressions(fitted)
+    spreads = {name for each in formulas for _, names in each.smooths for name in names}
+    for formula in dict.fromkeys(each.name for each in formulas):
+        terms = _terms([each for each in formulas if each.name == formula], free)
+        for label, (parts, own) in terms.items():
+            given = frozenset(name for others, names in terms.values() if parts < others for name in names)
+            if fitted.robust and (own | given) & spreads:
+                raise ModelError("A smooth is tested by the likelihood ratio, so use anova() on the plain fit.")
+            test = by_chi_square(statistic(own | given) - statistic(given), len(own), method, len(own & spreads))
+            if not (own | given) & spreads:
+                test = of_coefficients(test, route, sorted(given), dict.fromkeys(sorted(own), 0.0))
+            found[f"{formula}.{label}"] = test
+    for name in _random_effects(fitted, spreads) if method == "lr" else ():
         found[name] = hypotheses.test(fitted, f"{name} = 0")
     if not found:
         raise ModelError("This model has no terms to test. To test parameters, use fit.test().")
+    return found
+
+
+def _terms(formulas: list[Regression], free: set[str]) -> dict[str, tuple[set[str], frozenset[str]]]:
+    """The variables and free parameters of each term or smooth. Likelihoods in a sum may have formulas of one name."""
+    found: dict[str, tuple[set[str], frozenset[str]]] = {}
+    for formula in formulas:
+        members = [(formula.smooth_of(term) or term, names) for term, names in formula.terms.items()]
+        for whole, names in [*members, *formula.smooths]:
+            parts = {each.name for each in (whole.expressions if isinstance(whole, Smooth) else whole.variables)}
+            label = f"{whole.name}:{whole.by.name}" if isinstance(whole, Smooth) and whole.by else whole.name
+            if parts and (own := frozenset(names) & free):
+                found[label] = parts, own | found.get(label, (parts, own))[1]
     return found
 
 
@@ -64,9 +80,11 @@ def _likelihood_ratio(fitted: Fitted, names: list[str]) -> float:
     return 2 * (fitted.maximum.value - height)
 
 
-def _random_effects(fitted: Fitted) -> list[str]:
+def _random_effects(fitted: Fitted, of_smooths: set[str]) -> list[str]:
     """The standard deviation of each, but for an intercept that has slopes in its grouping."""
-    spreads = [name for name in fitted.names if "sd" in name.split(".")[:-1] and name not in fitted.fixed]
+    spreads = [
+        name for name in fitted.names if "sd" in name.split(".")[:-1] and name not in {*fitted.fixed, *of_smooths}
+    ]
     return [
         name
         for name in spreads
