@@ -27,12 +27,23 @@ def test_the_three_tests_in_a_linear_model(hypothesis, terms, df):
     wanted = {"lr": 80 * np.log(ratio), "score": 80 * (1 - 1 / ratio)}
     wanted |= {} if "/" in hypothesis else {"wald": 80 * (ratio - 1)}
     for method, statistic in wanted.items():
-        found = large.test(hypothesis, method=method)
+        found = large.test(hypothesis, method=method, reference="asymptotic")
         assert (found.statistic, found.df, found.pvalue) == pytest.approx((statistic, df, stats.chi2.sf(statistic, df)))
-    found = th.lr_test(small, large)
-    assert (found.statistic, found.df, found.pvalue) == pytest.approx(
-        (wanted["lr"], df, stats.chi2.sf(wanted["lr"], df))
-    )
+    exact = stats.f.sf((ratio - 1) * 77 / df, df, 77)
+    for found in (th.lr_test(small, large), large.test(hypothesis)):
+        assert (found.statistic, found.df, found.pvalue) == pytest.approx((wanted["lr"], df, exact))
+
+
+def test_a_treatment_of_whole_groups_is_tested_on_their_means():
+    """In a balanced layout that one-way analysis is exact, for random effects and for clusters alike."""
+    data = DATA | {"arm": np.array(list("abcd"))[FIRM % 4], "y": Y + 2 * np.sin(FIRM)}
+    means = data["y"].reshape(4, 4, 5).mean(2)
+    model, wanted = th.Mixed(th.Normal(), group="firm"), stats.f_oneway(*means.T).pvalue
+    small, large = (th.fit(model, formula, data=data) for formula in ("y ~ 1", "y ~ arm"))
+    found = th.lr_test(small, large), large.test("mu.arm[T.b] = mu.arm[T.c] = mu.arm[T.d] = 0"), large.anova().iloc[0]
+    assert [each.pvalue for each in found] == pytest.approx([wanted] * 3, rel=2e-3)
+    clustered = th.fit(th.Normal(), "y", data=data).robust(cluster="firm")
+    assert clustered.test("mu = 0.5").pvalue == pytest.approx(stats.ttest_1samp(means.ravel(), 0.5).pvalue)
 
 
 def test_names_with_brackets():

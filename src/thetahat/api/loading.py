@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Any other member of `Fit` refuses, so that a new one is never answered from rows that are not there.
 _WITHOUT_ROWS = """params se cov loglik aic aicc bic nobs status at_boundary penalty penalised_loglik summary derive
-    quantile forecast group_effects memberships states ratios save""".split()
+    quantile forecast group_effects memberships states ratios save survival hazard""".split()
 
 
 def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Fit:

@@ -17,13 +17,15 @@ class Answer(NamedTuple):
     title: str
     table: Any
 
+    @property
+    def _labels(self) -> list[str]:
+        return [", ".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in self.table.index]
+
     def grid(self, level: float, titled: bool) -> Grid:
-        labels = [", ".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in self.table.index]
-        return Grid(cells_of({"": labels} | self.table.to_dict("list"), level), [f"{self.title}:"] * titled)
+        return Grid(cells_of({"": self._labels} | self.table.to_dict("list"), level), [f"{self.title}:"] * titled)
 
     def records(self) -> list[dict[str, Any]]:
-        table = self.table if self.table.index.names[0] else self.table.rename_axis("name")
-        return list(table.reset_index(allow_duplicates=True).to_dict("records"))
+        return [{"name": name} | row for name, row in zip(self._labels, self.table.to_dict("records"))]
 
 
 def answers(fitted: Fitted, options: Namespace, at: dict[str, list[Any]] | None) -> list[Answer]:

@@ -124,13 +124,18 @@ def _result_flags(parser: ArgumentParser) -> None:
         metavar="Q",
         help="also estimate these quantiles, such as 0.1 or 0.99",
     )
+    add("--ratios", action="store_true", help="also give the coefficients as odds, rate, time or hazard ratios")
+    add(
+        "--means", nargs="+", default=[], metavar="COLUMN", help="also give the mean at each level, and the differences"
+    )
+    add("--anova", action="store_true", help="also test each term of the formula")
     add(
         "--at",
         type=lambda text: (_assignment(text)[0], text.partition("=")[2].strip()),
         action="append",
         default=[],
         metavar="COLUMN=VALUE",
-        help="where to take the quantiles of a model that uses columns; may be repeated",
+        help="where to take the quantiles or means of a model that uses columns; may be repeated",
     )
     add("--json", action="store_true", help="print JSON in place of text")
     add("--out", metavar="FILE", help="write the table to a .csv, .tsv, .xlsx or .parquet file")

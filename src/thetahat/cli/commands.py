@@ -23,8 +23,10 @@ def fit(options: Namespace) -> None:
         raise ModelError("--report is for one fit. With --by, write the table with --out.")
     if options.by and options.save:
         raise ModelError("--save is for one fit. With --by, write the table with --out.")
-    if options.at and (options.by or not options.quantile):
-        raise ModelError("--at says where to take --quantile, and does not go with --by.")
+    if options.by and (options.ratios or options.means or options.anova):
+        raise ModelError("--ratios, --means and --anova are for one fit, and do not go with --by.")
+    if options.at and (options.by or not (options.quantile or options.means)):
+        raise ModelError("--at says where to take --quantile or --means, and does not go with --by.")
     if options.out is not None:
         encoder(options.out)
     check_targets(options.file, options.out, options.report, options.save)

@@ -9,6 +9,7 @@ from typing import Any
 
 from thetahat.api import fitting
 from thetahat.api.fit import Fit, fitted_of
+from thetahat.cli.answers import answers
 from thetahat.cli.output import as_flags, note, print_json, write_table
 from thetahat.cli.request import Request
 from thetahat.estimation.fitted import Fitted
@@ -55,12 +56,14 @@ def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
 def run_fit(request: Request) -> None:
     options = request.options
     fitted, ranking = fit_request(request)
-    found = quantiles(fitted, options.quantile, _place(request, fitted), options.level)
+    at = _place(request, fitted)
+    found, asked = quantiles(fitted, options.quantile, at, options.level), answers(fitted, options, at)
     checked = check_or_reason(fitted) if ranking or options.report else None
     tables = {}
     if found:
         where = [f"At {listing(f'{name} = {value}' for name, value in options.at)}:"] if options.at else []
         tables["Quantiles"] = quantile_grid(found, options.level, where)
+    tables |= {each.title: each.grid(options.level, titled=False) for each in asked}
     if ranking:
         tables["Families tried"] = _ranking_grid(ranking)
     if options.save:
@@ -77,9 +80,10 @@ def run_fit(request: Request) -> None:
         )
         note(f"Wrote {page.save(options.report)}.")
     if options.json:
-        print_json(_document(fitted, found, ranking, checked, options))
+        print_json(_document(fitted, found, ranking, checked, options) | {each.key: each.records() for each in asked})
         return
     parts: list[str | None] = [tables.get("Families tried"), summary(fitted, options.level), tables.get("Quantiles")]
+    parts += [each.grid(options.level, titled=True) for each in asked]
     parts.append(check_summary(checked) if isinstance(checked, Checked) else checked)
     print(as_flags("\n\n".join(filter(None, parts))))
 
@@ -87,7 +91,7 @@ def run_fit(request: Request) -> None:
 def _place(request: Request, fitted: Fitted) -> dict[str, list[Any]] | None:
     """The row that --at describes, with each value read as its column was."""
     options, used = request.options, {column.name: column for column in fitted.bindings[0].columns.values()}
-    if not options.quantile:
+    if not (options.quantile or options.means):
         return None
     names, row = {cells.key(name): name for name in used}, dict[str, list[Any]]()
     for typed, text in options.at:
@@ -100,7 +104,7 @@ def _place(request: Request, fitted: Fitted) -> dict[str, list[Any]] | None:
         label = {str(level): level for level in column.levels or ()}.get(cells.clean(text), cells.clean(text))
         label = cells.moment(name, text) if column.dates else label
         row[name] = [label if column.levels else bool(value) if column.boolean else value]
-    if absent := [name for name in used if name not in row]:
+    if options.quantile and (absent := [name for name in used if name not in row]):
         raise ModelError(f"The quantiles depend on {listing(absent)}. Say where, with --at {absent[0]}=VALUE.")
     return row or None
 

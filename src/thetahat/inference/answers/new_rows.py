@@ -11,7 +11,7 @@ from thetahat.likelihood.assembly import single
 from thetahat.likelihood.bound import Bound
 from thetahat.model.binding import Binding, bind, check_response
 from thetahat.spec.censoring import censored
-from thetahat.spec.errors import DataError, ModelError
+from thetahat.spec.errors import DataError, ModelError, needs_rows
 from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats
 from thetahat.tables.table import as_table
@@ -21,6 +21,8 @@ def on_rows(fitted: Fitted, at: Any, y: Any, purpose: str) -> tuple[Bound, Float
     """The likelihood of the fit's own rows or of new ones, and the estimates in its coordinates."""
     model, into = fitted.only(purpose)
     if at is None and y is None:
+        if model.binding.blank:
+            raise needs_rows(f"{purpose} without at=")
         return model, into(fitted.point)
     if y is None and not (
         hasattr(at, "columns") or isinstance(at, dict) or getattr(getattr(at, "dtype", None), "names", None)
