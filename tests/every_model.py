@@ -33,7 +33,7 @@ def table():
             "yes": rng.random(n) < special.expit(x + 1.5 * effects[0]),
             "score": rng.normal(2 * effects[0] + (1 + effects[1]) * x),
             "label": rng.choice(list("abc"), n), "grade": np.digitize(x + rng.logistic(size=n), [-1, 0.3, 1.5]),
-            "heavy": rng.laplace(2 * x), "flat": rng.uniform(2, 5, n),
+            "wave": rng.laplace(3 * np.sin(2 * x)), "flat": rng.uniform(2, 5, n),
             "series": signal.lfilter([1, 0.4], [1, -0.6], rng.normal(size=n)),
             "walk": np.cumsum(rng.normal(size=n)) + rng.normal(size=n),
             "field": np.linalg.cholesky(nearness) @ rng.normal(size=n),
@@ -108,6 +108,11 @@ MODELS = {
     "recursion": Case(Smoothing, "walk", "gain", False, False),
     "linear_mixed": Case(th.Mixed(th.Normal(), random="~ 1 + x", group="g"), "score ~ x", "sd.x", False),
     "logistic_mixed": Case(th.Mixed(th.Bernoulli(), group="g"), "yes ~ x", "p.x", False),
+    "crossed": Case(th.Normal(), "score ~ x + (1 | g) + (1 | arm)", "mu.sd.g.Intercept", False),
+    "smooth": Case(th.Normal(), "wave ~ s(x)", "sigma", False),
+    "random_curve": Case(th.Normal(mu=th.Curve(lambda x, *, a, b: a + b * x, a="~ u + (1 | g)")), "score", "b", False),
+    "cox": Case(th.Cox("~ x", strata="half"), th.censored("life", event="failed"), "hazard.x", predicts=False),
+    "matched": Case(th.ConditionalLogit(group="g"), "yes ~ x", "p.x", predicts=False),
     "field": Case(th.GaussianField(coords=["east", "v"]), "field", "range", False),
 }
 

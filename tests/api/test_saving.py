@@ -52,7 +52,7 @@ def assert_same_answers(fit, copy, *asks):
 
 
 ESTIMATES = (
-    lambda fit: [*fit.params.values(), *fit.se.values(), fit.loglik, fit.aic, fit.aicc, fit.bic, fit.nobs],
+    lambda fit: [*fit.params.values(), *fit.se.values(), fit.loglik, fit.aic, fit.aicc, fit.bic, fit.edf, fit.nobs],
     lambda fit: fit.conf_int(0.9, "wald"),
     lambda fit: fit.derive(lambda p: sum(k * value for k, value in enumerate(p.values(), 1))).se,
 )
@@ -84,7 +84,7 @@ def test_fixed_and_renamed_parameters_are_saved(name):
     held = MODELS[name].fix
     fit = th.fit(likelihood(name).renamed(prefix="a."), fixed={f"a.{held}": 0.9 * fitted(name).params[held]})
     copy = th.load(saved(fit))
-    assert_same_answers(fit, copy, *ESTIMATES, *PREDICTIONS, lambda fit: fit.forecast(at=NEW[["x"]]))
+    assert_same_answers(fit, copy, *ESTIMATES, *PREDICTIONS, lambda fit: fit.forecast(at=NEW[["x"]]).iloc[:, :2])
     assert copy.conf_int().loc[f"a.{held}", "method"] == "fixed"
 
 

@@ -28,6 +28,14 @@ def test_shared_terms_take_their_levels_and_constants_from_all_the_rows(formula)
     assert dict(fit.se) == approx(dict(whole.se), rel=1e-5)
 
 
+def test_a_mixed_model_adds_up_over_its_groups():
+    fit, whole = (
+        split_fit(th.Normal(), y := "score ~ scale(x) + (1 + x | g)", DATA["g"] < 7),
+        th.fit(th.Normal(), y, DATA),
+    )
+    assert dict(fit.params) == approx(dict(whole.params), abs=1e-5)
+
+
 def test_terms_that_share_nothing_keep_their_own_constants():
     parts = [th.Likelihood(th.Normal(), "line ~ scale(x)", part) for _, part in DATA.groupby("flag")]
     fit = th.fit(parts[0] + parts[1].renamed({"sigma": "sigma"}, prefix="b."))
@@ -39,6 +47,8 @@ def test_terms_that_share_nothing_keep_their_own_constants():
     [
         (th.Ordinal(), "grade ~ x", (DATA["grade"] > 0) & DATA["flag"], "levels="),
         (th.Categorical(), "label ~ x", (DATA["label"] > "a") & DATA["flag"], "levels="),
+        (th.Normal(), "line ~ s(x)", DATA["half"] == 0, "one table"),
+        (th.Normal(), "score ~ x + (0 + scale(x) | g)", DATA["half"] == 0, "as columns"),
         (th.Normal(), "scale(line) ~ x", DATA["flag"], "as a column"),
         (th.Normal(), "line ~ I(x.rank())", DATA["flag"], "as a column"),
     ],

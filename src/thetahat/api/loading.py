@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # Any other member of `Fit` refuses, so that a new one is never answered from rows that are not there.
-_WITHOUT_ROWS = """params se cov loglik aic aicc bic nobs status at_boundary penalty penalised_loglik summary derive
+_WITHOUT_ROWS = """params se cov loglik aic aicc bic edf nobs status at_boundary penalty penalised_loglik summary derive
     quantile forecast group_effects memberships states ratios save survival hazard""".split()
 
 

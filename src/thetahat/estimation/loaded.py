@@ -43,7 +43,7 @@ class Loaded(Fitted):
 
     values, errors, covariance, has_covariance = map(_stored, ("values", "errors", "covariance", "has_covariance"))
     loglik, aic, aicc, bic, nobs = map(_stored, ("loglik", "aic", "aicc", "bic", "nobs"))
-    model, penalty, fixed = map(_stored, ("model", "penalty", "fixed"))
+    model, penalty, fixed, edf = map(_stored, ("model", "penalty", "fixed", "edf"))
 
     @property
     def point(self) -> Floats:
@@ -97,6 +97,7 @@ def _from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
         "aicc": aic + 2 * size * (size + 1) / (nobs - size - 1) if nobs > size + 1 else inf if nobs else nan,
         "penalised_loglik": None if stored["penalty"] else loglik,
         "coefficients": [name for name in stored["params"] if "." in name and name.split(".")[0] not in ("sd", "corr")],
+        "edf": None,
         "notes": [],
         "fixed": [],
         "unsaved": _ONLY_ESTIMATES,
@@ -114,7 +115,7 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
     if has_covariance and not np.allclose(errors**2, covariance.diagonal().clip(0), 1e-6, 0, equal_nan=True):
         raise ValueError("its standard errors and its covariance do not agree")
     known: dict[str, Any] = {
-        key: float(_numbers(stored[key])) for key in ("loglik", "aic", "aicc", "bic", "penalised_loglik")
+        key: float(_numbers(stored[key])) for key in ("loglik", "aic", "aicc", "bic", "edf", "penalised_loglik")
     } | {
         "values": values,
         "errors": errors,
@@ -139,10 +140,10 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         if list(objective.space.names) != names:
             raise ValueError("its model and its estimates have different parameters")
         point = objective.space.point(_numbers(list(finite.values()), count))
-        if around := stored.get("plausible"):
-            plausible = np.array([objective.space.point(own) for own in _numbers(around, len(around), count)])
         moving = ~objective.space.constant
-        slopes = objective.space.parameters(np.zeros((1, len(point))))[1][0]
+        (origin,), (slopes,) = objective.space.parameters(np.zeros((1, len(point))))
+        if around := stored.get("plausible"):
+            plausible = np.linalg.solve(slopes[moving], (_numbers(around, len(around), count) - origin)[:, moving].T).T
         root = np.linalg.solve(slopes[moving], np.array(stored["cov_root"], float, ndmin=2)[:count][moving])
         inner, pinned = root @ root.T, np.zeros(len(point), bool)
     return Loaded(

@@ -10,12 +10,14 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.model.arguments import Predictor
 from thetahat.model.binding import Binding
+from thetahat.model.latent import RandomTerm
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.inputs import COLUMN
 from thetahat.tables.columns import Column, read_column
@@ -31,6 +33,7 @@ def pooled(bindings: Sequence[Binding], names: Sequence[Names]) -> list[Binding]
     """`names` says what the sum calls each one's parameters."""
     for pair in combinations(zip(bindings, names), 2):
         _require_same_response(*pair)
+        _require_same_latent_terms(*pair)
     uses: dict[Expression, list[tuple[set[str], dict[int, Variable]]]] = {}
     for index, binding in enumerate(bindings):
         for predictor in binding.arguments.predictors.values():
@@ -53,7 +56,7 @@ def pooled(bindings: Sequence[Binding], names: Sequence[Names]) -> list[Binding]
     return [_with_variables(*each) if each[2] else each[0] for each in zip(bindings, names, changes)]
 
 
-def _variables(predictor: Predictor) -> Mapping[Expression, Variable]:
+def _variables(predictor: Predictor | RandomTerm) -> Mapping[Expression, Variable]:
     return predictor.terms.formula.variables if predictor.terms.formula else {}
 
 
@@ -123,6 +126,31 @@ def _require_same_response(first: tuple[Binding, Names], second: tuple[Binding, 
             f"The responses have different levels ({listing(one.levels or ())}; {listing(other.levels or ())}), so "
             f"{min(shared)} would mean something else in each. Give both the same levels=, {_APART}."
         )
+
+
+def _require_same_latent_terms(first: tuple[Binding, Names], second: tuple[Binding, Names]) -> None:
+    """Each likelihood integrates out its own latent coefficients, so they can share a spread but not a curve."""
+    ours, theirs = _spreads(*first), _spreads(*second)
+    for name in sorted(ours.keys() & theirs.keys()):
+        if (own := ours[name]) is None or (other := theirs[name]) is None:
+            raise ModelError(
+                f"The likelihoods share {name}, but each would have a curve of its own. Put their rows in one table, "
+                f"{_APART}."
+            )
+        for expression in own.keys() & other.keys():
+            if not _alike([own[expression], other[expression]]):
+                raise ModelError(
+                    f"The random effects of {expression.name} have other levels or constants in each likelihood of "
+                    f"the sum. Compute it as columns, {_APART}."
+                )
+
+
+def _spreads(binding: Binding, names: Names) -> dict[str, Mapping[Expression, Variable] | None]:
+    """The variables of the random term that each standard deviation belongs to; None if it is a smooth's."""
+    latent = binding.arguments.latent
+    found: dict[str, Any] = {each.sd: _variables(term) for term in latent.random for each in term.effects}
+    found |= {name: None for term in latent.smooths for name in term.sds}
+    return {names.get(name, name): own for name, own in found.items()}
 
 
 def _on_its_scale(binding: Binding, names: Names) -> set[str]:

@@ -37,6 +37,7 @@ def _document(fitted: Fitted) -> dict[str, Any]:
     more = {
         "format": FORMAT,
         "aicc": fitted.aicc,
+        "edf": fitted.edf,
         "penalised_loglik": fitted.maximum.value,
         "kinked": fitted.maximum.kinked,
         "notes": [*fitted.notes, *fitted.maximum.notes],

@@ -248,6 +248,9 @@ class Conditional(_Partial):
             raise DataError("No group holds both a 1 and a 0, so there is nothing to compare.")
         super().refuse_early()
 
+    def memory(self, point: Floats) -> dict[str, Any]:
+        return {}  # new rows bring their own sets
+
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         """The chance that each row is the one that is chosen from its set."""
         family = self.binding.family
