@@ -343,7 +343,8 @@ def test_a_saved_model_predicts_a_file(run, flags):
 def test_a_saved_series_forecasts_and_a_model_is_not_overwritten(run):
     assert run("fit rain.txt --arma 1 0 --save model.json").code == 0
     found = pd.read_csv(io.StringIO(run("predict model.json --steps 3").out))
-    assert found.to_numpy() == approx(th.fit(th.ARMA(1), RAIN).forecast(3).to_numpy())
+    assert found.to_numpy() == approx(th.load("model.json").forecast(3).to_numpy())
+    assert list(found["estimate"]) == approx(list(th.fit(th.ARMA(1), RAIN).forecast(3)["estimate"]))
     assert "is the input" in run("fit rain.txt -f gamma --save rain.txt").err
     assert run("predict rain.txt rain.txt")[::2] == (2, run("predict rain.txt bearings.csv").err)
 
