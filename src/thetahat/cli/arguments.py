@@ -55,7 +55,7 @@ def _model_flags(parser: ArgumentParser) -> None:
     add("-c", "--column", help="the column to fit; not needed if only one holds numbers")
     add("-f", "--family", help="one of `thetahat families`; without it, the best of those that suit the data")
     add("--continuous", action="store_true", help="without --family: whole numbers are measurements, not counts")
-    add("--formula", help="'y ~ x + z', or '~ x + z' with --column, for the family's main parameter")
+    add("--formula", help="'y ~ x + s(z) + (1 | g)', or its right side with --column, for the main parameter")
     add(
         "--fix",
         type=_assignment,
@@ -99,7 +99,8 @@ def _structure_flags(parser: ArgumentParser) -> None:
     add("--season", type=int, metavar="S", help="with --structural: a pattern of S rows that wanders")
     add("--sequence", metavar="COLUMN", help="with --states: which separate series each row belongs to")
     add("--random", metavar="FORMULA", help="with --group: the effects, such as '~ 1 + x' (default '~ 1')")
-    add("--nodes", type=int, metavar="N", help="with --group: quadrature nodes; 1 is Laplace's approximation")
+    add("--nodes", type=int, metavar="N", help="for random effects: quadrature nodes; 1 is Laplace's approximation")
+    add("--reml", action="store_true", help="maximise the restricted likelihood")
 
 
 def _file_flags(parser: ArgumentParser) -> None:

@@ -38,7 +38,16 @@ def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
     if request.family is not None:
         model, start = request.model(request.family), dict(options.start) or None
         return fitted_of(
-            fitting.fit(model, y, data, weights=options.weights, start=start, fixed=request.fixed or None)
+            fitting.fit(
+                model,
+                y,
+                data,
+                weights=options.weights,
+                start=start,
+                fixed=request.fixed or None,
+                reml=options.reml,
+                nodes=None if options.group else options.nodes,
+            )
         ), []
     families: Sequence[Specification] = comparison.suitable(
         y, as_table(data), options.weights, False if options.continuous else None

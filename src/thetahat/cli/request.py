@@ -25,7 +25,7 @@ from thetahat.tables.columns import Column
 from thetahat.tables.files import cells
 from thetahat.tables.files.named import Dialect, Named, Roles
 from thetahat.tables.files.opening import open_file
-from thetahat.terms.formula import Terms
+from thetahat.terms.latent import columns_in
 from thetahat.terms.left_side import response_columns
 from thetahat.terms.parsing import split
 
@@ -111,7 +111,8 @@ def read_request(options: Namespace, folder: Named | None = None) -> Request:
             y, responses = _response(sheet, response, family, others + _variables(formulas, []))
             y = censored(y, event=options.event) if options.event else y
         rest = [sheet.names[place] for place in sheet.rest(responses + others)]
-        labels = {name for formula in formulas for name in Terms(formula, rest).factors}
+        labels = {name for formula in formulas for name in columns_in(formula, rest)[1]}
+        groups += [name for formula in formulas for name in columns_in(formula, rest)[2]]
         if isinstance(family, (Labelled, Bernoulli)):
             labels.update(responses)
         plain = responses[0] if len(responses) == 1 and (options.event or y == responses[0]) else None
@@ -177,7 +178,7 @@ def _refuse_conflicts(options: Namespace, family: Specification | None, response
 
 
 def _variables(formulas: list[str], available: list[str]) -> list[str]:
-    return [name for formula in formulas for name in Terms(formula, available).variables]
+    return [name for formula in formulas for name in columns_in(formula, available)[0]]
 
 
 def _response(

@@ -17,7 +17,6 @@ from thetahat.spec.errors import ModelError
 _NEEDS = {
     "sequence": "states",
     "random": "group",
-    "nodes": "group",
     "seasonal": "arima",
     "asymmetric": "garch",
     "slope": "structural",
@@ -35,6 +34,8 @@ def _is_gaussian(options: Namespace) -> bool:
 
 def base_family(named: Specification | None, options: Namespace) -> Specification | None:
     """What --formula and --fix apply to. A structure with no --family is built on the normal."""
+    if (options.reml or (options.nodes and not options.group)) and (options.by or not (named or options.group)):
+        raise ModelError("--reml and --nodes need --family, and do not go with --by.")
     for flag, needed in _NEEDS.items():
         if getattr(options, flag) is not None and getattr(options, needed) is None:
             raise ModelError(f"--{flag} goes with --{needed}.")

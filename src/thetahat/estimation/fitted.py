@@ -204,8 +204,14 @@ def estimate(objective: Objective, start: Any = None, penalty: Any = None, fixed
     if penalty is not None:
         objective = penalise(objective, penalty)
     given = {} if start is None else checked_values(objective.space, start, "start")
+    restricted = [part for part in bound_parts(objective) if part.binding.integration.restricted]
+    for part in restricted:
+        if tied := part.space.declared.tied & {
+            name for each in part.binding.arguments.of_main() for name in each.names
+        }:
+            raise ModelError(f"reml=True integrates over {min(tied)}, so it cannot be fixed, shared or penalised.")
     found = maximise(objective, given, seed)
-    if any(part.binding.integration.restricted for part in bound_parts(objective)):
+    if restricted:
         found = found._replace(covariance=_given_the_spreads(found.covariance, len(objective.space.axes)))
     return Fitted(objective, found, seed)
 

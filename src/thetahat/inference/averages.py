@@ -80,6 +80,7 @@ def modelled(model: Bound) -> set[str]:
     arguments, given = model.binding.arguments, model.binding.family.given
     terms = [predictor.terms for predictor in arguments.predictors.values()]
     found = {name for each in terms for name in each.variables if not each.only_in_offset(name)}
+    found |= {name for term in arguments.latent.smooths for each in term.smooth.expressions for name in each.columns}
     return found | {name for parameter in arguments.functions for name in given[parameter].columns}
 
 

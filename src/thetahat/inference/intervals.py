@@ -4,6 +4,7 @@ The method follows from the fit and the target, and never from which other targe
 
 - Student's t, for a robust fit and for functions of the coefficients of a normal model that is linear in them;
 - chi-square, or the profile of the restricted likelihood, for the spreads of such a model;
+- Student's t or Wald's, for a prediction that depends on smooths or on a seen group's effects;
 - otherwise r*, or on large data the profile with Cox and Reid's adjustment, which is then as accurate.
 """
 
@@ -20,12 +21,12 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.bootstrap import bootstrap_intervals
-from thetahat.inference.confidence import restricted
+from thetahat.inference.confidence import latent, restricted
 from thetahat.inference.confidence.leverage import robust_student
 from thetahat.inference.confidence.likelihood import ByLikelihood
 from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of
 from thetahat.inference.confidence.rstar import is_quick
-from thetahat.inference.confidence.student import Student, critical, largest_of, two_sided
+from thetahat.inference.confidence.student import Student, critical, largest_of, root_of, two_sided
 from thetahat.inference.targets import Targets, estimates, in_parts, reported
 from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
@@ -125,6 +126,8 @@ class Route:
     @np.errstate(all="ignore")
     def freedom(self, targets: Targets) -> Floats:
         """Each target's degrees of freedom. They are infinite where its interval is not Student's."""
+        if self._is_latent(targets):
+            return self._residual.repeat(len(targets))
         (chosen, _, gradients), found = self._sorted(targets), np.full(len(targets), np.inf)
         if self.student:
             found[chosen] = self.student.freedom(gradients[chosen])
@@ -134,13 +137,35 @@ class Route:
     def intervals(self, targets: Targets, level: float = 0.95, side: str = "both") -> Intervals:
         """With `side="lower"` there is only a lower bound, and the upper end is that of the target's range."""
         tail = tail_area(level, side)
-        if self.method == "bootstrap":
+        if self._is_latent(targets):
+            ends, methods = (
+                self._latent_ends(targets, tail),
+                ["t" if self._residual[0] < np.inf else "wald"] * len(targets),
+            )
+        elif self.method == "bootstrap":
             ends, methods = np.array(bootstrap_intervals(self.reported, targets, tail)), ["bootstrap"] * len(targets)
         else:
             ends, methods = self._ends(targets, tail, 1 - level)
         lower, upper = (np.maximum(np.ceil(ends[0]), targets.low + 1), np.ceil(ends[1])) if targets.whole else ends
         lower = targets.low + targets.whole if side == "upper" else lower
         return Intervals(lower, targets.high.copy() if side == "lower" else upper, methods)
+
+    @cached_property
+    def _residual(self) -> Floats:
+        return latent.freedom(self.fitted) if self.method == "auto" else np.full(1, np.inf)
+
+    def _is_latent(self, targets: Targets) -> bool:
+        """Whether they are predictions that depend on smooths, or on the effects of groups that were seen."""
+        smooths = any(binding.arguments.latent.smooths for binding in self.fitted.bindings)
+        return targets.by_differences and (smooths or bool(targets.doubts(self.reported).any()))
+
+    def _latent_ends(self, targets: Targets, tail: float) -> Floats:
+        if self.method not in ("auto", "wald"):
+            raise ModelError(f"A prediction from smooths or from a group's own effects has no {self.method} interval.")
+        (values, errors), which = estimates(self.reported, targets), np.arange(len(targets))
+        centres = targets.to_line(values, which)
+        reach = critical(tail, self._residual) * (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
+        return np.array([targets.from_line(centres + side * reach, which) for side in (-1, 1)])
 
     def _ends(self, targets: Targets, tail: float, alpha: float) -> tuple[Floats, list[str]]:
         values, errors = estimates(self.reported, targets)
@@ -177,6 +202,8 @@ class Route:
     def pvalues(self, targets: Targets, methods: list[str]) -> Floats:
         """For each target, the p-value of zero by the method of its interval, so that the two never disagree."""
         values, errors = estimates(self.reported, targets)
+        if self._is_latent(targets):
+            return two_sided(values / errors, self.freedom(targets))
         roots, kinds, (by_student, _, gradients) = values / errors, np.array(methods), self._sorted(targets)
         by_student &= (kinds != "wald") & (kinds != "fixed")
         for kind in {"profile", "rstar", "restricted", "adjusted"} & set(methods):
@@ -219,7 +246,9 @@ def tabulate(
         freedom = np.median(route.freedom(targets), keepdims=True)
         source = route.student if np.isfinite(freedom[0]) else None
         covariance = source.covariance if source else route.fitted.coordinate_covariance
-        exceeded = largest_of(targets.at(fitted.objective, route.fitted.point)[1], covariance, float(freedom[0]))
+        gradients = np.nan_to_num(targets.at(fitted.objective, route.fitted.point)[1], posinf=0, neginf=0)
+        loadings = np.hstack([gradients @ root_of(covariance), targets.doubts(fitted)])
+        exceeded = largest_of(loadings, float(freedom[0]))
         least, most = (critical(share, freedom)[0] for share in (1.1 * tail, 0.9 * tail / len(targets)))
         level = 1 - two_sided(brentq(lambda size: exceeded(size) - 2 * tail, least, most), freedom)[0]
     lower, upper, methods = route.intervals(targets, level)

@@ -138,7 +138,7 @@ def targets_for(fitted: Fitted, at: Any, what: str, quantile: float | None) -> t
     for label in described(family, complete, what, quantile):
         function, labels = partial(_numbers_at, at, what, quantile, label), [str(label)] * int(complete.sum())
         targets = target_of.numerical(labels, function, fitted.maximum.covariance, (low - whole, high))
-        found[label] = replace(targets, whole=whole)
+        found[label] = replace(targets, whole=whole, by_row=True)
     return found, complete
 
 
@@ -246,7 +246,7 @@ def simulate(fitted: Fitted, at: Any, times: int, seed: int | None) -> Any:
     """New true values of the response, before any censoring: data sets x rows."""
     model, into = fitted.only("Simulation")
     binding = model.binding
-    if at is not None and model.sampling.dependence:
+    if at is not None and binding.family.traits.dependence:
         raise ModelError(f"{binding.family.name} is simulated for the rows of the fit, so it takes no at=.")
     place = place_of(fitted, at)
     _require_complete(place.complete, "Simulation")

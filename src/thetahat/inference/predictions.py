@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,8 @@ def predicted(
         values = _joined(shares, [prediction.values_at(fitted, at, what, share) for share in shares])
         return {label: {"estimate": own} for label, own in values.items()}
     level, of_mean = 0.95 if level is None else level, what == "mean" and shares == [None]
-    if (interval or INTERVALS[of_mean and bool(model.sampling.dependence)]) == "confidence":
+    dependent = bool(model.binding.family.traits.dependence or model.binding.arguments.latent.random)
+    if (interval or INTERVALS[of_mean and dependent]) == "confidence":
         return _joined(shares, [_confidence(fitted, at, what, share, level, method) for share in shares])
     if not of_mean or method != "auto":
         raise ModelError(
@@ -64,19 +64,11 @@ def _joined(shares: list[Any], found: list[dict[Any, Any]]) -> dict[Any, Any]:
 
 
 def _confidence(fitted: Fitted, at: Any, what: str, quantile: float | None, level: float, method: str) -> Tables:
-    (model, into), (found, complete) = fitted.only("A prediction"), prediction.targets_for(fitted, at, what, quantile)
-    doubt, tables = model.doubt(into(fitted.point), at, what, quantile), {}
+    model, (found, complete) = fitted.only("A prediction")[0], prediction.targets_for(fitted, at, what, quantile)
+    model.refuse_confidence(at)
+    tables = {}
     for label, targets in found.items():
         table = tabulate(fitted, targets, level, method)
-        if doubt is not None:
-            # What is not known of the random effects adds to each end in quadrature, on the scale that has no ends.
-            which, z = np.arange(len(targets)), NormalDist().inv_cdf(1 - tail_area(level))
-            centre = targets.to_line(table["estimate"], which)
-            extra = z * 1e6 * (targets.to_line(table["estimate"] + 1e-6 * doubt, which) - centre)
-            for side, name in ((-1, "lower"), (1, "upper")):
-                reach = np.hypot(targets.to_line(table[name], which) - centre, extra)
-                table[name] = targets.from_line(centre + side * reach, which)
-            table["se"] = np.hypot(table["se"], doubt)
         methods = np.full(len(complete), "", object)
         methods[complete] = table.pop("method")
         tables[label] = {name: spread(values, complete) for name, values in table.items()}
@@ -89,7 +81,7 @@ def new_value_tables(
     fitted: Fitted, distribution: Callable[[Floats], Family], complete: Flags, level: float, at: Any = None
 ) -> Tables:
     """From the distribution at each point of the model: its mean and `sd` at the estimates, and the limits."""
-    into, tail = fitted.only("A prediction")[1], tail_area(level)
+    (model, into), tail = fitted.only("A prediction"), tail_area(level)
     family = distribution(into(fitted.point))
     if isinstance(family, (Mixture, Labelled)) and family.labelled:
         raise ModelError("A label has no range. With interval='confidence', the chance of each has an interval.")
@@ -98,6 +90,13 @@ def new_value_tables(
         parts = {label: partial(_column, label) for label in family.columns()}
     exact = _exact_limits(fitted, family, at, tail)
     families = [] if exact is not None else list(map(distribution, into(new_values.plausible_points(fitted))))
+    if smooths := [model.nudged(into(fitted.point), side, "smooths by row") for side in (1, -1) if families]:
+        centre, half = (
+            into(new_values.plausible_points(fitted)[0]) if smooths[0] else fitted.point,
+            len(families) // 2 + 1,
+        )
+        above, below = ([each.distribution(centre, at)[0] for each in side] for side in smooths)
+        families = [*families[:half], *above, *families[half:], *below]
     tables = {}
     for label, part in parts.items():
         lower, upper = new_values.limits(list(map(part, families)), tail) if exact is None else exact

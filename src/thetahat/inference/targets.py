@@ -14,6 +14,7 @@ from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import Expr
 from thetahat.estimation.fitted import Fitted
+from thetahat.inference.confidence.latent import NUDGE, nudged
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.quantity import of_parameters
@@ -48,6 +49,7 @@ class Targets:
     are_parameters: bool = False
     whole: bool = False  # whether each is a smooth stand-in, whose ceiling is the target
     by_differences: bool = False  # whether each derivative takes many calls of a function
+    by_row: bool = False  # whether each is a prediction for one row
 
     def __len__(self) -> int:
         return len(self.low)
@@ -58,9 +60,18 @@ class Targets:
             values, jacobian = objective.space.parameters(point[None])
             places = [objective.space.names.index(label) for label in self.labels]
             return values[0, places], jacobian[0, places]
-        parts = in_parts(np.arange(len(self)), len(point))
+        parts = in_parts(np.arange(len(self)), 1 if self.by_differences else len(point))
         found = [self.function(objective, np.tile(point, (len(part), 1)), part, None, 1)[:2] for part in parts]
         return np.concatenate([part[0] for part in found]), np.concatenate([part[1] for part in found])
+
+    def doubts(self, fitted: Fitted) -> Floats:
+        """How each moves with the latent coefficients, in directions that are independent: targets x directions."""
+        moved = nudged(fitted, self.by_row) if self.by_differences else []
+        points, which = np.broadcast_to(fitted.point, (len(self), len(fitted.point))), np.arange(len(self))
+        values = np.array(
+            [self.function(each, points, which, None, 0)[0] for each in [fitted.objective, *moved][not moved :]]
+        )
+        return (values[1:] - values[0]).T / NUDGE if moved else np.zeros((len(self), 0))
 
     def of(self, objective: Objective) -> Targets:
         """The same targets of this objective, whichever other one in the same coordinates they are asked about."""
@@ -254,7 +265,10 @@ class _Numerical:
         (model,), into = bound_parts(objective), objective.summands[0][1]
         values, gradients, hessians = np.empty(len(points)), np.zeros(points.shape), _zeros(points)
         hessians, moving = hessians.copy() if order == 2 else hessians, np.flatnonzero(self.errors > 0)
-        distinct, index = np.unique(points, axis=0, return_inverse=True)
+        alike = (points == points[:1]).all()
+        distinct, index = (
+            (points[:1], np.zeros(len(points), int)) if alike else np.unique(points, axis=0, return_inverse=True)
+        )
         for place, point in enumerate(distinct):
             own, moves = np.flatnonzero(index.ravel() == place), np.diag(np.nan_to_num(self.errors))
 
@@ -292,7 +306,9 @@ def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
     values, gradients = targets.at(fitted.objective, fitted.point)
     gradients = np.where(fitted.maximum.pinned, 0, gradients)
     with np.errstate(all="ignore"):
-        errors = np.sqrt(((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
+        errors = np.sqrt(
+            ((gradients @ fitted.coordinate_covariance) * gradients).sum(1) + (targets.doubts(fitted) ** 2).sum(1)
+        )
         if fitted.maximum.ends:
             return np.where(abs(values) > fitted.objective.geometry.huge, values * np.inf, values), np.where(
                 errors > 0, errors, np.nan

@@ -113,12 +113,19 @@ class Bound(Summand):
 
     # What was not observed.
 
-    def doubt(self, point: Floats, at: Any, what: str, quantile: float | None) -> Floats | None:
-        """For rows that share random effects with the fit's, the deviation of their prediction given the point."""
+    def nudged(self, point: Floats, size: float, moved: str) -> list[Bound]:
+        """Models whose predictions have the latent coefficients moved by `size` deviations, each in its own direction.
+
+        What is `moved` is the "smooths"; or the shift of each row by itself, from its "smooths by row" or for "rows"
+        from its seen groups too. That takes fewer directions, and does for a target that is of one row.
+        """
+        return []
+
+    def refuse_confidence(self, at: Any) -> None:
+        """Raises if the predictions depend on random effects whose doubt `nudged` does not give."""
         ties = self.binding.model.tying
         if ties and not self.sampling.in_time_order and (at is None or any(name in as_table(at) for name in ties)):
             raise ModelError(f"A confidence interval is for the population, so give at= without {listing(ties)}.")
-        return None
 
     def memberships(self, point: Floats) -> Floats:
         """The probability that each row came from each component or state: components x rows."""

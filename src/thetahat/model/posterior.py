@@ -6,8 +6,9 @@ and the smooths with each other. Predictions leave out the slight correlations b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,7 @@ class Posterior:
     groups: Mapping[str, GroupPosterior]
     splines: tuple[Spline, ...]
     coefficients: Floats  # of the splines of every curve of every smooth, end to end
+    root: Floats  # a factor of their covariance
 
     def _loadings(self, latent: Latent, name: str, rows: Rows) -> Floats:
         """Rows x channels x effects."""
@@ -67,25 +69,40 @@ class Posterior:
     def _codes(self, name: str, rows: Rows) -> Ints:
         return np.minimum(rows.columns[LATENT + name], len(self.groups[name].means) - 1).astype(np.int64)
 
-    def smooth_shifts(self, latent: Latent, rows: Rows) -> Floats:
-        """Channels x rows."""
-        shifts, first = np.zeros((len(latent.channels), len(rows))), 0
+    def _entries(self, latent: Latent, rows: Rows) -> Iterator[tuple[int, Ints, Floats]]:
+        """For each smooth, its channel, and each row's splines with their values."""
+        first = 0
         for term, spline in zip(latent.smooths, self.splines):
             columns, curve, by = term.inputs(rows)
             index, values = spline.entries(columns)
-            own = self.coefficients[first + curve * spline.size + index]
-            shifts[latent.channels.index((term.parameter,))] += (own * values * by).sum(1)
+            yield latent.channels.index((term.parameter,)), first + curve * spline.size + index, values * by
             first += spline.size * len(term.sds)
+
+    def smooth_shifts(self, latent: Latent, rows: Rows) -> Floats:
+        """Channels x rows."""
+        shifts = np.zeros((len(latent.channels), len(rows)))
+        for channel, index, values in self._entries(latent, rows):
+            shifts[channel] += (self.coefficients[index] * values).sum(1)
         return shifts
 
-    def shifts(self, latent: Latent, rows: Rows) -> tuple[Floats, Floats]:
-        """Their means, and the covariance that is due to the groups: rows x channels x channels."""
+    def doubts(self, latent: Latent, rows: Rows, groups: bool) -> Floats:
+        """A root of the covariance of each row's shifts, from the smooths and from the `groups` that were seen."""
+        total = np.zeros((len(rows), len(latent.channels), len(latent.channels)))
+        covariance, entries = self.root @ self.root.T, list(self._entries(latent, rows))
+        for (c, index, values), (e, others, more) in product(entries, repeat=2):
+            for own, weights in zip(index.T, values.T):
+                total[:, c, e] += weights * (covariance[own[:, None], others] * more).sum(1)
+        return _root(total + self.shifts(latent, rows, new=False)[1] if groups else total)
+
+    def shifts(self, latent: Latent, rows: Rows, new: bool = True) -> tuple[Floats, Floats]:
+        """Their means, and the covariance that is due to the groups, `new` ones too: rows x channels x channels."""
         means, z = self.smooth_shifts(latent, rows), {name: self._loadings(latent, name, rows) for name in self.groups}
         covariances = np.zeros((len(rows), len(means), len(means)))
         for name, group in self.groups.items():
             codes = self._codes(name, rows)
             means += np.einsum("nci,ni->cn", z[name], group.means[codes])
-            covariances += z[name] @ group.covariances[codes] @ z[name].mT
+            counted = new | (codes < len(group.means) - 1)
+            covariances += z[name] @ group.covariances[codes] @ z[name].mT * counted[:, None, None]
             for other, (parents, between) in group.within.items():
                 held = parents[codes] == self._codes(other, rows)
                 shared = z[name] @ (between[codes] * held[:, None, None]) @ z[other].mT
@@ -115,9 +132,8 @@ class Posterior:
             return centre.with_given(centre.given | {"sigma": sigma if len(rows) > 1 else sigma.item()})
         if len(random) > _MOST_CHANNELS:
             raise ModelError(f"A prediction can average over the effects on at most {_MOST_CHANNELS} parameters.")
-        variances, directions = np.linalg.eigh(covariances[:, random[:, None], random])
         reach = np.zeros((len(rows), len(channels), len(random)))
-        reach[:, random] = directions * np.sqrt(np.maximum(variances, 0))[:, None] @ directions.mT
+        reach[:, random] = _root(covariances[:, random[:, None], random])
         nodes, weights = hermite_rule(_NODES.get(len(random), 2), len(random))
         parts = [family_at(shifted(rows, channels, means + (reach @ node).T)) for node in nodes]
         return _averaged(base, parts, np.exp(weights - 0.5 * (nodes * nodes).sum(1)))
@@ -145,7 +161,7 @@ class Posterior:
     def to_dict(self) -> dict[str, Any]:
         """As `Bound.memory` has it: what depends on the parameters is an array."""
         stored: dict[str, Any] = {"splines": [each.to_dict() for each in self.splines], "smooths": self.coefficients}
-        stored["groups"] = {}
+        stored |= {"root": self.root.tolist(), "groups": {}}
         for name, group in self.groups.items():
             stored |= {f"{key} of {name}": own for key, own in zip(group._fields, group[:3])}
             stored |= {f"{name} with {other}": between for other, (_, between) in group.within.items()}
@@ -162,7 +178,16 @@ class Posterior:
                 other: (np.array(each, int), array(f"{name} with {other}")) for other, each in own["within"].items()
             }
             groups[name] = GroupPosterior(factor, means, covariances, np.array(own["seen"], int), within)
-        return Posterior(groups, tuple(map(Spline.from_dict, stored["splines"])), array("smooths"))
+        splines, root = tuple(map(Spline.from_dict, stored["splines"])), np.array(stored["root"], float)
+        return Posterior(groups, splines, array("smooths"), root if root.ndim == 2 else np.zeros((0, 0)))
+
+
+def _root(covariances: Floats) -> Floats:
+    """The symmetric one, which changes smoothly with them."""
+    if covariances.shape[1] == 1:
+        return np.sqrt(np.maximum(covariances, 0))
+    variances, directions = np.linalg.eigh(covariances)
+    return directions * np.sqrt(np.maximum(variances, 0))[:, None] @ directions.mT
 
 
 def _averaged(base: Family, parts: list[Family], weights: Floats) -> Family:

@@ -14,7 +14,8 @@ from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.columns import Column, plain_label
 from thetahat.terms.expressions import QUOTED, Expression, expression
-from thetahat.terms.parsing import parse, tokens
+from thetahat.terms.formula import Terms
+from thetahat.terms.parsing import Product, parse, tokens
 from thetahat.terms.variables import Variable
 
 MOST_SPLINES = (400, 40)  # along each column, for a smooth of one and of two
@@ -95,6 +96,7 @@ class Smooth:
     by: Expression | None = None
     period: float | None = None
     size: int | None = None
+    straight: tuple[Product, ...] = ()  # the fixed terms that it adds, for the functions that its penalty leaves free
     variables: tuple[Variable, ...] = ()
 
     @property
@@ -106,12 +108,13 @@ class Smooth:
         return self.variables[-1].levels if self.by else None
 
     @property
+    def label(self) -> str:
+        return f"{self.name}:{self.by.name}" if self.by else self.name
+
+    @property
     def curves(self) -> list[str]:
         """The name of each function that it makes."""
-        if not self.by:
-            return [self.name]
-        name = f"{self.name}:{self.by.name}"
-        return [name] if self.levels is None else [f"{name}[{level}]" for level in self.levels]
+        return [self.label] if self.levels is None else [f"{self.label}[{level}]" for level in self.levels]
 
     def fit(self, columns: Mapping[str, Column], rows: int) -> tuple[Smooth, list[Floats]]:
         variables, values = zip(*(Variable.fit(each, columns, rows) for each in self.expressions))
@@ -139,7 +142,6 @@ class Split(NamedTuple):
     fixed: str  # the other terms, with the part of each smooth that is not penalised
     effects: tuple[Effects, ...] = ()
     smooths: tuple[Smooth, ...] = ()
-    pieces: tuple[str, ...] = ()  # the latent terms as they were written
 
 
 @lru_cache(maxsize=256)
@@ -153,14 +155,15 @@ def split_latent(text: str, available: tuple[str, ...]) -> Split:
         if token in "+-" and not depth:
             pieces.append([])
         pieces[-1].append(token)
+    taken = {token for piece in pieces if "|" not in piece for token in piece}
     fixed, effects, smooths, written = list[str](), list[Effects](), dict[str, Smooth](), list[str]()
     for sign, *piece in pieces:
         inside = piece[1:-1] if piece[:1] == ["("] and piece[-1] == ")" else []
         if sign == "+" and "|" in inside and min(np.cumsum([(t == "(") - (t == ")") for t in inside])) >= 0:
             effects += _effects(inside, available)
         elif sign == "+" and len(piece) == 1 and re.fullmatch(r"s\s*\(.*\)", piece[0], re.DOTALL):
-            smooth, straight = _smooth(piece[0], available)
-            if smooths.setdefault(f"{smooth.name} {smooth.by}", smooth) is not smooth:
+            smooth, straight = _smooth(piece[0], available, taken)
+            if smooths.setdefault(smooth.label, smooth) is not smooth:
                 raise ModelError(f"The formula '~ {text}' has {smooth.name} twice.")
             fixed += [f"+ {term}" for term in straight]
         else:
@@ -168,9 +171,18 @@ def split_latent(text: str, available: tuple[str, ...]) -> Split:
             continue
         written.append(" ".join(piece))
     rest = " ".join(fixed).removeprefix("+ ") or "1"
-    return (
-        Split(rest, tuple(dict.fromkeys(effects)), tuple(smooths.values()), tuple(written)) if written else Split(text)
-    )
+    return Split(rest, tuple(dict.fromkeys(effects)), tuple(smooths.values())) if written else Split(text)
+
+
+def columns_in(text: str, available: Sequence[str]) -> tuple[list[str], set[str], list[str]]:
+    """All the columns that a right side uses; those of them that are factors; and those that name groups."""
+    found = split_latent(text, tuple(available))
+    groups = [name for each in found.effects for name in each.by]
+    rest = [name for name in available if name not in groups]
+    terms = [Terms(each, rest) for each in (found.fixed, *(own.text for own in found.effects))]
+    names = [name for each in terms for name in each.variables]
+    names += [name for smooth in found.smooths for each in smooth.expressions for name in each.columns]
+    return [*names, *groups], {name for each in terms for name in each.factors}, groups
 
 
 def _effects(inside: list[str], available: tuple[str, ...]) -> list[Effects]:
@@ -194,8 +206,8 @@ def _arguments(call: str) -> list[str]:
     return [text[start + 1 : stop].strip() for start, stop in zip(cuts, [*cuts[1:], len(text)])]
 
 
-def _smooth(call: str, available: tuple[str, ...]) -> tuple[Smooth, list[str]]:
-    """The smooth, and the ordinary terms that span what its penalty leaves free."""
+def _smooth(call: str, available: tuple[str, ...], taken: set[str]) -> tuple[Smooth, list[str]]:
+    """The smooth, and all the fixed terms that it needs. A column is centred unless other terms have `taken` it."""
     inputs, options = [], {}
     for text in filter(None, _arguments(call)):
         if named := re.fullmatch(r"(\w+)\s*=(?!=)\s*(.+)", text, re.DOTALL):
@@ -218,11 +230,13 @@ def _smooth(call: str, available: tuple[str, ...]) -> tuple[Smooth, list[str]]:
         raise ModelError(f"In {call}, period= must be positive, and k= a whole number from 3 to {most:,}.")
     if any(len(terms) != 1 or len(terms[0]) != 1 for terms in parts):
         raise ModelError(f"In the formula, {call} must be a smooth of columns.")
-    found, straight = [terms[0][0] for terms in parts], [] if period else texts[: len(inputs)]
+    found = [terms[0][0] for terms in parts]
     name, by = f"s({', '.join(each.name for each in found[: len(inputs)])})", found.pop() if "by" in options else None
-    if by:
-        straight = [texts[-1], *(f"{texts[-1]}:{text}" for text in straight)]
-    return Smooth(name, tuple(found), by, period, None if size is None else int(size)), straight
+    straight = [] if period else [text if text in taken else f"center({text})" for text in texts[: len(inputs)]]
+    straight = [f"{texts[-1]}:{text}" for text in straight] if by else straight
+    products = parse(" + ".join(["0", *straight]), available).terms
+    smooth = Smooth(name, tuple(found), by, period, None if size is None else int(size), products)
+    return smooth, [*texts[len(inputs) :], *straight]
 
 
 def _number(text: str | None, call: str) -> float | None:

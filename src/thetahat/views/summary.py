@@ -82,7 +82,9 @@ class Summary(Grid):
 
 
 def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Summary:
-    shown = everything = np.arange(len(fitted.names))
+    # A smooth has a line of its own, in place of its parameters.
+    of_smooths = {name for each in regressions(fitted) for name in each.of_smooths}
+    shown = everything = np.flatnonzero([name not in of_smooths for name in fitted.names])
     if not fitted.has_covariance:
         shown = shown[:10]
     elif len(shown) > _MOST_SHOWN:

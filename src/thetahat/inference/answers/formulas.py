@@ -32,12 +32,14 @@ class Regression(NamedTuple):
 
     def smooth_of(self, term: Term) -> Smooth | None:
         """The smooth whose straight part this term is."""
-        parts = {each.name for each in term.variables}
-        for smooth, _ in self.smooths:
-            inputs, by = {each.name for each in smooth.inputs}, {smooth.by.name} if smooth.by else set()
-            if by < parts <= inputs | by and len(parts - by) == 1 and smooth.period is None:
-                return smooth
-        return None
+        parts = {each.expression for each in term.variables}
+        return next((smooth for smooth, _ in self.smooths if parts in map(set, smooth.straight)), None)
+
+    @property
+    def of_smooths(self) -> list[str]:
+        """The parameters that belong to its smooths."""
+        straight = [name for term, names in self.terms.items() if self.smooth_of(term) for name in names]
+        return [*straight, *(name for _, names in self.smooths for name in names)]
 
 
 def regressions(fitted: Fitted) -> list[Regression]:

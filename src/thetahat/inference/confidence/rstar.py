@@ -79,7 +79,9 @@ def modifier_for(peaks: Peaks) -> Modifier | None:
     ):
         return None
     if sampling.dependence:
-        whole = _by_data_sets(objective, peaks.points[0]) if single else None
+        # Simulated data keep the fitted smooths, and so are not from the likelihood that integrates over them.
+        smooths = any(part.binding.arguments.latent.smooths for part in replication.bound_parts(objective))
+        whole = _by_data_sets(objective, peaks.points[0]) if single and not smooths else None
         return None if whole is None else Modifier(peaks, whole, _MOST_FOR_DEPENDENT_ROWS)
     # In sparse counts and in mixtures, a large adjustment is the approximation failing and not a bias to be removed.
     counts = any(part.binding.family.traits.discrete for part in replication.bound_parts(objective))

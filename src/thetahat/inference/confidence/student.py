@@ -94,15 +94,14 @@ class Student(NamedTuple):
         return np.where(abs(values / errors) < 1e-2, sizes, first)
 
 
-def largest_of(gradients: Floats, covariance: Floats, freedom: float) -> Callable[[Floats], Floats]:
-    """P(max |T| > c), for the t statistics of targets with these gradients.
+def largest_of(loadings: Floats, freedom: float) -> Callable[[Floats], Floats]:
+    """P(max |T| > c), for the t statistics of targets with these loadings on independent errors.
 
     With T = L u R, for a uniform direction u in k dimensions and R^2 / k ~ F(k, freedom), only u is simulated
     (the spherical-radial method).
     """
     from scipy import special
 
-    loadings = np.nan_to_num(gradients, posinf=0, neginf=0) @ root_of(covariance)
     left, sizes, _ = np.linalg.svd(loadings / (np.linalg.norm(loadings, axis=1)[:, None] + 1e-300), full_matrices=False)
     loadings = (left * sizes)[:, sizes > 1e-6 * sizes[0]]
     rank, directions = loadings.shape[1], np.random.default_rng(0).normal(size=(_DIRECTIONS, loadings.shape[1]))

@@ -54,7 +54,7 @@ def _terms(formulas: list[Regression], free: set[str]) -> dict[str, tuple[set[st
         members = [(formula.smooth_of(term) or term, names) for term, names in formula.terms.items()]
         for whole, names in [*members, *formula.smooths]:
             parts = {each.name for each in (whole.expressions if isinstance(whole, Smooth) else whole.variables)}
-            label = f"{whole.name}:{whole.by.name}" if isinstance(whole, Smooth) and whole.by else whole.name
+            label = whole.label if isinstance(whole, Smooth) else whole.name
             if parts and (own := frozenset(names) & free):
                 found[label] = parts, own | found.get(label, (parts, own))[1]
     return found

@@ -72,6 +72,16 @@ class Stored(_Valueless, Bound):
             self._refuse()
         return self._blank.distribution(point, at)
 
+    def nudged(self, point: Floats, size: float, moved: str) -> list[Bound]:
+        found: list[Any] = []
+        for blank in self._blank.nudged(point, size, moved):
+            found.append(copy.copy(self))
+            found[-1]._blank = blank
+        return found
+
+    def refuse_confidence(self, at: Any) -> None:
+        self._blank.refuse_confidence(at)
+
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         return self._blank.drawn(point, rows, rng)
 

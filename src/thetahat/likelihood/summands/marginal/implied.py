@@ -26,8 +26,14 @@ def posterior(surface: Surface, latent: Latent, point: Floats) -> Posterior:
                 holders[groups.seen] = other.seen[parents]
                 between[groups.seen] = factor @ inverse[design.positions(groups, other, parents)] @ more.T
         found[groups.name] = GroupPosterior(factor, means, covariances, groups.seen, within)
-    splines = Loadings(design, scales).spread(u)[design.plain :]
-    return Posterior({name: found[name] for name in latent.groupings}, tuple(design.splines), splines)
+    loadings = Loadings(design, scales)
+    root = (
+        loadings.basis @ np.linalg.cholesky(surface.mode(point).factor.last_inverse)
+        if design.curves
+        else loadings.basis
+    )
+    splines = loadings.spread(u)[design.plain :]
+    return Posterior({name: found[name] for name in latent.groupings}, tuple(design.splines), splines, root)
 
 
 def freedom(surface: Surface, point: Floats) -> Floats:

@@ -2,21 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations
+from typing import NamedTuple
+
 import numpy as np
 
 from thetahat.compute.rowsum import Derivatives
+from thetahat.engine.graph import symbol
+from thetahat.engine.kernel import evaluate
 from thetahat.engine.solver import climb
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.sum import combined
+from thetahat.likelihood.summands.independent import Independent
 from thetahat.likelihood.summands.marginal.design import Curve
 from thetahat.likelihood.summands.marginal.laplace import Loadings, Mode, Scales
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.model.arguments import Arguments
+from thetahat.spec.errors import EstimationError
 from thetahat.spec.inputs import PREDICTOR
-from thetahat.spec.types import Floats, Ints
+from thetahat.spec.types import Flags, Floats, Ints
 
 _WIDEST = 1.5  # start for a spread on the scale of a logarithm or a logit
 _NEAR = 25.0  # a step shorter than this, in squared standard errors, says something about the curvature at the peak
 _FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
 _PATTERN = 4.5  # the z-score at which its residuals show that it is
+_INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
+_MOST_EXCHANGED = 6  # parameters of curves, whose every order is tried
+
+
+class Pooled(NamedTuple):
+    """The fit with no latent terms: its estimates, any others that are as good, and its log-likelihood."""
+
+    peaks: Sequence[dict[str, float]] = ({},)
+    value: float = -np.inf
+
+
+def pooled_fit(
+    plain: Independent, held: Mapping[str, float], search: Callable[[Objective], tuple[Floats, Flags, float]]
+) -> Pooled:
+    simpler = combined([plain], [{}], {name: value for name, value in held.items() if name in plain.space.names})
+    try:
+        point, pinned, value = search(simpler)
+    except EstimationError:
+        if np.isnan(plain.starts({}, False).points).any():  # nothing else could say where to begin
+            raise
+        return Pooled()
+    point = np.where(pinned & simpler.space.linked & (abs(point) > 12), np.sign(point) * _INSIDE, point)
+    found = dict(zip(simpler.space.names, simpler.space.parameters(point[None])[0][0]))
+    return Pooled([found, *_exchanged(plain, found)], value)
+
+
+def _exchanged(plain: Independent, found: dict[str, float]) -> list[dict[str, float]]:
+    """Two rates of a curve may change places, as absorption and elimination can, until one of them has effects."""
+    arguments = plain.binding.arguments
+    formulas = {f"{name}.Intercept": arguments.predictors[PREDICTOR + name] for name in arguments.of_curves}
+    names = [name for name in found if name in formulas or name in arguments.curve_parameters]
+    if not 1 < len(names) <= _MOST_EXCHANGED:
+        return []
+    values = [
+        evaluate([formulas[name].value(symbol("x"))], {"x": found[name]})[0] if name in formulas else found[name]
+        for name in names
+    ]
+    places = [formulas[name].place(np.array(values)) if name in formulas else np.array(values) for name in names]
+    others = [
+        found | {name: own[k] for name, own, k in zip(names, places, order)}
+        for order in permutations(range(len(names)))
+    ]
+    few = plain.subsample(256) or plain
+    heights = few.values(
+        np.array([plain.space.point(np.array([own[name] for name in plain.space.names])) for own in others])
+    )
+    return [own for own, height in zip(others[1:], heights[1:]) if abs(height - heights[0]) < 1e-3][:3]
 
 
 @np.errstate(all="ignore")
@@ -51,7 +108,7 @@ def climbed(surface: Surface, start: Floats, weight: Floats) -> tuple[Floats, fl
     """Steps on the average information, corrected near the peak by the changes in the gradient (BFGS)."""
     seen: list[tuple[Floats, Floats]] = []
 
-    def evaluate(points: Floats, _: Ints) -> Derivatives:
+    def derivatives(points: Floats, _: Ints) -> Derivatives:
         value, gradient = surface.slopes(points[0])
         information = surface.for_steps(surface.information(points[0]), gradient)
         if value > -np.inf:
@@ -65,7 +122,7 @@ def climbed(surface: Surface, start: Floats, weight: Floats) -> tuple[Floats, fl
                 information -= np.outer(pressed, pressed) / (step @ pressed)
         return np.array([value]), gradient[None], -information[None]
 
-    found = climb(evaluate, start[None], weight, surface.space.linked, iterations=40, tolerance=1e-11, patience=1)
+    found = climb(derivatives, start[None], weight, surface.space.linked, iterations=40, tolerance=1e-11, patience=1)
     # The search must see for itself where anything but a spread runs off to.
     rests = np.all((abs(found.steps) < 1e-3 * found.units) | surface.of_scales)
     return (found.points[0], float(found.values[0])) if rests else (start, -np.inf)

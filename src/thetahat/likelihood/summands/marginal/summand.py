@@ -14,9 +14,9 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.dependence.mixed import mixed_name
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import Family
+from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Described, Objective, Restricted, Starts, Summand
-from thetahat.likelihood.sum import combined
 from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.independent import Independent
@@ -25,25 +25,24 @@ from thetahat.likelihood.summands.marginal.conditional import Conditional
 from thetahat.likelihood.summands.marginal.design import LatentDesign, splines_of
 from thetahat.likelihood.summands.marginal.laplace import Integral
 from thetahat.likelihood.summands.marginal.quadrature import Hermite
-from thetahat.likelihood.summands.marginal.starts import climbed, first_spreads, is_cramped
+from thetahat.likelihood.summands.marginal.starts import Pooled, climbed, first_spreads, is_cramped, pooled_fit
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.binding import Binding
 from thetahat.model.latent import LATENT, Latent, shifted
 from thetahat.model.posterior import Posterior
-from thetahat.model.space import Declared, ParameterSpace
-from thetahat.spec.errors import EstimationError, ModelError, listing
+from thetahat.model.space import Declared
+from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.latent import MOST_SPLINES
-
-_INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
 
 
 class Marginal(Charted):
     _gentle = False  # whether the curvature is only the average information
     _nodes: int | None = None  # more than the default, where that was too coarse
-    _pooled: tuple[dict[str, float], float] | None = None  # the estimates with no latent terms, and their likelihood
+    _pooled = Pooled()
+    _nudge: tuple[str, int, float] | None = None  # of its predictions: what is moved, in which direction, how far
     _resumed: Floats | None = None  # the maximum before the last refinement
 
     def __init__(self, binding: Binding, rows: Rows | None = None, natural: bool = False) -> None:
@@ -102,13 +101,6 @@ class Marginal(Charted):
         super()._set_rows(rows, root)
         for name in _CACHED:
             vars(self).pop(name, None)
-
-    def in_space(self, space: ParameterSpace) -> Self:
-        fixed = methods.integrated(self.binding) if self.binding.integration.restricted else ()
-        names = {name for each in fixed for name in self.binding.arguments.predictors[PREDICTOR + each].names}
-        if tied := sorted(names & space.declared.tied):
-            raise ModelError(f"reml=True integrates over {tied[0]}, so it cannot be fixed, shared or penalised.")
-        return super().in_space(space)
 
     def on(self, rows: Rows) -> Self:
         rows = replace(rows, scalars=self.rows.scalars)
@@ -211,35 +203,23 @@ class Marginal(Charted):
     # Starts.
 
     def begin_with(self, search: Callable[[Objective], tuple[Floats, Flags, float]]) -> None:
-        plain = Independent(self.binding, self.rows)
-        held = {name: value for name, value in self.space.declared.held.items() if name in plain.space.names}
-        simpler = combined([plain], [{}], held)
-        try:
-            point, pinned, value = search(simpler)
-        except EstimationError:
-            self._pooled = None
-            if np.isnan(plain.starts({}, False).points).any():  # nothing else could say where to begin
-                raise
-            return
-        point = np.where(pinned & simpler.space.linked & (abs(point) > 12), np.sign(point) * _INSIDE, point)
-        self._pooled = dict(zip(simpler.space.names, simpler.space.parameters(point[None])[0][0])), value
+        self._pooled = pooled_fit(Independent(self.binding, self.rows), self.space.declared.held, search)
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         if len(self.weight) > 1:
             each = [self.problem(k).starts(given, False) for k in range(len(self.weight))]
             return Starts(*(np.concatenate([own[:1] for own in parts], axis=1) for parts in zip(*each)))
-        pooled, given, surface = (self._pooled or ({}, -np.inf)), given or {}, self._surface
+        given, surface = dict(given or {}), self._surface
         find = partial(find_starts, self.binding, self.space, self.rows, facts=self.known_for_starts())
-        points = find(pooled[0] | dict(given), False).points[:, 0]
-        if rest and (self.geometry.symmetric or not self._pooled):  # groups can pass for the components of a mixture
-            points = np.vstack([points, np.where(np.isnan(more := find(given, True).points[:4, 0]), points, more)])
-        points = np.array([self._completed(point) for point in points])
-        found = np.array([self._climbed(point, pooled[1]) for point in points])
-        held = np.zeros(found.shape, bool)
+        points = [self._completed(find(own | given, False).points[0, 0]) for own in self._pooled.peaks]
+        found = [max(map(self._climbed, points), key=lambda end: round(end[1], 2))[0]]
+        if rest and (self.geometry.symmetric or self._pooled.value == -np.inf):
+            more = find(given, True).points[:4, 0]  # groups can pass for the components of a mixture
+            found += [self._climbed(self._completed(np.where(np.isnan(own), points[0], own)))[0] for own in more]
+        held = [np.zeros(self.space.size, bool)] * len(found)
         if rest and not surface.integral.smooth and surface.of_sds.any():
-            found = np.vstack([found, np.where(surface.of_sds, self.space.far[0], points[:1])])
-            held = np.vstack([held, surface.of_sds])
-        return Starts(found[:, None], held[:, None])
+            found, held = [*found, np.where(surface.of_sds, self.space.far[0], points[0])], [*held, surface.of_sds]
+        return Starts(np.array(found)[:, None], np.array(held)[:, None])
 
     def _completed(self, point: Floats) -> Floats:
         surface, axes = self._surface, len(self.space.axes)
@@ -251,21 +231,19 @@ class Marginal(Charted):
         return np.where(grown | (self.space.linked & (abs(self._resumed) >= 100)), point, self._resumed)
 
     @cached_property
-    def _climbs(self) -> dict[bytes, Floats]:
+    def _climbs(self) -> dict[bytes, tuple[Floats, float]]:
         return {}
 
-    def _climbed(self, start: Floats, floor: float) -> Floats:
+    def _climbed(self, start: Floats) -> tuple[Floats, float]:
         """The fit with no effects is a limit of this model, so an end that is below it is not the maximum."""
         if np.isnan(start).any() or self.space.natural:
-            return start
+            return start, 0.0
         if start.tobytes() not in self._climbs:
             surface = self._surface
-            point, value = climbed(surface, start, self.weight)
-            if -np.inf < value < floor - 1e-6 and not surface.joint and surface.integral.smooth:
-                point = max(
-                    (point, value), climbed(surface, start - 8 * surface.of_sds, self.weight), key=lambda end: end[1]
-                )[0]
-            self._climbs[start.tobytes()] = point
+            ends = [climbed(surface, start, self.weight)]
+            if -np.inf < ends[0][1] < self._pooled.value - 1e-6 and not surface.joint and surface.integral.smooth:
+                ends.append(climbed(surface, start - 8 * surface.of_sds, self.weight))
+            self._climbs[start.tobytes()] = max(ends, key=lambda end: end[1])
         return self._climbs[start.tobytes()]
 
     def refine(self, point: Floats) -> bool:
@@ -375,7 +353,7 @@ class Marginal(Charted):
         return Restricted(coefficients, other)
 
     def memory(self, point: Floats) -> dict[str, Any]:
-        return self.posterior(point).to_dict() if self.latent else {}
+        return self.posterior(point).to_dict()
 
     def posterior(self, point: Floats) -> Posterior:
         if (memory := self.binding.model.memory) is not None:
@@ -404,8 +382,24 @@ class Marginal(Charted):
 
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
-        rows, complete = self.binding.rows_for(at)
-        return self.posterior(point).distribution(self.binding.model, rows, partial(self.family_at, point)), complete
+        (rows, complete), posterior = self.binding.rows_for(at), self.posterior(point)
+        if self._nudge and self._nudge[0] == "smooths":
+            _, direction, size = self._nudge
+            posterior = replace(posterior, coefficients=posterior.coefficients + size * posterior.root[:, direction])
+        elif self._nudge:
+            moved, direction, size = self._nudge
+            doubts = posterior.doubts(self.latent, rows, groups=moved == "rows")
+            rows = shifted(rows, self.latent.channels, size * doubts[:, :, direction].T)
+        return posterior.distribution(self.binding.model, rows, partial(self.family_at, point)), complete
+
+    def nudged(self, point: Floats, size: float, moved: str) -> list[Bound]:
+        count = self.posterior(point).root.shape[1] if moved == "smooths" else len(self.latent.channels)
+        found: list[Any] = [self.__copy__() for _ in range(count if self.latent.smooths or moved == "rows" else 0)]
+        for direction, other in enumerate(found):
+            other._nudge = moved, direction, size
+        return found
+
+    def refuse_confidence(self, at: Any) -> None: ...
 
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         return super().drawn(point, self.posterior(point).drawn(self.latent, rows, rng), rng)

@@ -1,0 +1,30 @@
+"""What is not known of the smooths and of seen groups' effects, even at the true parameters.
+
+It adds to a prediction's variance. For a smooth that gives Wahba's (1983) interval, whose coverage is right on average
+along the curve (Nychka, 1988); for a group, the mean squared error of Prasad and Rao (1990).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.replication import bound_parts
+from thetahat.likelihood.sum import with_parts
+from thetahat.spec.types import Floats
+
+NUDGE = 1e-4  # of a standard deviation
+
+
+def nudged(fitted: Fitted, by_row: bool) -> list[Objective]:
+    """The fit's objective, with the latent coefficients of its predictions moved a little in each direction."""
+    parts, into = bound_parts(fitted.objective), fitted.objective.summands[0][1]
+    moved = parts[0].nudged(into(fitted.point), NUDGE, "rows" if by_row else "smooths") if len(parts) == 1 else []
+    return [with_parts(fitted.objective, [part]) or fitted.objective for part in moved]
+
+
+def freedom(fitted: Fitted) -> Floats:
+    """Those of the residuals, where a spread is estimated from them."""
+    (binding, *_), spare = fitted.bindings, fitted.nobs - fitted.edf
+    return np.array([np.inf if binding.family.traits.discrete else max(spare, 1)])
