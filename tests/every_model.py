@@ -94,6 +94,14 @@ MODELS = {
     "from_scipy": Case(th.from_scipy(stats.gamma, loc=0), "life", "a"),
     "mixture": Case(th.Mixture(th.Normal(), k=2), "two", "weight[2]"),
     "extended": Case(th.Mixture([th.Normal(mu=0), th.Normal(mu=6)], extended=True), "two", "yield[2]", False),
+    "yields": Case(
+        th.Mixture([th.Normal(mu=0), th.Normal(mu=6)], yields=[lambda *, s: 50 * s, None]), "two", "s", False
+    ),
+    "weight_formula": Case(th.Mixture(th.Normal(), k=2, weight="~ x"), "two", "weight[2].x"),
+    "spread_by_mean": Case(th.Normal(sigma=lambda mu, *, a, b: np.exp(a + b * mu)), "line ~ x", "b"),
+    "transition_formula": Case(
+        th.HiddenMarkov(th.Normal(), k=2, transition="~ 1"), "two", "transition[1,2].Intercept", False
+    ),
     "vector": Case(th.MultivariateNormal(), "two + also ~ x", "cov[two,also]"),
     "vector_mixture": Case(th.Mixture(th.MultivariateNormal(), k=2), ["two", "also"], "cov[1][two,also]"),
     "shares": Case(th.Dirichlet(), ["s1", "s2", "s3"], "alpha[s2]"),

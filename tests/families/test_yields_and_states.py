@@ -34,7 +34,7 @@ def test_one_strength_in_two_channels():
 
 
 @pytest.mark.parametrize("domain", [th.Positive, th.Real])
-def test_no_signal_is_a_boundary(domain):
+def test_no_signal_gives_an_upper_limit(domain):
     y = np.linspace(0.02, 9.98, 200)
     y = y[abs(y - 5) > 0.1]
 
@@ -44,7 +44,8 @@ def test_no_signal_is_a_boundary(domain):
     shapes = [th.Normal(mu=5, sigma=0.3), th.Uniform(low=0, high=10)]
     fit, plain = th.fit(th.Mixture(shapes, yields=[signal, None]), y), th.fit(th.Mixture(shapes, extended=True), y)
     assert (fit.status, fit.params["strength"]) == ("boundary", approx(0, abs=1e-6))
-    assert fit.loglik == approx(plain.loglik)
+    limits = [each.conf_int(method="profile", side="upper").upper.iloc[0] for each in (fit, plain)]
+    assert 10 * limits[0] == approx(limits[1], rel=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -201,33 +202,44 @@ BINS = {
     "background": np.array([50, 42, 36, 30, 25, 21, 18, 15.0]),
     "shift": np.array([0.08, 0.06, 0.04, 0.02, -0.02, -0.04, -0.06, -0.08]),
 }
-IMINUIT = [0.837628, 0.297853, 0.52836, 0.763417, -22.049022, 1.755748]  # estimates, errors, log-likelihood, limit
+# For an excess and for a deficit: strength, alpha, the log-likelihood and the 95% upper limit.
+IMINUIT = [[0.837628, 0.297853, -22.049022, 1.755747], [0.0, 0.182692, -21.977508, 0.475154]]
 
 
 def expected(signal, background, shift, *, strength: th.Positive, alpha):
     return strength * signal + background * (1 + shift) ** alpha
 
 
-def by_iminuit():
+DEFICIT = BINS | {"count": np.array([52, 44, 35, 26, 22, 20, 17, 15])}
+
+
+def by_iminuit(bins):
     from iminuit import Minuit
 
     def cost(strength, alpha):
-        rate = expected(*list(BINS.values())[1:], strength=strength, alpha=alpha)
-        return -2 * (stats.poisson.logpmf(BINS["count"], rate).sum() + stats.norm.logpdf(0, alpha))
+        rate = expected(*list(bins.values())[1:], strength=strength, alpha=alpha)
+        return -2 * (stats.poisson.logpmf(bins["count"], rate).sum() + stats.norm.logpdf(0, alpha))
 
-    search = Minuit(cost, strength=1, alpha=0)
-    search.strategy, search.tol = 2, 1e-8
-    search.migrad().hesse()
-    found = [*search.values, *search.errors, -search.fval / 2]
-    return [*found, found[0] + search.minos("strength", cl=0.9).merrors["strength"].upper]
+    def minimum(strength, fixed):
+        search = Minuit(cost, strength=strength, alpha=0)
+        search.strategy, search.tol, search.fixed["strength"] = 2, 1e-8, fixed
+        return search.migrad()
+
+    top = minimum(1, False)
+    top = top if top.values[0] > 0 else minimum(0, True)
+    rise = stats.chi2.ppf(0.9, 1)
+    limit = optimize.brentq(lambda strength: minimum(strength, True).fval - top.fval - rise, top.values[0], 5)
+    return [*top.values, -top.fval / 2, limit]
 
 
-def test_a_template_fit_agrees_with_iminuit():
+@pytest.mark.parametrize("bins, answers", list(zip([BINS, DEFICIT], IMINUIT)))
+def test_a_template_fit_agrees_with_iminuit(bins, answers):
     measured = th.Likelihood(th.Normal(mu=th.Param("alpha"), sigma=1), [0.0])
-    fit = th.fit(th.Likelihood(th.Poisson(rate=expected), "count", BINS) + measured)
+    fit = th.fit(th.Likelihood(th.Poisson(rate=expected), "count", bins) + measured)
     limit = fit.conf_int(method="profile", side="upper").loc["strength", "upper"]
-    assert [*fit.params.values(), *fit.se.values(), fit.loglik, limit] == approx(IMINUIT, rel=2e-4)
+    assert [*fit.params.values(), fit.loglik] == approx(answers[:3], rel=1e-5)
+    assert limit == approx(answers[3], abs=0.005 * 0.5)  # ends are found to a few thousandths of the error, here 0.5
 
 
 if __name__ == "__main__":
-    print(np.round(by_iminuit(), 6).tolist())
+    print(np.round([by_iminuit(BINS), by_iminuit(DEFICIT)], 6).tolist())

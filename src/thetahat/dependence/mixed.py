@@ -51,15 +51,9 @@ class Mixed(Extension, Dependence):
         inner = self.base.innermost
         if isinstance(inner, VectorFamily):
             raise ModelError(f"Mixed needs a family of single values, which {inner.name} is not.")
-        if isinstance(inner, Mixture) and (
-            inner is not self.base
-            or inner.extended
-            or inner.labelled
-            or any(isinstance(inner.given.get(name), Linear) for name in inner.weight_names)
-        ):
+        if isinstance(inner, Mixture) and (inner is not self.base or inner.extended or inner.labelled):
             raise ModelError(
-                "Mixed takes a plain mixture of numbers: not extended, of labels, with a formula for its weights, or "
-                "inside another model."
+                "Mixed takes a plain mixture of numbers: not extended, of labels, or inside another model."
             )
 
     def _changed(self, traits: Traits) -> Traits:

@@ -15,6 +15,7 @@ class Geometry(NamedTuple):
     nonsmooth_elsewhere: bool = False  # whether the graph shows other such points, which `smoothed` removes
     maybe_nonsmooth: bool = False  # whether there may be some that nothing announces
     constrained: bool = False  # whether there are constraints besides the domains; `smoothed` makes them barriers
+    moving_support: bool = False  # whether an end of the support depends on the parameters
     approximate: bool = False  # whether it stands for another objective, and is right only where `refine` has checked
     has_own_starts: bool = False  # whether the model carries starting values from its user
     curve_parameters: frozenset[str] = frozenset()  # those of nonlinear functions

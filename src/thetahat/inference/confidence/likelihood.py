@@ -148,7 +148,8 @@ def _boundary_roots(
     if objective.sampling.is_certain(maximum.value) and not objective.geometry.edge_parameters:
         # The data are certain at the estimate, so the likelihood is the probability of seeing them.
         return np.where(rests_on_it, np.sqrt(-2 * np.log(tail)), z), alone
-    if objective.geometry.edge_parameters & maximum.ends.keys() or objective.geometry.constrained:
+    geometry = objective.geometry
+    if geometry.edge_parameters & maximum.ends.keys() or (geometry.constrained and geometry.moving_support):
         # At an edge the drop is exponential, one end cannot miss, and each other parameter uses up a row.
         drop = -np.log(alpha) * fitted.nobs / max(fitted.nobs - objective.space.size + 1, 0.5)
         share = 1.0 * rests_on_it

@@ -84,6 +84,7 @@ class Charted(Bound):
             nonsmooth_elsewhere=graphs.rough,
             maybe_nonsmooth=(CENSORING in rows.columns or traits.opaque) and not traits.dependence,
             constrained=bool(graphs.walls),
+            moving_support=graphs.moving_support,
             has_own_starts=bool(arguments.own_starts),
             curve_parameters=arguments.curve_parameters & free
             | {name for own in arguments.of_curves for name in arguments.predictors[PREDICTOR + own].names},

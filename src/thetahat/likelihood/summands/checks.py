@@ -85,8 +85,8 @@ def has_collapsed_component(objective: Bound, point: Floats) -> bool:
     if not isinstance(family, Mixture) or family.traits.discrete or CENSORING in objective.rows.columns:
         return False
     p = objective.binding.params()
-    weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 1))
-    if weights.values(point[None]).max() * objective.weight[0] > 50:
+    weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 8))
+    if weights.values(point[None]).min() * objective.weight[0] > 50:
         return False
     return collapsed(
         objective.memberships(point) * objective.unit_weights(),
