@@ -99,9 +99,6 @@ MODELS = {
     ),
     "weight_formula": Case(th.Mixture(th.Normal(), k=2, weight="~ x"), "two", "weight[2].x"),
     "spread_by_mean": Case(th.Normal(sigma=lambda mu, *, a, b: np.exp(a + b * mu)), "line ~ x", "b"),
-    "transition_formula": Case(
-        th.HiddenMarkov(th.Normal(), k=2, transition="~ 1"), "two", "transition[1,2].Intercept", False
-    ),
     "vector": Case(th.MultivariateNormal(), "two + also ~ x", "cov[two,also]"),
     "vector_mixture": Case(th.Mixture(th.MultivariateNormal(), k=2), ["two", "also"], "cov[1][two,also]"),
     "shares": Case(th.Dirichlet(), ["s1", "s2", "s3"], "alpha[s2]"),

@@ -220,6 +220,10 @@ def test_bad_matrices_are_named():
     assert list(caught.value.names) == ["beta[2]", "beta[3]"]
     with pytest.raises(th.DataError, match="lengths differ"):
         th.fit(Counts(), "y", DATA | {"X": X[1:]})
+    with pytest.raises(th.ModelError, match="no column 'X'"):
+        th.fit(Counts(), "y", {"y": DATA["y"]})
+    with pytest.raises(th.DataError, match="index"):
+        th.fit(Counts(X=pd.DataFrame(X)[::-1]), pd.Series(DATA["y"]))
     with pytest.raises(th.ModelError, match="shape"):
         Counts(beta=[1, 2])
     with pytest.raises(th.ModelError, match="array"):

@@ -129,6 +129,16 @@ def test_transitions_follow_the_row_that_they_leave():
     assert list(short.forecast(at={"x": [2.0, 0.0]})["estimate"]) == approx(means)
 
 
+@pytest.mark.parametrize("formula, at", [("~ x", {"x": [1.0, -1.0]}), ("~ 1", None)])
+def test_a_saved_chain_forecasts(formula, at, tmp_path):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=150), "y": rng.normal(4 * (np.cumsum(rng.random(150) < 0.2) % 2))}
+    fit = th.fit(th.HiddenMarkov(th.Normal(sigma=1), k=2, transition=formula), "y", data)
+    fit.save(tmp_path / "fit.json")
+    found, wanted = (list(each.forecast(2, at=at)["estimate"]) for each in (th.load(tmp_path / "fit.json"), fit))
+    assert found == approx(wanted)
+
+
 @pytest.mark.parametrize("means", [(0, 3, 6), (6, 0, 3), (3, 6, 0)])
 def test_a_left_to_right_chain(means):
     rng, runs = np.random.default_rng(0), []

@@ -23,7 +23,7 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     templates = starts.points[incomplete & ~starts.held.any(axis=(1, 2)), 0]
     if not len(templates):
         templates = np.full((1, objective.space.size), np.nan)
-    unknown = np.isnan(templates).any(axis=0)
+    unknown = np.asarray(np.isnan(templates).any(axis=0))
     others = int(unknown.sum()) - len(objective.geometry.curve_parameters)
     # A predictor is drawn as a constant, however many coefficients it has.
     scalars = len(unknown) - objective.space.declared.linear.shape[1]

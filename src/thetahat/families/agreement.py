@@ -104,6 +104,8 @@ def matrix(given: Any, least: int) -> list[Column] | None:
             raise ModelError(f"{given!r:.60} is taken for a list of column names, but no data= was given.")
         return list(map(data[0].column, given))
     if isinstance(given, str):
+        if data and least == 1 and given not in data[0]:
+            data[0].column(given)  # which says that it is absent, before tracing fails for want of its shape
         return data[0].matrix(given, least) if data else None
     return read_matrix(given, "an array") if not isinstance(given, Tracer) and is_matrix(given, least) else None
 

@@ -160,8 +160,11 @@ class Custom(UsersOwn, Family, register=False):
             if isinstance(parts := data[f"={name}"], list):
                 whole, other._inputs[name] = other.given.pop(name), column_names(name, len(parts))
                 by_name = isinstance(whole, str) or agreement.is_names(whole)
-                for entry, part in zip(other._inputs[name], parts):
-                    other.given[entry] = part.name if by_name else part.values
+                for place, (entry, part) in enumerate(zip(other._inputs[name], parts)):
+                    if hasattr(whole, "iloc"):  # a series keeps its index
+                        other.given[entry] = whole.iloc[:, place].copy()
+                    else:
+                        other.given[entry] = part.name if by_name else part.numbers()
         other.required = (*(entry for each in other._inputs.values() for entry in each), *arrays)
         other.given |= arrays
         if source.sampler is None:  # it needs the factors themselves, and a saved model keeps the form that it had

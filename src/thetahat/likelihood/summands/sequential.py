@@ -286,11 +286,10 @@ class Sequential(Dependent):
             raise ModelError("The model has covariates, so give their future values with at=.")
         if at is not None and (named := [name for name in self.family.traits.columns if name in as_table(at)]):
             raise ModelError(f"A forecast continues the last sequence, so leave {named[0]} out of at=.")
-        ahead = self.rows.take(np.zeros(steps or 1, int))
-        if at is not None:
-            ahead, complete = self.binding.rows_at(at, *self.family.traits.columns)
-            if not complete.all() or steps not in (None, len(ahead)):
-                raise DataError("at= must have one complete row for each step of the forecast.")
+        at = {"step": np.zeros(steps or 1)} if at is None else at
+        ahead, complete = self.binding.rows_at(at, *self.family.traits.columns)
+        if not complete.all() or steps not in (None, len(ahead)):
+            raise DataError("at= must have one complete row for each step of the forecast.")
         unseen = np.zeros(len(ahead), bool)
         later = self._laid_out(ahead, Timeline(np.arange(len(ahead)), unseen, unseen))
         later |= {name: np.zeros(len(ahead)) for name in self.rows.columns.keys() - later.keys()}
