@@ -53,6 +53,25 @@ def test_a_bump_far_narrower_than_a_bin():
     assert fit.params["sigma[2]"] == pytest.approx(0.01, rel=0.1)
 
 
+@pytest.mark.parametrize("rows", [49_999, 50_000, 400_000])
+def test_a_line_of_known_place_between_two_nodes(rows):
+    rng = np.random.default_rng(1)
+    y = rng.permutation(np.append(rng.exponential(30, rows - 300), rng.normal(70, 0.01, 300)))
+    fit = assert_agrees_with_every_row(th.Mixture([th.Exponential(), th.Normal(mu=70, sigma=0.01)]), y)
+    assert fit.params["weight[2]"] * rows == pytest.approx(300, abs=15)
+
+
+@pytest.mark.parametrize("place", [60, 70.3, 81.7])
+def test_a_window_in_a_users_density(place):
+    @th.family
+    def Lined(y, *, rate: th.Positive, share: th.Probability):
+        return np.log((1 - share) * rate * np.exp(-rate * y) + share * np.where(abs(y - place) < 0.005, 100, 0))
+
+    rng = np.random.default_rng(1)
+    y = rng.permutation(np.append(rng.exponential(30, ROWS - 30), rng.uniform(place - 0.005, place + 0.005, 30)))
+    assert assert_agrees_with_every_row(Lined(), y).params["share"] * ROWS == pytest.approx(30, abs=7)
+
+
 def test_a_step_in_a_users_density():
     @th.family
     def Stepped(y, *, rate: th.Positive, lift: th.Positive):

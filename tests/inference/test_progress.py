@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import thetahat as th
-from thetahat.inference import progress
+from thetahat.spec import progress
 
 
 @pytest.mark.parametrize("terminal", [True, False])

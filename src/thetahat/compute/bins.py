@@ -6,12 +6,14 @@ through the nodes. The highest terms of that polynomial show where it cannot be 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
 
 from thetahat.compute.rows import Rows
+from thetahat.compute.rowsum import RowSum
+from thetahat.compute.summation import Derivatives, Summation
 from thetahat.engine.elementary import fma
 from thetahat.engine.graph import Expr, build, lift, symbol, where
 from thetahat.engine.tally import Cells
@@ -24,6 +26,8 @@ _PER_OCTAVE, _MOST_OCTAVES = 16, 64
 _SIDES = np.array([1.0, -1.0, 1.0, -1.0])
 # A bin is smooth if its highest terms are this small for each row, or in all. The error is then far smaller.
 _ROUGH_PER_ROW, _ROUGH_IN_ALL = 1e-9, 1e-8
+_MISSED = 1e-6  # what a bin's sum may differ by from that of its rows, besides rounding
+MOST_OPEN = 0.3  # the share of the rows that may be left as they are before bins stop paying
 
 
 @cache
@@ -101,6 +105,9 @@ class Bins:
         cells[self._held] = chosen
         return self._cells.rows_in(cells)
 
+    def totals(self, values: Floats) -> Floats:
+        return self._cells.totals(values)[self._held]
+
     def outermost(self) -> Flags:
         """The bins at each end of each kind of row, whose nodes may lie beyond those rows."""
         ends, centres = np.zeros(len(self.kinds), bool), self.nodes.mean(1)
@@ -120,7 +127,71 @@ class Bins:
         return (np.minimum(from_below, from_above) < rows)[np.argsort(order)]
 
 
-def are_rough(values: Floats, counts: Floats) -> Flags:
+def _are_rough(values: Floats, counts: Floats) -> Flags:
     """Whether a function, given at the nodes of each of some bins, is too far from a polynomial there."""
     highest = abs(values @ _rule()[2]) @ np.ones(2)
     return ~((highest < _ROUGH_PER_ROW * (1 + abs(values[:, 0]))) | (highest * counts < _ROUGH_IN_ALL))
+
+
+class BinnedSum(Summation):
+    """The sum over the nodes of the closed bins, and over the rows of the open ones. `rows` has them in that order.
+
+    `summed` and `terms` give the function's sum over any rows, and each row's unweighted value. `kinks` gives the
+    responses where it is not smooth at a point. If it may have `narrow` features, which the nodes can miss
+    altogether, `refine` takes a pass over the rows.
+    """
+
+    def __init__(
+        self,
+        whole: Rows,
+        bins: Bins,
+        opened: Flags,
+        summed: Callable[[Rows], Summation],
+        terms: Callable[[Rows], RowSum],
+        kinks: Callable[[Floats], Floats] | None,
+        narrow: bool,
+    ) -> None:
+        self._whole, self._bins, self._summed, self._terms = whole, bins, summed, terms
+        self._kinks, self._narrow = kinks, narrow
+        self._open(opened)
+
+    def _open(self, opened: Flags) -> None:
+        bins, whole = self._bins, self._whole
+        self._opened, self.rows = opened, whole
+        self.approximate = bool(bins.counts[opened].sum() <= MOST_OPEN * whole.weight[0])
+        if self.approximate:
+            columns = {"y": bins.nodes[~opened].ravel(), "weight": bins.weights[~opened].ravel()}
+            if "kind" in whole.columns:
+                columns["kind"] = np.repeat(bins.kinds[~opened].astype(float), NODES)
+            if opened.any():
+                index = bins.rows_in(opened)
+                own = {"weight": np.ones(len(index)), **whole.take(index).columns}
+                columns = {name: np.concatenate([columns.get(name, columns["y"]), own[name]]) for name in own}
+            self.rows = Rows(columns, whole.scalars, {}, np.array([0, len(columns["y"])]))
+        self._sum = self._summed(self.rows)
+
+    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
+        return self._sum.derivatives(points)
+
+    def totals(self, points: Floats) -> Floats:
+        return self._sum.totals(points)
+
+    def refine(self, point: Floats) -> bool:
+        bins, closed, rough = self._bins, np.flatnonzero(~self._opened), np.zeros_like(self._opened)
+        if not self.approximate:
+            return False
+        values = self._terms(self.rows).values(point[None])[0, : NODES * len(closed)].reshape(-1, NODES)
+        rough[closed] = _are_rough(values, bins.counts[closed])
+        for place in self._kinks(point) if self._kinks else ():  # a jump from a last node into empty space looks smooth
+            rough[closed] |= abs(bins.nodes[closed] - place).min(axis=1) <= 1e-12 * abs(place)
+        if self._narrow:
+            exact = self._terms(self._whole).values(point[None])[0]
+            exact = bins.totals(exact * self._whole.columns["weight"] if "weight" in self._whole.columns else exact)
+            missed = abs(exact[closed] - (values * bins.weights[closed]).sum(1))
+            rough[closed] |= ~(missed < _MISSED + 1e-10 * abs(exact[closed]))
+        if rough.any():
+            # A kink is found by looking to both sides of it.
+            self._open(
+                self._opened | (bins.around(rough, 4 * np.sqrt(self._whole.weight[0])) if self._kinks else rough)
+            )
+        return bool(rough.any())

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.compute.rows import Rows
+from thetahat.compute.summation import Derivatives as Derivatives
+from thetahat.compute.summation import Summation
 from thetahat.engine.derivative import gradient_and_hessian, slope
 from thetahat.engine.graph import ZERO, Expr, rewrite, symbol, topological
 from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
@@ -21,8 +23,7 @@ from thetahat.engine.threads import share
 from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import STRETCH, Pieces
 
-Derivatives = tuple[Floats, Floats, Floats]  # values, gradients and Hessians, one of each per point
-
+_VALUES_AT_ONCE = 2**22
 _CELLS_PER_PIECE = 2**19  # of a design, so that a piece stays in the cache while it is used
 
 
@@ -99,7 +100,7 @@ def costly_data_terms(roots: list[Expr], columns: frozenset[str]) -> dict[Expr, 
     return {term: f"stored {index}" for index, term in enumerate(found)}
 
 
-class RowSum:
+class RowSum(Summation):
     def __init__(self, root: Expr, rows: Rows, layout: Layout) -> None:
         self.root, self.rows, self.layout = root, rows, layout
         self._ready: dict[str, tuple[_Program, Columns]] = {}
@@ -240,6 +241,11 @@ class RowSum:
     def values(self, points: Floats, problems: Ints | None = None) -> Floats:
         return self.by_row("values", points, problems)[0]
 
+    @np.errstate(all="ignore")
+    def totals(self, points: Floats) -> Floats:
+        at_once = max(_VALUES_AT_ONCE // len(self.rows), 1)
+        return np.concatenate([self.values(points[k : k + at_once]).sum(1) for k in range(0, len(points), at_once)])
+
     def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         """Every row's value (points x rows) and gradient (points x rows x coordinates)."""
         rows, count = self.by_row("slopes", points, problems), len(self.layout.scalars)
@@ -254,17 +260,3 @@ class RowSum:
                 values = np.array([design.block(start, start + length) for start in starts])
             np.multiply(values.swapaxes(1, 2), slopes[:, :, None], out=gradients[:, :, block])
         return rows[0], gradients
-
-
-class Sums(RowSum):
-    """Several sums over different rows, added up."""
-
-    def __init__(self, parts: list[RowSum]) -> None:
-        self._parts = parts
-
-    def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        values, gradients, hessians = map(sum, zip(*(part.derivatives(points) for part in self._parts)))
-        return values, gradients, hessians
-
-    def values(self, points: Floats, problems: Ints | None = None) -> Floats:
-        return np.hstack([part.values(points) for part in self._parts])

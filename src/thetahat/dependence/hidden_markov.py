@@ -13,6 +13,7 @@ from thetahat.engine.graph import Expr, lift, symbol, where
 from thetahat.families.description import Params, Start
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.mixture import Mixture, all_alike, as_formula, components_of
+from thetahat.families.partitions import Partition
 from thetahat.families.sample import Sample
 from thetahat.families.specification import shown, symbols_of
 from thetahat.families.vector import VectorFamily
@@ -225,14 +226,22 @@ class HiddenMarkov(Series):
         others = [*(line[i] for i, line in enumerate(self._transitions)), *self._initial]
         return self.given.keys().isdisjoint(others) and all_alike([self.given.get(name) for name in self._moves])
 
+    def kinds(self) -> Sequence[object]:
+        """Equal for states that can change places."""
+        return self.row_family.kinds() if self._exchangeable else range(len(self._transitions))
+
     def starts(self, sample: Sample) -> list[Start]:
-        count, found = len(self._transitions), []
-        for index, start in enumerate(self.row_family.starts(sample)[: 8 if sample.y.shape[-1] > 2000 else 24]):
-            stay = (0.85, 0.85, 0.6, 1 / count)[index % 4]
-            chain = np.where(np.eye(count, dtype=bool), stay, (1 - stay) / (count - 1))
-            found.append(
-                start
-                | {name: value for names, line in zip(self._transitions, chain) for name, value in zip(names, line)}
-                | dict.fromkeys(self._initial, 1 / count)
-            )
+        """The chain moves as it does in each partition of the rows or, after a random one, more seldom."""
+        count, found = len(self._transitions), list[Start]()
+        own: Sequence[tuple[Start, Partition | None]] = self.row_family.partitioned(sample, self.kinds())
+        for start, partition in own or [({}, None)]:
+            chain = np.full((count, count), 1 / count)
+            if partition:
+                shares = partition.shares[:, sample.known["in time"]]
+                chain = chain + shares[:, :-1] @ shares[:, 1:].T
+            chain /= chain.sum(axis=1, keepdims=True)
+            if not partition or (partition.random and len(found) % 2):
+                chain = 0.3 * chain + 0.7 * np.eye(count)
+            steps = {name: value for names, line in zip(self._transitions, chain) for name, value in zip(names, line)}
+            found.append(start | steps | dict.fromkeys(self._initial, 1 / count))
         return found

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from thetahat.engine.definite import solve_if_definite
+from thetahat.spec import progress
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 # Given points and which of the batch they are, returns values, gradients and Hessians.
@@ -121,6 +122,7 @@ class _Search:
                     model = model.subset(~ended)
             self.previous = model.decrements
             self._advance(model)
+            progress.step()
         assert self.done is not None
         return self.done
 

@@ -32,6 +32,10 @@ class Cells:
         kernel, scalars, columns = self._prepared((self._place, weight), powers)
         return kernel.tally(scalars, columns, repeated(0, self._rows), self._count)
 
+    def totals(self, values: Floats) -> Floats:
+        """For each cell, the sum of a value that each row has."""
+        return Cells(self._place, self._count, {**self._columns, "weight": values}, self._scalars).moments(1)[:, 0]
+
     def rows_in(self, chosen: Flags) -> Ints:
         """The rows that lie in the chosen cells, in order."""
         (kernel, scalars, columns), found = self._prepared((self._place,), 0), dict[int, Ints]()

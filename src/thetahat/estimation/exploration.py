@@ -1,6 +1,8 @@
-"""From starting values to the ends of their climbs, by way of samples of the rows and over any corners."""
+"""From starting values to the ends of their climbs: on samples of the rows, on all of them, and to neighbours."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,142 +10,189 @@ from thetahat.engine.solver import INVALID, LEVEL, PEAK
 from thetahat.estimation import nonsmooth
 from thetahat.estimation.candidate import Candidate, ascend, distinct, race
 from thetahat.estimation.nonsmooth.active_set import block_ascent
+from thetahat.estimation.survey import SAME_PEAK, SAME_ROUGH_PEAK, Support, survey, within_chance
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
 from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
 _MOST_MOVES = 6  # from one maximum to a higher neighbour
+_MOST_FOLLOWED = 6  # ends of climbs that go on to more rows, or to the exact curvature
+_NO_CURVATURE, _WAY_BACK = 1e-2, 5  # a linked coordinate that has run off returns to within this of its start
 
 
-def explore(objective: Objective, starts: Starts) -> list[Candidate]:
+class Explored(NamedTuple):
+    candidates: list[Candidate]
+    support: Support | None = None
+
+
+class _Route(NamedTuple):
+    """Where some climbs are, where they began, and what they hold."""
+
+    points: Floats
+    origins: Floats
+    held: Flags
+
+    @staticmethod
+    def of(ends: list[Candidate]) -> _Route:
+        return _Route(*(np.array([getattr(each, field) for each in ends]) for field in ("point", "origin", "held")))
+
+    @staticmethod
+    def beginning(starts: Starts) -> _Route:
+        return _Route(origins := starts.points[:, 0], origins, starts.held[:, 0])
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.points is not self.origins
+
+
+def explore(objective: Objective, starts: Starts, seed: int = 0, thorough: bool = True) -> Explored:
     """Climbs from every start, on a sample of the rows first if there are many."""
-    origins, held = starts.points[:, 0], starts.held[:, 0]
-    points = origins
-    cornered = objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere
-    for rows in (_ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START)[len(origins) == 1 :]:
-        if (few := objective.subsample(rows, fair=False)) and not (held.any() if len(origins) == 1 else held.all()):
-            found = _worth_following(few, climb_from(few, points, origins, held, 25 if cornered else 60, 1e-8))
-            if len(found) == 1 and (
-                others := proposals.neighbours(few, found[0].point)
-            ):  # cheaper to move now than later
-                heights = few.values(others.points[:, 0])
-                if heights.max() > found[0].value:
-                    found = [found[0]._replace(point=others.points[heights.argmax(), 0])]
-            if found:
-                points = np.array([_onward(objective, each, cornered) for each in found])
-                origins, held = np.array([each.origin for each in found]), np.array([each.held for each in found])
-    if points is not origins and not objective.geometry.nonsmooth_at_data:
-        _sharpen_near(objective, points)
-    large = objective.weight[0] > 4 * _ROWS_FOR_ONE_START
-    # A climb among corners seldom finishes, and need only come near.
-    steps = 200 if not cornered else 40 if objective.geometry.nonsmooth_elsewhere and not large else 12
-    candidates = climb_from(objective, points, origins, held, steps)
-    if cornered and candidates and _sharpen_near(objective, ends := np.array([each.point for each in candidates])):
-        origins, held = np.array([each.origin for each in candidates]), np.array([each.held for each in candidates])
-        candidates = climb_from(objective, points := ends, origins, held, 2)
-    if not candidates and points is not origins:
-        candidates = climb_from(objective, starts.points[:, 0], starts.points[:, 0], starts.held[:, 0], 200)
-    candidates = nonsmooth.finish(objective, candidates, starts.points[:, 0])
+    route, support = _Route.beginning(starts), None
+    if objective.geometry.has_components and not _is_rough(objective):
+        few = objective.subsample(_ROWS_FOR_MANY_STARTS, fair=False)
+        ends, support = survey(few or objective, starts, seed, thorough)
+        if ends:
+            route = _Route.of([each._replace(point=_onward(objective, each)) for each in ends] if few else ends)
+    elif len(route.points) > 1:
+        route = _on_a_sample(objective, _ROWS_FOR_MANY_STARTS, route)
+    route = _on_a_sample(objective, _ROWS_FOR_ONE_START, route)
+    candidates = _on_all_rows(objective, route)
+    if not candidates and route.is_under_way:
+        candidates = climb_from(objective, starts)
+    return Explored(_with_neighbours(objective, nonsmooth.finish(objective, candidates, starts.points[:, 0])), support)
+
+
+def climb_from(objective: Objective, starts: Starts) -> list[Candidate]:
+    return _climb(objective, _Route.beginning(starts), 200)
+
+
+def _has_kinks(objective: Objective) -> bool:
+    return objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere
+
+
+def _is_rough(objective: Objective) -> bool:
+    return _has_kinks(objective) or objective.geometry.constrained
+
+
+def _steps(objective: Objective) -> int:
+    """A climb among non-smooth points seldom finishes, and need only come near."""
+    if not _has_kinks(objective):
+        return 200
+    return 40 if objective.geometry.nonsmooth_elsewhere and objective.weight[0] <= 4 * _ROWS_FOR_ONE_START else 12
+
+
+def _on_a_sample(objective: Objective, rows: int, route: _Route) -> _Route:
+    sample = objective.subsample(rows, fair=False)
+    if not sample or (route.held.any() if len(route.held) == 1 and not route.is_under_way else route.held.all()):
+        return route
+    ends = _worth_following(sample, _climb(sample, route, 25 if _has_kinks(objective) else 60, 1e-8))
+    return _Route.of([each._replace(point=_onward(objective, each)) for each in ends]) if ends else route
+
+
+def _on_all_rows(objective: Objective, route: _Route) -> list[Candidate]:
+    if route.is_under_way and not objective.geometry.nonsmooth_at_data:
+        _refine_near(objective, route.points)
+        if objective.geometry.has_components and len(objective.summands) == 1:
+            route = _at_best_neighbours(objective, route)
+    candidates = _climb(objective, route, _steps(objective))
+    if _has_kinks(objective) and candidates and _refine_near(objective, (route := _Route.of(candidates)).points):
+        return _climb(objective, route, 2)
+    return candidates
+
+
+def _at_best_neighbours(objective: Objective, route: _Route) -> _Route:
+    """A choice that no climb can make is cheaper to make before the last climb than after it."""
+    points, held = route.points.copy(), route.held.copy()
+    for index, point in enumerate(route.points):
+        if others := proposals.neighbours(objective, point):
+            best = np.nan_to_num(objective.values(np.vstack([point, others.points[:, 0]])), nan=-np.inf).argmax()
+            if best:
+                points[index], held[index] = others.points[best - 1, 0], held[index] | others.held[best - 1, 0]
+    return _Route(points, route.origins, held)
+
+
+def _with_neighbours(objective: Objective, candidates: list[Candidate]) -> list[Candidate]:
+    """Moves on from the best maximum while a neighbour leads higher."""
+
+    def best() -> Candidate:
+        return max(candidates, key=lambda each: (each.state in (PEAK, LEVEL), each.value))
+
     for _ in range(_MOST_MOVES if candidates else 0):
-        best = max(candidates, key=_proper_height)
-        if not (others := proposals.neighbours(objective, best.point)):
+        top, others = best(), [proposals.neighbours(objective, best().point)]
+        if objective.geometry.has_components and _is_rough(objective):  # which the survey passed over
+            others.append(
+                proposals.rearranged(objective.subsample(_ROWS_FOR_MANY_STARTS, False) or objective, top.point)
+            )
+        if not any(others):
             break
-        found = climb_from(objective, others.points[:, 0], others.points[:, 0], others.held[:, 0], steps)
-        near = [each for each in found if each.value > best.value - _luck(objective)]
-        candidates += nonsmooth.finish(objective, near, others.points[:, 0])
-        if max(candidates, key=_proper_height).value < best.value + 1e-3:
+        route = _Route.beginning(Starts.joined(*filter(None, others)))
+        route = _on_a_sample(objective, _ROWS_FOR_MANY_STARTS, route) if _is_rough(objective) else route
+        ends = _climb(objective, route, _steps(objective))
+        near = [each for each in ends if each.value > top.value - within_chance(objective)]
+        candidates = candidates + nonsmooth.finish(objective, near, route.origins)
+        if best().value < top.value + SAME_PEAK:
             break
     return candidates
 
 
-def _is_rough(objective: Objective) -> bool:
-    return (
-        objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere or objective.geometry.constrained
-    )
-
-
-def _luck(objective: Objective) -> float:
-    """How far behind a climb can be and yet end in front."""
-    return float(5 + 0.4 * np.sqrt(objective.weight[0]))
-
-
-def _sharpen_near(objective: Objective, points: Floats) -> bool:
+def _refine_near(objective: Objective, points: Floats) -> bool:
     """Finding that an approximation is too coarse before the last climbs saves doing them twice."""
     return objective.geometry.approximate and sum(map(objective.refine, points)) > 0
 
 
-def _onward(objective: Objective, candidate: Candidate, cornered: bool) -> Floats:
+def _onward(objective: Objective, candidate: Candidate) -> Floats:
     """Where to go on from with more rows. A limit that suited the sample is no safe start."""
     if objective.geometry.symmetric and _is_rough(objective):
         # The ends that suit the sample may shut out other rows.
         nearer = candidate.point + np.array([0, 1e-3, 0.01, 0.1, 0.3])[:, None] * (candidate.origin - candidate.point)
         return next((point for point in nearer if objective.values(point[None])[0] > -np.inf), candidate.origin)
-    if candidate.state == PEAK or cornered:
+    if candidate.state == PEAK or _has_kinks(objective):
         return candidate.point
     if objective.geometry.often_on_boundary:
-        ran_off = objective.space.linked & ~candidate.held & (abs(candidate.hessian.diagonal()) < 1e-2)
-        return np.where(ran_off, np.clip(candidate.point, candidate.origin - 5, candidate.origin + 5), candidate.point)
+        ran_off = objective.space.linked & ~candidate.held & (abs(candidate.hessian.diagonal()) < _NO_CURVATURE)
+        nearer = np.clip(candidate.point, candidate.origin - _WAY_BACK, candidate.origin + _WAY_BACK)
+        return np.where(ran_off, nearer, candidate.point)
     return candidate.origin
 
 
-def _proper_height(candidate: Candidate) -> tuple[bool, float]:
-    return candidate.state in (PEAK, LEVEL), candidate.value
-
-
-def climb_from(
-    objective: Objective,
-    points: Floats,
-    origins: Floats,
-    held: Flags,
-    iterations: int,
-    tolerance: float = 1e-12,
-) -> list[Candidate]:
-    near = points is not origins
-    if (not near or objective.sampling.dependence) and (gentle := proposals.far_from_peak(objective)):
-        # For a lone climb on many rows, a few more cheap steps save a pass for the exact curvature.
-        close = 0.1 * tolerance if near and len(points) == 1 and objective.weight[0] > 30_000 else 1e-7
-        climbs = ascend(gentle, points, held, iterations=25 if objective.sampling.dependence else 60, tolerance=close)
+def _climb(objective: Objective, route: _Route, iterations: int, tolerance: float = 1e-12) -> list[Candidate]:
+    geometry, dependent, (points, origins, held) = objective.geometry, objective.sampling.dependence, route
+    if (not route.is_under_way or dependent) and (gentle := proposals.far_from_peak(objective)):
+        # Near the peak, a few more cheap steps save passes for the exact curvature, where those are costly.
+        costly = geometry.has_components or (len(points) == 1 and objective.weight[0] > 30_000)
+        close = 0.1 * tolerance if route.is_under_way and costly else 1e-7
+        climbs = ascend(gentle, points, held, iterations=25 if dependent else 60, tolerance=close)
         points = climbs.points
-        if objective.sampling.dependence and len(points) > 1:  # exact curvature is costly, so only the leaders get it
-            ends = distinct(Candidate.each(climbs, origins, held), 0.02)
-            sound = [
-                each
-                for each in ends
-                if each.state != INVALID and not degeneracy.is_spike(objective, each.point, each.value)
-            ]
-            leaders = [
-                each
-                for each in sound
-                if each.value + each.decrement > sound[0].value - 4 - 0.2 * objective.weight[0] ** 0.5
-            ][:5] or ends[:1]
-            points, origins, held = (
-                np.array([getattr(each, field) for each in leaders]) for field in ("point", "origin", "held")
-            )
-    if objective.geometry.nonsmooth_at_data and objective.geometry.symmetric:
+        if dependent and len(points) > 1:
+            points, origins, held = _Route.of(_leaders(objective, Candidate.each(climbs, origins, held)))
+    if geometry.nonsmooth_at_data and geometry.symmetric:
         points = block_ascent(proposals.far_from_peak(objective) or objective, points, held)
     if len(points) > 2 and iterations > 40:
-        climbs = race(
-            objective,
-            points,
-            held,
-            40 if objective.geometry.symmetric or objective.geometry.curve_parameters else 15,
-            iterations,
-            tolerance,
-        )
+        heat = 40 if geometry.symmetric or geometry.curve_parameters else 15
+        climbs = race(objective, points, held, heat, iterations, tolerance)
     else:
         climbs = ascend(objective, points, held, iterations=iterations, tolerance=tolerance)
     return [each for each in Candidate.each(climbs, origins, held) if each.state != INVALID]
 
 
+def _leaders(objective: Objective, ends: list[Candidate]) -> list[Candidate]:
+    """The exact curvature of dependent rows is costly, so only these get it."""
+    ends = distinct(ends, SAME_ROUGH_PEAK)
+    sound = [each for each in ends if each.state != INVALID]
+    sound = [each for each in sound if not degeneracy.is_spike(objective, each.point, each.value)]
+    margin = 4 + 0.2 * objective.weight[0] ** 0.5
+    return [each for each in sound if each.value + each.decrement > sound[0].value - margin][:5] or ends[:1]
+
+
 def _worth_following(sample: Objective, candidates: list[Candidate]) -> list[Candidate]:
-    """Those ends that could be the best on all the rows, allowing for the luck of the sample."""
+    """Those ends that could be the best on all the rows, allowing for the chance of the sample."""
     seldom_end = sample.geometry.symmetric and _is_rough(sample)
     ended = [each for each in candidates if seldom_end or each.state in (PEAK, LEVEL)]
     ended = [each for each in ended if not degeneracy.is_spike(sample, each.point, each.value)] or candidates
     best, kept = max((each.value for each in ended), default=0), list[Candidate]()
     for each in sorted(ended, key=lambda each: each.state != PEAK):
-        apart = all(abs(each.value - other.value) > 1e-3 or (each.held != other.held).any() for other in kept)
-        if apart and each.value > best - _luck(sample):
+        apart = all(abs(each.value - other.value) > SAME_PEAK or (each.held != other.held).any() for other in kept)
+        if apart and each.value > best - within_chance(sample):
             kept.append(each)
-    return sorted(kept, key=lambda each: -each.value)[:6]
+    return sorted(kept, key=lambda each: -each.value)[:_MOST_FOLLOWED]

@@ -3,28 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
 from thetahat.engine.solver import LEVEL, PEAK
 from thetahat.estimation import messages, nonsmooth
-from thetahat.estimation.candidate import Candidate, Maximum, distinct, inverse
+from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, distinct, inverse
 from thetahat.estimation.diagnosis import examine, plain_peak
 from thetahat.estimation.exploration import climb_from, explore
 from thetahat.estimation.optimality import is_verified
+from thetahat.estimation.survey import Support
 from thetahat.estimation.trials import fill, scattered
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
 from thetahat.likelihood.sum import penalty_of, without_penalty
-from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, NoMLEError, ThetahatError, listing
+from thetahat.spec import progress
+from thetahat.spec.errors import (
+    ConvergenceError,
+    EstimationError,
+    ModelError,
+    NoMLEError,
+    NotIdentifiedError,
+    ThetahatError,
+    listing,
+)
 from thetahat.spec.types import Flags, Floats
 
 _MOST_REFINEMENTS = 200
+_SAME_SUM = 1e-6  # of log-likelihood: what bins may differ by from a million rows
+_JUST_INSIDE = 5.0  # on a log or logit scale: under 1% of the way in from a bound
 _RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
-_CLEARLY_HIGHER = 5.0  # of log-likelihood: a likelihood ratio of about 150
 
 
 @np.errstate(all="ignore")
+@progress.counting_steps("searching")
 def maximise(
     objective: Objective, given: Mapping[str, float] | None = None, seed: int = 0, thorough: bool = True
 ) -> Maximum:
@@ -57,6 +71,8 @@ def _simpler_maximum(objective: Objective, given: Mapping[str, float], seed: int
 
 
 def _on_fewest_rows(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool) -> Maximum:
+    """An approximation only proposes a maximum. If the rows do not bear it out, or it has none, they are searched."""
+
     def search(quicker: Objective) -> Maximum:
         found = _search(quicker, given, seed, thorough)
         for _ in range(_MOST_REFINEMENTS):
@@ -66,14 +82,39 @@ def _on_fewest_rows(objective: Objective, given: Mapping[str, float], seed: int,
         return _in_conventional_order(quicker, found)
 
     quickest = objective.compressed(exactly=False) or objective
-    try:
+    if not quickest.geometry.approximate:
         return search(quickest)
-    except ThetahatError:
-        if not quickest.geometry.approximate:
-            raise
-    return search(
-        objective.compressed(exactly=True) or objective
-    )  # only the rows themselves can show that there is no estimate
+    exact = objective.compressed(exactly=True) or objective
+    with suppress(ThetahatError):
+        if found := _confirmed(exact, quickest, search(quickest), given):
+            return found
+    return search(exact)
+
+
+def _confirmed(
+    exact: Objective, approximation: Objective, found: Maximum, given: Mapping[str, float]
+) -> Maximum | None:
+    """The same maximum with the likelihood, gradient and curvature of the rows themselves, if they agree."""
+
+    def same(first: float, second: float) -> bool:
+        return bool(abs(first - second) < _SAME_SUM * (1 + 1e-6 * abs(first)))
+
+    if given and exact.values(proposals.starts(approximation, given, False).points[0])[0] > found.value + _SAME_SUM:
+        return None
+    if not (found.kinked or found.pinned.any()):
+        end = Candidate.climbed(exact, found.point, found.pinned)
+        return examine(exact, end)._replace(notes=found.notes) if same(end.value, found.value) else None
+    ((value,), (gradient,), _), nearly = (each.derivatives(found.point[None]) for each in (exact, approximation))
+    miss = np.where(found.pinned, 0, gradient - nearly[1][0])
+    if not (same(value, found.value) and miss @ found.covariance @ miss < _SAME_SUM):
+        return None
+    # On a boundary a part of the model has no effect, so it takes a point inside to show that the bins miss none of it.
+    if (at_end := found.pinned & exact.space.linked).any():
+        inside = np.where(at_end, np.sign(found.point) * _JUST_INSIDE, found.point)
+        approximation.refine(inside)
+        if not same(exact.values(inside[None])[0], approximation.values(inside[None])[0]):
+            return None
+    return found._replace(value=value)
 
 
 def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
@@ -87,50 +128,96 @@ def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
     return examine(objective, candidate)._replace(notes=found.notes)
 
 
-def _search(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool = True) -> Maximum:
-    from_user = bool(given) or objective.geometry.has_own_starts
-    starts = proposals.starts(objective, given, objective.geometry.multimodal or objective.geometry.constrained)
-    if from_user and objective.geometry.multimodal:
+def _search(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool) -> Maximum:
+    geometry, from_user = objective.geometry, bool(given) or objective.geometry.has_own_starts
+    starts = proposals.starts(objective, given, geometry.multimodal or geometry.constrained)
+    own = Starts(starts.points[:1], starts.held[:1])
+    if from_user:
+        starts = Starts.joined(starts, *_just_inside(objective, own))
+    if from_user and geometry.multimodal:
         starts = Starts.joined(starts, proposals.starts(objective, None, True))
-    starts = fill(objective, starts, seed)
-    candidates = explore(objective, starts)
-    if given and objective.geometry.multimodal and candidates:
-        # A sample of the rows can lead the user's own start astray.
-        own, held = starts.points[:1, 0], starts.held[:1, 0]
-        if objective.values(own)[0] > max(each.value for each in candidates):
-            candidates += climb_from(objective, own, own, held, 200)
+    starts = _with_own_maxima(objective, fill(objective, starts, seed), seed)
+    candidates, support = explore(objective, starts, seed, thorough)
+    if from_user:
+        candidates += _unless_passed(objective, own, candidates)
     try:
-        if candidates and (objective.geometry.multimodal or is_verified(objective, candidates[0])):
-            return _choose(objective, candidates)
+        if candidates and (geometry.multimodal or is_verified(objective, candidates[0])):
+            return _with_support(_choose(objective, candidates), support)
     except EstimationError as error:
-        doubtful = objective.geometry.multimodal or from_user or isinstance(error, messages.UnboundedError)
+        doubtful = geometry.multimodal or from_user or isinstance(error, messages.UnboundedError)
         if not (isinstance(error, ConvergenceError) or (thorough and doubtful)):
             raise
-    # Before saying that there is no estimate, look more widely.
+    return _choose(objective, _more_widely(objective, candidates, seed))
+
+
+def _just_inside(objective: Objective, start: Starts) -> list[Starts]:
+    """A start on a bound is held there, so it has a twin that may leave."""
+    on_bound = start.held & objective.space.at_ends(start.points) & objective.space.linked
+    inside = np.where(on_bound, np.sign(start.points) * _JUST_INSIDE, start.points)
+    return [Starts(inside, start.held & ~on_bound)] * bool(on_bound.any())
+
+
+def _with_own_maxima(objective: Objective, starts: Starts, seed: int) -> Starts:
+    """A sum also starts where each summand that has many peaks is highest, by turns last where they share."""
+    found = []
+    for part, into in objective.summands if len(objective.summands) > 1 else ():
+        if part.geometry.multimodal and part.space.size:
+            ends = explore(part, fill(part, proposals.starts(part, None, True), seed), seed).candidates
+            sound = (each for each in distinct(ends) if not degeneracy.is_spike(part, each.point, each.value))
+            found += [
+                (np.clip(each.point, *np.where(part.space.linked, [[-30], [30]], part.space.far)), into)
+                for each in islice(sound, 1)
+            ]
+    for last in range(len(found)):
+        point = starts.points[0, 0]
+        for own, into in [*found, found[last]]:
+            point = into.onto(point, own)
+        starts = Starts.joined(starts, Starts(point[None, None], np.zeros((1, 1, len(point)), bool)))
+    return starts
+
+
+def _unless_passed(objective: Objective, start: Starts, candidates: list[Candidate]) -> list[Candidate]:
+    """The climb from the user's start on all the rows, if samples or rivals have led to no peak above it."""
+    if np.isnan(start.points).any():
+        return []
+    height = objective.values(start.points[0])[0]
+    higher = (each for each in candidates if each.state in (PEAK, LEVEL) and each.value >= height)
+    if any(not degeneracy.is_spike(objective, each.point, each.value) for each in higher):
+        return []
+    return nonsmooth.finish(objective, climb_from(objective, start), start.points[0])
+
+
+def _more_widely(objective: Objective, candidates: list[Candidate], seed: int) -> list[Candidate]:
+    """A second search, before saying that there is no estimate."""
     more = proposals.starts(objective, None, True)
     if candidates and not candidates[0].held.any():
-        more = Starts.joined(
-            more, scattered(objective, candidates[0].origin, candidates[0].units_at_origin(objective), seed)
-        )
+        first = candidates[0]
+        more = Starts.joined(more, scattered(objective, first.origin, first.units_at_origin(objective), seed))
     more = fill(objective, more, seed + 1)
-    released = more.held & (abs(more.points) < np.abs(objective.space.far).min(axis=0))
+    if objective.geometry.nonsmooth_at_data:
+        more = more._replace(held=more.held & ~(abs(more.points) < np.abs(objective.space.far).min(axis=0)))
     candidates = [each for each in candidates if is_verified(objective, each)]
-    candidates += explore(
-        objective, Starts(more.points, more.held & ~released) if objective.geometry.nonsmooth_at_data else more
-    )
+    candidates += explore(objective, more, seed + 1).candidates
     if not candidates:
         blank = np.full((1, 1, objective.space.size), np.nan)
-        candidates = explore(objective, fill(objective, Starts(blank, np.zeros(blank.shape, bool)), seed))
+        candidates = explore(objective, fill(objective, Starts(blank, np.zeros(blank.shape, bool)), seed)).candidates
     if not candidates:
         degeneracy.explain_impossible(objective, more.points[:, 0])
         raise ModelError("The log-likelihood is not finite at any start. Check the model, or give start=.")
-    return _choose(objective, candidates)
+    return candidates
+
+
+def _with_support(found: Maximum, support: Support | None) -> Maximum:
+    if not (support and support.is_thin):
+        return found
+    note = f"Only one of {support.climbs} climbs reached this peak, so a higher one may exist. Try another seed=."
+    return found._replace(notes=(*found.notes, note))
 
 
 def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
     """The highest proper maximum. A corner where the likelihood is unbounded loses to any peak."""
     if len(candidates) == 1:
-        found = examine(objective, candidates[0])
+        found = _examined(objective, candidates[0])
         return found._replace(notes=_unbounded_note(objective, None)) if objective.geometry.unbounded else found
     degenerate: EstimationError | None = None
     ranked = distinct(candidates)
@@ -144,29 +231,47 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
         ):
             continue
         try:
-            found = examine(objective, candidate)
+            found = _examined(objective, candidate)
         except messages.UnboundedError as error:
             degenerate = degenerate or error
             continue
         except NoMLEError as error:
-            # Such a family's estimate is its best peak, unless the data clearly prefer a limit outside the model.
-            close = (each for each in ranked[index + 1 :] if candidate.value - each.value < _CLEARLY_HIGHER)
-            peaks = (
-                plain_peak(objective, each)
-                for each in close
-                if objective.geometry.unbounded and is_verified(objective, each)
-            )
-            if (peak := next(filter(None, peaks), None)) is None:
-                raise
-            gap = candidate.value - peak.value
-            note = f"The log-likelihood is about {gap:.2g} higher towards a degenerate limit in {listing(error.names)}."
-            return peak._replace(notes=(*_unbounded_note(objective, None), note))
+            if peak := _beside_a_limit(objective, candidate, ranked[index + 1 :], error):
+                return peak
+            raise
+        except NotIdentifiedError:
+            if degenerate and objective.geometry.has_components:  # all that is left of the spikes is a spare component
+                raise degenerate from None
+            raise
         if any(other.state == PEAK and other.value > found.value + 1e-7 for other in ranked[index + 1 :]):
             continue
         rivals = [other for other in ranked[index + 1 :] if 1e-5 < found.value - other.value < _RIVAL_WITHIN]
         return found._replace(notes=_unbounded_note(objective, degenerate) + _rival_note(objective, found, rivals))
     assert degenerate is not None
     raise degenerate
+
+
+def _beside_a_limit(objective: Objective, limit: Candidate, others: list[Candidate], why: NoMLEError) -> Maximum | None:
+    """An unbounded family's estimate is a local maximum in any case. It stands against a limit that the family declares
+    to be no distribution, as it does against a spike, but only while the data cannot tell the two apart."""
+    for other in others if objective.geometry.improper_limit else ():
+        gap = limit.value - other.value
+        if gap < _RIVAL_WITHIN and is_verified(objective, other) and (peak := plain_peak(objective, other)):
+            note = f"The log-likelihood is about {gap:.2g} higher towards a degenerate limit in {listing(why.names)}."
+            return peak._replace(notes=(*_unbounded_note(objective, None), note))
+    return None
+
+
+def _examined(objective: Objective, candidate: Candidate) -> Maximum:
+    """As `examine`. A component with no weight has no parameters to speak of, even at a limit."""
+    found = examine(objective, candidate)
+    if objective.geometry.has_components and found.pinned.sum() > 1:
+        own = [k for k, axis in enumerate(objective.space.axes) if found.pinned[k] and not axis.joint]
+        moved = np.where(np.eye(len(found.point), dtype=bool)[own], 0, found.point)
+        idle = abs(objective.values(moved) - found.value) < SAME_HEIGHT if own else []
+        if names := [objective.space.axes[k].name for k, has_none in zip(own, idle) if has_none]:
+            raise messages.ridge(objective, names)
+    return found
 
 
 def _unbounded_note(objective: Objective, met: EstimationError | None) -> tuple[str, ...]:

@@ -44,6 +44,7 @@ class Traits(NamedTuple):
     # The shape of the likelihood.
     multimodal: bool = False
     symmetric: bool = False  # whether other values of the parameters give the same model, as when labels switch
+    has_components: bool = False  # whether it is a mixture, or built on one
     often_on_boundary: bool = False  # whether several parameters are often at the ends of their domains at once
     unbounded: str = ""  # where the likelihood has no upper bound, in words
     has_starts: bool = True  # whether it can propose starting values

@@ -6,9 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import combinations
 from math import inf
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -17,12 +16,14 @@ from thetahat.engine.elementary import exp, log, maximum, minimum
 from thetahat.engine.graph import Expr, hold, lift, symbol, where
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
-from thetahat.families.description import Pair, Params, Start, Traits, same
+from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family, as_family, formula_at
 from thetahat.families.function import Traced
-from thetahat.families.sample import Held, Sample
-from thetahat.families.specification import shown, symbols_of
+from thetahat.families.mixture_starts import Components
+from thetahat.families.partitions import Partition
+from thetahat.families.sample import Sample
+from thetahat.families.specification import shown
 from thetahat.families.vector import VectorFamily
 from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.spec.domains import POSITIVE, PROBABILITY
@@ -148,6 +149,7 @@ class Mixture(Family, register=False):
             yields=tuple(self.weight_names) * self.extended,
             multimodal=True,
             symmetric=True,
+            has_components=True,
             often_on_boundary=True,
             unbounded="" if own[0].discrete else f"as a component shrinks onto {self._SPIKE}",
         )
@@ -317,20 +319,20 @@ class Mixture(Family, register=False):
         mean = np.mean(formula_at(each, "mean", 0.0, own)) if each.traits.complete else np.nan
         return float(mean if np.isfinite(mean) else np.mean(own[each.main]))
 
-    def _kinds(self) -> list[tuple[object, str]]:
-        return [(each.structure, repr(self._component(j))) for j, each in self._numbered()]
+    def kinds(self) -> list[tuple[object, str]]:
+        """Equal for components that can change places."""
+        given = [self.given.get(name) for name in self.weight_names]
+        alike = given[0] is None and all_alike(given[1:])
+        return [(each.structure, repr(self._component(j)) if alike else str(j)) for j, each in self._numbered()]
 
     def order(self, typical: Params) -> list[int]:
         """For each place, the component that belongs there: like ones go by increasing mean."""
         centres = [self._centre(each, own) for each, own in self.parts(typical)]
-        order, kinds = list(range(len(centres))), self._kinds()
+        order, kinds = list(range(len(centres))), self.kinds()
         for kind in set(kinds):
             places = [place for place in range(len(kinds)) if kinds[place] == kind]
-            if self.weight_names[0] not in self.given and all_alike(
-                [self.given.get(name) for name in self.weight_names[1:]]
-            ):
-                for place, source in zip(places, sorted(places, key=centres.__getitem__)):
-                    order[place] = source
+            for place, source in zip(places, sorted(places, key=centres.__getitem__)):
+                order[place] = source
         return order
 
     def conventional(
@@ -354,61 +356,16 @@ class Mixture(Family, register=False):
             for name, value in values.items()
         }
 
+    def partitioned(self, sample: Sample, kinds: Sequence[object]) -> list[tuple[Start, Partition]]:
+        """Starts for all but the weights, each with the partition of the rows that it comes from."""
+        return Components(self._given_components(), kinds, self.name_in).starts(sample)
+
     def starts(self, sample: Sample) -> list[Start]:
-        if not all(each.traits.has_starts for each in self.components):
-            return [
-                dict.fromkeys(self.weight_names, (sample.known["rows"] if self.extended else 1) / len(self.components))
-            ]
-        if "memberships" in sample.known:
-            return [self._start(sample, sample.known["memberships"][order], 0, True) for order in self.exchanges()]
-        splits, count = list(self._splits(sample)), len(self.components)
-        stop_short = any(map(_has_moving_end, self._given_components()))
-        if stop_short and len(sample.bounds) == 2:
-            labels = np.searchsorted(sample.widest_gaps(count - 1), sample.y)
-            splits = [np.where(labels == np.arange(count)[:, None], 1.0, 1e-9)] * count + splits
-        # Unlike components must each get a turn at each part of the data.
+        total = sample.known["rows"] if self.extended else 1
         return [
-            self._start(sample, np.roll(shares, index, axis=0), index, tight)
-            for index, shares in enumerate(splits)
-            for tight in (True, False)[not stop_short :]
-        ]
-
-    def exchanges(self) -> list[list[int]]:
-        """The orders of the components in which two unlike ones have changed places."""
-        kinds, places = self._kinds(), range(len(self.components))
-        pairs = [{a: b, b: a} for a, b in combinations(places, 2) if kinds[a] != kinds[b]]
-        return [[pair.get(place, place) for place in places] for pair in pairs]
-
-    def _splits(self, sample: Sample) -> Iterator[Floats]:
-        return _splits(sample, len(self.components))
-
-    def _start(self, sample: Sample, shares: Floats, index: int, tight: bool) -> Start:
-        """If `tight`, ends of a support begin at the component's own rows: no slope would lead them there."""
-        start: Start = {}
-        for (j, each), share in zip(self._numbered(), shares):
-            names = {self.name_in(name, j): name for name in (*each.domains, *each.required)}
-            known = {names[name]: value for name, value in sample.known.items() if name in names}
-            weights = share if sample.weights is None else share * sample.weights
-            part = Sample(sample.y, sample.bounds, weights, known)
-            if tight and _has_moving_end(self._component(j)):
-                part = part.within(share == shares.max(axis=0))
-            own = each.starts(part)[0]
-            start |= {
-                self.name_in(name, j): value.value if isinstance(value, Held) else value for name, value in own.items()
-            }
-            start[self.weight_names[j - 1]] = sample.average(share) * (sample.known["rows"] if self.extended else 1)
-            if index:
-                start[f"spread of {each.main}[{j}]"] = 0.7 * (
-                    sample.sd if each.traits.position and each.traits.position[1] is same else 1
-                )
-        return start
-
-
-def _has_moving_end(family: Family) -> bool:
-    if isinstance(family, VectorFamily) or family.traits.discrete:
-        return False
-    free = {f"={name}" for name in family.domains if not isinstance(family.given.get(name), Real)}
-    return any(lift(end).inputs & free for end in family.support(symbols_of(family)))
+            start | {name: total * sample.average(share) for name, share in zip(self.weight_names, partition.shares)}
+            for start, partition in self.partitioned(sample, self.kinds())
+        ] or [dict.fromkeys(self.weight_names, total / len(self.components))]
 
 
 def _numbered_function(function: Traced, j: int, name_in: Callable[[str, int], str]) -> Traced:
@@ -423,26 +380,3 @@ def _numbered_function(function: Traced, j: int, name_in: Callable[[str, int], s
         references=tuple(names[name] for name in function.references),
         given={names[name]: own for name, own in function.given.items()},
     )
-
-
-def _splits(sample: Sample, count: int) -> Iterator[Floats]:
-    """Ways to share the rows among the components: equal bands, wide against narrow, and random clumps."""
-    rng, y = np.random.default_rng(0), sample.y
-    distance = sample.of(abs(y - sample.by_row(sample.median)))
-
-    def bands(values: Sample, cuts: Floats) -> Floats:
-        labels = sum(values.y > values.by_row(values.quantile(cut)) for cut in cuts)
-        return np.where(labels == np.arange(count)[:, None], 1.0, 1e-3 * (1 + np.arange(count)[:, None]) / count)
-
-    even = np.arange(1, count) / count
-    yield from (bands(sample, even), bands(distance, even), bands(distance, even**0.3))
-    for trial in range(4 + 5 * count):
-        if trial % 2:
-            yield bands(sample, np.sort(rng.beta(0.7, 0.7, count - 1)) * 0.96 + 0.02)
-        else:
-            # Centres spread by value, not by rank, reach small clumps far from the rest.
-            low, high = sample.quantile(0.01), sample.quantile(0.99)
-            shares = np.sort(rng.random(count))
-            centres = [sample.quantile(share) if rng.random() < 0.5 else low + share * (high - low) for share in shares]
-            gaps = np.array([abs(y - sample.by_row(centre)) for centre in centres])
-            yield np.where(gaps.argmin(axis=0) == np.arange(count)[:, None], 1.0, 1e-3)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
-
-import numpy as np
 
 from thetahat.engine.graph import lift
 from thetahat.engine.kernel import evaluate
@@ -14,20 +12,10 @@ from thetahat.families.continuous.normal_vector import NormalVector
 from thetahat.families.description import Params
 from thetahat.families.family import Family
 from thetahat.families.mixture import Mixture, components_of
-from thetahat.families.sample import Sample
 from thetahat.families.specification import symbols_of
 from thetahat.families.vector import VectorFamily
 from thetahat.spec.errors import ModelError
-from thetahat.spec.types import Floats, Ints, Value
-
-
-def nearest_of_random_centres(space: Floats, count: int, rng: np.random.Generator) -> Ints:
-    """For each line of `space`. Each next centre is a line that is likelier the farther it is from those before."""
-    distances = [((space - space[rng.integers(len(space))]) ** 2).sum(1)]
-    for _ in range(count - 1):
-        gaps = np.min(distances, axis=0) + 1e-12
-        distances.append(((space - space[rng.choice(len(space), p=gaps / gaps.sum())]) ** 2).sum(1))
-    return np.argmin(distances, axis=0)
+from thetahat.spec.types import Value
 
 
 class VectorMixture(Mixture, VectorFamily, register=False):
@@ -78,13 +66,3 @@ class VectorMixture(Mixture, VectorFamily, register=False):
         return float(
             evaluate([lift(first.moments(values)[0])], {f"={name}": value for name, value in own.items()}).mean()
         )
-
-    def _splits(self, sample: Sample) -> Iterator[Floats]:
-        """Clumps around random centres, by turns with the ways to split the direction of greatest spread."""
-        count, rng = len(self.components), np.random.default_rng(0)
-        scaled = (sample.y.T - sample.y.mean(1)) / (sample.y.std(1) + 1e-300)
-        whitened = np.linalg.svd(scaled, full_matrices=False)[0]
-        for trial, along in zip(range(4 + 2 * count), super()._splits(sample.of(whitened[:, 0]))):
-            yield along
-            for space in (scaled, whitened if trial % 2 else scaled):
-                yield np.where(nearest_of_random_centres(space, count, rng) == np.arange(count)[:, None], 1.0, 1e-3)

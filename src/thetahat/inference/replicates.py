@@ -7,9 +7,9 @@ from numbers import Integral
 import numpy as np
 
 from thetahat.estimation.batch import Peaks, maximise_each
-from thetahat.inference.progress import batches
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError
+from thetahat.spec.progress import batches
 from thetahat.spec.types import Floats
 
 MAX_REPLICATES = 10**7

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 class Geometry(NamedTuple):
     multimodal: bool = False
     symmetric: bool = False  # whether other points give the same model, as when the labels of components switch
+    has_components: bool = False  # whether the rows belong to hidden components, which can be split and merged
     often_on_boundary: bool = False  # whether several coordinates are often at their ends at once
     profiles_branch: bool = False  # whether a profile may pass from one ridge to another within an interval
     nonsmooth_at_data: bool = False  # whether a coordinate has a non-smooth point at each value of a column
@@ -22,6 +23,7 @@ class Geometry(NamedTuple):
     scan_size: int = 0  # how many trial points those need
     edge_parameters: frozenset[str] = frozenset()  # those that the data bound, as ends of the support
     unbounded: str = ""  # where the likelihood is known to have no upper bound
+    improper_limit: bool = False  # whether besides, the family declares a limit at which it is no distribution
     precision: float = 1e-7  # the scaled curvature that cannot be told from none
     huge: float = 1e40  # in a fit on a boundary, a value beyond this stands for an infinite one
 

@@ -181,6 +181,12 @@ class Summand(Objective):
     def neighbours(self, point: Floats) -> Starts | None:
         return None
 
+    def rearranged(self, point: Floats) -> Starts | None:
+        return None
+
+    def random_starts(self, rng: np.random.Generator) -> Starts | None:
+        return None
+
     def kinks(self) -> list[Kink]:
         return []
 

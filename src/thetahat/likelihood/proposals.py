@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from thetahat.likelihood.objective import Kink, Objective, Starts
 from thetahat.likelihood.sum import penalty_of, rebuilt, with_parts
+from thetahat.model.sharing import Embedding
 from thetahat.spec.types import Floats
 
 _SAME_MODEL = 1e-6  # of log-likelihood: what relabelling may lose to rounding, or to a prior that is all but flat
@@ -59,19 +60,30 @@ def trials(objective: Objective, rng: np.random.Generator, points: Floats) -> Fl
     return _merged(objective, [Starts(own, np.isnan(own)) for own in drawn], _heaviest_first(objective)).points
 
 
+def _changed(point: Floats, found: Iterable[tuple[Starts | None, Embedding]]) -> Starts | None:
+    """The point, with each start of a summand in turn in place of as much of it as that start gives."""
+    moved = [Starts(into.onto(point, own.points), into.onto(False, own.held)) for own, into in found if own]
+    points, held = Starts.joined(*moved) if moved else (None, None)
+    return None if points is None or held is None else Starts(np.where(np.isnan(points), point, points), held)
+
+
 def neighbours(objective: Objective, point: Floats) -> Starts | None:
     """Starts that differ from a maximum in a choice that no climb can make."""
-    found, rivals = [], sum(part.geometry.multimodal for part, _ in objective.summands) > 1
-    for part, into in objective.summands:
-        # The start that suits one summand best need not have been paired with the one that suits another.
-        for own in (
-            part.neighbours(into(point)),
-            part.starts(None, True) if rivals and part.geometry.multimodal else None,
-        ):
-            if own:
-                moved = into.onto(point, own.points)
-                found.append(Starts(np.where(np.isnan(moved), point, moved), into.onto(False, own.held)))
-    return Starts.joined(*found) if found else None
+    found = [(part.neighbours(into(point)), into) for part, into in objective.summands]
+    # The start that suits one summand best need not have been paired with the one that suits another.
+    rivals = [(part, into) for part, into in objective.summands if part.geometry.multimodal]
+    return _changed(point, found + [(part.starts(None, True), into) for part, into in rivals if len(rivals) > 1])
+
+
+def rearranged(objective: Objective, point: Floats) -> Starts | None:
+    """Starts in which components of a maximum are split, merged or exchanged."""
+    return _changed(point, [(part.rearranged(into(point)), into) for part, into in objective.summands])
+
+
+def random_starts(objective: Objective, rng: np.random.Generator) -> Starts:
+    """More starts for a model that has components, different at each call."""
+    found = [part.random_starts(rng) or part.starts(None, False) for part, _ in objective.summands]
+    return _merged(objective, found, _heaviest_first(objective))
 
 
 def kinks(objective: Objective) -> list[Kink]:

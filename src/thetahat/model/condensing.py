@@ -22,17 +22,6 @@ _MAX_COUNT = 2**16
 _WORST_CONDITION = 1e3  # how much the weights may magnify the rounding of the statistics
 
 
-def stratified(rows: Rows, count: int) -> Rows:
-    """One row for each narrow band of the response. Unlike a sample, this keeps rare clumps and faint bumps."""
-    order = np.argsort(rows.columns["y"])
-    y = rows.columns["y"][order]
-    low, high = y[np.isfinite(y)][[0, -1]]
-    by_rank, by_value = np.arange(0, len(y), 2 * len(y) // count), np.linspace(low, high, count // 2)[:-1]
-    edges = np.unique(np.concatenate([by_rank, np.searchsorted(y, by_value), [len(y)]]))
-    weights = np.add.reduceat(rows.columns["weight"][order], edges[:-1]) if "weight" in rows.columns else np.diff(edges)
-    return rows.take(order[(edges[:-1] + edges[1:]) // 2]).with_columns({"weight": weights.astype(float)})
-
-
 def condense(binding: Binding, rows: Rows) -> Rows | None:
     """Rows with exactly the same log-likelihood, where there are such."""
     family = binding.family.row_family

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 from thetahat.engine.solver import PEAK
@@ -11,7 +13,6 @@ from thetahat.inference.confidence.rstar import Modifier
 from thetahat.inference.constrained import Constraints, Slices, choose_leads
 from thetahat.inference.targets import Targets
 from thetahat.likelihood import degeneracy, proposals
-from thetahat.spec.errors import ConvergenceError, listing
 from thetahat.spec.types import Flags, Floats, Ints
 
 _NO_END_ON_A_LINK, _NO_END_IN_ERRORS = 60.0, 1e9
@@ -23,6 +24,8 @@ class Profiles:
     `inside` replaces the peak as the place to set out from, for a maximum on a boundary. A pinned coordinate can
     then move only away from its end, so `sides` says which way each target is to go.
     """
+
+    _has_warned = False
 
     def __init__(
         self,
@@ -82,8 +85,8 @@ class Profiles:
             starts = self._within_walls(entries, places, starts)
         slices = self.constraints(entries, places).maximise(starts, self.held[entries])
         drops = self.top[entries] - slices.values
-        if np.any(drops < -1e-4):
-            self._refuse_if_higher(slices.points[np.nanargmin(drops)], entries[np.nanargmin(drops)])
+        if np.any(drops < -1e-4) and not self._has_warned:
+            self._warn_if_higher(slices.points[np.nanargmin(drops)], entries[np.nanargmin(drops)])
         roots = np.sign(places - self.centres[entries]) * np.sqrt(2 * np.maximum(drops, 0))
         if modifier is None:
             return roots, np.zeros(len(roots)), slices
@@ -106,8 +109,8 @@ class Profiles:
             starts[index] = trials[np.nan_to_num(self.objective.values(trials), nan=-np.inf).argmax()]
         return starts
 
-    def _refuse_if_higher(self, point: Floats, entry: int) -> None:
-        """A profile may rise again towards a degenerate corner, but never to a higher peak."""
+    def _warn_if_higher(self, point: Floats, entry: int) -> None:
+        """A profile may rise again towards a degenerate corner, and should never to a higher peak."""
         objective = self.objective.problem(self.problems[entry])
         found = ascend(objective, point[None])
         covariance = inverse(-found.hessians, np.zeros(1, bool))
@@ -117,12 +120,13 @@ class Profiles:
             and self._batch is None
             and is_healthy(covariance, found.hessians, found.points, found.units, objective.space.linked)[0]
         ):
-            best = dict(zip(objective.space.names, objective.space.parameters(found.points)[0][0].tolist()))
-            where = listing(f"{name} = {value:.6g}" for name, value in best.items())
-            raise ConvergenceError(
-                f"Profiling found a higher peak, at {where}.\n"
-                "Fit again with that as start=, and please report this as a bug.",
-                best,
+            best = zip(objective.space.names, objective.space.parameters(found.points)[0][0].tolist())
+            self._has_warned, start = True, ", ".join(f"{name!r}: {value:.6g}" for name, value in best)
+            gain = found.values[0] - self.top[entry]
+            warnings.warn(
+                f"Profiling found a peak {gain:.2g} higher in log-likelihood. Fit again with start={{{start}}}.",
+                RuntimeWarning,
+                stacklevel=2,
             )
 
     def roots_at(self, places: Floats, modifier: Modifier | None = None) -> tuple[Floats, Floats]:

@@ -12,25 +12,28 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Layout, RowSum
+from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.engine.graph import symbol
 from thetahat.families.description import Params
 from thetahat.families.family import Family
+from thetahat.families.mixture import Mixture
+from thetahat.families.partitions import Partition, moves
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Kink, Starts
 from thetahat.likelihood.summands import checks
-from thetahat.likelihood.summands.starting import complete_points, find_starts, nearest_edge, outwards
+from thetahat.likelihood.summands.starting import complete_points, find_starts, nearest_edge, outwards, representative
 from thetahat.model.arguments import is_estimated
 from thetahat.model.binding import Binding, numeric
 from thetahat.model.curve_structure import centring, plan_scan
 from thetahat.model.declaration import declare
 from thetahat.model.space import Declared, ParameterSpace, tighter
-from thetahat.spec.errors import CannotSimulateError
+from thetahat.spec.errors import CannotSimulateError, ModelError
 from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
 
-_START_ROWS = 4096
+_START_ROWS, _MIXTURE_ROWS = 4096, 2000
 
 
 class Charted(Bound):
@@ -79,6 +82,7 @@ class Charted(Bound):
         geometry = Geometry(
             multimodal=traits.multimodal or bool(arguments.functions),
             symmetric=traits.symmetric,
+            has_components=traits.has_components,
             often_on_boundary=traits.often_on_boundary,
             nonsmooth_at_data=not free.isdisjoint(dict(graphs.kinks)),
             nonsmooth_elsewhere=graphs.rough,
@@ -91,6 +95,7 @@ class Charted(Bound):
             scan_size=self._scan.size,
             edge_parameters=frozenset(dict(graphs.edges)) & free,
             unbounded=traits.unbounded,
+            improper_limit=() in traits.limits.values() and bool(traits.unbounded) and not traits.has_components,
             huge=max(Geometry().huge, 1e6 * float(abs(y[:: len(y) // 1000 + 1]).max())),
         )
         self.geometry = self._geometry(geometry)
@@ -120,17 +125,42 @@ class Charted(Bound):
         few = (
             None
             if self.geometry.nonsmooth_at_data or self.graphs.moving_support
-            else self.subsample(_START_ROWS, fair=False)
+            else self.subsample(_MIXTURE_ROWS if self.geometry.has_components else _START_ROWS, fair=False)
         )
         if few and isinstance(few, Charted):
-            found = find_starts(self.binding, self.space, few.rows, given, rest, self.known_for_starts())
+            facts = {**few.known_for_starts(), "rows": self.known_for_starts()["rows"]}
+            found = find_starts(self.binding, self.space, few.rows, given, rest, facts)
             if not (found.held & np.isinf(found.points)).any():
                 return found
         return find_starts(self.binding, self.space, self.rows, given, rest, self.known_for_starts())
 
-    def known_for_starts(self) -> Mapping[str, float]:
+    def known_for_starts(self) -> Mapping[str, Value]:
         """What a family's starts need to know besides the response."""
         return {"rows": float(self.weight[0] if len(self.weight) == 1 else self.weight.mean())}
+
+    def random_starts(self, rng: np.random.Generator) -> Starts | None:
+        return self._starts_knowing(rng=rng) if self.geometry.has_components else None
+
+    def rearranged(self, point: Floats) -> Starts | None:
+        def logs_of(partitions: list[Partition]) -> Floats:
+            points = self._starts_knowing(partitions=partitions).points[:, 0]
+            return self.contributions(np.where(np.isnan(points), point, points))
+
+        family = self.binding.family
+        if not isinstance(
+            owner := family if isinstance(family, HiddenMarkov) else family.innermost, (Mixture, HiddenMarkov)
+        ):
+            return None
+        try:
+            memberships = self.memberships(point)
+        except ModelError:  # a wrapper or random effects hide them
+            return None
+        y, weights = representative(self.rows), self.unit_weights()
+        found = moves(y, weights, memberships, owner.kinds(), logs_of, family.traits.discrete)
+        return self._starts_knowing(partitions=found)
+
+    def _starts_knowing(self, **facts: Any) -> Starts:
+        return find_starts(self.binding, self.space, self.rows, None, True, {**self.known_for_starts(), **facts})
 
     def trials(self, rng: np.random.Generator, points: Floats) -> Floats:
         return complete_points(self.binding, self.space, self.rows, rng, points, self._scan.cycles)

@@ -26,6 +26,8 @@ from thetahat.tables.columns import Column
 from thetahat.terms.design import spread_rows
 
 _EPSILON, _LARGEST = 2.0**-52, 1e100
+_TIED = 1e-12  # of the range: rows with a spread so small are one value
+_BEYOND_CHANCE = 5.0  # of log-likelihood
 
 
 def refuse_collinear(binding: Binding) -> None:
@@ -88,25 +90,26 @@ def has_collapsed_component(objective: Bound, point: Floats) -> bool:
     weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 8))
     if weights.values(point[None]).min() * objective.weight[0] > 50:
         return False
-    return collapsed(
-        objective.memberships(point) * objective.unit_weights(),
-        family.free_counts(objective.binding.arguments.widths()),
-        objective.rows.columns.get("y"),
-    )
+    sizes = family.free_counts(objective.binding.arguments.widths())
+    return collapsed(objective.memberships(point) * objective.unit_weights(), sizes, objective.rows.columns.get("y"))
 
 
 def collapsed(shares: Floats, sizes: Sequence[int], y: Floats | None = None) -> bool:
     """`shares` is how much of each row each component takes, and `sizes` how many parameters each has of its own."""
-    totals = shares.sum(axis=1)
-    needed = np.array(sizes) + 0.5
+    totals, counts = shares.sum(axis=1), np.array(sizes)
+    needed = counts + 0.5
     if y is not None:
         # A few rows that merely lie close together, amid a wider component's, are a spike too.
         centres = shares @ y / totals
         spreads = np.sqrt((shares * (y - centres[:, None]) ** 2).sum(1) / totals)
         shared = ((shares * shares).sum(1) < 0.95 * totals) & (spreads < 0.15 * spreads[totals.argmax()])
         inside = (abs(centres[:, None] - centres) < 3 * spreads) & (spreads[:, None] < 0.05 * spreads)
-        needed = np.where(shared | inside.any(1), 5 * np.array(sizes), needed)
-    return bool(np.any((totals > 0.5) & (totals < needed) & (np.array(sizes) > 1)))
+        # Unless chance cannot explain them: the best gain of a clump of n rows from a smooth density is near log(n).
+        gains = -np.log1p(-np.minimum(shares / shares.sum(0), 1 - 1e-9)) @ shares.sum(0) - totals
+        real = gains > np.log(totals.sum()) + _BEYOND_CHANCE
+        needed = np.where(shared | inside.any(1), np.where(real, 3, 5) * counts, needed)
+        needed = np.where(spreads < _TIED * np.ptp(y), np.inf, needed)
+    return bool(np.any((totals > 0.5) & (totals < needed) & (counts > 1)))
 
 
 def _few_rows(objective: Bound, most: int) -> Rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import inf
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
 from thetahat.families.continuous.multivariate_normal import NormalMixture
 from thetahat.families.family import Family
-from thetahat.families.vector_mixture import nearest_of_random_centres
+from thetahat.families.partitions import hard, moves, nearest_of_random_centres
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Starts
@@ -30,13 +30,16 @@ from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import spread_rows
 
 _MAX_SIZE = 1000
+_THINNEST = 1e-12  # a variance, as a share of the data's, that rounding cannot tell from a plane
 _EM_ROWS, _EM_STEPS, _KEPT = 3000, 40, 6
 
 
 class GaussianMixture(Bound):
     """The coordinates are those of the weights' simplex, then each component's own."""
 
-    geometry = Geometry(multimodal=True, symmetric=True, unbounded="as a component shrinks onto a point or a plane")
+    geometry = Geometry(
+        multimodal=True, symmetric=True, has_components=True, unbounded="as a component shrinks onto a point or a plane"
+    )
     sampling = Sampling()
 
     def __init__(
@@ -113,7 +116,7 @@ class GaussianMixture(Bound):
         last, width = len(self.space.axes), self._single.space.size
         for index, point in enumerate(points):
             problem, (weights, pulls, own) = 0 if problems is None else int(problems[index]), self._split(point)
-            if not self._single.is_valid(own).all():
+            if not self._single.is_valid(own, 0.01 * _THINNEST).all():
                 continue
             logs, shares, within = self._by_row(point, problem)
             repeats = self.unit_weights()[self.rows.bounds[problem] : self.rows.bounds[problem + 1]]
@@ -131,28 +134,42 @@ class GaussianMixture(Bound):
         return values, gradients, hessians
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        """The best few ends of short EM runs from random centres."""
-        few, rng, found = self.subsample(_EM_ROWS) or self, np.random.default_rng(0), []
-        y, repeats = few._single.whitened, few.unit_weights()
-        scaled = few._single.standardised()
-        for trial in range(8 + 4 * self.components):
-            nearest = nearest_of_random_centres(scaled if trial % 3 else y, self.components, rng)
-            shares, height = np.where(nearest == np.arange(self.components)[:, None], 1.0, 0.01), -inf
+        found = (self.subsample(_EM_ROWS) or self).random_starts(np.random.default_rng(0))
+        if not given:
+            return found
+        values = dict(zip(self.space.names, self.space.parameters(found.points[0])[0][0])) | dict(given)
+        own = self.space.point(np.array(list(values.values())))[None, None]
+        return Starts.joined(Starts(own, self.space.at_ends(own)), found)
+
+    def random_starts(self, rng: np.random.Generator) -> Starts:
+        y, scaled, count = self._single.whitened, self._single.standardised(), self.components
+        labels = (nearest_of_random_centres(scaled if trial % 3 else y, count, rng) for trial in range(8 + 4 * count))
+        return self._after_em(hard(each, count, 0.01) for each in labels)
+
+    def rearranged(self, point: Floats) -> Starts:
+        (logs, shares, _), y = self._by_row(point, 0), self._single.standardised().T
+        found = moves(y, self.unit_weights(), shares, [0] * len(shares), lambda merges: np.tile(logs, (len(merges), 1)))
+        return self._after_em(each.shares for each in found)
+
+    def _after_em(self, partitions: Iterable[Floats]) -> Starts:
+        """The best few ends of short EM runs."""
+        single, repeats, found = self._single, self.unit_weights(), []
+        for shares in partitions:
+            height = -inf
             for _ in range(_EM_STEPS):
-                own, totals = few._single.closed_form(shares * repeats), shares @ repeats
-                if not few._single.is_valid(own).all():
+                own, totals = single.closed_form(shares * repeats), shares @ repeats
+                if not single.is_valid(own, _THINNEST).all():
                     break
-                logs = few._single.log_densities(own) + np.log(totals / totals.sum())[:, None]
+                logs = single.log_densities(own) + np.log(totals / totals.sum())[:, None]
                 shares, before = np.exp(logs - logs.max(0)), height
                 height, shares = repeats @ (logs.max(0) + np.log(shares.sum(0))), shares / shares.sum(0)
-                if height - before < 1e-5 * len(y):
+                if height - before < 1e-5 * len(repeats):
                     break
-            if few._single.is_valid(own).all():
-                found.append((not few._is_collapsed(shares), height, self._point(totals, own)))
+            if single.is_valid(own, _THINNEST).all():
+                found.append((not self._is_collapsed(shares), height, self._point(totals, own)))
         ranked = sorted(found, key=lambda each: each[:2], reverse=True)
-        kept = [
-            each[2] for index, each in enumerate(ranked) if not index or abs(each[1] - ranked[index - 1][1]) > 0.05
-        ][:_KEPT]
+        # Up to three that end alike are kept, as evidence that their peak is easy to reach.
+        kept = [each[2] for k, each in enumerate(ranked) if k < 3 or abs(each[1] - ranked[k - 1][1]) > 0.05][:_KEPT]
         points = np.array(kept or [self._point(np.ones(self.components), own)])[:, None]
         return Starts(points, np.zeros(points.shape, bool))
 
@@ -161,7 +178,7 @@ class GaussianMixture(Bound):
 
     def is_spike(self, point: Floats, value: float) -> bool:
         own = self._split(point)[2]
-        return not self._single.is_valid(own, 1e-12).all() or self._is_collapsed(self.memberships(point))
+        return not self._single.is_valid(own, _THINNEST).all() or self._is_collapsed(self.memberships(point))
 
     def canonical(self, point: Floats) -> Floats | None:
         weights, _, own = self._split(point)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from thetahat.compute.rows import Rows
+from thetahat.compute.rowsum import Derivatives
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.engine.elementary import log, maximum
 from thetahat.engine.graph import lift, symbol, where
@@ -22,6 +24,8 @@ from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import row_likelihood
 from thetahat.spec.errors import DataError
 from thetahat.spec.types import Flags, Floats, Ints, Value
+
+_MANY_COORDINATES, _MOST_KEPT_ROWS, _POINTS_AT_ONCE = 30, 10_000, 16
 
 
 def _reversed_run(
@@ -101,7 +105,7 @@ class HiddenStates(Sequential):
     def is_spike(self, point: Floats, value: float) -> bool:
         if checks.is_spike(self, value):
             return True
-        if self.family.traits.discrete or self.weight[0] > 20_000:
+        if self.family.traits.discrete:
             return False
         shares = self.run(self.filtered(), point[None], summed=True).T
         return checks.collapsed(shares, self.family.row_family.free_counts(self.binding.arguments.widths()))
@@ -113,12 +117,40 @@ class HiddenStates(Sequential):
     def judge(self, family: Family, p: Params) -> Value:
         return row_likelihood(family, p, kinds_in(self.rows), guarded=True)
 
+    def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
+        if self.space.size < _MANY_COORDINATES or len(self.rows) > _MOST_KEPT_ROWS * len(self.weight):
+            values, gradients, information = super().slopes(points, problems, products)
+        else:
+            groups = [slice(first, first + _POINTS_AT_ONCE) for first in range(0, len(points), _POINTS_AT_ONCE)]
+            found = (self._from_scores(points[own], problems[own], products) for own in groups)
+            values, gradients, information = map(np.concatenate, zip(*found))
+        if products:
+            # A probability on its way to 0 has a curvature as large as its slope, which the scores' products miss.
+            information += 0.5 * abs(gradients * self.space.linked)[:, None, :] * np.eye(self.space.size)
+        return values, gradients, information
+
+    def _from_scores(self, points: Floats, problems: Ints, products: bool) -> Derivatives:
+        """With many states, BLAS forms the products of the scores sooner than a second kernel is even compiled."""
+        steps = self.run([self.term], points, problems, slopes=True)
+        sums, scores = steps.sum(axis=2), np.ascontiguousarray(steps[1 : None if products else 1].swapaxes(0, 1))
+        return sums[0], sums[1:].T, scores @ scores.mT
+
+    def known_for_starts(self) -> Mapping[str, Value]:
+        assert self.timeline is not None
+        return {**super().known_for_starts(), "in time": self.timeline.rows[self.timeline.observed]}
+
+    def contributions(self, points: Floats) -> Floats:
+        return self.by_row(self.run([self.term], points)[0])
+
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        found = super().starts(given, rest)
-        if self._first_state.any() and len(self.weight) == 1:
-            # Which state is first hardly moves the rest, so it waits for `neighbours`.
-            found.held[:, :, self._first_state] = True
-        return found
+        return self._waiting(super().starts(given, rest))
+
+    def _starts_knowing(self, **facts: Any) -> Starts:
+        return self._waiting(super()._starts_knowing(**facts))
+
+    def _waiting(self, starts: Starts) -> Starts:
+        """Which state is first hardly moves the rest, so it is held until `neighbours` settles it."""
+        return starts._replace(held=starts.held | (self._first_state & (len(self.weight) == 1)))
 
     @property
     def _first_state(self) -> Flags:

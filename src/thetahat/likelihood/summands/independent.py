@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from thetahat.compute.bins import NODES, Bins, are_rough
+from thetahat.compute.bins import MOST_OPEN, BinnedSum, Bins
 from thetahat.compute.rows import Rows
-from thetahat.compute.rowsum import Derivatives, RowSum, Sums
+from thetahat.compute.rowsum import RowSum
+from thetahat.compute.strata import Strata
+from thetahat.compute.summation import Derivatives, Summation, Sums
 from thetahat.engine.derivative import linearised, slope
 from thetahat.engine.graph import hold, lift, rewrite, substitute, symbol, where
 from thetahat.families.continuous.lognormal import LogNormal
@@ -27,8 +29,8 @@ from thetahat.likelihood.summands.information import expected_information, expec
 from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.arguments import is_estimated
 from thetahat.model.binding import kinds_in, numeric
-from thetahat.model.condensing import by_kind, condense, has_loop, stratified
-from thetahat.model.graphs import randomised_tails, row_likelihood, signed_tail, unsigned_tails
+from thetahat.model.condensing import by_kind, condense, has_loop
+from thetahat.model.graphs import Graphs, randomised_tails, row_likelihood, signed_tail, unsigned_tails
 from thetahat.model.response import EXACT, INTERVAL
 from thetahat.model.smoothing import rounded
 from thetahat.model.space import ParameterSpace
@@ -39,17 +41,21 @@ from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
 
 _CELLS_AT_ONCE = 2**22
+# From these numbers of rows, bins and a sum for each kind of censoring save time. Neither changes a result.
+_ROWS_FOR_BINS, _ROWS_FOR_KINDS = 50_000, 10_000
 
 
 class Independent(Charted):
     traced = True
     _curvature_kept: Flags | None = None
     _device: str | None = None
+    _whole: Independent | None = None  # the likelihood of all the rows, if these are the nodes of their bins
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
-        self._sum: RowSum = self.of(root)
-        self.__dict__.pop("_unweighted", None)
+        self.summation: Summation = self.of(root)
+        for cached in "_unweighted", "_strata":
+            self.__dict__.pop(cached, None)
 
     def on_device(self, device: str) -> Independent:
         """Passes over all the rows then run on a JAX device. Samples of them, and results by row, stay on the CPU."""
@@ -62,13 +68,13 @@ class Independent(Charted):
         if self._device:
             from thetahat.compute.on_device import DeviceSum
 
-            self._sum = DeviceSum(self._sum.root, self.rows, self.layout, self._device)
+            self.summation = DeviceSum(self.space.graph(self.root), self.rows, self.layout, self._device)
 
     def in_same_coordinates(self, rows: Rows) -> Independent:
         return self._variant(replace(rows, scalars=self.rows.scalars), self.binding.graphs(rows).row)
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        values, gradients, hessians = self._sum.derivatives(points, problems)
+        values, gradients, hessians = self.summation.derivatives(points, problems)
         return (
             values,
             gradients,
@@ -99,11 +105,7 @@ class Independent(Charted):
         return self._unweighted.gradients(points, problems)
 
     def values(self, points: Floats) -> Floats:
-        at_once = max(_CELLS_AT_ONCE // len(self.rows), 1)
-        with np.errstate(all="ignore"):
-            return np.concatenate(
-                [self._sum.values(points[k : k + at_once]).sum(1) for k in range(0, len(points), at_once)]
-            )
+        return self.summation.totals(points)
 
     def score_blocks(self, point: Floats) -> Iterator[Floats]:
         at_once = max(_CELLS_AT_ONCE // self.space.size, 1)
@@ -174,45 +176,86 @@ class Independent(Charted):
         logs = [row_likelihood(each, own, kinds_in(self.rows), guarded=True) for each, own in family.parts(p)]
         return np.array([self.of(share).values(point[None])[0] for share in family.shares_given(p, logs)[1]])
 
-    def neighbours(self, point: Floats) -> Starts | None:
-        """Two unlike components of a mixture, each begun afresh on the rows of the other."""
-        family, p = self.binding.family.innermost, self.binding.params()
-        if not (isinstance(family, Mixture) and family.exchanges()) or "shift" in p or "zero" in p:
-            return None
-        facts = {**self.known_for_starts(), "memberships": np.nan_to_num(self.memberships(point)) + 1e-9}
-        points, held = find_starts(self.binding, self.space, self.rows, None, True, facts)
-        complete = ~np.isnan(points).any(axis=(1, 2))
-        return Starts(points[complete], held[complete]) if complete.any() else None
-
     def compressed(self, exactly: bool) -> Independent | None:
-        if type(self._sum) is not RowSum:
+        if type(self.summation) is not RowSum or len(self.weight) > 1:
             return None
         if (rows := condense(self.binding, self.rows)) is not None:
             return self.in_same_coordinates(rows)
-        if not exactly and len(self.weight) == 1 and len(self.rows) >= 50_000 and (bins := _bins_of(self)):
-            return Binned(self, bins)
-        if (
-            CENSORING not in self.rows.columns
-            or len(self.rows) < 30_000
-            or len(self.weight) > 1
-            or not has_loop(self.root)
-        ):
+        if not exactly and len(self.rows) >= _ROWS_FOR_BINS and (bins := _bins_of(self)):
+            return self._on_nodes(self._binned(bins))
+        if "kind" not in self.rows.columns or len(self.rows) < _ROWS_FOR_KINDS or not has_loop(self.root):
             return None
         other = self._variant(self.rows)
-        other._sum_by_kind()
+        other.summation = self._by_kind(self.rows)
         return other
 
-    def _sum_by_kind(self) -> None:
+    def _by_kind(self, rows: Rows) -> Sums:
         """A censored row's tail holds up its whole vector, so each kind of row is evaluated apart from the others."""
-        self._sum = Sums([self.in_same_coordinates(part)._sum for part in by_kind(self.binding, self.rows)])
+        return Sums([self.in_same_coordinates(part).summation for part in by_kind(self.binding, rows)])
+
+    def _binned(self, bins: Bins) -> BinnedSum:
+        def summed(rows: Rows) -> Summation:
+            if "kind" in rows.columns and len(rows) >= _ROWS_FOR_KINDS:
+                return self._by_kind(rows)
+            return self.of(self._graphs_of(rows).row, rows)
+
+        def kinks(point: Floats) -> Floats:
+            return self.space.parameters(point[None])[0][0, np.isin(self.space.names, list(dict(self.graphs.kinks)))]
+
+        return BinnedSum(
+            self.rows,
+            bins,
+            (bins.kinds == INTERVAL) | (self.graphs.moving_support and bins.outermost()),
+            summed,
+            partial(self.of, self.graphs.unweighted),
+            kinks if self.geometry.nonsmooth_at_data else None,
+            narrow=self.geometry.has_components,
+        )
+
+    def _graphs_of(self, rows: Rows) -> Graphs:
+        return self.binding.model.graphs(self.binding.kinds_of(self.rows), "weight" in rows.columns)
+
+    def _on_nodes(self, binned: BinnedSum) -> Independent:
+        other = copy.copy(self)
+        other._whole = self
+        other._follow(binned)
+        return other
+
+    def _follow(self, binned: BinnedSum) -> None:
+        """Results by row are then those of the rows that the bins now add up."""
+        assert self._whole is not None
+        self.graphs = self._whole._graphs_of(binned.rows)
+        self._set_rows(binned.rows, self.graphs.row)
+        self.summation, self.weight = binned, self._whole.weight
+        self.geometry = self.geometry._replace(approximate=binned.approximate)
+
+    def refine(self, point: Floats) -> bool:
+        if changed := self.summation.refine(point):
+            assert isinstance(self.summation, BinnedSum)
+            self._follow(self.summation)
+        return changed
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        if self._whole is None:
+            return super().starts(given, rest)
+        if self.geometry.has_components and not self.geometry.nonsmooth_at_data:
+            return self._whole.starts(given, rest)  # nodes say nothing of the rows between them
+        return find_starts(self.binding, self.space, self.rows, given, rest, self.known_for_starts())
+
+    @cached_property
+    def _strata(self) -> Strata:
+        return Strata(self.rows)
 
     def subsample(self, rows: int, fair: bool = True) -> Independent | None:
+        if self._whole:
+            smaller = fair or rows < len(self.rows) or (self.geometry.has_components and 4 * rows < _ROWS_FOR_BINS)
+            return self._whole.subsample(rows, fair) if smaller else None
         wanted = max(rows, 100 * self.space.size)
         if len(self.rows) < 4 * wanted or len(self.weight) > 1:
             return None
         mixed = isinstance(self.binding.family.innermost, Mixture) and "y" in self.rows.columns
         if mixed and not fair and self.root is self.graphs.row:
-            return self.in_same_coordinates(stratified(self.rows, wanted))
+            return self.in_same_coordinates(self._strata.rows(wanted))
         index = spread_rows(len(self.rows), wanted)
         if self.graphs.moving_support:
             y = self.rows.columns["y"]
@@ -255,90 +298,23 @@ class Independent(Charted):
         checks.refuse_impossible(self, points)
 
     def is_spike(self, point: Floats, value: float) -> bool:
-        return checks.is_spike(self, value) or checks.has_collapsed_component(self, point)
+        whole = self._whole or self
+        return checks.is_spike(whole, value) or checks.has_collapsed_component(whole, point)
 
     def settles(self, before: Floats, after: Floats) -> bool:
-        return checks.settles(self, before, after)
-
-
-_MOST_KEPT = 0.3  # the share of the rows that may be left as they are before bins stop paying
+        return checks.settles(self._whole or self, before, after)
 
 
 def _bins_of(source: Independent) -> Bins | None:
     family, rows = source.binding.family, source.rows
     if rows.designs or family.traits.discrete or family.traits.mass_at_zero:
         return None
-    if "y" not in rows.columns or not rows.columns.keys() <= {"y", CENSORING, "upper", "weight"}:
+    if "y" not in rows.columns or not rows.columns.keys() <= {"y", "kind", "upper", "weight"}:
         return None
     extremes, room = source.binding.extremes_of(rows), [inf, inf]
     for side, end, _ in source.graphs.fixed_limits:
         room[side > 0] = min(room[side > 0], abs(float(np.squeeze(numeric(end, rows))) - extremes[side > 0]))
     bins = Bins.of(rows, extremes, room, source.binding.kinds_of(rows)[-1] + 1, source.geometry.nonsmooth_at_data)
-    if bins is None or bins.counts[bins.kinds == INTERVAL].sum() > _MOST_KEPT * source.weight[0]:
+    if bins is None or bins.counts[bins.kinds == INTERVAL].sum() > MOST_OPEN * source.weight[0]:
         return None
     return bins
-
-
-class Binned(Independent):
-    """The nodes of the bins come first among its rows, and then the source's own rows from the other bins."""
-
-    def __init__(self, source: Independent, bins: Bins) -> None:
-        self.__dict__.update(source.__dict__)
-        self._source, self._bins = source, bins
-        self._open((bins.kinds == INTERVAL) | (self.graphs.moving_support and bins.outermost()))
-        self.geometry = self.geometry._replace(approximate=True)
-
-    def _open(self, opened: Flags) -> None:
-        """Puts the rows of these bins in place of their nodes."""
-        bins, source = self._bins, self._source
-        if bins.counts[opened].sum() > _MOST_KEPT * source.weight[0]:
-            self.__dict__.update((source.compressed(True) or source).__dict__)
-            self.__dict__.pop("_unweighted", None)
-            self._opened = np.ones_like(opened)
-            return
-        columns = {"y": bins.nodes[~opened].ravel(), "weight": bins.weights[~opened].ravel()}
-        if CENSORING in source.rows.columns:
-            columns[CENSORING] = np.repeat(bins.kinds[~opened].astype(float), NODES)
-        if opened.any():
-            index = bins.rows_in(opened)
-            own = {"weight": np.ones(len(index)), **source.rows.take(index).columns}
-            columns = {name: np.concatenate([columns.get(name, columns["y"]), own[name]]) for name in own}
-        rows = Rows(columns, source.rows.scalars, {}, np.array([0, len(columns["y"])]))
-        self._opened, self.graphs = opened, source.binding.model.graphs(source.binding.kinds_of(source.rows), True)
-        self._set_rows(rows, self.graphs.row)
-        self.weight = source.weight
-        if CENSORING in columns and len(rows) > 10_000:
-            self._sum_by_kind()
-
-    def refine(self, point: Floats) -> bool:
-        closed = np.flatnonzero(~self._opened)
-        if not len(closed):
-            return False
-        rough, bins = np.zeros_like(self._opened), self._bins
-        values = self.contributions(point[None])[0, : NODES * len(closed)].reshape(-1, NODES)
-        rough[closed] = are_rough(values, bins.counts[closed])
-        for name, value in (
-            zip(self.space.names, self.space.parameters(point[None])[0][0]) if self.geometry.nonsmooth_at_data else ()
-        ):
-            if name in dict(self.graphs.kinks):  # a jump from a bin's last node into empty space looks smooth
-                rough[closed] |= abs(bins.nodes[closed] - value).min(axis=1) <= 1e-12 * abs(value)
-        if not rough.any():
-            return False
-        # A kink is found by looking to both sides of it.
-        self._open(
-            self._opened
-            | (bins.around(rough, 4 * np.sqrt(self.weight[0])) if self.geometry.nonsmooth_at_data else rough)
-        )
-        return True
-
-    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        return find_starts(self.binding, self.space, self.rows, given, rest, self.known_for_starts())
-
-    def subsample(self, rows: int, fair: bool = True) -> Independent | None:
-        return self._source.subsample(rows, fair) if fair or rows < len(self.rows) else None
-
-    def is_spike(self, point: Floats, value: float) -> bool:
-        return self._source.is_spike(point, value)
-
-    def settles(self, before: Floats, after: Floats) -> bool:
-        return self._source.settles(before, after)

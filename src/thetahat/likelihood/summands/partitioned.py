@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from thetahat.compute.rowsum import Derivatives
+from thetahat.compute.summation import Derivatives, PartitionSum, Summation
 from thetahat.engine.graph import symbol
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Described, Starts
@@ -51,12 +51,12 @@ def _size(local: Independent, binding: Binding) -> Any:
     return len(local.rows), local.weight[0]
 
 
-def _counted(points: Floats, local: Independent, binding: Binding) -> Any:
-    return *local.derivatives(points), np.array(_size(local, binding))
+def _counted(ask: Callable[[Summation], Any], local: Independent, binding: Binding) -> Any:
+    return ask(local.summation), _size(local, binding)
 
 
-def _asked(method: str, args: tuple[Any, ...], local: Independent, binding: Binding) -> Any:
-    return getattr(local, method)(*args)
+def _outer_product(point: Floats, power: int, local: Independent, binding: Binding) -> Any:
+    return local.outer_product(point, power)
 
 
 def _by_cluster(point: Floats, name: str, local: Independent, binding: Binding) -> Any:
@@ -136,21 +136,21 @@ class Partitioned(Charted):
     def _gather(self, ask: Callable[[Independent, Binding], Any], also: str | None = None) -> list[Any]:
         return [part for part in self.source.over_partitions(self._task(ask), also) if part is not None]
 
-    def _summed(self, method: str, *args: Any) -> Floats:
-        return np.sum(self._gather(partial(_asked, method, args)), axis=0)
+    def _on_each(self, ask: Callable[[Summation], Any]) -> list[Any]:
+        """Rows are left out only as they are read, so each pass also counts them."""
+        found, sizes = zip(*self._gather(partial(_counted, ask)))
+        counts = np.sum(sizes, axis=0)
+        self._rows, self.weight = int(counts[0]), counts[1:]
+        return list(found)
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        values, gradients, hessians, counts = (
-            np.sum(parts, axis=0) for parts in zip(*self._gather(partial(_counted, points)))
-        )
-        self._rows, self.weight = int(counts[0]), counts[1:]
-        return values, gradients, hessians
+        return PartitionSum(self._on_each).derivatives(points)
 
     def values(self, points: Floats) -> Floats:
-        return self._summed("values", points)
+        return PartitionSum(self._on_each).totals(points)
 
     def outer_product(self, point: Floats, power: int = 1) -> Floats:
-        return self._summed("outer_product", point, power)
+        return np.sum(self._gather(partial(_outer_product, point, power)), axis=0)
 
     def cluster_scores(self, point: Floats, name: Any) -> Floats:
         import pandas as pd
@@ -172,7 +172,7 @@ class Partitioned(Charted):
         return self._total * (100 + self.space.size**2 / 20)
 
     def subsample(self, rows: int, fair: bool = True) -> Independent:
-        return self._sample.subsample(rows) or self._sample if rows < 10_000 else self._sample
+        return self._sample.subsample(rows, fair) or self._sample if rows < 10_000 else self._sample
 
     def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Self:
         raise CannotSimulateError("The rows of a Dask frame are not in memory, so they cannot be simulated.")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -91,7 +92,7 @@ def _sample(
     if CENSORING in rows.columns:
         y = _inside(binding, rows, y)
         edges = nearest_edge(binding, rows, -1), nearest_edge(binding, rows, 1)
-    known: dict[str, Value] = dict(facts)
+    known: dict[str, Value] = {"trend": partial(_trend, binding, rows), **facts}
     if chosen:
         known |= {name: chosen[scalar] for name, scalar in arguments.plain.items() if scalar in chosen}
     sample = Sample(y, rows.bounds, rows.columns.get("weight"), known, edges)
@@ -122,6 +123,19 @@ def _sample(
     return sample.of(residuals) if np.isfinite(residuals).all() else sample, slopes
 
 
+def _trend(
+    binding: Binding, rows: Rows, name: str, forwards: Callable[[Value], Value], part: Sample
+) -> tuple[Floats, Floats] | None:
+    """Weighted least squares of a function of the response on a parameter's formula: coordinates and residuals."""
+    predictor = binding.arguments.predictors.get(key := f"eta:{name}")
+    if predictor is None or predictor.link or rows.count > 1 or part.weights is None:
+        return None
+    design, target = rows.designs[key].whole, forwards(part.y) - rows.columns.get(f"offset:{name}", 0)
+    gram = design.gram(part.weights[None], design)[0] + 1e-6 * part.count * np.eye(len(predictor.names))
+    slopes = np.linalg.solve(gram, design.cross((part.weights * target)[None, None])[0, :, 0])
+    return (slopes, target - design.times(slopes[None])[0]) if np.isfinite(slopes).all() else None
+
+
 def _inside(binding: Binding, rows: Rows, y: Floats) -> Floats:
     """Moves values that stand for censored rows off the ends of the support."""
     for side, graph, closed in binding.graphs(rows).fixed_limits:
@@ -149,9 +163,21 @@ def _place_scalars(
     for index, (axis, place) in enumerate(zip(space.axes, space.scalar_coordinates(values))):
         if isinstance(own.get(axis.name), Held) and not axis.joint:
             place, held[:, index] = np.clip(place, *axis.far), place == place
+        elif (
+            axis.name in chosen
+            and space.linked[index]
+            and np.ndim(place) == 0
+            and _is_on_a_bound(place, own[axis.name])
+        ):
+            place, held[:, index] = axis.far[int(place > 0)], True
         elif not (abs(place) < inf if isinstance(place, float) else np.isfinite(place).all()):
             place = np.where(abs(place) < inf, place, np.nan)
         point[:, index] = place
+
+
+def _is_on_a_bound(place: float, value: float) -> bool:
+    """A probability of 0 has no coordinate at all if those before it have left nothing to share."""
+    return abs(place) == inf or (place != place and value == 0)
 
 
 def _place_predictors(
@@ -170,11 +196,12 @@ def _place_predictors(
         if predictor.parameter in start:
             level = np.where(np.isfinite(level), level, 0)
         offset = rows.columns.get(OFFSET + predictor.parameter)
-        if offset is not None and key not in slopes:
+        trend = start.get(f"slopes of {predictor.parameter}", slopes.get(key))
+        if offset is not None and trend is None:
             level = level - offset.mean()
-        point[:, block] = np.reshape(level, (-1, 1)) * _constant_direction(
-            predictor.basis, rows.designs[key]
-        ) + slopes.get(key, 0)
+        point[:, block] = np.reshape(level, (-1, 1)) * _constant_direction(predictor.basis, rows.designs[key]) + (
+            0 if trend is None else trend
+        )
         if (spread := start.get(f"spread of {predictor.parameter}")) is not None:
             point[:, block][:, 1:] += np.reshape(spread, (-1, 1)) * rng.normal(size=len(predictor.names) - 1)
         if not chosen.keys().isdisjoint(predictor.names):
