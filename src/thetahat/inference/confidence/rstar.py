@@ -63,9 +63,14 @@ def _log_size(matrices: Floats) -> Floats:
 
 def is_quick(objective: Objective) -> bool:
     """Whether the default is r*. With more rows or parameters, an adjusted profile is as good and far quicker."""
-    rows = objective.weight[0] if objective.sampling.dependence else len(objective.unit_weights())
-    size = objective.space.size
-    return bool(rows * size <= _QUICK_CELLS[bool(objective.sampling.dependence)] and size <= _QUICK_SIZE)
+    # Each summand uses its own share, so that a small unrelated one does not change the method.
+    used = sum(
+        (part.weight[0] if part.sampling.dependence else len(part.unit_weights()))
+        * part.space.size
+        / _QUICK_CELLS[bool(part.sampling.dependence)]
+        for part, _ in objective.summands
+    )
+    return bool(used <= 1 and objective.space.size <= _QUICK_SIZE)
 
 
 def modifier_for(peaks: Peaks) -> Modifier | None:
