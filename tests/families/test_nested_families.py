@@ -104,7 +104,7 @@ def test_limits_are_boundaries(model, y, ends, simpler):
 
 
 def test_gompertz_far_from_zero_is_a_reversed_gumbel():
-    y = np.random.default_rng(0).normal(2000, 3, 50)
+    y = np.random.default_rng(0).normal(2000, 4, 50)
     assert th.fit(th.Gompertz(), y).loglik == approx(th.fit(th.Gumbel(), -y).loglik, abs=1e-8)
     with pytest.raises(th.NoMLEError):
         th.fit(th.Gompertz(), [2.0, 2.0, 2.0])

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import thetahat as th
+from thetahat.inference.comparison import rank
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,16 @@ def test_censored_data():
 def test_the_best_of_a_bad_lot_fails_its_check():
     y = np.random.default_rng(0).normal(np.tile([0, 9], 150))
     assert th.compare(y)["check_pvalue"][0] < 0.02
+
+
+@pytest.mark.parametrize("truth", [th.Normal(mu=50, sigma=5), th.LogNormal(mu=1, sigma=0.5)], ids=repr)
+def test_an_end_on_a_row_seldom_wins_on_smooth_data(truth):
+    families = [truth.name, "Uniform", "Pareto", "SkewNormal"]
+    winners = [rank(truth.rvs(20, seed=seed), families, None, None, None, 0, checked=False)[0] for seed in range(30)]
+    assert sum(entry.ends > 0 for entry in winners) <= 4
+
+
+def test_each_such_end_is_charged_and_real_ones_still_win():
+    table = th.compare(th.Uniform(low=3, high=9).rvs(100, seed=0), ["Normal", "Uniform", "Pareto"])
+    assert table[["family", "ends"]].to_numpy().tolist() == [["Uniform", 2], ["Normal", 0], ["Pareto", 1]]
+    assert_allclose(table["aicc"] - [fit.aicc for fit in table.fits.values()], 6 * table["ends"])

@@ -46,7 +46,7 @@ def _saved(page: Page, path: str | os.PathLike[str] | None) -> Page:
     return page
 
 
-def plot_comparison(fits: Mapping[str, Fitted], ax: Axes | None = None) -> Axes:
+def plot_comparison(fits: Mapping[str, tuple[Fitted, float]], ax: Axes | None = None) -> Axes:
     """The best few families over the data."""
     from thetahat.views.plots import distribution, style
 

@@ -36,12 +36,19 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
 
     def plot(self, ax: Any = None) -> Any:
         """The data against the best few families."""
-        return presenting.plot_comparison({label: fit._fitted for label, fit in self.fits.items()}, ax)
+        return presenting.plot_comparison(
+            {
+                label: (self.fits[label]._fitted, aicc)
+                for label, aicc in zip(self["family"], self["aicc"])
+                if label in self.fits
+            },
+            ax,
+        )
 
 
 def comparison_table(entries: Sequence[Entry]) -> Comparison:
     fits = [entry.fitted for entry in entries]
-    aicc = np.array([fitted.aicc if fitted else np.nan for fitted in fits])
+    aicc = np.array([entry.aicc for entry in entries])
     with np.errstate(invalid="ignore"):
         support = np.exp(-0.5 * (aicc - aicc[0]))
         weights = support / np.nansum(support)

@@ -123,13 +123,17 @@ def _ranking_grid(ranking: Sequence[Entry]) -> Grid:
     lines = [["family", "parameters", "log-likelihood", "AICc", "behind", "Anderson-Darling", "status"]]
     for entry, fitted in fits:
         scores = (
-            number(value, 4) if abs(value) == float("inf") else f"{value:.2f}" for value in (fitted.loglik, fitted.aicc)
+            number(value, 4) if abs(value) == float("inf") else f"{value:.2f}" for value in (fitted.loglik, entry.aicc)
         )
-        behind = fitted.aicc - fits[0][1].aicc
+        behind = entry.aicc - ranking[0].aicc
         figures = [*scores, f"{behind:.2f}" if behind == behind else "-", number(entry.anderson_darling, 3)]
         lines.append([entry.label, str(fitted.objective.space.size), *figures, entry.status])
     failed = [f"{entry.label} ({entry.status})" for entry in ranking if not entry.fitted]
     below = [f"No estimate: {listing(failed, 30)}."] if failed else []
+    if edged := [entry.label for entry in ranking if entry.ends]:
+        below.append(
+            f"For {listing(edged)}, AICc has {comparison.END_CHARGE} more for each fitted end that rests on a row."
+        )
     below.append(
         "Behind is AICc less the lowest, and under 2 is close to a tie. The intervals take the first as given."
     )

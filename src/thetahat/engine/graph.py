@@ -216,6 +216,11 @@ def hold(value: Value) -> Value:
     return build("hold", value)
 
 
+def called(node: Expr) -> str | None:
+    """The name of the routine that the node calls, if it is a call."""
+    return node.data[0].name if node.op == "call" else None
+
+
 def topological(roots: Iterable[Expr], within: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Every node under the roots, arguments first. The walk stops at nodes that are not `within`."""
     order: list[Expr] = []

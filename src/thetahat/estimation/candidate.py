@@ -13,7 +13,7 @@ from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 SAME_HEIGHT = 1e-7  # of log-likelihood: what two climbs to one peak may differ by
-_WIDEST_LINKED = 1e4  # a variance on a link's scale: an error of 100 there spans the whole domain
+WIDEST_LINKED = 1e4  # a variance on a link's scale: an error of 100 there spans the whole domain
 _WIDEST = 1e6  # any other variance, as a multiple of the square of the coordinate or of its unit
 _INFLATION = 1e4  # of a variance by the other coordinates: beyond it, a ridge can pass for a peak
 
@@ -55,8 +55,9 @@ def race(
         reach = np.minimum(np.minimum(10 * climbs.decrements, 50), 1 + 10 * gains)
         if not (going := (climbs.states == RUNNING) & ~(climbs.values + reach < best - margin)).any():
             break
-        before = climbs.values.copy()
+        before, units = climbs.values.copy(), climbs.units.copy()
         climbs[going] = ascend(objective, climbs.points[going], held[going], iterations=steps, tolerance=tolerance)
+        climbs.units = np.minimum(climbs.units, units)
         gains[going] = climbs.values[going] - before[going]
     return climbs
 
@@ -151,7 +152,5 @@ def is_healthy(
     """Whether a peak is curved enough in every direction to be trusted without a closer look."""
     variances = covariance.diagonal(0, -2, -1)
     with np.errstate(all="ignore"):
-        within_reach = variances < np.where(
-            linked, _WIDEST_LINKED, _WIDEST * np.maximum(units * units, points * points)
-        )
+        within_reach = variances < np.where(linked, WIDEST_LINKED, _WIDEST * np.maximum(units * units, points * points))
         return (within_reach & (variances * -hessian.diagonal(0, -2, -1) < inflation)).all(-1)

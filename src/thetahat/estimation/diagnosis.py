@@ -13,7 +13,7 @@ from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, inverse
 from thetahat.estimation.optimality import at_its_limits, side_slopes, ties_inside
-from thetahat.estimation.verdict import LIMIT, MAXIMUM, RIDGE, UNBOUNDED, Evidence, first_look, verdict
+from thetahat.estimation.verdict import LIMIT, MAXIMUM, RIDGE, UNBOUNDED, Evidence, first_look, has_faded, verdict
 from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError
@@ -24,6 +24,8 @@ _FAR_UNLINKED = 30  # as a multiple of the coordinate's start, or of its unit
 _SHARPENED = 1e3  # the factor by which a standard error shrinks on the way to a spike or a constraint
 _LEVEL = 1e-3  # a Newton decrement that leaves no gain that a test or an interval would notice
 _NEARLY_AS_HIGH = 1e-2  # of log-likelihood, likewise, one step back from a limit
+_AT_LIMIT = 40  # on a link's scale: within rounding of the end
+_LARGEST = 1e305  # of a parameter, and of its reciprocal: about where doubles end
 _FALL = 1e-5  # of log-likelihood: more than a converged profile can be wrong by
 
 
@@ -49,6 +51,8 @@ def _first_look(objective: Objective, candidate: Candidate) -> tuple[Evidence, F
 
 def examine(objective: Objective, candidate: Candidate) -> Maximum:
     """The maximum that the candidate is or leads to. Raises if it shows that there is none."""
+    if objective.space.declared.slants or objective.space.declared.joint:
+        _refuse_out_of_range(objective, candidate.point)
     if objective.geometry.often_on_boundary:
         candidate = at_its_limits(objective, candidate)
     if candidate.active is not None:
@@ -122,7 +126,13 @@ class _View:
 
     def __init__(self, objective: Objective, candidate: Candidate) -> None:
         self.objective, self.candidate, linked, free = objective, candidate, objective.space.linked, ~candidate.held
-        root = np.sqrt(objective.weight[0])
+        root, space = np.sqrt(objective.weight[0]), objective.space
+        # An intercept that is alone in its formula is just another scale for its parameter.
+        self.coefficients = (
+            space.coefficients * ~space.declared.linear[:, linked[len(space.axes) :]].any(axis=1)
+            if space.declared.lone
+            else space.coefficients
+        )
         with np.errstate(all="ignore"):
             before = np.sqrt(abs(np.nan_to_num(objective.derivatives(candidate.origin[None])[2][0].diagonal())))
             now = np.sqrt(abs(candidate.hessian.diagonal()))
@@ -135,7 +145,8 @@ class _View:
             self.sharpened = free & (now > _SHARPENED * root / self.units)
             self.scale = np.maximum(now, root / self.units)
             self.reach = np.where(linked, 1, np.maximum(self.units, abs(self.place)))
-        self.curvatures, self.directions = np.linalg.eigh(-candidate.hessian / np.outer(self.scale, self.scale))
+            scaled = np.nan_to_num(-candidate.hessian / self.scale / self.scale[:, None], posinf=0, neginf=0)
+        self.curvatures, self.directions = np.linalg.eigh(scaled)
         self.weak = self.directions[
             :, abs(self.curvatures) < np.clip(10 * np.sqrt(candidate.decrement), objective.geometry.precision, 1e-4)
         ]
@@ -163,7 +174,7 @@ class _View:
             return False
         if self.objective.space.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
             return False
-        if candidate.is_healthy(self.objective, 1e5):
+        if candidate.is_healthy(self.objective, 1e5) and not has_faded(self.objective, covariance):
             return True
         # So thin that the curvature may be rounding: see whether the profile really falls on both sides.
         errors = np.sqrt(covariance.diagonal())
@@ -275,16 +286,16 @@ class _View:
             change = np.where(driven, jacobians[1] @ direction, change)
             moving = driven | (abs(change) > 0.1 * room)
             # Parameters with no scale of their own count by their share of the movement.
-            shares = np.where(objective.space.coefficients > 0, abs(change) * objective.space.coefficients, 0)
+            shares = np.where(self.coefficients > 0, abs(change) * self.coefficients, 0)
             real = (
                 own
                 & ~driven
-                & (objective.space.coefficients == 0)
+                & (self.coefficients == 0)
                 & (abs(np.sign(jacobians[1])) @ (~linked & self.leading(direction)) > 0)
             )
             significant = (abs(direction) / self.units * ~linked).max() > 1e-3 * (abs(direction) / self.units).max()
             significant &= shares > 1e-3 * abs(direction * ~linked).max()
-            moving = np.where(objective.space.coefficients > 0, significant, moving | real)
+            moving = np.where(self.coefficients > 0, significant, moving | real)
         return {
             name: float(high[k] if change[k] > 0 else low[k])
             for k, name in enumerate(objective.space.names)
@@ -301,8 +312,8 @@ class _View:
 def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     """The maximum at the limit that `heading` leads to, if that limit is a distribution."""
     candidate, ends = view.candidate, view.movers(heading)
-    diverging = [name for name in ends if objective.space.coefficients[objective.space.names.index(name)] > 0]
-    if diverging:
+    if diverging := [name for name in ends if view.coefficients[objective.space.names.index(name)]]:
+        _refuse_if_all_rows_at_limit(objective, candidate, diverging[0].partition(".")[0])
         raise messages.separated(objective, diverging)
     running = view.leading(heading)
     if any(np.isinf(ends[name]) for name in ends.keys() & objective.geometry.curve_parameters) or not ends:
@@ -328,6 +339,28 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
         there = there._replace(active=view.sharpened & ~running & ~objective.space.linked)  # the limit has an edge
     found = _maximum(objective, there, ends, running)
     return found if abs(there.point[lead]) >= 100 else found._replace(heading=heading / abs(heading[lead]))
+
+
+def _refuse_if_all_rows_at_limit(objective: Objective, candidate: Candidate, parameter: str) -> None:
+    """A parameter that is at its limit in every row has slopes that run off, but nothing is separated."""
+    space = objective.space
+    own = np.array([name.startswith(f"{parameter}.") for name in space.names]) & (space.coefficients > 0)
+    intercept, values = np.equal(space.names, f"{parameter}.Intercept"), space.parameters(candidate.point[None])
+    for side in (-1, 1) if intercept.any() and own.sum() > 1 and not degeneracy.cause(objective) else ():
+        start = space.point(np.where(own, side * _AT_LIMIT * intercept, values[0][0]))
+        there = candidate.resumed(objective, start, candidate.held | values[1][0][own].any(axis=0), iterations=20)
+        if abs(there.value - candidate.value) < _FALL:
+            raise messages.at_limit(parameter, np.array(space.names)[own & ~intercept].tolist())
+
+
+def _refuse_out_of_range(objective: Objective, point: Floats) -> None:
+    """A change of coordinates can reach estimates that no floating-point number holds."""
+    space = objective.space
+    values, slopes = space.parameters(np.where(space.linked, 0, point)[None])
+    sizes = np.maximum(abs(values[0]), abs(slopes[0]).max(axis=1))
+    beyond = (sizes < 1 / _LARGEST) | (sizes > _LARGEST)
+    if beyond.any() and (beyond := beyond & ~space.constant).any() and not degeneracy.cause(objective):
+        raise messages.out_of_range(space.names[beyond.argmax()])
 
 
 def _certain_at_one_end(objective: Objective, candidate: Candidate) -> Maximum | None:
@@ -360,7 +393,9 @@ def _maximum(
         for k, name in enumerate(objective.space.names):
             if moved[k] @ active > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
                 ends.setdefault(name, float(values[k]))
-            elif moved[k] @ at_end > 0 and abs(values[k]) > objective.geometry.huge:
+            elif moved[k] @ at_end > 0 and (
+                abs(values[k]) > objective.geometry.huge or name in objective.space.declared.lone
+            ):
                 ends.setdefault(name, float(np.sign(values[k]) * np.inf))
     pinned = pinned | active
     kinked = bool(candidate.kinked or (on_kink & ~active).any())

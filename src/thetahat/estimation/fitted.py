@@ -156,7 +156,12 @@ class Fitted:
     @cached_property
     def errors(self) -> Floats:
         with np.errstate(all="ignore"):
-            return np.sqrt(self.covariance.diagonal())
+            errors: Floats = np.sqrt(self.covariance.diagonal())
+            if (extreme := (errors < 1e-150) | (errors > 1e150)).any():  # the variance is beyond the range of a double
+                sizes = abs(self.at_point[1][extreme]).max(axis=1, initial=1e-300)
+                slopes = self.at_point[1][extreme] / sizes[:, None]
+                errors[extreme] = sizes * np.sqrt(((slopes @ self.coordinate_covariance) * slopes).sum(1))
+        return errors
 
     @cached_property
     def loglik(self) -> float:

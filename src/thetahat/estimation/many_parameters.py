@@ -18,11 +18,14 @@ from thetahat.likelihood.bound import Function
 from thetahat.spec.errors import ConvergenceError, ModelError, NoMLEError, listing
 from thetahat.spec.types import Flags, Floats
 
-_NEWTON_ALONE, MOST_FOR_NEWTON = 6, 200
+_NEWTON_ALONE = 6  # parameters, up to which a Hessian costs no more than the steps that it saves
+MOST_FOR_NEWTON = 200  # above this a Hessian takes longer than the rest of the fit
+_NUDGE, _STRIDE = 0.01, 0.1  # of each coordinate's size
+_TIE = 1e-11  # of the log-likelihood's size: what two runs to the top of one ridge may differ by
 _GRADIENT_LEFT = 1e-3  # of the largest slope, as a multiple of the root of the log-likelihood's size
 
 
-def _limited_memory(objective: Function, origin: Floats) -> tuple[Any, Flags]:
+def _limited_memory(objective: Function, origin: Floats, hold: int | None = None) -> tuple[Any, Flags]:
     """L-BFGS-B's result in the objective's coordinates, and which of them it put on an end of their domain.
 
     Where the function is finite on an end, that end is a plain bound, which is reached far sooner than along a link.
@@ -45,13 +48,35 @@ def _limited_memory(objective: Function, origin: Floats) -> tuple[Any, Flags]:
 
     options = {"maxiter": 20_000, "maxfun": 40_000, "ftol": 1e-14, "gtol": 1e-7, "maxcor": 20}
     bounds = Bounds(*np.where(boxed, ends, [[-np.inf], [np.inf]]))
-    result = minimize(cost, np.where(boxed, start, origin), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    first = np.where(boxed, start, origin)
+    if hold is not None:
+        bounds.lb[hold] = bounds.ub[hold] = first[hold]
+    result = minimize(cost, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     held = boxed & (result.x == ends).any(axis=0)
     result.x, result.jac = (
         np.where(boxed, objective.space.point(mixed.space.natural_values(result.x)), result.x),
         result.jac * ~held,
     )
     return result, held
+
+
+def _refuse_ridge(objective: Function, point: Floats, value: float, held: Flags) -> None:
+    """A climb from a random point nearby returns to a peak, but on a ridge it keeps its place along the ridge.
+
+    The profile of the coordinate that returned least then shows whether the ridge is level.
+    """
+    linked = objective.space.linked
+    reach = np.where(linked, 1, abs(point) + (np.median(abs(point[~linked])) or 1 if not linked.all() else 0))
+    free = ~held & ~(linked & (abs(point) > 10))  # one that is nearing an end of its domain has no effect either
+    nudge = _NUDGE * reach * free * np.random.default_rng(0).normal(size=len(point))
+    left = np.where(free, _limited_memory(objective, point + nudge)[0].x - point, 0)
+    shares = abs(left) / reach
+    if not shares.max() > 0.01 * _NUDGE / np.sqrt(len(point)):  # a ridge keeps about 100 times as much
+        return
+    profile = _limited_memory(objective, point + left * _STRIDE / shares.max(), int(shares.argmax()))[0]
+    if -profile.fun > value - _TIE * (1 + abs(value)):
+        moved = abs(np.where(free, profile.x - point, 0)) > 0.03 * _STRIDE * reach
+        raise messages.ridge(objective, [name for name, on_ridge in zip(objective.space.names, moved) if on_ridge])
 
 
 @np.errstate(all="ignore")
@@ -100,6 +125,7 @@ class _Unexamined(Fitted):
                 "Add a penalty or a prior.",
                 names,
             )
+        _refuse_ridge(objective, result.x, value, held)
         note = (
             "The maximum is verified by its gradient. With so many parameters, curvature is left until it is asked for."
         )

@@ -5,7 +5,7 @@ from math import inf
 
 from thetahat.likelihood import degeneracy
 from thetahat.likelihood.objective import Objective
-from thetahat.spec.errors import ConvergenceError, NoMLEError, NotIdentifiedError, listing
+from thetahat.spec.errors import ConvergenceError, DataError, NoMLEError, NotIdentifiedError, listing
 from thetahat.spec.types import Floats
 
 
@@ -64,6 +64,22 @@ def separated(objective: Objective, coefficients: Sequence[str]) -> NoMLEError:
         f"{'runs' if len(slopes) == 1 else 'run'} off to infinity.\n{reason}\n"
         'Add penalty="firth" for finite estimates, or remove or merge those columns.',
         slopes,
+    )
+
+
+def at_limit(parameter: str, slopes: Sequence[str]) -> NoMLEError:
+    return NoMLEError(
+        f"The likelihood is highest with {parameter} at its limit in every row, where {listing(slopes)} "
+        f"{'has' if len(slopes) == 1 else 'have'} no effect.\n"
+        f"Leave out the formula for {parameter} to get that fit, on the boundary.",
+        slopes,
+    )
+
+
+def out_of_range(name: str) -> DataError:
+    return DataError(
+        f"The estimate of {name} is beyond the range of floating-point numbers, because the data are far from "
+        "zero for their spread.\nMeasure them from a nearer origin, as in `year - 2000`."
     )
 
 

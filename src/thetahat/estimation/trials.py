@@ -65,11 +65,11 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
 
 
 def _values(objective: Objective, points: Floats) -> Floats:
-    if objective.geometry.scan_size:
+    if objective.geometry.scan_size > ONE_DIMENSION:  # the climbs that follow drop those with no derivatives
         values = objective.values(points)
     else:
-        values, gradients, _ = objective.derivatives(points)
-        values = np.where(np.isfinite(gradients).all(axis=1), values, -np.inf)
+        values, gradients, hessians = objective.derivatives(points)
+        values = np.where(np.isfinite(gradients.sum(1) + hessians.sum((1, 2))), values, -np.inf)
     return np.where(values < _LOG_LARGEST * objective.weight[0], values, -np.inf)
 
 

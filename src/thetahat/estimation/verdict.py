@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine.solver import PEAK, Climbs
-from thetahat.estimation.candidate import inverse, is_healthy
+from thetahat.estimation.candidate import WIDEST_LINKED, inverse, is_healthy
 from thetahat.estimation.optimality import ties_inside
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -44,6 +44,11 @@ def verdict(evidence: Evidence) -> Value:
     return outcome
 
 
+def has_faded(objective: Objective, covariances: Floats) -> Value:
+    """Whether the coefficients of a formula with a link have next to no information, as at their parameter's limit."""
+    return (covariances.diagonal(0, -2, -1)[..., objective.space.unitless] > WIDEST_LINKED).any(-1)
+
+
 def first_look(
     objective: Objective, climbs: Climbs, held: Flags, problems: Ints | None = None
 ) -> tuple[Evidence, Floats]:
@@ -52,5 +57,6 @@ def first_look(
     determined = is_healthy(covariances, climbs.hessians, climbs.points, climbs.units, linked)
     resolution = _RESOLUTION * np.where(linked, 1, climbs.points)
     determined &= ((covariances.diagonal(0, 1, 2) > resolution * resolution) | held).all(1)
+    determined &= ~has_faded(objective, covariances)
     tied = ties_inside(objective, climbs, held, problems) if np.count_nonzero(held) else False
     return Evidence(climbs.states == PEAK, determined, tied=tied), covariances

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, reduce
 from math import inf
 from typing import Any
@@ -26,6 +26,23 @@ _STEP = 2e-4  # near the fourth root of the precision, which suits a second diff
 _TRIAL_SHAPES = (1.0, 2.5, 0.4, 7.0, 0.1, 25.0, -0.3, -2.0)
 
 
+def _guarded(method: Callable[..., Floats], *args: Value) -> Floats:
+    """NaN wherever SciPy's own root finding or integration fails, as it may at the odd shapes that a search tries."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return method(*args)
+    except (ValueError, ArithmeticError, RuntimeError):
+        each = np.broadcast_arrays(*args)
+        if each[0].size == 1:
+            return np.full(each[0].shape, np.nan)
+        halves = zip(*(np.array_split(own.ravel(), 2) for own in each))
+        return np.concatenate([_guarded(method, *half) for half in halves]).reshape(each[0].shape)
+
+
+def _foreign(method: Callable[..., Floats], steps: Callable[..., Sequence[Value]]) -> Foreign:
+    return Foreign(partial(_guarded, method), steps)
+
+
 class _Standard:
     """A SciPy distribution at loc 0 and scale 1, with its methods as functions that a graph can call."""
 
@@ -38,11 +55,11 @@ class _Standard:
         self.domains = {
             name: Between(*described[name].endpoints) if name in described else REAL for name in self.shapes
         }
-        self.logcdf, self.logsf = Foreign(distribution.logcdf, self._steps), Foreign(distribution.logsf, self._steps)
-        self.ppf, self.isf = Foreign(distribution.ppf, self._tail_steps), Foreign(distribution.isf, self._tail_steps)
+        self.logcdf, self.logsf = _foreign(distribution.logcdf, self._steps), _foreign(distribution.logsf, self._steps)
+        self.ppf, self.isf = _foreign(distribution.ppf, self._tail_steps), _foreign(distribution.isf, self._tail_steps)
         self.mean, self.var = (
-            Foreign(distribution.mean, self._shape_steps),
-            Foreign(distribution.var, self._shape_steps),
+            _foreign(distribution.mean, self._shape_steps),
+            _foreign(distribution.var, self._shape_steps),
         )
         self._ends = [Foreign(partial(self._end, side), self._shape_steps) for side in (0, 1)]
         trials = np.random.default_rng(0).choice(_TRIAL_SHAPES, (len(self.shapes), 200))
@@ -59,7 +76,7 @@ class _Standard:
         density = (
             distribution.logpmf if self.is_discrete else self._continued if any(self._abrupt) else distribution.logpdf
         )
-        self.logpdf = Foreign(density, self._steps)
+        self.logpdf = _foreign(density, self._steps)
 
     def _is_abrupt(self, ends: Floats, side: int, shapes: Floats) -> bool:
         """Whether the density is simply cut off at this end, so that its formula goes on smoothly beyond."""
@@ -186,7 +203,7 @@ class FromScipy(Family, register=False):
         distinct = dict.fromkeys(map(tuple, [*np.outer(_TRIAL_SHAPES, np.ones(len(names))), *trials]))
         for index, trial in enumerate(distinct):
             shapes = [sample.given(name, value) for name, value in zip(names, trial)]
-            low, first, middle, third, high = (self.standard.distribution.ppf(q, *shapes) for q in np.linspace(0, 1, 5))
+            low, first, middle, third, high = (self.standard.ppf.function(q, *shapes) for q in np.linspace(0, 1, 5))
             scale = 2 * sample.half_iqr / (third - first)
             if "loc" in sample.known:
                 centre = sample.known["loc"]

@@ -21,11 +21,16 @@ from thetahat.spec.errors import DataError, EstimationError, ModelError, Thetaha
 from thetahat.spec.inputs import CENSORING
 from thetahat.tables.table import as_table
 
-# Triangular is left out: its fitted ends gain more than AICc charges for them, so it wins on data of other shapes.
+# Triangular is left out: its ends lie just beyond the rows, and gain more than AICc charges for them.
 _REAL = ("Normal", "StudentT", "SkewNormal", "Logistic", "Laplace", "Cauchy", "Gumbel", "GEV", "Uniform")
 _FROM_ZERO = ("Exponential", "GenPareto")
 _POSITIVE = ("LogNormal", "Gamma", "Weibull", "LogLogistic", "InverseGaussian", "Pareto")
 _CHECK_REPS = 199
+# AICc takes an end that rests on a row for a regular parameter. It gains twice as much even where the family is right,
+# and rules out the 1 new value in n + 1 that falls beyond it. This is the least further charge with which such fits win
+# under 1 time in 20 on simulated normal and gamma samples of 20 rows.
+END_CHARGE = 6
+_NO_ROOM = 1e-3  # of the probability 1 / n that is due beyond the outermost row
 
 
 class Entry(NamedTuple):
@@ -36,6 +41,11 @@ class Entry(NamedTuple):
     anderson_darling: float = np.nan
     kolmogorov_smirnov: float = np.nan
     check_pvalue: float = np.nan
+    ends: int = 0  # of the fitted support, that rest on a row
+
+    @property
+    def aicc(self) -> float:
+        return self.fitted.aicc + END_CHARGE * self.ends if self.fitted else np.nan
 
 
 def family_named(name: str) -> Family:
@@ -98,7 +108,7 @@ def rank(
     entries.sort(
         key=lambda entry: (
             entry.fitted is None,
-            entry.fitted.aicc if entry.fitted else 0,
+            entry.aicc if entry.fitted else 0,
             entry.fitted.aic if entry.fitted else 0,
         )
     )
@@ -124,4 +134,7 @@ def _entry(model: Specification, y: Any, table: Any, weights: Any, seed: int) ->
     if tails is None:
         return Entry(_label(model), fitted, fitted.status)
     found = distances(tails, binding.rows.columns.get("weight"))
-    return Entry(_label(model), fitted, fitted.status, "", found[ANDERSON_DARLING][0], found[KOLMOGOROV_SMIRNOV][0])
+    on_edge = fitted.status == "boundary" and not model.traits.discrete
+    ends = np.count_nonzero(tails.min(axis=(1, 2)) < np.log(_NO_ROOM / fitted.nobs)) if on_edge else 0
+    statistics = found[ANDERSON_DARLING][0], found[KOLMOGOROV_SMIRNOV][0]
+    return Entry(_label(model), fitted, fitted.status, "", *statistics, ends=int(ends))

@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.engine.derivative import slope
-from thetahat.engine.graph import ZERO, Expr, substitute, topological
+from thetahat.engine.graph import ZERO, Expr, called, substitute, topological
 from thetahat.model.arguments import Arguments, is_estimated
 from thetahat.model.space import Slant
 from thetahat.spec.inputs import COLUMN, ESTIMATED, SCALAR
@@ -29,10 +29,6 @@ class Structure(NamedTuple):
     basis: dict[str, Expr]
     nonlinear: tuple[str, ...]
     periodic: bool  # whether a frequency is among those
-
-
-def called(node: Expr) -> str | None:
-    return node.data[0].name if node.op == "call" else None
 
 
 def is_by_row(node: Expr) -> bool:

@@ -58,8 +58,23 @@ def declare(arguments: Arguments, edges: Mapping[tuple[str, int], Value], slants
         scaled = scalars[name] == POSITIVE and substitute([value], {SCALAR + name: ZERO})[0] is ZERO
         if apart and name not in replaced and (scalars[name] == REAL or scaled):
             free.append((name, value))
+    alone = (each for each in predictors.values() if each.basis.names == ("Intercept",) and not each.link)
+    lone = {each.names[0]: each.domain for each in alone}
+    linked = (each for each in predictors.values() if each.line.has_low or each.line.has_high)
+    unitless = frozenset(name for each in linked for name in each.names)
     return Declared(
-        tuple(names), scalars, linear, np.zeros(len(names)), sizes, {}, tuple(joint), held, edges, tuple(free)
+        tuple(names),
+        scalars,
+        linear,
+        np.zeros(len(names)),
+        sizes,
+        {},
+        tuple(joint),
+        held,
+        edges,
+        tuple(free),
+        lone,
+        unitless,
     )
 
 

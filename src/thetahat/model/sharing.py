@@ -94,6 +94,8 @@ def _renamed(declared: Declared, names: Mapping[str, str]) -> Declared:
         held={new(name): value for name, value in declared.held.items()},
         edges={(new(name), side): edge for (name, side), edge in declared.edges.items()},
         slants=tuple((new(name), substitute([rest], inputs)[0]) for name, rest in declared.slants),
+        lone={new(name): domain for name, domain in declared.lone.items()},
+        unitless=frozenset(map(new, declared.unitless)),
         tied=frozenset(map(new, declared.tied)),
     )
 
@@ -142,6 +144,8 @@ def _merged_scalars(parts: Sequence[Declared], fixed: Mapping[str, float], penal
         held | {name: value for name, value in fixed.items() if name not in linear},
         edges,
         tuple(slant for part in parts for slant in part.slants if slant[0] not in shared),
+        {name: domain for part in parts for name, domain in part.lone.items() if name in linear},
+        frozenset().union(*(part.unitless for part in parts)),
         frozenset(shared | penalised),
     )
 

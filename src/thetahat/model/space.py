@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import inf
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,8 @@ import numpy as np
 
 from thetahat.compute.rows import scalar_table
 from thetahat.engine.derivative import gradient_and_hessian, slope
-from thetahat.engine.graph import Expr, lift, substitute, symbol, where
+from thetahat.engine.elementary import exp
+from thetahat.engine.graph import Expr, called, lift, rewrite, substitute, symbol, where
 from thetahat.engine.kernel import NO_COLUMNS, Kernel, compile_kernel, evaluate
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import repeated
@@ -47,6 +48,8 @@ class Declared(NamedTuple):
     held: Mapping[str, float] = {}  # scalars, and members of joint domains, that have a known value
     edges: Mapping[tuple[str, int], Value] = {}  # for a scalar and a side, where the data end its domain
     slants: tuple[Slant, ...] = ()  # they make a constraint a bound, or centre a curve
+    lone: Mapping[str, Between] = {}  # intercepts alone in their formulas, and the domain that each one's link spans
+    unitless: frozenset[str] = frozenset()  # the coefficients of formulas that have a link
     tied: frozenset[str] = frozenset()  # the parameters that are shared, fixed or penalised
 
 
@@ -124,7 +127,18 @@ def _kernel(graphs: tuple[Expr, ...], inputs: tuple[str, ...], second: bool) -> 
 
 @lru_cache(maxsize=1024)
 def _in_coordinates(root: Expr, names: tuple[str, ...], graphs: tuple[Expr, ...]) -> Expr:
-    return substitute([root], {SCALAR + name: graph for name, graph in zip(names, graphs)})[0]
+    values = {symbol(SCALAR + name): graph for name, graph in zip(names, graphs)}
+
+    def replaced(old: Expr, new: Expr) -> Expr:
+        # A centred curve is u exp(-b c) exp(b x), whose factors may overflow where u exp(b x - b c) does not.
+        for own, other in (
+            (new.args, new.args[::-1]) if new.op == "mul" and not values.keys().isdisjoint(old.args) else ()
+        ):
+            if own.op == "mul" and called(own.args[1]) == called(other) == "exp":
+                return lift(own.args[0] * exp(other.args[0] + own.args[1].args[0]))
+        return values.get(old, new)
+
+    return rewrite([root], replaced)[0]
 
 
 class ParameterSpace:
@@ -158,6 +172,10 @@ class ParameterSpace:
         self.far = (
             np.array([axis.far for axis in self.axes] + [(-inf, inf)] * declared.linear.shape[1]).reshape(-1, 2).T
         )
+        for name, domain in declared.lone.items():  # such an intercept is on the same scale as a scalar's coordinate
+            row = declared.linear[self.names.index(name)]
+            if np.count_nonzero(row) == 1 and abs(row.sum() - 1) < 1e-9 and not natural:
+                self.far[:, len(self.axes) + row.argmax()] = Axis(name, domain.low, domain.high).far
         self.linked: Flags = self.far[0] > -inf  # on such a scale a step of 1 means the same in any units
         self._places = [place for place, name in enumerate(self.names) if name in declared.scalars]
         self._listed = tuple(self._graphs[self.names[place]] for place in self._places)
@@ -169,6 +187,12 @@ class ParameterSpace:
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
+
+    @cached_property
+    def unitless(self) -> Ints:
+        """The coordinates of formulas that have a link."""
+        own = [place for place, name in enumerate(self.names) if name in self.declared.unitless]
+        return len(self.axes) + np.flatnonzero(self.declared.linear[own].any(axis=0)) if own else np.zeros(0, int)
 
     @property
     def constant(self) -> Flags:

@@ -133,6 +133,7 @@ class Basis:
         if absorbed or "Intercept" in self.names:
             self._centre = np.where([name == "Intercept" for name in self._dense_names], 0, sample.mean(axis=1))
         factor = _triangular_factor(sample - self._centre[:, None]) / np.sqrt(len(sampled))
+        factor = abs(factor) if width == 1 else factor  # so that a lone intercept is its own coordinate
         if len(sampled) < matrix.rows and _weakest(factor, self._centre)[0] < 1e-5:
             blocks = [_triangular_factor(self._centred(matrix, start)) for start in range(0, matrix.rows, _BLOCK)]
             factor = _triangular_factor(np.vstack(blocks).T) / np.sqrt(matrix.rows)

@@ -69,7 +69,7 @@ def _on_check(checked: Checked | str, rows: int) -> Verdict:
 
 
 def _on_choice(ranking: Sequence[Entry]) -> list[str]:
-    scores = [(entry.label, entry.fitted.aicc) for entry in ranking if entry.fitted]
+    scores = [(entry.label, entry.aicc) for entry in ranking if entry.fitted]
     if not scores:
         return []
     (best, lowest), *rest = scores

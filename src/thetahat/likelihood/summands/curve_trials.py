@@ -12,9 +12,9 @@ from math import inf, pi
 
 import numpy as np
 
-from thetahat.engine.graph import Expr
+from thetahat.engine.graph import Expr, called
 from thetahat.engine.interpreter import interpret
-from thetahat.model.curve_structure import called, is_by_row, structure
+from thetahat.model.curve_structure import is_by_row, structure
 from thetahat.spec.domains import Between
 from thetahat.spec.types import Floats, Value
 

@@ -37,13 +37,14 @@ def plot_survival(fitted: Fitted, ax: Axes) -> None:
     _overlay({drawable.family.name: drawable}, ax, "Survival", survival=True)
 
 
-def plot_comparison(fits: Mapping[str, Fitted], ax: Axes) -> None:
+def plot_comparison(fits: Mapping[str, tuple[Fitted, float]], ax: Axes) -> None:
+    """Each fit comes with the AICc that it was ranked by."""
     if not fits:
         raise ModelError("No family could be fitted, so there is nothing to plot.")
-    best = sorted(fits, key=lambda name: fits[name].aicc)[:_MOST_RIVALS]
-    lowest = fits[best[0]].aicc
-    labels = [name if name == best[0] else f"{name} (AICc +{fits[name].aicc - lowest:.1f})" for name in best]
-    rivals = {label: Drawable.of(fits[name], "A plot of rival fits") for label, name in zip(labels, best)}
+    best = sorted(fits, key=lambda name: fits[name][1])[:_MOST_RIVALS]
+    lowest = fits[best[0]][1]
+    labels = [name if name == best[0] else f"{name} (AICc +{fits[name][1] - lowest:.1f})" for name in best]
+    rivals = {label: Drawable.of(fits[name][0], "A plot of rival fits") for label, name in zip(labels, best)}
     _overlay(rivals, ax, "The best families")
 
 
