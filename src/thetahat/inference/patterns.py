@@ -12,6 +12,7 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.likelihood.objective import Objective
+from thetahat.likelihood.replication import bound_parts
 from thetahat.likelihood.sum import rebuilt
 from thetahat.model.binding import Binding
 from thetahat.spec.types import Floats, Ints
@@ -51,7 +52,7 @@ def _own_columns(binding: Binding) -> Columns:
 
 def numbered(objective: Objective, columns: list[Columns]) -> Objective:
     """The same likelihood, with each row carrying its position into any sample or copy of the rows."""
-    if not any(columns) or objective.sampling.dependence:
+    if not any(columns) or any(part.binding.family.traits.dependence for part in bound_parts(objective)):
         return objective
     parts: Any = [part for part, _ in objective.summands]
     marks = ({_POSITION: np.arange(len(part.rows), dtype=float)} for part in parts)

@@ -21,7 +21,7 @@ from thetahat.families.specification import Specification
 from thetahat.spec.domains import POSITIVE, Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.inputs import OFFSET, SCALAR
-from thetahat.spec.joint_domains import Correlation
+from thetahat.spec.joint_domains import Correlation, JointDomain, Parameterisation, Triangle, Values
 from thetahat.spec.parameters import Linear
 from thetahat.spec.types import Floats, Value
 from thetahat.tables.columns import Column
@@ -31,6 +31,7 @@ from thetahat.terms.parsing import split
 
 Channel = tuple[str, ...]  # the parameters whose predictors it shifts
 LATENT = "latent:"  # begins the name of each input that these terms add to the rows
+_OFF_CENTRE = 20  # standard deviations of a column
 
 
 class Integration(NamedTuple):
@@ -39,6 +40,45 @@ class Integration(NamedTuple):
     nodes: int | None = None
     restricted: bool = False
     splines: Mapping[int, int] = {}  # along each column of a smooth, by its place, if its basis has grown
+
+
+def uncentred(lines: Triangle, centres: Sequence[float]) -> Triangle:
+    """Takes a factor of the effects' covariance from columns less their centres to the columns themselves."""
+    lines = [[*line, *[0] * (len(lines) - len(line))] for line in lines]
+    first = [own - sum(centre * line[j] for centre, line in zip(centres, lines[1:])) for j, own in enumerate(lines[0])]
+    return [first, *lines[1:]]
+
+
+@dataclass(frozen=True)
+class Centred(JointDomain):
+    """The standard deviations and then the correlations of an intercept and slopes, on columns far from zero.
+
+    The coordinates are those of the centred columns, whose effects are not all but perfectly correlated.
+    """
+
+    centres: tuple[float, ...]
+
+    def _whole(self) -> Parameterisation:
+        size = len(self.centres) + 1
+        sds, correlation = self.names[:size], Correlation(self.names[size:])
+
+        def moved(values: Values, partial: bool, sign: int) -> dict[str, Value]:
+            root = correlation.root(values, partial)
+            scaled = [[values[name] * entry for entry in line] for name, line in zip(sds, root)]
+            first = uncentred(scaled, [sign * centre for centre in self.centres])[0]
+            sd = np.sqrt(sum(entry * entry for entry in first))
+            root[0] = [np.where(sd > 0, entry / sd, float(not j)) for j, entry in enumerate(first)]
+            cosines = (sum(a * b for a, b in zip(*pair)) for pair in combinations(root, 2))
+            # At an end of the domain, rounding must not leave it just short.
+            ends = (np.where(abs(own) > 1 - 4e-16, np.where(own > 0, 1.0, -1.0), own) for own in cosines)
+            return {name: values[name] for name in sds} | {sds[0]: sd} | dict(zip(correlation.names, ends))
+
+        def from_parameters(p: Values) -> Values:
+            own, partial = moved(p, False, -1), correlation.parameterisation({}, False)
+            return own | dict(partial.from_parameters(own) if partial else {})
+
+        coordinates = dict.fromkeys(sds, POSITIVE) | dict.fromkeys(correlation.names, Between(-1, 1))
+        return Parameterisation(coordinates, lambda w: moved(w, True, 1), from_parameters)
 
 
 class Effect(NamedTuple):
@@ -73,7 +113,19 @@ class RandomTerm:
         pairs = combinations(self.effects * self.written.correlated, 2)
         return Correlation(tuple(self._named("corr", f"{a.name}.{b.name}") for a, b in pairs))
 
-    def factor(self) -> list[list[Value]]:
+    def centres(self, rows: Rows) -> tuple[float, ...]:
+        """Those of the slopes' columns, if any is so far from zero that the intercept at zero is nearly a slope's."""
+        if not (self.correlation.names and self.effects[0].name == "Intercept"):
+            return ()
+        columns = [rows.columns.get(each.key, np.zeros(1)) for each in self.effects[1:]]
+        found = tuple(float(x.mean()) if abs(x.mean()) > _OFF_CENTRE * x.std() > 0 else 0.0 for x in columns)
+        return found if any(found) else ()
+
+    def domain(self, rows: Rows) -> JointDomain:
+        centres, names = self.centres(rows), (*(each.sd for each in self.effects), *self.correlation.names)
+        return Centred(names, centres) if centres else self.correlation
+
+    def factor(self) -> Triangle:
         """The rows of L up to its diagonal, as graphs."""
         correlation, effects = self.correlation, self.effects
         root = correlation.root({name: symbol(SCALAR + name) for name in correlation.names})
@@ -152,14 +204,6 @@ class Latent:
 
     def effects_of(self, grouping: str) -> list[Effect]:
         return [effect for term in self.terms_of(grouping) for effect in term.effects]
-
-    def factor_of(self, grouping: str) -> list[Value]:
-        """The entries of a grouping's L, by rows."""
-        size, entries = len(self.effects_of(grouping)), list[Value]()
-        for term in self.terms_of(grouping):
-            before = len(entries) // size
-            entries += [entry for line in term.factor() for entry in [*[0] * before, *line, *[0] * size][:size]]
-        return entries
 
     def scalars(self) -> dict[str, Between]:
         found: list[tuple[str, Between]] = []

@@ -156,6 +156,7 @@ def split_latent(text: str, available: tuple[str, ...]) -> Split:
             pieces.append([])
         pieces[-1].append(token)
     taken = {token for piece in pieces if "|" not in piece for token in piece}
+    taken |= set(re.findall(r"\bby\s*=\s*(`[^`]*`|[\w.]+)", text))
     fixed, effects, smooths, written = list[str](), list[Effects](), dict[str, Smooth](), list[str]()
     for sign, *piece in pieces:
         inside = piece[1:-1] if piece[:1] == ["("] and piece[-1] == ")" else []

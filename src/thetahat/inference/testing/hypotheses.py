@@ -58,6 +58,11 @@ class _Null:
                 if right.data in (low[place], high[place]):
                     own = np.flatnonzero(jacobian[place])[-1]
                     self.ends[own] = objective.space.far[int(right.data == high[place]), own]
+                    there = objective.space.parameters(np.nan_to_num(self.ends)[None])[0][0, place]
+                    if np.isfinite(right.data) and abs(there - right.data) > 1e-9 * max(abs(right.data), 1e-90):
+                        raise ModelError(
+                            f"To test that, fit again with fixed={{{left.data!r}: {right.data:g}}}, and use th.lr_test."
+                        )
                     continue
             graphs.append(left - right)
         self.held = ~np.isnan(self.ends)

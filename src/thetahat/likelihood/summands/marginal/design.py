@@ -53,11 +53,13 @@ class Curve(NamedTuple):
     span: slice  # and among its columns
 
 
-def splines_of(term: SmoothTerm, place: int, integration: Integration) -> int:
+def splines_of(term: SmoothTerm, place: int, integration: Integration, rows: int) -> int:
+    """Along each column. With as many as there are rows, a curve through every row would have no bound."""
     smooth = term.smooth
     if smooth.size:
         return max(int(np.ceil(smooth.size ** (1 / len(smooth.inputs)))), 4)
-    return integration.splines.get(place, _FIRST_SPLINES[len(smooth.inputs) - 1])
+    most = max(int((0.8 * rows) ** (1 / len(smooth.inputs))), 4)
+    return min(integration.splines.get(place, _FIRST_SPLINES[len(smooth.inputs) - 1]), most)
 
 
 class LatentDesign:
@@ -79,7 +81,10 @@ class LatentDesign:
         self.plain, self.effects = self.groups[-1].span.stop if self.groups else 0, len(entries)
         splines = [
             Spline(
-                tuple(Margin.of(x, splines_of(term, k, integration), term.smooth.period) for x in term.inputs(rows)[0])
+                tuple(
+                    Margin.of(x, splines_of(term, k, integration, len(rows)), term.smooth.period)
+                    for x in term.inputs(rows)[0]
+                )
             )
             for k, term in enumerate(latent.smooths)
         ]

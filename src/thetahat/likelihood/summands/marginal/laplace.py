@@ -126,7 +126,11 @@ class Integral:
 
     def mode(self, point: Floats, scales: Scales) -> Mode | None:
         last = self.last
-        if last and np.array_equal(last.place.point, point):
+        if (
+            last
+            and np.array_equal(last.place.point, point)
+            and all(map(np.array_equal, last.loadings.scales.factors, scales.factors))
+        ):
             return last
         place, loadings, found = self.conditional.place(point), Loadings(self.design, scales), None
         for warm in (last, None)[last is None or self.conditional.quadratic :]:
@@ -147,8 +151,8 @@ class Integral:
         """The last mode, scaled so that the effects and curves stay as they were."""
         u, design, before = last.u.copy(), self.design, last.loadings.scales
         for groups, old, new in zip(design.groups, before.factors, scales.factors):
-            if np.all(abs(new.diagonal()) > 0.01 * np.sqrt((old * old).sum(1))):
-                change = np.linalg.solve(new, old) if groups.size > 1 else old / new
+            change = np.linalg.solve(new, old) if np.linalg.slogdet(new)[0] else np.full(1, np.inf)
+            if abs(change).max() < 100:
                 u[groups.span] = (change @ u[groups.span].reshape(groups.size, -1)).ravel()
         for curve, old, new in zip(design.curves, before.sds, scales.sds):
             u[design.plain :][curve.span] *= old / new if new > 0.01 * old else 1

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -11,21 +12,24 @@ import numpy as np
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
-from thetahat.engine.solver import climb
+from thetahat.engine.solver import RUNNING, STALLED, Evaluate, climb
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.sum import combined
 from thetahat.likelihood.summands.independent import Independent
+from thetahat.likelihood.summands.marginal.covariances import NEGLIGIBLE
 from thetahat.likelihood.summands.marginal.design import Curve
 from thetahat.likelihood.summands.marginal.laplace import Loadings, Mode, Scales
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.model.arguments import Arguments
-from thetahat.spec.errors import EstimationError
+from thetahat.model.space import Declared
+from thetahat.spec.errors import EstimationError, NoMLEError
 from thetahat.spec.inputs import PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints
 
 _WIDEST = 1.5  # start for a spread on the scale of a logarithm or a logit
 _NEAR = 25.0  # a step shorter than this, in squared standard errors, says something about the curvature at the peak
 _FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
+_EXACT = 1e7  # a ratio of signal to noise at which the rows are matched all but exactly
 _PATTERN = 4.5  # the z-score at which its residuals show that it is
 _INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
 _MOST_EXCHANGED = 6  # parameters of curves, whose every order is tried
@@ -39,13 +43,18 @@ class Pooled(NamedTuple):
 
 
 def pooled_fit(
-    plain: Independent, held: Mapping[str, float], search: Callable[[Objective], tuple[Floats, Flags, float]]
+    plain: Independent, declared: Declared, search: Callable[[Objective], tuple[Floats, Flags, float]]
 ) -> Pooled:
+    held, tied = declared.held, declared.tied - declared.held.keys()
     simpler = combined([plain], [{}], {name: value for name, value in held.items() if name in plain.space.names})
     try:
         point, pinned, value = search(simpler)
-    except EstimationError:
-        if np.isnan(plain.starts({}, False).points).any():  # nothing else could say where to begin
+    except EstimationError as error:
+        # Outcomes that the fixed terms separate are separated at any effects, if the mean is all that there is.
+        arguments = plain.binding.arguments
+        only_mean = len(arguments.of_main()) == len(arguments.predictors) and plain.binding.family.traits.discrete
+        separated = only_mean and error.names and arguments.scalars.keys().isdisjoint(error.names) and not tied
+        if (separated and isinstance(error, NoMLEError)) or np.isnan(plain.starts({}, False).points).any():
             raise
         return Pooled()
     point = np.where(pinned & simpler.space.linked & (abs(point) > 12), np.sign(point) * _INSIDE, point)
@@ -85,9 +94,17 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
     first = np.nan_to_num(local[1 : 1 + count], posinf=0, neginf=0)
     weights = np.nan_to_num(local[1 + count :: count + 1], posinf=0, neginf=0).clip(0)
     weights = np.where(weights.any(1, keepdims=True), weights, first * first)  # a kink has no curvature
+    centres = {
+        effect.key: centre
+        for term, block in surface.blocks.items()
+        for effect, centre in zip(term.effects[1:], block.centres)
+    }
     for groups in design.groups:
         for effect in latent.effects_of(groups.name):
-            z, channel = conditional.rows.columns[effect.key], design.channels.index(effect.channel)
+            z, channel = (
+                conditional.rows.columns[effect.key] - centres.get(effect.key, 0),
+                design.channels.index(effect.channel),
+            )
             totals, sizes = (np.bincount(groups.codes, own) for own in (z * first[channel], z * z * weights[channel]))
             excess = np.sum(totals**2 / sizes, where=sizes > 0) - len(sizes)
             sd = np.sqrt(max(excess, 0.5 * len(sizes)) / sizes.sum() / groups.size)
@@ -104,8 +121,40 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
     return {name: value if np.isfinite(value) else 1.0 for name, value in found.items()}
 
 
-def climbed(surface: Surface, start: Floats, weight: Floats) -> tuple[Floats, float]:
-    """Steps on the average information, corrected near the peak by the changes in the gradient (BFGS)."""
+@np.errstate(all="ignore")
+def climbed(surface: Surface, start: Floats, weight: Floats, alone: bool) -> tuple[Floats, float]:
+    """The peak and its height; or the start, where the search must see for itself what runs off without limit.
+
+    Only if the likelihood is `alone` in the fit is a spread taken to zero, from where nothing brings it back.
+    """
+    direct, origin = surface.in_entries(), start.copy()
+    for block in surface.blocks.values():
+        block.to_entries(origin)
+    linked, of_scales = direct.space.linked, direct.of_scales
+    found = climb(_quasi_newton(direct), origin[None], weight, linked, iterations=40, tolerance=1e-11, patience=1)
+    if found.states[0] in (RUNNING, STALLED) and surface.blocks:
+        found = climb(partial(_exact, direct), found.points, weight, linked, iterations=25, tolerance=1e-11)
+    point, value = found.points[0], float(found.values[0])
+    if not (np.all((abs(found.steps) < 1e-3 * found.units) | of_scales) and abs(value) > 1e-6):
+        return start, -np.inf
+    curvatures, gradient = abs(found.hessians[0].diagonal()), found.gradients[0]
+    for block in surface.blocks.values():
+        block.from_entries(point, curvatures if alone else None)
+    surface.integral.last = direct.integral.last
+    if alone:
+        ends = direct.of_sds & (curvatures < 100 * NEGLIGIBLE) & (found.steps[0] < -1) & (gradient <= 0)
+        return np.where(ends, surface.space.far[0], point), value
+    far = of_scales & (abs(point - start) > _INSIDE) & ((point < start) | ~surface.of_sds)
+    return np.where(far, start, point), value
+
+
+def _exact(surface: Surface, points: Floats, _: Ints) -> Derivatives:
+    value, gradient = surface.slopes(points[0])
+    return np.array([value]), gradient[None], surface.hessian(points[0])[None]
+
+
+def _quasi_newton(surface: Surface) -> Evaluate:
+    """The average information, corrected near the peak by the changes in the gradient (BFGS)."""
     seen: list[tuple[Floats, Floats]] = []
 
     def derivatives(points: Floats, _: Ints) -> Derivatives:
@@ -122,16 +171,15 @@ def climbed(surface: Surface, start: Floats, weight: Floats) -> tuple[Floats, fl
                 information -= np.outer(pressed, pressed) / (step @ pressed)
         return np.array([value]), gradient[None], -information[None]
 
-    found = climb(derivatives, start[None], weight, surface.space.linked, iterations=40, tolerance=1e-11, patience=1)
-    # The search must see for itself where anything but a spread runs off to.
-    rests = np.all((abs(found.steps) < 1e-3 * found.units) | surface.of_scales)
-    return (found.points[0], float(found.values[0])) if rests else (start, -np.inf)
+    return derivatives
 
 
 def is_cramped(
     surface: Surface, mode: Mode, curve: Curve, columns: list[Floats], rows: Ints | slice, channel: int
 ) -> bool:
     """Whether a curve needs more splines: it uses most of them, or its rows' slopes add up in bins finer than they."""
+    if mode.weights[channel, channel].mean() * mode.shifts[channel].var() > _EXACT:
+        return False
     if mode.factor.last_leverages[curve.span].sum() > _FULL * curve.basis.shape[1]:
         return True
     margins, slopes = surface.design.splines[curve.smooth].margins, mode.first[channel, rows]

@@ -70,7 +70,7 @@ class Marginal(Charted):
         own = self.latent.scalars()
         if twice := own.keys() & set(declared.names):
             raise ModelError(f"Two parameters are named {twice.pop()}.")
-        correlations = (term.correlation for term in self.latent.random)
+        correlations = (term.domain(self.binding.rows) for term in self.latent.random)
         return declared._replace(
             names=(*declared.names, *own),
             scalars={**declared.scalars, **own},
@@ -203,7 +203,7 @@ class Marginal(Charted):
     # Starts.
 
     def begin_with(self, search: Callable[[Objective], tuple[Floats, Flags, float]]) -> None:
-        self._pooled = pooled_fit(Independent(self.binding, self.rows), self.space.declared.held, search)
+        self._pooled = pooled_fit(Independent(self.binding, self.rows), self.space.declared, search)
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         if len(self.weight) > 1:
@@ -224,7 +224,10 @@ class Marginal(Charted):
     def _completed(self, point: Floats) -> Floats:
         surface, axes = self._surface, len(self.space.axes)
         spreads = first_spreads(surface, self.binding.arguments, np.nan_to_num(point))
-        point[:axes] = np.where(np.isnan(point[:axes]), self.space.scalar_coordinates(spreads), point[:axes])
+        places = [
+            axis.line(self.space.known).place(np.float64(spreads.get(axis.name, np.nan))) for axis in self.space.axes
+        ]
+        point[:axes] = np.where(np.isnan(point[:axes]), places, point[:axes])
         if self._resumed is None:
             return point
         grown = surface.of_sds & bool(self.latent.smooths) & (self._resumed < point - 2)
@@ -239,10 +242,10 @@ class Marginal(Charted):
         if np.isnan(start).any() or self.space.natural:
             return start, 0.0
         if start.tobytes() not in self._climbs:
-            surface = self._surface
-            ends = [climbed(surface, start, self.weight)]
+            surface, alone = self._surface, self.space.declared.tied <= self.space.declared.held.keys()
+            ends = [climbed(surface, start, self.weight, alone)]
             if -np.inf < ends[0][1] < self._pooled.value - 1e-6 and not surface.joint and surface.integral.smooth:
-                ends.append(climbed(surface, start - 8 * surface.of_sds, self.weight))
+                ends.append(climbed(surface, start - 8 * surface.of_sds, self.weight, alone))
             self._climbs[start.tobytes()] = max(ends, key=lambda end: end[1])
         return self._climbs[start.tobytes()]
 
@@ -271,11 +274,11 @@ class Marginal(Charted):
         for place, term in enumerate(self.latent.smooths):
             (columns, which, _), size = (
                 term.inputs(surface.conditional.rows),
-                splines_of(term, place, self.binding.integration),
+                splines_of(term, place, self.binding.integration, len(surface.design.index)),
             )
             most, channel = MOST_SPLINES[len(columns) - 1], surface.design.channels.index((term.parameter,))
             curves = [curve for curve in surface.design.curves if curve.smooth == place]
-            if term.smooth.size or size >= most:
+            if term.smooth.size or size >= most or size < self.binding.integration.splines.get(place, 0):
                 continue
             rows = (np.flatnonzero(which == k) if np.ndim(which) else slice(None) for k in range(len(curves)))
             if any(
@@ -333,6 +336,12 @@ class Marginal(Charted):
                     ", so raise k=." if smooth.size else ", and is as large as it can be."
                 )
             lines.append(line)
+        if (
+            self.binding.family.traits.discrete
+            and not design.groups
+            and self._surface.mode(point).values.min() > -np.log(2)
+        ):
+            lines.append("The smooths predict every row's outcome, so the data say little about how high they go.")
         return lines
 
     def latent_coefficients(self, point: Floats) -> float:

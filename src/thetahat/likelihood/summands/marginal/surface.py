@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from thetahat.engine.graph import symbol
 from thetahat.engine.special import LOG_SQRT_2PI
+from thetahat.likelihood.summands.marginal.covariances import Block
 from thetahat.likelihood.summands.marginal.laplace import Integral, Mode, Scales, Slopes
 from thetahat.model.arguments import Arguments
 from thetahat.model.space import ParameterSpace
@@ -17,6 +19,7 @@ from thetahat.spec.types import Floats, Value
 
 _STEP = 1e-6  # for differences of the gradient, in what moves one row's log-likelihood by about 1/2
 _THIN = 2e-3  # a scaled curvature below this is checked by a difference to the other side
+_INERT = 1e-13  # the curvature given to a coordinate at its end, so that a peak in the others is seen to be one
 _LONGEST_FALL = 3.0  # of the logarithm of a standard deviation, in one step
 
 
@@ -45,8 +48,9 @@ class Surface:
     ) -> None:
         self.integral, self.joint, self.space, self._known = integral, joint, space, known
         self.design, self.conditional, latent = integral.design, integral.conditional, arguments.latent
-        self._entries = [entry for groups in self.design.groups for entry in latent.factor_of(groups.name)]
-        self._entries += [symbol(SCALAR + curve.sd) for curve in self.design.curves]
+        self.blocks = {term: own for term in latent.random if (own := Block.of(term, space))}
+        self._latent, self._direct, self._in_entries = latent, False, np.zeros(0)
+        self._set_entries()
         used = frozenset().union(*(space.graph(entry).inputs for entry in self._entries))
         self.of_scales = np.array([f"u{index}" in used for index in range(space.size)], bool)
         sds = {name for name, domain in latent.scalars().items() if domain.low == 0}
@@ -68,6 +72,48 @@ class Surface:
             self._constant += np.linalg.slogdet(change)[1] + len(change) * LOG_SQRT_2PI
         self._last: tuple[bytes, float, Floats] = b"none", 0.0, np.zeros(0)
 
+    def _set_entries(self) -> None:
+        """The graph of every entry of each grouping's L, by rows, and then of each curve's standard deviation."""
+        self._entries: list[Value] = []
+        for groups in self.design.groups:
+            before = 0
+            for term in self._latent.terms_of(groups.name):
+                lines = self.blocks[term].factor(self._direct) if term in self.blocks else term.factor()
+                self._entries += [
+                    own for line in lines for own in [*[0] * before, *line, *[0] * groups.size][: groups.size]
+                ]
+                before += len(lines)
+        self._entries += [symbol(SCALAR + curve.sd) for curve in self.design.curves]
+
+    def in_entries(self) -> Surface:
+        """The same function, with the entries of L for the coordinates of each of the `blocks`."""
+        if not self.blocks:
+            return self
+        other, own = copy.copy(self), np.zeros(self.space.size, bool)
+        own[np.concatenate([block.coordinates for block in self.blocks.values()])] = True
+        other.space, other._direct, other.of_sds = copy.copy(self.space), True, self.of_sds & ~own
+        other.space.linked, other.space.far = (
+            self.space.linked & ~own,
+            np.where(own, [[-np.inf], [np.inf]], self.space.far),
+        )
+        other.integral, other.joint = copy.copy(self.integral), copy.copy(self.joint)
+        other._last = b"none", 0.0, np.zeros(0)
+        other._set_entries()
+        return other
+
+    def _bend(self, scales: Scales, jacobian: Floats) -> Floats:
+        """The curvature that comes of L L' being quadratic: 2 tr(dL' G dL), with G the slope in the covariance."""
+        total, first = np.zeros((self.space.size, self.space.size)), 0
+        for factor in scales.factors:
+            own = slice(first, first := first + factor.size)
+            moves = jacobian[own].T.reshape(-1, *factor.shape) * ~self.space.linked[:, None, None]
+            if moves.any() and np.linalg.slogdet(factor)[0]:
+                moves, pull = np.linalg.solve(factor, moves), factor.T @ self._in_entries[own].reshape(factor.shape)
+                sizes, ways = np.linalg.eigh(0.5 * (pull + pull.T))
+                roots = (np.sqrt(abs(sizes))[:, None] * ways.T @ moves).reshape(len(moves), -1)
+                total += roots @ roots.T
+        return total
+
     def scales(self, point: Floats) -> tuple[Scales, Floats]:
         """And the slopes of all their entries in the coordinates."""
         (values,), (slopes,) = self.space.functions(self._entries, point[None], self._known)
@@ -79,13 +125,14 @@ class Surface:
     def mode(self, point: Floats) -> Mode:
         return self.integral.required_mode(point, self.scales(point)[0])
 
-    def _gradient(self, integral: Integral, found: Slopes, jacobian: Floats) -> Floats:
+    def _gradient(self, integral: Integral, found: Slopes) -> Floats:
+        """The slopes in the coordinates at fixed scales, and then those in the entries of the scales."""
         values = integral.design.values
         in_factors = [
             np.einsum("cna,cni->ai", values[..., groups.slots], found.in_loadings[..., groups.slots]).ravel()
             for groups in self.design.groups
         ]
-        return self.conditional.total(found.in_variables) + np.concatenate([*in_factors, found.in_sds]) @ jacobian
+        return np.concatenate([self.conditional.total(found.in_variables), *in_factors, found.in_sds])
 
     @np.errstate(all="ignore")
     def slopes(self, point: Floats) -> tuple[float, Floats]:
@@ -96,11 +143,14 @@ class Surface:
         if not all(np.isfinite(each).all() for each in (point, *scales.factors, scales.sds)):
             return value, gradient
         if joint is None and (found := integral.slopes(point, scales)):
-            value, gradient = found.value, self._gradient(integral, found, jacobian)
+            value, gradient = found.value, self._gradient(integral, found)
         elif joint and (mode := integral.mode(point, scales)) and (both := joint.mode(point, scales)):
             height, rest = integral.of_height(mode), joint.of_determinant(both)
             value = height.value + rest.value + self._constant
-            gradient = self._gradient(integral, height, jacobian) + self._gradient(joint, rest, jacobian)
+            gradient = self._gradient(integral, height) + self._gradient(joint, rest)
+        if len(gradient) > len(point):
+            self._in_entries = gradient[len(point) :]
+            gradient = gradient[: len(point)] + self._in_entries @ jacobian
         self._last = point.tobytes(), value, gradient
         return value, gradient.copy()
 
@@ -173,7 +223,8 @@ class Surface:
         (direct, crossed, solved), spreads, scaling = self.coupling(mode, jacobian), ~self._of_means, self.of_scales
         shares = np.where(np.outer(spreads, spreads), 0.5, 1.0)
         information = np.where(scaling | scaling[:, None], 0.5, 1) * direct - shares * (crossed @ solved.T)
-        return np.where(np.outer(scaling, ~spreads) | np.outer(~spreads, scaling), 0, information)
+        information[np.outer(scaling, ~spreads) | np.outer(~spreads, scaling)] = 0
+        return information + self._bend(scales, jacobian) if self._direct else information
 
     @np.errstate(all="ignore")
     def for_steps(self, information: Floats, gradient: Floats) -> Floats:
@@ -218,4 +269,4 @@ class Surface:
         elif len(felt) and abs(np.linalg.eigvalsh(hessian[np.ix_(felt, felt)] / sizes / sizes[:, None])).min() < _THIN:
             hessian = 0.5 * (hessian + np.where(np.isfinite(other := differences(-1)), other, hessian))
         self._last = last
-        return hessian
+        return hessian - np.diag(_INERT * space.at_ends(point))
