@@ -17,6 +17,7 @@ from thetahat.estimation.verdict import LIMIT, MAXIMUM, RIDGE, UNBOUNDED, Eviden
 from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError
+from thetahat.spec.joint_domains import Correlation
 from thetahat.spec.types import Flags, Floats
 
 _FAR = 6.0  # on a link's scale: a factor of 400
@@ -390,8 +391,13 @@ def _maximum(
     if (at_end | active).any():
         moved = abs(objective.space.parameters(np.where(at_end, 0, point)[None])[1][0])
         low, high = objective.space.domains()
+        # A partial correlation of 1 or -1 makes a matrix singular, though no entry need be at an end.
+        joint = {
+            name for each in objective.space.declared.joint if isinstance(each, Correlation) for name in each.names
+        }
+        singular = joint & {axis.name for axis, ended in zip(objective.space.axes, at_end) if ended}
         for k, name in enumerate(objective.space.names):
-            if moved[k] @ active > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
+            if name in singular or moved[k] @ active > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
                 ends.setdefault(name, float(values[k]))
             elif moved[k] @ at_end > 0 and (
                 abs(values[k]) > objective.geometry.huge or name in objective.space.declared.lone

@@ -50,7 +50,7 @@ def uncentred(lines: Triangle, centres: Sequence[float]) -> Triangle:
 
 
 @dataclass(frozen=True)
-class Centred(JointDomain):
+class Centred(Correlation):
     """The standard deviations and then the correlations of an intercept and slopes, on columns far from zero.
 
     The coordinates are those of the centred columns, whose effects are not all but perfectly correlated.

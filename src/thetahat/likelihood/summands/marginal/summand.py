@@ -319,9 +319,12 @@ class Marginal(Charted):
         return described._replace(model=name, notes=[*described.notes, *notes])
 
     def remarks(self, point: Floats) -> list[str]:
-        if not self.latent.smooths:
-            return []
         design, lines = self._surface.design, []
+        for groups, factor in zip(design.groups, self._surface.scales(point)[0].factors):
+            if 0 < (rank := int(factor.any(axis=0).sum())) < groups.size:
+                lines.append(f"The {groups.size} effects of {groups.name} have a covariance of rank {rank}.")
+        if not self.latent.smooths:
+            return lines
         shares = implied.freedom(self._surface, point)[design.plain :]
         for curve, sd in zip(design.curves, self._surface.scales(point)[0].sds):
             spline, smooth = design.splines[curve.smooth], self.latent.smooths[curve.smooth].smooth
