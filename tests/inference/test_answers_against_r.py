@@ -73,3 +73,11 @@ def test_curves_at_survregs_quantiles():
     at, left = {"dose": "c", "x": 0.5}, np.array([0.9, 0.5, 0.1])
     assert_columns(weibull().survival(times, at=at), {"estimate": left, "se": errors * densities}, rtol=1e-5)
     assert_allclose(weibull().hazard(times, at=at)["estimate"], densities / left, rtol=1e-5)
+
+
+def test_coxs_curve_with_ties_and_strata():
+    fit = th.fit(th.Cox("~ dose + x", strata="sex"), th.censored(np.ceil(DATA["t"]), event="e"), data=DATA)
+    curves = fit.survival([0, 3, 10.5, 21, 23], at={"dose": "c", "x": [0, 0.5], "sex": ["f", "m"]}).loc[1]
+    assert_columns(curves.iloc[1:4], R["cox"], rtol=1e-5)
+    assert list(curves.iloc[0, :4]) == [1, 0, 1, 1] and curves.iloc[4, :4].isna().all()
+    assert_columns(fit.anova(), R["cox_terms"], rtol=1e-5)

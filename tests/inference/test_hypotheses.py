@@ -218,3 +218,12 @@ def test_a_ridge_is_charged_for_its_effective_parameters():
     fit = th.fit(th.Normal(sigma=1), "y ~ x + z", data=DATA, penalty=th.Ridge(50))
     trace = np.trace(DESIGN @ np.linalg.solve(DESIGN.T @ DESIGN + np.diag([0, 50, 50]), DESIGN.T))
     assert (fit.aic, fit.bic) == pytest.approx(np.array([2, np.log(80)]) * trace - 2 * fit.loglik)
+
+
+def test_a_correlation_on_its_boundary_and_a_smooth():
+    small, large = (th.fit(th.Normal(), f"y ~ x + (x {bars} firm)", data=DATA) for bars in ("||", "|"))
+    assert th.lr_test(small, large).pvalue == pytest.approx(stats.chi2.sf(2 * (large.loglik - small.loglik), 1))
+    small, large = (th.fit(th.Normal(), f"y ~ {terms}", data=DATA | {"y": Z + X**2 / 3}) for terms in ("1", "s(x)"))
+    found, row = th.lr_test(small, large), large.anova().loc["mu.s(x)"]
+    wanted = (stats.chi2.sf(found.statistic, 1) + stats.chi2.sf(found.statistic, 2)) / 2
+    assert (found.pvalue, row["pvalue"], row["df"]) == pytest.approx((wanted, wanted, 2), rel=1e-3)

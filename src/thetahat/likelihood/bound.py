@@ -139,6 +139,11 @@ class Bound(Summand):
         """The distribution of each of the next rows, given all that were observed."""
         raise ModelError("Only a model of a series forecasts. For new rows of any other, use predict().")
 
+    def cumulative_hazards(self, point: Floats, at: Any, times: Floats) -> tuple[Floats, Floats, Floats] | None:
+        """Where the baseline is left free: for each row and time, the estimate, its gradient, and its variance at a
+        known point."""
+        return None
+
     def group_effects(self, point: Floats, group: str | None) -> tuple[dict[str, Floats], list[Any]]:
         """The columns of a table of each group's effects, and the groups."""
         raise ModelError("This model has no random effects. Add a term such as (1 | group) to a formula.")

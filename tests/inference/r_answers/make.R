@@ -28,7 +28,11 @@ compared <- function(method) {
 at <- data.frame(dose = "c", x = 0.5)
 quantiles <- predict(weibull, at, type = "quantile", p = c(0.1, 0.5, 0.9), se.fit = TRUE)
 times <- quantiles$fit
+cox <- coxph(Surv(ceiling(t), e) ~ dose + x + strata(sex), d)
+cox_curve <- summary(survfit(cox, cbind(at, sex = "m"), conf.type = "log-log"), times = c(3, 10.5, 21))
 answers <- list(
+  cox = list(estimate = cox_curve$surv, se = cox_curve$std.err, lower = cox_curve$lower, upper = cox_curve$upper),
+  cox_terms = tests(drop1(cox, ~ dose + x, test = "Chisq")),
   versions = sapply(c("base", "emmeans", "survival"), function(name) paste(name, packageVersion(name))),
   means = columns(summary(means), c(emmean = "estimate", ends)),
   pairs = compared("revpairwise"),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thetahat.dependence.partial import Partial
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.averages import averages, covariates, scenario
 from thetahat.inference.targets import Targets
@@ -33,6 +34,8 @@ def means(fitted: Fitted, columns: str | Sequence[str], at: Any, what: str) -> M
         raise ModelError(
             "Means are for the levels of a column that the model uses" + ", and it uses none" * (not used) + "."
         )
+    if isinstance(model.binding.family, Partial):
+        raise ModelError(f"{model.binding.family.name} has no baseline, and so no means. Use ratios().")
     if not model.sampling.in_memory:
         raise ModelError("Means need the rows of the fit in memory. Use predict() at each level.")
     for name in names:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 from math import inf
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
+from thetahat.dependence.partial import Cox, Partial
 from thetahat.engine.elementary import exp
 from thetahat.engine.graph import symbol
 from thetahat.estimation.fitted import Fitted
@@ -18,9 +20,9 @@ from thetahat.families.vector import VectorFamily
 from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
 from thetahat.inference import targets as target_of
 from thetahat.inference.averages import covariates
-from thetahat.inference.intervals import tabulate
+from thetahat.inference.intervals import tabulate, tail_area
 from thetahat.likelihood.bound import Bound
-from thetahat.spec.errors import DataError, ModelError, listing
+from thetahat.spec.errors import DataError, ModelError, listing, needs_rows
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.table import as_table
 
@@ -45,11 +47,14 @@ def curve(fitted: Fitted, times: Floats, at: Any, hazard: bool, level: float, me
     if isinstance(family, VectorFamily) or (isinstance(family, (Mixture, Labelled)) and family.labelled):
         raise ModelError(f"A {name} curve is for a response of single numbers, which {family.name} does not have.")
     at, before = _rows(model, at), float(family.traits.discrete)  # a count is still at risk at its own value
-    complete = model.distribution(into(fitted.point), at)[1]
+    cox = model.binding.family if isinstance(model.binding.family, Cox) else None
+    complete = (model.binding.rows_at(at, *cox.entry) if cox else model.distribution(into(fitted.point), at))[1]
     if not complete.all():
         raise DataError(f"A {name} curve needs a value in every column that the model uses.")
     if (count := len(complete) * len(times)) > MAX_POINTS:
         raise ModelError(f"The rows times the times make {count:,} points, and the limit is {MAX_POINTS:,}.")
+    if cox:
+        return _from_baseline(fitted, times, at, hazard, level, method)
     if model.traced:
         p, time, rows = model.binding.params(), symbol("time"), model.binding.rows_at(at)[0]
         log_left = log_tails_anywhere(family, time - before * hazard, p)[1]
@@ -65,6 +70,22 @@ def curve(fitted: Fitted, times: Floats, at: Any, hazard: bool, level: float, me
     return table | {end: np.where(known, table["estimate"], table[end]) for end in ("lower", "upper")}
 
 
+def _from_baseline(fitted: Fitted, times: Floats, at: Any, hazard: bool, level: float, method: str) -> dict[str, Any]:
+    """The baseline is no parameter and has no profile, so the interval is Wald's for log(-log S)."""
+    model, into = fitted.only("A survival curve")
+    if hazard:
+        raise ModelError("Cox's baseline has a step at each event and no hazard between. Use survival(), or a Weibull.")
+    if method not in ("auto", "wald"):
+        raise ModelError("The curve of Cox's model has only Wald's interval.")
+    if (found := model.cumulative_hazards(into(fitted.point), at, times)) is None:
+        raise needs_rows("The baseline of Cox's model")
+    values, gradients = found[0], into.back(found[1])
+    errors = np.sqrt(found[2] + ((gradients @ fitted.coordinate_covariance) * gradients).sum(1))
+    factor = np.exp(NormalDist().inv_cdf(1 - tail_area(level)) * np.where(values > 0, errors / values, 0))
+    left, lower, upper = np.exp([-values, -values * factor, -values / factor])
+    return {"estimate": left, "se": left * errors, "lower": lower, "upper": upper, "method": ["wald"] * len(left)}
+
+
 def _rows(model: Bound, at: Any) -> Any:
     """Those of `at`, with no delay where it gives no time of entry."""
     table, arguments, needed = as_table(at), model.binding.arguments, covariates(model)
@@ -75,6 +96,7 @@ def _rows(model: Bound, at: Any) -> Any:
             found[column.name] = table.column(column.name)
         elif users == ["truncation low"]:
             found[column.name] = [-inf]
+    needed |= set(model.binding.family.sets) if isinstance(model.binding.family, Partial) else set()
     if absent := sorted(needed - found.keys()):
         raise ModelError(f"The curve depends on {listing(absent)}. Say where, with at={{...}}.")
     return found

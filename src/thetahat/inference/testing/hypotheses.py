@@ -151,7 +151,7 @@ def test(
     # A random effect with no spread takes its covariances with it (Stram and Lee, 1994).
     covariances = _idle_correlations(objective, point) if null.held.any() and objective.sampling.dependence else 0
     regular = not null.at_edge and (covariances > 0 or not lost)
-    simulate = partial(_simulated, objective, null, point, reps, seed)
+    simulate = partial(_simulated, objective, null, point, inside_point(peaks), reps, seed)
     found = likelihood_ratio(statistic, null.df + covariances, int(null.held.sum()), regular, reference, simulate)
     return found if classical or null.held.any() or not regular else _for_small_samples(found, fitted, null)
 
@@ -211,7 +211,7 @@ def unidentified(objective: Objective, point: Floats, held: Flags) -> bool:
     )
 
 
-def _simulated(objective: Objective, null: _Null, point: Floats, reps: int, seed: int | None) -> Floats:
+def _simulated(objective: Objective, null: _Null, point: Floats, inside: Floats, reps: int, seed: int | None) -> Floats:
     values = objective.space.parameters(point[None])[0][0]
     statistics = []
     for peaks in refits(
@@ -224,6 +224,10 @@ def _simulated(objective: Objective, null: _Null, point: Floats, reps: int, seed
             else np.tile(point, (len(problems), 1))
         )
         statistics.append(
-            2 * (suprema(peaks) - null.maximise(peaks, origins, np.zeros(objective.space.size, bool), problems)[1])
+            2
+            * (
+                suprema(peaks, inside)
+                - null.maximise(peaks, origins, np.zeros(objective.space.size, bool), problems)[1]
+            )
         )
     return np.concatenate(statistics)

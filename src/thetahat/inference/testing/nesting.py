@@ -96,13 +96,14 @@ def _for_small_samples(found: Test, small: Fitted, large: Fitted) -> Test:
 
 
 def _simulated(small: Fitted, large: Fitted, reps: int, seed: int | None) -> Floats:
-    draw = partial(replication.simulated, small.objective, small.point)
-    return np.concatenate(
-        [
-            2 * (suprema(maximise_each(replication.with_response_of(large.objective, null.objective))) - suprema(null))
-            for null in refits(large.objective, draw, None, reps, seed, "simulating the test")
-        ]
-    )
+    draw, statistics = partial(replication.simulated, small.objective, small.point), []
+    first, second = (inside_point(peaks_of(each)) if len(each.point) else each.point for each in (small, large))
+    # These data are not from the large fit, so it leads to their peak only if there is just one.
+    near = None if large.objective.geometry.multimodal or large.objective.geometry.symmetric else second
+    for null in refits(large.objective, draw, None, reps, seed, "simulating the test"):
+        other = maximise_each(replication.with_response_of(large.objective, null.objective), near)
+        statistics.append(2 * (suprema(other, second) - suprema(null, first)))
+    return np.concatenate(statistics)
 
 
 def _nesting(small: Fitted, large: Fitted) -> tuple[int, bool]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.candidate import ascend
-from thetahat.estimation.trials import fill
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError, EstimationError, ModelError, unknown
@@ -85,18 +84,23 @@ def _by_simulation(statistic: float, df: int, simulated: Floats) -> Test:
     return Test(statistic, df, float(pvalue), "lr", f"{len(simulated)} simulations{left_out}")
 
 
-def supremum(objective: Objective) -> float:
-    """Where a likelihood has no maximum, the height at which it levels off; NaN if it has no bound."""
-    starts = fill(objective, proposals.starts(objective, None, True), 0)
-    climbs = ascend(objective, starts.points[:, 0], starts.held[:, 0])
+def supremum(objective: Objective, inside: Floats) -> float:
+    """Where a likelihood has no maximum, the height at which it levels off; NaN if it has no bound.
+
+    `inside` stands in wherever the model proposes no start.
+    """
+    points, held = (each[:, 0] for each in proposals.starts(objective, None, True))
+    climbs = ascend(objective, np.where(np.isnan(points), inside, points), held)
     ends = [(point, value) for point, value in zip(climbs.points, climbs.values.tolist()) if value > -np.inf]
     return max((value for point, value in ends if not degeneracy.is_spike(objective, point, value)), default=np.nan)
 
 
-def suprema(peaks: Peaks) -> Floats:
+def suprema(peaks: Peaks, inside: Floats) -> Floats:
     values = peaks.values.copy()
     for problem, error in peaks.failures.items():
-        values[problem] = supremum(peaks.objective.problem(problem)) if isinstance(error, EstimationError) else np.nan
+        values[problem] = (
+            supremum(peaks.objective.problem(problem), inside) if isinstance(error, EstimationError) else np.nan
+        )
     return values
 
 

@@ -55,7 +55,8 @@ def by_covariance(test: Test, route: Route, values: Floats, gradients: Floats) -
     values, gradients = values / scale, gradients / scale[:, None]
     variance = gradients @ student.covariance @ gradients.T
     if not np.isfinite(variance).all() or np.linalg.eigvalsh(variance)[0] < 1e-13:
-        return replace(test, pvalue=np.nan, reference="none, as the covariance is singular")
+        few = replace(test, pvalue=np.nan, reference="none, as there are too few clusters")
+        return few if route.fitted.robust else test  # otherwise a parameter is on its boundary
     slopes = np.linalg.solve(variance[:given, :given], variance[:given, given:]).T
     values, gradients = (each[given:] - slopes @ each[:given] for each in (values, gradients))
     sizes, axes = np.linalg.eigh(gradients @ student.covariance @ gradients.T)

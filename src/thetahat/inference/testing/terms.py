@@ -76,7 +76,7 @@ def _likelihood_ratio(fitted: Fitted, names: list[str]) -> float:
     try:
         height = maximise(objective, {name: start[name] for name in start.keys() - set(names)}, fitted.seed).value
     except EstimationError:
-        height = supremum(objective)
+        height = supremum(objective, np.zeros(objective.space.size))
     return 2 * (fitted.maximum.value - height)
 
 

@@ -176,6 +176,32 @@ class ProportionalHazards(_Partial):
             raise DataError("Every row is censored, so there is no event to set against the rows at risk.")
         super().refuse_early()
 
+    def cumulative_hazards(self, point: Floats, at: Any, times: Floats) -> tuple[Floats, Floats, Floats]:
+        """Breslow's estimate, with Efron's rule for ties, and Tsiatis's (1981) variance.
+
+        It is NaN after the last time that the stratum was seen.
+        """
+        family, table, own, risks = self.binding.family, as_table(at), self._layout(0), self._risks(point)
+        assert isinstance(family, Cox)
+        design, offset = self._predictor(self.binding.model.rows_at(table, *family.entry)[0])
+        steps = np.column_stack([risks.steps(1), risks.steps(2), risks.means(2)])
+        strata, found = self.rows.columns[_SET], []
+        labels = [self.binding.columns[COLUMN + name].labelled() for name in family.sets]
+        places = [table.column(each.name).recode(each.levels or ()) for each in labels]
+        for row, (x, risk) in enumerate(zip(design, np.exp(design @ point + offset - risks.top))):
+            alike = np.ones(len(strata), bool)
+            for column, codes in zip(labels, places):
+                alike &= column.values == codes[row % len(codes)]
+            if not alike.any():
+                raise DataError("The fit saw no row with that combination of strata, so it has no baseline.")
+            sets = own.strata == strata[alike][0]
+            sums = np.cumsum(np.vstack([np.zeros(steps.shape[1]), steps[sets]]), axis=0)
+            sums = sums[own.times[sets].searchsorted(times, "right")]
+            sums[times > self.rows.columns["y"][alike].max()] = np.nan
+            found.append((risk * sums[:, 0], risk * (np.outer(sums[:, 0], x) - sums[:, 2:]), risk**2 * sums[:, 1]))
+        values, gradients, variances = map(np.concatenate, zip(*found))
+        return values, gradients, variances
+
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         """The hazard is relative to that of a row whose columns are all 0, or at their first level."""
         rows, complete = (
