@@ -11,8 +11,6 @@ from scipy.special import expit
 
 import thetahat as th
 
-REFITS = 99  # for each check; the test is as exact with few as with many
-
 
 def columns(rows, rng):
     groups = np.sort(rng.permutation(np.arange(rows) % 10).clip(0, 7))  # unbalanced
@@ -44,8 +42,8 @@ DESIGNS = {
 }
 
 
-def pvalues(what, fit, seed):
-    return [fit.check(REFITS, seed=seed).pvalue] if what == "check" else fit.anova()["pvalue"].iloc[1:3]
+def pvalues(what, fit, refits, seed):
+    return [fit.check(refits, seed=seed).pvalue] if what == "check" else fit.anova()["pvalue"].iloc[1:3]
 
 
 def main():
@@ -53,6 +51,7 @@ def main():
     parser.add_argument("what", choices=["check", "terms"])
     parser.add_argument("words", nargs="?", default="", help="only the designs whose name holds these")
     parser.add_argument("--reps", type=int, default=2000)
+    parser.add_argument("--refits", type=int, default=99, help="for each check, which is as exact with few")
     options = parser.parse_args()
     for name, (model, rows, draw) in DESIGNS.items():
         if options.words.lower() in name.lower():
@@ -60,7 +59,7 @@ def main():
             data = columns(rows, rng)
             for seed in range(1, options.reps + 1):
                 try:
-                    found.append(pvalues(options.what, th.fit(model, draw(data, rng), data=data), seed))
+                    found.append(pvalues(options.what, th.fit(model, draw(data, rng), data=data), options.refits, seed))
                 except th.EstimationError:
                     continue
             shares = " | ".join(f"{share:.1%}" for share in np.mean(np.array(found) <= 0.05, axis=0))

@@ -112,7 +112,8 @@ def test_robust_covariances_in_closed_form():
         wanted = bread @ filling @ bread
         assert_allclose(robust.cov[:3, :3], wanted, rtol=1e-6)
         slope, error = fit.params["mu.x"], wanted[1, 1] ** 0.5
-        assert robust.conf_int().loc["mu.x", "upper"] == pytest.approx(slope + stats.norm.ppf(0.975) * error)
+        upper = robust.conf_int(method="wald").loc["mu.x", "upper"]
+        assert upper == pytest.approx(slope + stats.norm.ppf(0.975) * error)
         assert robust.test("mu.x = 0").statistic == pytest.approx((slope / error) ** 2)
         assert robust.derive(lambda t: 2 * t["mu.x"]).se == pytest.approx(2 * error)
 

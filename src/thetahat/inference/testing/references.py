@@ -17,6 +17,7 @@ from thetahat.spec.types import Floats
 
 DEFAULT_REPS = 499
 REFERENCES = ("auto", "asymptotic", "simulation")
+_LEVEL = 0.05  # of log-likelihood: about what a climb that has levelled off has still to gain
 _TIE = 1e-7  # statistics this close are equal but for rounding
 
 
@@ -91,7 +92,8 @@ def supremum(objective: Objective, inside: Floats) -> float:
     """
     points, held = (each[:, 0] for each in proposals.starts(objective, None, True))
     climbs = ascend(objective, np.where(np.isnan(points), inside, points), held)
-    ends = [(point, value) for point, value in zip(climbs.points, climbs.values.tolist()) if value > -np.inf]
+    level = (climbs.values > -np.inf) & (climbs.decrements < _LEVEL)
+    ends = zip(climbs.points[level], climbs.values[level].tolist())
     return max((value for point, value in ends if not degeneracy.is_spike(objective, point, value)), default=np.nan)
 
 
