@@ -187,6 +187,31 @@ class RowSum(Summation):
             hessian[:, blocks[j], blocks[i]], hessian[:, blocks[i], blocks[j]] = gram.swapaxes(1, 2), gram
         return sums[:, 0], gradient, hessian
 
+    def totals(self, points: Floats) -> tuple[Floats, Floats]:
+        """The values and gradients of `derivatives`, with each stretch of a design read once for many points."""
+        count, total = len(self.layout.scalars), len(self.rows)
+        scalars = self.rows.scalar_table(points[:, :count], self._prepared("slopes")[0].known, None)
+        sparse = any(design.sparse is not None for design in self.rows.designs.values())
+        together = 1 if sparse else 64
+        longest = total if sparse else _CELLS_PER_PIECE // (4 * together)
+        pieces = [(first, start) for first in range(0, len(points), together) for start in range(0, total, longest)]
+        results: dict[int, Floats] = {}
+
+        def work(index: int) -> None:
+            own, start = slice(pieces[index][0], pieces[index][0] + together), pieces[index][1]
+            with np.errstate(all="ignore"):
+                starts = np.full(len(points[own]), start)
+                _, rows, designs = self._run("slopes", points[own], scalars[own], starts, min(longest, total - start))
+                crossed = (design.cross(slopes[None])[0] for design, slopes in zip(designs, rows[count + 1 :]))
+                results[index] = np.vstack([rows[: count + 1].sum(2), *crossed]).T
+
+        share(work, range(len(pieces)))
+        sums = np.zeros((len(points), 1 + self.layout.size))
+        with np.errstate(all="ignore"):
+            for index, (first, _) in enumerate(pieces):
+                sums[first : first + together] += results[index]
+        return sums[:, 0], sums[:, 1:]
+
     def by_row(self, what: str, points: Floats, problems: Ints | None = None) -> Floats:
         """For each point, every row's value and, for "slopes", its slope in each scalar and predictor.
 

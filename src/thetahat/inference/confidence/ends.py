@@ -18,32 +18,50 @@ from thetahat.spec.types import Floats, Ints
 
 # The square of a last step, in standard errors. What is left after that step is of this order times the skewness.
 _SETTLED, _NEAR = 1e-3, 0.05
-_MOST_STEPS = 14
+_MOST_STEPS = 20
 _BEYOND_DOUBT = 6.0  # a root whose p-value is 2e-9, and need not be found closely
 
 
 class Ends:
-    """One entry for each of `which`, with a place on its target's line or a root to reach. NaN is a failure."""
+    """One entry for each of `which`, with a place on its target's line or a root to reach. NaN is a failure.
 
-    def __init__(self, peaks: Peaks, targets: Targets, which: Ints, goals: Floats, places: Floats) -> None:
+    `starts` may move some pinned coordinates in from their ends, for each entry, and those are then free.
+    """
+
+    def __init__(
+        self, peaks: Peaks, targets: Targets, which: Ints, goals: Floats, places: Floats, starts: Floats | None
+    ) -> None:
         self.objective, self.targets, self.which = peaks.objective, targets, which
-        self.top, self.covariance, self.free = peaks.values[0], peaks.covariances[0], ~peaks.pinned[0]
+        self.top, self.covariance = peaks.values[0], peaks.covariances[0] + np.diag(peaks.pinned[0])
         self.goals, self.wanted, self.by_place = goals.copy(), places, np.isnan(goals)
-        count, size = len(which), self.objective.space.size
-        self.points, self.values = np.tile(peaks.points[0], (count, 1)), np.full(count, self.top)
-        self.slopes = np.zeros((count, 2, size))  # g and a
-        self.here, self.slopes[:, 1] = self._target(self.points, which)
+        count, size, everyone = len(which), self.objective.space.size, np.arange(len(which))
+        self.points = np.tile(peaks.points[0], (count, 1)) if starts is None else starts.copy()
+        self.free = ~peaks.pinned[0] | (self.points != peaks.points[0])
+        self.values, self.slopes = np.full(count, self.top), np.zeros((count, 2, size))  # the slopes are g and a
+        if starts is None:
+            self.here, self.slopes[:, 1] = self._target(self.points, everyone)
+        else:
+            self.values, self.here, self.slopes = self._evaluate(self.points, everyone)
         self._left = self._right = np.zeros((count, 0, size))  # C is the covariance + left' right
         self.centres, self.multipliers, self.steps = self.here.copy(), np.zeros(count), np.zeros((count, size))
         self.places, self.roots, self.roots_here, self.lengths = np.zeros((4, count))
-        self._propose(np.arange(count))
+        self._propose(everyone)
 
-    def _target(self, points: Floats, which: Ints) -> tuple[Floats, Floats]:
-        places, gradients, _ = self.targets.on_line(self.objective, points, which, None, 1)
-        return places, np.where(self.free, gradients, 0)
+    def _target(self, points: Floats, entries: Ints) -> tuple[Floats, Floats]:
+        places, gradients, _ = self.targets.on_line(self.objective, points, self.which[entries], None, 1)
+        return places, np.where(self.free[entries], gradients, 0)
+
+    def _evaluate(self, points: Floats, entries: Ints) -> tuple[Floats, Floats, Floats]:
+        """A higher point than the peak, or an impossible one, is left to the careful walk."""
+        (values, gradients), (places, normals) = (
+            replication.gradients(self.objective, points),
+            self._target(points, entries),
+        )
+        slopes = np.stack([np.where(self.free[entries], gradients, 0), normals], axis=1)
+        return np.where(values < self.top + 1e-4, values, np.nan), places, slopes
 
     def _times(self, vectors: Floats, entries: Ints) -> Floats:
-        plain = (vectors.reshape(-1, len(self.free)) @ self.covariance).reshape(vectors.shape)
+        plain = (vectors.reshape(-1, len(self.covariance)) @ self.covariance).reshape(vectors.shape)
         return plain + vectors @ self._left[entries].mT @ self._right[entries]
 
     def _propose(self, entries: Ints) -> None:
@@ -63,10 +81,8 @@ class Ends:
         reach = np.inf if first else 1 + 0.25 * abs(self.roots[entries])
         steps = self.steps[entries] * np.minimum(reach / np.sqrt(self.lengths[entries]), 1)[:, None]
         steps /= np.maximum(abs(steps * self.objective.space.linked).max(1) / 3, 1)[:, None]
-        points, slopes = self.points[entries] + steps, np.empty((len(entries), 2, len(self.free)))
-        values, gradients = replication.gradients(self.objective, points)
-        slopes[:, 0] = np.where(self.free, gradients, 0)
-        self.here[entries], slopes[:, 1] = self._target(points, self.which[entries])
+        self.points[entries] += steps
+        self.values[entries], self.here[entries], slopes = self._evaluate(self.points[entries], entries)
         change = self.slopes[entries] - slopes
         change = change[:, 0] + self.multipliers[entries, None] * change[:, 1]
         pulled, curvature = self._times(change[:, None], entries)[:, 0], (steps * change).sum(1, keepdims=True)
@@ -74,18 +90,15 @@ class Ends:
         pairs = np.zeros(self.slopes.shape)
         pairs[entries, 0], pairs[entries, 1] = steps, np.where(curvature > 0, other, 0)
         self._left, self._right = np.hstack([self._left, pairs]), np.hstack([self._right, pairs[:, ::-1]])
-        # A higher point, or an impossible one, is left to the careful walk.
-        self.values[entries] = np.where(values < self.top + 1e-4, values, np.nan)
-        self.points[entries], self.slopes[entries] = points, slopes
+        self.slopes[entries] = slopes
         self._propose(entries)
 
     def solve(self, tolerance: float) -> None:
-        for _ in range(_MOST_STEPS + 1):
-            first, far = not self._left.size, self.by_place & (abs(self.roots) > _BEYOND_DOUBT)
-            going = (self.lengths > np.where(far & (not first), 0.02 * self.roots**2, tolerance)) & (
-                self.lengths < np.inf
-            )
-            if not going.any() or _ == _MOST_STEPS:
+        for left in range(_MOST_STEPS, -1, -1):
+            first = not self._left.size
+            far = self.by_place & (abs(self.roots) > _BEYOND_DOUBT) & (not first)
+            going = (self.lengths > np.where(far, 0.02 * self.roots**2, tolerance)) & (self.lengths < np.inf)
+            if not (going.any() and left):
                 break
             self._advance(np.flatnonzero(going), first)
         self.lengths[going | ~np.isfinite(self.lengths + self.roots + self.places)] = np.nan
@@ -98,8 +111,8 @@ class Ends:
         multipliers = -(self.slopes[entries, 0] * along).sum(1) / (normals * along).sum(1)
         information = -self.objective.derivatives(points)[2] - multipliers[:, None, None] * bends
         leads = abs(normals * np.sqrt(self.covariance.diagonal())).argmax(1)
-        picks, index = np.eye(len(self.free))[leads], np.arange(len(entries))
-        bases = np.eye(len(self.free)) - picks[:, :, None] * (normals / normals[index, leads, None])[:, None, :]
+        picks, index = np.eye(len(self.covariance))[leads], np.arange(len(entries))
+        bases = np.eye(len(self.covariance)) - picks[:, :, None] * (normals / normals[index, leads, None])[:, None, :]
         information = bases.mT @ information @ bases + picks[:, :, None] * picks[:, None, :]
         return modifier.adjustment(self.roots_here[entries], points, bases, information, leads, 0 * entries)
 
@@ -110,7 +123,7 @@ class Ends:
         adjustments, before, slopes = np.zeros(count), np.full(count, np.nan), np.zeros(count)
         doubtful = ~self.by_place | ((abs(self.roots) > 0.05) & (abs(self.roots) < _BEYOND_DOUBT))
         pending = np.flatnonzero(doubtful & ~np.isnan(self.lengths))
-        for _ in range(6):
+        for attempt in range(6):
             if not len(pending):
                 break
             fresh, roots = self._adjustments(modifier, pending), self.roots_here[pending]
@@ -125,7 +138,7 @@ class Ends:
             pending = pending[~np.isnan(self.lengths[pending]) & ~np.isnan(fresh)]
             self._propose(pending)
             # The slope of r* - r is about the ratio of the two, until it has been measured.
-            doubt = np.where(_ > 0, 0.2 * abs(slopes), abs(adjustments / before) + 0.01)[pending]
+            doubt = np.where(attempt > 0, 0.2 * abs(slopes), abs(adjustments / before) + 0.01)[pending]
             pending = pending[doubt * abs(self.roots - before)[pending] > 1e-3]
             self.solve(_SETTLED)
         self.lengths[pending] = np.nan
@@ -133,10 +146,16 @@ class Ends:
 
 
 def solved(
-    peaks: Peaks, targets: Targets, which: Ints, goals: Floats, places: Floats, modifier: Modifier | None
+    peaks: Peaks,
+    targets: Targets,
+    which: Ints,
+    goals: Floats,
+    places: Floats,
+    modifier: Modifier | None = None,
+    starts: Floats | None = None,
 ) -> tuple[Floats, Floats, Floats]:
     """The place, the root (r* with a modifier) and the point of each entry. Where `goals` is NaN, `places` is read."""
-    ends = Ends(peaks, targets, which, goals, places)
+    ends = Ends(peaks, targets, which, goals, places, starts)
     adjustments = 0 if modifier is None else np.nan_to_num(ends.modified(modifier))
     ends.solve(_SETTLED)
     failed = 0 * ends.lengths

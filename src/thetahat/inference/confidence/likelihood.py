@@ -92,10 +92,10 @@ class ByLikelihood:
             )
         for part in in_parts(left, fitted.objective.space.size):
             both, signed = np.tile(which[part], 2), np.outer([-1, 1], goals[part]).ravel()
-            places, modified = _reach(peaks, targets, both, signed, modifier)
+            places, modified, points = _reach(peaks, targets, both, signed, modifier)
             found = targets.from_line(places, both).reshape(2, -1)
             if peaks.pinned.any() and not self.jumps:
-                found = _widened(fitted, peaks, targets, both, signed, found)
+                found = _widened(fitted, peaks, targets, both, signed, found.ravel(), points)
             elif fitted.maximum.ends:  # rounding the corners moved the peak a little way in from the boundary
                 centres = estimates(fitted, targets)[0][which[part]]
                 found = np.array([np.fmin(found[0], centres), np.fmax(found[1], centres)]) + 0 * np.fmin(*found).clip(
@@ -118,14 +118,15 @@ class ByLikelihood:
 
 def _reach(
     peaks: Peaks, targets: Targets, which: Ints, goals: Floats, modifier: Modifier | None
-) -> tuple[Floats, Flags]:
-    """As `Profiles.reach`, which is left with the ends that a few quasi-Newton steps do not find."""
+) -> tuple[Floats, Flags, Floats]:
+    """As `Profiles.reach`, which is left with the ends that a few quasi-Newton steps do not find; and their points."""
     places, modified = np.full(len(which), np.nan), np.full(len(which), modifier is not None)
+    points = np.full((len(which), peaks.objective.space.size), np.nan)
     if not peaks.objective.geometry.profiles_branch:
-        places = solved(peaks, targets, which, goals, places, modifier)[0]
+        places, _, points = solved(peaks, targets, which, goals, places, modifier)
     if (failed := np.isnan(places)).any():
         places[failed], modified[failed] = Profiles(peaks, targets, which[failed]).reach(goals[failed], modifier)
-    return places, modified
+    return places, modified, points
 
 
 def _meets_a_wall(peaks: Peaks, targets: Targets, chosen: Ints, root: float) -> bool:
@@ -161,13 +162,51 @@ def _boundary_roots(
     return np.full(len(chosen), z), np.zeros(len(chosen), bool)
 
 
-def _widened(fitted: Fitted, peaks: Peaks, targets: Targets, which: Ints, goals: Floats, ends: Floats) -> Floats:
-    """Ends found with the pinned coordinates held, widened by a second walk that lets them go."""
-    values = estimates(fitted, targets)[0][which]
+def _widened(
+    fitted: Fitted, peaks: Peaks, targets: Targets, which: Ints, goals: Floats, ends: Floats, points: Floats
+) -> Floats:
+    """Ends that were found, at these points, with the pinned coordinates held; widened by letting them go."""
+    objective, peak, inside = peaks.objective, peaks.points[0], inside_point(peaks)
+    values, released = estimates(fitted, targets)[0][which], np.full(len(which), np.nan)
     walks = np.where(goals < 0, values > targets.low[which], values < targets.high[which])
-    released = values.copy()
+    if (
+        peaks.special[0].heading is None
+        and objective.space.linked[peaks.pinned[0]].all()
+        and not objective.geometry.constrained
+    ):
+        # First, only those go that move the target its way. Then all do, if another gains by leaving its end.
+        slopes = targets.function(objective, np.tile(inside, (len(which), 1)), which, None, 1)[1]
+        going = peaks.pinned[0] & (slopes * (inside - peak) * goals[:, None] > 0)
+        if len(own := np.flatnonzero(walks & going.any(1))):
+            starts = np.where(going[own], inside, peak)
+            places, _, points[own] = solved(peaks, targets, which[own], goals[own], released[own], starts=starts)
+            released[own] = targets.from_line(places, which[own])
+        walks[walks] = ~_stay_pinned(peaks, inside, points[walks])
+        if len(own := np.flatnonzero(walks & ~np.isnan(points).any(1))):
+            starts = np.where(peaks.pinned[0] & (points[own] == peak), inside, points[own])
+            places = solved(peaks, targets, which[own], goals[own], goals[own] * np.nan, starts=starts)[0]
+            released[own] = _outer(goals[own], released[own], targets.from_line(places, which[own]))
+            walks[own] = np.isnan(places)
     if walks.any():
-        profiles = Profiles(peaks, targets, which[walks], inside=inside_point(peaks), sides=np.sign(goals[walks]))
-        released[walks] = targets.from_line(profiles.reach(goals[walks])[0], which[walks])
-    both = np.where(goals < 0, np.fmin(ends.ravel(), released), np.fmax(ends.ravel(), released))
-    return np.where(goals < 0, np.minimum(both, values), np.maximum(both, values)).reshape(2, -1)
+        profiles = Profiles(peaks, targets, which[walks], inside=inside, sides=np.sign(goals[walks]))
+        found = targets.from_line(profiles.reach(goals[walks])[0], which[walks])
+        released[walks] = _outer(goals[walks], released[walks], found)
+    both = _outer(goals, ends, np.where(np.isnan(released) & ~walks, values, released))
+    return np.where(np.isnan(both), np.nan, _outer(goals, both, values)).reshape(2, -1)
+
+
+def _outer(goals: Floats, first: Floats, second: Floats) -> Floats:
+    return np.where(goals < 0, np.fmin(first, second), np.fmax(first, second))
+
+
+def _stay_pinned(peaks: Peaks, inside: Floats, points: Floats) -> Flags:
+    """Whether each point is higher than with any coordinate that is still at its end moved in, a little or more."""
+    pinned, stays = peaks.pinned[0], ~np.isnan(points).any(1)
+    if not stays.any():
+        return stays
+    points, near = points[stays], inside + np.sign(peaks.points[0] - inside) * np.array([[0], [1.5]])
+    moved = np.vstack([np.diag(pinned)[pinned], pinned])[None, :, None] & (points == peaks.points[0])[:, None, None]
+    trials = np.where(moved, near, points[:, None, None]).reshape(-1, len(pinned))
+    heights = peaks.objective.values(np.vstack([points, trials]))
+    stays[stays] = ~(heights[len(points) :].reshape(len(points), -1) > heights[: len(points), None] + 1e-4).any(1)
+    return stays

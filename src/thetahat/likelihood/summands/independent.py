@@ -43,6 +43,7 @@ from thetahat.terms.design import spread_rows
 _CELLS_AT_ONCE = 2**22
 # From these numbers of rows, bins and a sum for each kind of censoring save time. Neither changes a result.
 _ROWS_FOR_BINS, _ROWS_FOR_KINDS = 50_000, 10_000
+_WORTH_A_PASS = 1e5  # nanoseconds; below this the Hessians cost less than compiling a kernel without them
 
 
 class Independent(Charted):
@@ -80,6 +81,11 @@ class Independent(Charted):
             gradients,
             hessians if self._curvature_kept is None else np.where(self._curvature_kept, hessians, 0),
         )
+
+    def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        if type(self._sum) is not RowSum or problems is not None or self.work < _WORTH_A_PASS or not self.rows.designs:
+            return super().gradients(points, problems)
+        return self._sum.totals(points)
 
     def expected_information(self, point: Floats) -> Floats | None:
         return expected_information(self, point)
