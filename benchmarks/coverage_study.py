@@ -1,12 +1,16 @@
 """How often 95% intervals hold the truth, and how often `check()` rejects a true model. Prints Markdown tables.
 
-python benchmarks/coverage_study.py                     everything, with 10,000 replicates
-python benchmarks/coverage_study.py weibull --reps 500  the models whose name holds these words
+python benchmarks/coverage_study.py                              everything
+python benchmarks/coverage_study.py weibull --reps 500           the models whose name holds these words
+python benchmarks/coverage_study.py --only designs --seconds 60  each design for at most a minute of CPU time
 """
 
 import argparse
+import time
+from collections import defaultdict
 
 import numpy as np
+from coverage_designs import DESIGNS
 
 import thetahat as th
 
@@ -67,19 +71,41 @@ def rejection_table(names, reps):
         print(f"| {name} | {1 - np.mean(passed):.1%} |", flush=True)
 
 
+def design_table(names, reps, seconds):
+    print("| Design | Data sets | No estimate | Quantity | Method | Covers |\n|---|--:|--:|---|---|--:|")
+    for name in names:
+        hits, methods, done, failed, began = defaultdict(list), defaultdict(list), 0, 0, time.process_time()
+        while done < reps and time.process_time() - began < seconds:
+            try:
+                for quantity, method, hit in list(DESIGNS[name](np.random.default_rng(done))):
+                    hits[quantity].append(hit)
+                    methods[quantity].append(method)
+            except th.EstimationError:
+                failed += 1
+            done += 1
+        lead = f"{name} | {done:,} | {failed}"
+        for quantity, own in hits.items():
+            usual = max(sorted(set(methods[quantity])), key=methods[quantity].count)
+            print(f"| {lead} | {quantity} | {usual} | {np.mean(own):.1%} |", flush=True)
+            lead = "| |"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", type=str.lower)
-    parser.add_argument("--reps", type=int, default=10_000)
-    parser.add_argument("--only", choices=["intervals", "checks"])
+    parser.add_argument("--reps", type=int, help="10,000 for the families and the checks, and 2,000 for the designs")
+    parser.add_argument("--seconds", type=float, default=np.inf, help="the most CPU time for each design")
+    parser.add_argument("--only", choices=["families", "designs", "checks"])
     options = parser.parse_args()
-    names = [name for name in STUDIES if all(word in name.lower() for word in options.words)]
-    error = np.sqrt(0.05 * 0.95 / options.reps)
-    print(f"{options.reps:,} replicates, so a figure near 95% or 5% has a standard error of {error:.2%}.")
-    for part, table in (("intervals", coverage_table), ("checks", rejection_table)):
-        if options.only in (None, part):
+    for part, known, table in (
+        ("families", STUDIES, lambda names: coverage_table(names, options.reps or 10_000)),
+        ("designs", DESIGNS, lambda names: design_table(names, options.reps or 2000, options.seconds)),
+        ("checks", STUDIES, lambda names: rejection_table(names, options.reps or 10_000)),
+    ):
+        names = [name for name in known if all(word in name.lower() for word in options.words)]
+        if names and options.only in (None, part):
+            table(names)
             print()
-            table(names, options.reps)
 
 
 if __name__ == "__main__":

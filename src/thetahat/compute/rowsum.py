@@ -187,7 +187,7 @@ class RowSum(Summation):
             hessian[:, blocks[j], blocks[i]], hessian[:, blocks[i], blocks[j]] = gram.swapaxes(1, 2), gram
         return sums[:, 0], gradient, hessian
 
-    def totals(self, points: Floats) -> tuple[Floats, Floats]:
+    def total_gradients(self, points: Floats) -> tuple[Floats, Floats]:
         """The values and gradients of `derivatives`, with each stretch of a design read once for many points."""
         count, total = len(self.layout.scalars), len(self.rows)
         scalars = self.rows.scalar_table(points[:, :count], self._prepared("slopes")[0].known, None)

@@ -46,7 +46,7 @@ def marginal_effects(
     effects: dict[str, tuple[Scenario, Scenario]] = {}
     stepped = []
     for column in binding.columns.values():
-        if column.name in effective and (column.name in factors or column.boolean):
+        if column.name in effective and (column.name in factors or column.boolean or column.levels):
             (_, first), *others = (
                 (level, rows.where(column.name, held.take(np.zeros(1, int)))) for level, held in column.each_level()
             )

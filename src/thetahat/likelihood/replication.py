@@ -82,10 +82,11 @@ def restricted(objective: Objective) -> tuple[Flags, Objective | None] | None:
 
 def gradients(objective: Objective, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
     """The values and gradients, without the Hessians where those cost more."""
-    if penalty_of(objective):
-        return objective.derivatives(points, problems)[:2]
     found = [(part.gradients(into(points), problems), into) for part, into in objective.summands]
-    values, slopes = map(sum, zip(*((own[0], into.back(own[1])) for own, into in found)))
+    terms = [(own[0], into.back(own[1])) for own, into in found]
+    if penalty := penalty_of(objective):
+        terms.append(penalty.derivatives(objective, points, problems)[:2])
+    values, slopes = map(sum, zip(*terms))
     return values, slopes
 
 

@@ -18,7 +18,8 @@ from thetahat.spec.types import Floats, Ints
 
 # The square of a last step, in standard errors. What is left after that step is of this order times the skewness.
 _SETTLED, _NEAR = 1e-3, 0.05
-_MOST_STEPS = 20
+_MOST_STEPS = 40
+_FAR, _LEVEL = 8.0, 5e-3  # a profile with no more slope than this, this far along a log or a logit, has no end
 _BEYOND_DOUBT = 6.0  # a root whose p-value is 2e-9, and need not be found closely
 
 
@@ -76,6 +77,9 @@ class Ends:
         self.roots[entries] = np.copysign(np.sqrt(abs(drop + multipliers**2 * aa)), places - self.centres[entries])
         self.roots_here[entries] = np.copysign(np.sqrt(drop + ga * ga / aa), here - self.centres[entries])
         self.lengths[entries] = np.maximum(gg + multipliers * (2 * ga + multipliers * aa), 0)
+        level = (drop + gg < goals**2) & (abs(ga / aa) < _LEVEL) & self.targets.has_ends[self.which[entries]]
+        endless = entries[level & ((here - self.centres[entries]) * np.sign(goals) > _FAR)]
+        self.places[endless], self.lengths[endless] = self.goals[endless] * np.inf, 0
 
     def _advance(self, entries: Ints, first: bool) -> None:
         reach = np.inf if first else 1 + 0.25 * abs(self.roots[entries])
@@ -101,7 +105,7 @@ class Ends:
             if not (going.any() and left):
                 break
             self._advance(np.flatnonzero(going), first)
-        self.lengths[going | ~np.isfinite(self.lengths + self.roots + self.places)] = np.nan
+        self.lengths[going | ~np.isfinite(self.lengths + self.roots)] = np.nan
 
     def _adjustments(self, modifier: Modifier, entries: Ints) -> Floats:
         """r* - r at each latest point, where the information is that of the Lagrangian along the constraint."""
@@ -121,6 +125,7 @@ class Ends:
         goals, count = self.goals.copy(), len(self.goals)
         self.solve(_NEAR)
         adjustments, before, slopes = np.zeros(count), np.full(count, np.nan), np.zeros(count)
+        self.lengths[np.isinf(self.places)] = np.nan  # r* may have an end where r has none
         doubtful = ~self.by_place | ((abs(self.roots) > 0.05) & (abs(self.roots) < _BEYOND_DOUBT))
         pending = np.flatnonzero(doubtful & ~np.isnan(self.lengths))
         for attempt in range(6):

@@ -18,7 +18,7 @@ _SIMULATED_ROWS = 3000
 _SIMULATED_SETS = 200
 _MOST_FOR_DEPENDENT_ROWS = 2.5
 _CELLS_AT_ONCE = 2**22
-_QUICK_CELLS, _QUICK_SIZE = (1e5, 1500), 60  # for independent rows, and for dependent ones
+_QUICK_CELLS, _QUICK_SERIES_CELLS, _QUICK_SIZE = 1e5, 1500, 60  # rows x coordinates, and coordinates
 MAX_CELLS = 5e7  # rows x coordinates
 
 
@@ -63,13 +63,12 @@ def _log_size(matrices: Floats) -> Floats:
 
 def is_quick(objective: Objective) -> bool:
     """Whether the default is r*. With more rows or parameters, an adjusted profile is as good and far quicker."""
-    # Each summand uses its own share, so that a small unrelated one does not change the method.
-    used = sum(
-        (part.weight[0] if part.sampling.dependence else len(part.unit_weights()))
-        * part.space.size
-        / _QUICK_CELLS[bool(part.sampling.dependence)]
-        for part, _ in objective.summands
-    )
+    used = 0.0  # each summand uses its own share, so that a small unrelated one does not change the method
+    for part, _ in objective.summands:
+        if not part.sampling.dependence:
+            used += len(part.unit_weights()) * part.space.size / _QUICK_CELLS
+        else:  # only series are quick to simulate and evaluate by the hundred
+            used += part.weight[0] * part.space.size / _QUICK_SERIES_CELLS if part.sampling.in_time_order else np.inf
     return bool(used <= 1 and objective.space.size <= _QUICK_SIZE)
 
 

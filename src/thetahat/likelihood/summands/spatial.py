@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +12,13 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.dependence.gaussian_field import MAX_PLACES, GaussianField
+from thetahat.engine.derivative import slope
 from thetahat.engine.special import LOG_SQRT_2PI
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import Family
+from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Sampling
+from thetahat.likelihood.objective import Restricted
 from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.spec.errors import DataError, ModelError, needs_rows
@@ -31,10 +36,16 @@ class _Factored(NamedTuple):
     changes: tuple[Floats, Floats]  # the covariance's slopes in sigma_field and in range
     traces: Floats  # of the inverse times its slope in each parameter
 
+    def slopes_times(self, lines: Floats) -> Floats:
+        """Each of the covariance's three slopes, times each line."""
+        return np.array([*(lines @ each for each in self.changes), 2 * self.values[2] * lines])
+
 
 class Spatial(Dependent):
     _latest: _Factored | None = None
     _places: Floats | None = None
+    _restricted = False
+    _moved = 0.0  # how many deviations the field is from what the rows imply
 
     def _sampling(self, sampling: Sampling) -> Sampling:
         return sampling._replace(uncorrelated_scores=False)
@@ -101,10 +112,10 @@ class Spatial(Dependent):
             latest = self._latest = _Factored(values, root, changes, np.array([*traces, 2 * nugget * half.trace()]))
         return latest
 
-    def _residuals(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
-        """The response less its mean, and the mean's slopes."""
-        means, slopes = self._mean.gradients(point[None], np.array([problem]))
-        return self.rows.columns["y"][slice(*self.rows.bounds[problem : problem + 2])] - means[0], slopes[0]
+    def _residuals(self, point: Floats, problems: int | Ints) -> tuple[Floats, Floats]:
+        """The response of one data set or several less its mean, and the mean's slopes, which they share."""
+        means, slopes = self._mean.gradients(point[None], np.zeros(1, int))
+        return self.rows.columns["y"].reshape(self.rows.count, -1)[problems] - means[0], slopes[0]
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
         from scipy.linalg import cho_solve
@@ -114,23 +125,48 @@ class Spatial(Dependent):
             np.zeros(points.shape),
             np.zeros((*points.shape, self.space.size)),
         )
-        settings = [self._covariance_at(point) for point in points]
+        distinct, index = np.unique(points, axis=0, return_inverse=True)
+        settings = [self._covariance_at(point) for point in distinct]
         with np.errstate(all="ignore"):
-            for index in sorted(range(len(points)), key=lambda index: settings[index][0]):
-                own, jacobian = settings[index]
+            for place in sorted(range(len(distinct)), key=lambda place: settings[place][0]):
+                (own, jacobian), same = settings[place], np.flatnonzero(index.ravel() == place)
                 if (made := self._factored(own)) is None:
                     continue
-                residuals, mean_slopes = self._residuals(points[index], int(problems[index]))
-                solved = cho_solve((made.root, True), residuals, check_finite=False)
-                moved = np.array([*(each @ solved for each in made.changes), 2 * own[2] * solved])
-                values[index] = (
-                    -0.5 * residuals @ solved - np.log(made.root.diagonal()).sum() - len(solved) * LOG_SQRT_2PI
+                residuals, mean_slopes = self._residuals(distinct[place], problems[same])
+                solve = partial(cho_solve, (made.root, True), check_finite=False)
+                solved = solve(residuals.T).T
+                moved = made.slopes_times(solved)
+                size = np.log(made.root.diagonal()).sum() + solved.shape[1] * LOG_SQRT_2PI
+                values[same], changes = (
+                    -0.5 * (residuals * solved).sum(1) - size,
+                    (moved * solved).sum(2).T - made.traces,
                 )
-                gradients[index] = solved @ mean_slopes + 0.5 * (moved @ solved - made.traces) @ jacobian
-                if products:  # the average of the observed and the expected information
-                    for part, share in ((mean_slopes, 1), (moved.T @ jacobian, 0.5)):
-                        information[index] += share * part.T @ cho_solve((made.root, True), part, check_finite=False)
+                if self._restricted:  # less half of log|X' V^-1 X|
+                    weighted = solve(design := mean_slopes[:, ~self.space.linked]).T
+                    values[same] -= 0.5 * np.linalg.slogdet(weighted @ design)[1]
+                    changes += (made.slopes_times(weighted) * np.linalg.solve(weighted @ design, weighted)).sum((1, 2))
+                gradients[same] = solved @ mean_slopes + 0.5 * changes @ jacobian
+                for each, lines in zip(same, moved.swapaxes(0, 1)) if products else ():
+                    for part, share in ((mean_slopes, 1), (lines.T @ jacobian, 0.5)):  # the average information
+                        information[each] += share * part.T @ solve(part)
         return values, gradients, information
+
+    def restricted(self) -> Restricted | None:
+        p, inputs = self.binding.params(), {*self.space.inputs, *self.layout.predictors}
+        mean, linked = self.space.graph(p.mu), {name for name, own in zip(self.space.inputs, self.space.linked) if own}
+        spreads = frozenset().union(*(self.space.graph(p[name]).inputs for name in _COVARIANCE)) & inputs
+        if spreads != linked or mean.inputs & linked or any(slope(mean, name).inputs & inputs for name in inputs):
+            return None
+        other = self._variant(self.rows)
+        other._restricted = True
+        return None if self.space.linked.all() else Restricted(~self.space.linked, other)
+
+    def nudged(self, point: Floats, size: float, moved: str) -> list[Bound]:
+        other = copy.copy(self)
+        other._moved = size
+        return [other] if moved == "rows" else []
+
+    def refuse_confidence(self, at: Any) -> None: ...
 
     def _whitened(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
         """Each row's standardised surprise given the rows before it, and its deviation given them."""
@@ -210,7 +246,9 @@ class Spatial(Dependent):
             links = solve_triangular(made.root, shared, lower=True)
             left = slopes[part] - links.T @ known
             means[part] += residuals @ links
-            variances[part] = field * field + nugget * nugget - (links * links).sum(0) + ((left @ doubt) * left).sum(1)
+            unknown = np.maximum(field * field - (links * links).sum(0), 0)
+            means[part] += self._moved * np.sqrt(unknown)
+            variances[part] = unknown + nugget * nugget + ((left @ doubt) * left).sum(1)
         return Normal().with_given(
             {"mu": means, "sigma": np.sqrt(np.maximum(variances, 1e-30 * field * field))}
         ), complete

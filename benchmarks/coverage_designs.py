@@ -1,0 +1,189 @@
+"""Small studies of every kind of model, for `coverage_study.py`.
+
+Each draws one data set with NumPy alone, fits it, and yields (quantity, method, whether the interval holds the truth).
+For a new value it yields the true chance of the interval instead, which has the same mean and less noise.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy import special, stats
+from scipy.spatial.distance import cdist
+
+import thetahat as th
+
+UNEVEN = np.array([2, 3, 4, 6, 9, 12, 3, 17])
+
+
+def holds(table, truths, prefix=""):
+    for name, truth in truths.items():
+        row = table.loc[name]
+        yield f"{prefix}{name}" if isinstance(name, str) else prefix, row["method"], row.lower <= truth <= row.upper
+
+
+def chance(label, table, distribution, row=0):
+    low, high = table.iloc[row][["lower", "upper"]]
+    return label, "prediction", distribution.cdf(high) - distribution.cdf(low - 1e-9)
+
+
+def line(rng):
+    x = np.linspace(0, 1, 8) ** 2
+    fit = th.fit(th.Normal(), "y ~ x", data={"x": x, "y": 1 + x + rng.normal(size=8)})
+    yield from holds(fit.conf_int(), {"mu.x": 1, "sigma": 1})
+    yield from holds(fit.marginal_effects(), {"x": 1}, "effect of ")
+    yield from holds(fit.predict({"x": 1}, quantile=0.9, level=0.95), {0: 2 + special.ndtri(0.9)}, "quantile 0.9")
+    yield chance("a new value", fit.predict({"x": 1}, interval="prediction"), stats.norm(2))
+
+
+def gamma_line(rng):
+    x = np.linspace(0, 1, 9) ** 2
+    fit = th.fit(th.GammaMean(), "y ~ x", data={"x": x, "y": rng.gamma(4, np.exp(x) / 4)})
+    yield from holds(fit.marginal_effects(), {"x": np.exp(x).mean()}, "effect of ")
+    yield from holds(fit.predict({"x": 1}, level=0.95), {0: np.e}, "a mean")
+    yield chance("a new value", fit.predict({"x": 1}, interval="prediction"), stats.gamma(4, scale=np.e / 4))
+
+
+def logistic(rng):
+    x, z = np.linspace(-2, 2, 60), np.arange(60) % 4
+    chances = special.expit(0.5 + 0.8 * x - (z > 0))
+    fit = th.fit(th.Bernoulli(), "y ~ x + I(z > 0)", data={"x": x, "z": z, "y": rng.random(60) < chances})
+    step = np.mean(special.expit(0.8 * x - 0.5) - special.expit(0.8 * x + 0.5))
+    yield from holds(fit.conf_int(), {"p.x": 0.8})
+    yield from holds(
+        fit.marginal_effects(), {"x": 0.8 * np.mean(chances * (1 - chances)), "z[step at 0]": step}, "effect of "
+    )
+
+
+def tobit(rng):
+    x = np.linspace(-1, 1, 30)
+    y = 0.5 + x + rng.normal(size=30)
+    fit = th.fit(th.Normal(mu="~ x"), th.censored(lower=np.where(y > 0, y, -np.inf), upper=y.clip(0)), data={"x": x})
+    yield from holds(fit.marginal_effects(), {"x": 1}, "latent effect of ")
+    yield from holds(fit.marginal_effects(response="seen"), {"x": special.ndtr(0.5 + x).mean()}, "seen effect of ")
+
+
+def pairs(family, rng):
+    subject, x = np.divmod(np.arange(300), 2)
+    level = 0.3 * x + rng.normal(size=150)[subject]
+    y = rng.normal(level) if family is th.Normal else rng.gamma(5, np.exp(level) / 5)
+    fit = th.fit(family(), "y ~ x + C(subject)", data={"subject": subject, "x": x, "y": y})
+    for name, truth in {"mu.x": 0.3, **({"sigma": 1} if family is th.Normal else {"shape": 5})}.items():
+        low, high = fit.derive(lambda t, name=name: t[name]).conf_int()
+        yield name, "exact" if family is th.Normal else "adjusted", low <= truth <= high
+
+
+def clusters(sizes, counts, rng):
+    g = np.repeat(np.arange(len(sizes)), sizes)
+    x, treated = np.cos(np.arange(len(g))), g % 2
+    level = 1 + 0.3 * x + 0.5 * treated + rng.normal(0, 0.4 if counts else 1, len(sizes))[g]
+    data = {"g": g, "x": x, "treated": treated, "y": rng.poisson(np.exp(level)) if counts else rng.normal(level)}
+    fit = th.fit(th.Poisson() if counts else th.Normal(), "y ~ x + treated", data=data).robust(cluster="g")
+    main = "rate" if counts else "mu"
+    yield from holds(fit.conf_int(), {f"{main}.x": 0.3, f"{main}.treated": 0.5})
+
+
+def two_way(rng):
+    a, b = np.divmod(np.arange(120), 10)
+    x, noise = (rng.normal(size=12)[a] + rng.normal(size=10)[b] + rng.normal(size=120) for _ in range(2))
+    fit = th.fit(th.Normal(), "y ~ x", data={"a": a, "b": b, "x": x, "y": x + noise}).robust(cluster=["a", "b"])
+    yield from holds(fit.conf_int(), {"mu.Intercept": 0, "mu.x": 1})
+
+
+def unequal_spread(rng):
+    x = np.linspace(0, 1, 20) ** 2
+    fit = th.fit(th.Normal(), "y ~ x", data={"x": x, "y": rng.normal(x, 0.5 + x)}).robust()
+    yield from holds(fit.conf_int(), {"mu.Intercept": 0, "mu.x": 1})
+
+
+def mixed(sizes, counts, rng):
+    g, sd = np.repeat(np.arange(len(sizes)), sizes), 0.6 if counts else 1
+    x, treated, effects = np.cos(np.arange(len(g))), g % 2, rng.normal(0, sd, len(sizes))
+    level = 1 + 0.3 * x + 0.5 * treated + effects[g]
+    data = {"g": g, "x": x, "treated": treated, "y": rng.poisson(np.exp(level)) if counts else rng.normal(level)}
+    fit = th.fit(th.Poisson() if counts else th.Normal(), "y ~ x + treated + (1 | g)", data=data)
+    main, at = "rate" if counts else "mu", {"x": 0, "treated": 1}
+    yield from holds(fit.conf_int(), {f"{main}.x": 0.3, f"{main}.treated": 0.5, f"{main}.sd.g.Intercept": sd})
+    if not counts:
+        own = fit.predict(at | {"g": 1}, interval="confidence")
+        yield from holds(own, {0: 1.5 + effects[1]}, "a seen group's mean")
+        yield chance("a new group's value", fit.predict(at, level=0.95), stats.norm(1.5, np.hypot(1, sd)))
+
+
+def smooth(rng):
+    x, grid = np.linspace(0, 1, 60), np.linspace(0.05, 0.95, 10)
+    fit = th.fit(th.Normal(), "y ~ s(x)", data={"x": x, "y": rng.normal(np.sin(6 * x), 0.4)})
+    band = fit.predict({"x": grid}, level=0.95)
+    yield (
+        "the curve, on average",
+        band["method"].iloc[0],
+        np.mean((band.lower < np.sin(6 * grid)) & (np.sin(6 * grid) < band.upper)),
+    )
+    yield chance("a new value", fit.predict({"x": 0.3}, interval="prediction"), stats.norm(np.sin(1.8), 0.4))
+
+
+def autoregression(rows, rng):
+    y = [rng.normal() / 0.8]
+    while len(y) < rows:
+        y.append(0.6 * y[-1] + rng.normal())
+    fit = th.fit(th.ARMA(1, 0), y)
+    yield from holds(fit.conf_int(), {"mu": 0, "ar[1]": 0.6, "sigma": 1})
+    ahead = fit.forecast(5)
+    for step in (1, 5):
+        truth = stats.norm(0.6**step * y[-1], np.sqrt(1 - 0.36**step) / 0.8)
+        yield chance(f"a forecast {step} ahead", ahead, truth, step - 1)
+
+
+def garch(rng):
+    y, variance = [], 1.0
+    for shock in rng.normal(size=700):
+        y.append(np.sqrt(variance) * shock)
+        variance = 0.1 + 0.2 * y[-1] ** 2 + 0.7 * variance
+    fit = th.fit(th.GARCH(1, 1), y[200:])
+    yield from holds(fit.conf_int(), {"omega": 0.1, "alpha[1]": 0.2, "beta[1]": 0.7})
+    yield chance("a forecast 1 ahead", fit.forecast(1), stats.norm(0, np.sqrt(variance)))
+
+
+def two_states(rng):
+    state = np.cumsum(np.append(rng.integers(2), rng.random(149) < 0.15)) % 2
+    fit = th.fit(th.HiddenMarkov(th.Normal(), k=2), rng.normal(3 * state))
+    yield from holds(fit.conf_int(), {"mu[1]": 0, "sigma[1]": 1, "transition[1,1]": 0.85})
+
+
+def field(rng):
+    places = np.random.default_rng(0).uniform(size=(51, 2))
+    covariance = np.exp(-cdist(places, places) / 0.15) + 0.16 * np.eye(51)
+    y = rng.multivariate_normal(np.zeros(50), covariance[1:, 1:], method="cholesky")
+    fit = th.fit(th.GaussianField(coords=["a", "b"]), "y", data={"a": places[1:, 0], "b": places[1:, 1], "y": y})
+    yield from holds(fit.conf_int(), {"mu": 0, "sigma_field": 1, "range": 0.15, "sigma_nugget": 0.4})
+    weights = np.linalg.solve(covariance[1:, 1:], covariance[0, 1:])
+    truth = stats.norm(weights @ y, np.sqrt(covariance[0, 0] - weights @ covariance[0, 1:]))
+    yield chance("a new place's value", fit.predict({"a": places[0, 0], "b": places[0, 1]}, level=0.95), truth)
+
+
+def two_normals(rng):
+    fit = th.fit(th.Mixture(th.Normal(), k=2), rng.normal(3.0 * (rng.random(100) < 0.4)))
+    yield from holds(fit.conf_int(), {"mu[1]": 0, "mu[2]": 3, "sigma[1]": 1, "sigma[2]": 1, "weight[1]": 0.6})
+
+
+DESIGNS = {
+    "Line, 8 rows": line,
+    "Gamma line, 9 rows": gamma_line,
+    "Logistic with a step, 60 rows": logistic,
+    "Censored line, 30 rows": tobit,
+    "Normal pairs, 150 subjects": partial(pairs, th.Normal),
+    "Gamma pairs, 150 subjects": partial(pairs, th.GammaMean),
+    "Robust, unequal spread, 20 rows": unequal_spread,
+    "Robust, 8 clusters of 7": partial(clusters, [7] * 8, False),
+    "Robust, 8 clusters of 2 to 17": partial(clusters, UNEVEN, False),
+    "Robust Poisson, 8 clusters of 2 to 17": partial(clusters, UNEVEN, True),
+    "Robust, 12 by 10 crossed clusters": two_way,
+    "Linear mixed, 6 groups of 5": partial(mixed, [5] * 6, False),
+    "Linear mixed, 6 groups of 2 to 12": partial(mixed, UNEVEN[:6], False),
+    "Poisson mixed, 8 groups of 2 to 17": partial(mixed, UNEVEN, True),
+    "Smooth, 60 rows": smooth,
+    "AR(1), 30 rows": partial(autoregression, 30),
+    "GARCH, 500 rows": garch,
+    "Two hidden states, 150 rows": two_states,
+    "Field, 50 places": field,
+    "Two normals, 100 rows": two_normals,
+}
