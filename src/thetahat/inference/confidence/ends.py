@@ -19,7 +19,7 @@ from thetahat.spec.types import Floats, Ints
 # The square of a last step, in standard errors. What is left after that step is of this order times the skewness.
 _SETTLED, _NEAR = 1e-3, 0.05
 _MOST_STEPS = 40
-_FAR, _LEVEL = 8.0, 5e-3  # a profile with no more slope than this, this far along a log or a logit, has no end
+_FAR, _LEVEL = 8.0, 5e-3  # a profile that is this level, this far along a log or a logit, has no end
 _BEYOND_DOUBT = 6.0  # a root whose p-value is 2e-9, and need not be found closely
 
 
@@ -46,6 +46,7 @@ class Ends:
         self._left = self._right = np.zeros((count, 0, size))  # C is the covariance + left' right
         self.centres, self.multipliers, self.steps = self.here.copy(), np.zeros(count), np.zeros((count, size))
         self.places, self.roots, self.roots_here, self.lengths = np.zeros((4, count))
+        self.errors = np.sqrt((self.slopes[:, 1] @ self.covariance * self.slopes[:, 1]).sum(1))
         self._propose(everyone)
 
     def _target(self, points: Floats, entries: Ints) -> tuple[Floats, Floats]:
@@ -77,8 +78,9 @@ class Ends:
         self.roots[entries] = np.copysign(np.sqrt(abs(drop + multipliers**2 * aa)), places - self.centres[entries])
         self.roots_here[entries] = np.copysign(np.sqrt(drop + ga * ga / aa), here - self.centres[entries])
         self.lengths[entries] = np.maximum(gg + multipliers * (2 * ga + multipliers * aa), 0)
-        level = (drop + gg < goals**2) & (abs(ga / aa) < _LEVEL) & self.targets.has_ends[self.which[entries]]
-        endless = entries[level & ((here - self.centres[entries]) * np.sign(goals) > _FAR)]
+        away, within = (here - self.centres[entries]) * np.sign(goals), drop + gg < goals**2
+        level = (abs(ga / aa) < _LEVEL) | (away > np.maximum(1.5 * _FAR, 5 * abs(goals) * self.errors[entries]))
+        endless = entries[within & level & (away > _FAR) & self.targets.has_ends[self.which[entries]]]
         self.places[endless], self.lengths[endless] = self.goals[endless] * np.inf, 0
 
     def _advance(self, entries: Ints, first: bool) -> None:
