@@ -83,9 +83,14 @@ class Independent(Charted):
         )
 
     def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        if type(self._sum) is not RowSum or problems is not None or self.work < _WORTH_A_PASS or not self.rows.designs:
+        if (
+            type(self.summation) is not RowSum
+            or problems is not None
+            or self.work < _WORTH_A_PASS
+            or not self.rows.designs
+        ):
             return super().gradients(points, problems)
-        return self._sum.total_gradients(points)
+        return self.summation.total_gradients(points)
 
     def expected_information(self, point: Floats) -> Floats | None:
         return expected_information(self, point)
