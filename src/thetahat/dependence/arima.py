@@ -17,6 +17,7 @@ from thetahat.spec.joint_domains import Stationary, from_partial, to_partial
 from thetahat.spec.types import Floats
 
 MAX_DIFFERENCES = 3
+_FREQUENCIES = 500  # bins of the periodogram: as narrow as the narrowest dip that is tried
 
 
 class ARIMA(GaussianSeries):
@@ -84,8 +85,9 @@ class ARIMA(GaussianSeries):
         return None if changed == values else changed
 
     def starts(self, sample: Sample) -> list[Start]:
-        """The sample is of the differenced series."""
-        centred, (p, _, q, sp, _, sq) = sample.y - sample.mean * (not self.differences), self.orders
+        """The sample is of the differenced series. Where it knows that a last lag is 0, these are the smaller model's."""
+        lags = [own[:-1] if own and sample.given(own[-1], 1) == 0 else own for own in self.lags.values()]
+        centred, (p, q, sp, sq) = sample.y - sample.mean * (not self.differences), map(len, lags)
         rng, spread = np.random.default_rng(0), float(np.sqrt(np.mean(centred**2)))
         *seasonal, adjusted = _by_regression(centred, sp, sq, self.season)
         *regular, errors = _by_regression(adjusted, p, q)
@@ -95,10 +97,11 @@ class ARIMA(GaussianSeries):
         for index in range(many if q or sq else 0):
             own = _at_random(rng, sp, sq) if sq and (index % 2 or not q) else seasonal
             tries.append((*_at_random(rng, p, q), *own))
-        if p and q and 30 < len(centred) <= 2000:
+        if p and q and len(centred) > 30:
             tries += [(*own, *seasonal) for own in _with_near_cancellation(adjusted, p, q)]
         return [
-            dict(zip(chain(*self.lags.values()), (*from_partial(ar), *ma, *from_partial(sar), *sma)))
+            dict.fromkeys(chain(*self.lags.values()), 0.0)
+            | dict(zip(chain(*lags), (*from_partial(ar), *ma, *from_partial(sar), *sma)))
             | {"mu": sample.mean, "sigma": spread if index else np.std(errors) + 1e-3 * spread}
             for index, (ar, ma, sar, sma) in enumerate(tries)
         ]
@@ -136,7 +139,11 @@ def _by_regression(centred: Floats, p: int, q: int, season: int = 1) -> tuple[Fl
 def _with_near_cancellation(centred: Floats, p: int, q: int) -> list[tuple[Floats, Floats]]:
     """A smaller model with a narrow dip or bump added to its spectrum, wherever the periodogram most favours one."""
     power = abs(np.fft.rfft(centred)[1:]) ** 2
-    waves = np.exp(-2j * np.pi * np.arange(1, len(power) + 1) / len(centred))
+    width = -(-len(power) // _FREQUENCIES)
+    power, turns = (
+        own[: len(power) // width * width].reshape(-1, width).mean(1) for own in (power, np.arange(1, len(power) + 1))
+    )
+    waves = np.exp(-2j * np.pi * turns / len(centred))
     angles, found = np.linspace(0, np.pi, min(len(centred), 300)), []
 
     def gain(polynomials: Floats) -> Floats:

@@ -16,6 +16,7 @@ from thetahat.dependence.arima import ARIMA
 from thetahat.dependence.gaussian_series import GaussianSeries, times
 from thetahat.engine.graph import Expr, lift, symbol, where
 from thetahat.engine.recurrence import Steps, state
+from thetahat.engine.solver import climb
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
 from thetahat.likelihood.geometry import Geometry
@@ -28,7 +29,9 @@ from thetahat.spec.types import Flags, Floats
 from thetahat.terms.design import Design
 
 _MOST_AMPLIFICATION = 1e10  # of rounding errors, which leaves the log-likelihood about eight decimals
-_SEASONS_FOR_A_START = 12
+_SEASONS_FOR_A_START, _START_ROWS, _ROWS_FOR_SMALLER_MODELS = 12, 4096, 16_000
+_NEEDED = 6.0  # standard errors from zero
+_WITHIN_REACH = 2.0  # of log-likelihood: what one more lag gains by chance
 
 
 @per_structure
@@ -160,8 +163,43 @@ class Filtered(Sequential):
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         if len(self.weight) > 1:
             return super().starts(given, rest)
-        few = self.subsample(4096, fair=False) or self
-        return find_starts(self.binding, self.space, few._differenced(few.rows), given, rest, self.known_for_starts())
+        return self._starts(given, rest, {})
+
+    def _starts(self, given: Mapping[str, float] | None, rest: bool, known: Mapping[str, float]) -> Starts:
+        few = self.subsample(_START_ROWS, fair=False) or self
+        return find_starts(self.binding, self.space, few._differenced(few.rows), given, rest, known)
+
+    def neighbours(self, point: Floats) -> Starts | None:
+        """The peaks of each model with one lag fewer, unless the data clearly need that lag."""
+        if not (isinstance(self.family, ARIMA) and self.geometry.multimodal):
+            return None
+        own, axes = self.binding.arguments.plain, [axis.name for axis in self.space.axes]
+        last = {
+            lags[-1]: axes.index(own[lags[-1]])
+            for lags in self.family.lags.values()
+            if lags and own.get(lags[-1]) in axes
+        }
+        few = (self.subsample(_ROWS_FOR_SMALLER_MODELS, fair=False) or self).far_from_peak()
+        (height,), _, (curvature,) = few.derivatives(point[None])
+        covariance = np.linalg.pinv(
+            np.nan_to_num(curvature / np.outer(*[np.sqrt(-curvature.diagonal())] * 2), posinf=0, neginf=0), 1e-14
+        )
+        errors, found = np.sqrt(covariance.diagonal() / curvature.diagonal()), []
+        for name, place in last.items():
+            if not abs(point[place]) > _NEEDED * errors[place]:
+                points = self._starts(None, True, {name: 0}).points[:, 0]
+                found.append((points, np.tile(np.arange(len(point)) == place, (len(points), 1))))
+        if not found:
+            return None
+        points, held = map(np.concatenate, zip(*found))
+        points, weights = np.where(np.isnan(points), point, points), np.full(len(points), few.weight[0])
+        ends = climb(
+            lambda own, _: few.derivatives(own), points, weights, self.space.linked, held, iterations=25, tolerance=1e-7
+        )
+        order = np.argsort(-ends.values)
+        distinct = np.diff(ends.values[order], prepend=np.inf) < -0.02
+        points = ends.points[order[distinct & (ends.values[order] > height - _WITHIN_REACH)][:3]]
+        return Starts(points[:, None], np.zeros((len(points), 1, len(point)), bool)) if len(points) else None
 
     def subsample(self, rows: int, fair: bool = True) -> Self | None:
         """The first rows. For a search they have no gaps, which makes a long season far quicker."""

@@ -29,7 +29,7 @@ from thetahat.tables.table import as_table
 
 MAX_COEFFICIENTS = 60  # each is carried through every row
 _RUN_IN = 200  # rows before each piece of a series, over which it forgets where it started
-_PATHS, _FEWEST_PATHS, _MOST_DRAWS = 20_000, 2000, 600_000  # for a forecast that has no closed form
+_PATHS, _FEWEST_PATHS, _MOST_DRAWS = 20_000, 4000, 100_000  # for a forecast that has no closed form
 
 
 class Timeline(NamedTuple):
