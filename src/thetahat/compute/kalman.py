@@ -88,8 +88,7 @@ class Kalman(AlongRows):
         code = Program(self._lanes, by)
         for index, name in enumerate(self._scalars):
             code.named(code.load(code.place("%scalars", index)), {}, name)
-        self._table = 0 if shape.steady or shape.resumed else shape.diffuse**2
-        table = code.array(self._table)
+        table = code.array(0 if shape.steady or shape.resumed else shape.diffuse**2)
         with code.scope():
             self._gather(code.out, 0)
             state = (_Steady if shape.steady else _General)(code, shape, steps, table)
@@ -114,7 +113,7 @@ class Kalman(AlongRows):
 
     def starting_with(self, table: Floats) -> Self:
         other = copy.copy(self)
-        other._preset = table.ravel()[: self._table]
+        other._preset = table.ravel()
         return other
 
     def _state_in(self, scratch: Floats) -> tuple[Floats, Floats]:

@@ -17,6 +17,7 @@ from thetahat.spec.joint_domains import Stationary, from_partial, to_partial
 from thetahat.spec.types import Floats
 
 MAX_DIFFERENCES = 3
+_HOPELESS = 25.0  # of Whittle's log-likelihood, below the first start's
 _FREQUENCIES = 500  # bins of the periodogram: as narrow as the narrowest dip that is tried
 
 
@@ -128,8 +129,10 @@ def _by_regression(centred: Floats, p: int, q: int, season: int = 1) -> tuple[Fl
 
     It gives the partial autocorrelations, the moving average and the residuals.
     """
+    if not p + q:
+        return np.zeros(0), np.zeros(0), centred
     long = _lagged(centred, min(max(2 * (p + q), 12) if q else 0, len(centred) // (4 * season)), season)
-    shocks = centred - long @ _regress(long, centred)
+    shocks = centred - long @ _regress(long, centred) if q else centred
     design = np.hstack([_lagged(centred, p, season), _lagged(shocks, q, season)])
     coefficients = _regress(design, centred)
     partial = np.clip(np.nan_to_num(to_partial(coefficients[:p])), -0.99, 0.99)
@@ -149,9 +152,16 @@ def _with_near_cancellation(centred: Floats, p: int, q: int) -> list[tuple[Float
     def gain(polynomials: Floats) -> Floats:
         return abs(polynomials @ waves ** np.arange(polynomials.shape[-1])[:, None]) ** 2
 
+    def polynomials(fewer: int) -> tuple[Floats, Floats]:
+        partial, ma, _ = _by_regression(centred, p - fewer, q - fewer)
+        return np.array([1, *(-np.array(from_partial(partial)))]), np.array([1, *ma])
+
+    def whittle_of(spectra: Floats) -> Floats:
+        return -0.5 * len(centred) * (np.log((power / spectra).mean(-1)) + np.log(spectra).mean(-1))
+
+    least = whittle_of(np.divide(*map(gain, polynomials(0)[::-1]))) - _HOPELESS
     for roots in range(1, min(p, q, 2) + 1):
-        partial, ma, _ = _by_regression(centred, p - roots, q - roots)
-        ar, ma = np.array([1, *(-np.array(from_partial(partial)))]), np.array([1, *ma])
+        ar, ma = polynomials(roots)
         for radii in ((0.85, 0.995), (0.96, 0.995), (0.97, 0.85)):
             below, above = (
                 np.array(
@@ -161,10 +171,10 @@ def _with_near_cancellation(centred: Floats, p: int, q: int) -> list[tuple[Float
                 )
                 for radius in radii
             )
-            spectra = gain(ma) * gain(above) / (gain(ar) * gain(below))
-            whittle = -np.log((power / spectra).mean(1)) - np.log(spectra).mean(1)
+            whittle = whittle_of(gain(ma) * gain(above) / (gain(ar) * gain(below)))
             padded = np.pad(whittle, 1, constant_values=-np.inf)
             peaks = np.flatnonzero((whittle >= padded[:-2]) & (whittle >= padded[2:])) if roots == 2 else np.arange(2)
+            peaks = peaks[whittle[peaks] > least]
             for best in peaks[np.argsort(-whittle[peaks])][:4]:
                 found.append(
                     (np.array(to_partial(-np.convolve(ar, below[best])[1:])), np.convolve(ma, above[best])[1:])

@@ -83,7 +83,8 @@ class Filtered(Sequential):
         return columns
 
     def _compiled(self, *arguments: Any) -> Kalman:
-        return compile_kalman(self.shape, *arguments).starting_with(self._diffuse[1])
+        kernel = compile_kalman(self.shape, *arguments)
+        return kernel if self.shape.steady or self.shape.resumed else kernel.starting_with(self._diffuse[1])
 
     @property
     def predictable(self) -> Flags:
@@ -153,6 +154,8 @@ class Filtered(Sequential):
 
     def _differenced(self, rows: Rows) -> Rows:
         rows, count = self._without_gaps(rows), self.shape.diffuse
+        if not count:
+            return rows
         made = _mapped(rows, self.family.differenced)
         others = {name: own[count:] for name, own in rows.columns.items() if name not in ("y", OFFSET + "mu")}
         designs = {key: own.take(np.arange(count, len(rows))) for key, own in rows.designs.items()}

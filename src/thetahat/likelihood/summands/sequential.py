@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from thetahat.compute.rows import Rows
-from thetahat.compute.rowsum import Derivatives
+from thetahat.compute.rowsum import Derivatives, Layout
 from thetahat.dependence.recursion import Recursion
 from thetahat.dependence.series import Series
 from thetahat.engine.graph import Expr, hold, lift, substitute, symbol, where
@@ -122,15 +122,11 @@ class Sequential(Dependent):
     @cached_property
     def _replaced(self) -> dict[str, Value]:
         """The inputs of the model's graphs that are expressions in the coordinates."""
-        names = [f"u{index}" for index in range(self.space.size)]
         replaced = {name: self.space.graph(symbol(name)) for name in sorted(self.binding.arguments.inputs)}
-        for key, block in zip(self.layout.predictors, self.layout.blocks):
-            replaced[key] = lift(sum(symbol(name) * symbol(f"{key} {k}") for k, name in enumerate(names[block])))
-        if (memory := self.binding.model.memory) is not None:
-            return replaced | {"average": memory.get("average", 0)}
-        # The whole-series mean enters as its tangent at each point, which has the right value and slopes.
-        tangent = sum(symbol(f"average {name}") * (symbol(name) - hold(symbol(name))) for name in names)
-        return replaced | {"average": symbol("average") + tangent}
+        memory = self.binding.model.memory
+        return (
+            replaced | _linear_inputs(self.layout) | ({} if memory is None else {"average": memory.get("average", 0)})
+        )
 
     def _compiled(self, *arguments: Any) -> AlongRows:
         return compile_recurrence(*arguments)
@@ -332,6 +328,18 @@ class Sequential(Dependent):
         other = copy.copy(self)
         other.timeline = Timeline(renumbered, self.timeline.observed[chosen], self.timeline.first[chosen])
         return other._variant(self.rows.take(used))
+
+
+@lru_cache(maxsize=256)
+def _linear_inputs(layout: Layout) -> dict[str, Value]:
+    """Each predictor; and the mean over the series, as its tangent at each point, which has the right slopes."""
+    names = [f"u{index}" for index in range(layout.size)]
+    found = {
+        key: sum(symbol(name) * symbol(f"{key} {k}") for k, name in enumerate(names[block]))
+        for key, block in zip(layout.predictors, layout.blocks)
+    }
+    tangent = sum(symbol(f"average {name}") * (symbol(name) - hold(symbol(name))) for name in names)
+    return found | {"average": symbol("average") + tangent}
 
 
 @lru_cache(maxsize=256)
