@@ -1,6 +1,6 @@
 """Latent and dependent data: mixtures, hidden states, series and mixed models.
 
-The logistic mixed model's peers need Rscript with lme4 and glmmTMB.
+The peers of seasonal ARIMA and the logistic mixed model need Rscript with lme4 and glmmTMB.
 """
 
 import subprocess
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
 from arch import arch_model
-from harness import Check, Peer, Race, best_time
+from harness import Check, Peer, Race, best_time, in_new_process
 from hmmlearn.hmm import GaussianHMM
 from scipy import signal, special
 from sklearn.mixture import GaussianMixture
@@ -126,7 +126,35 @@ def arma():
         return Peer(lambda: model.fit(method=method, return_params=True), model.loglike)
 
     peers = {f"statsmodels, {method}": peer(method) for method in ("innovations_mle", "statespace")}
-    return Race(lambda: fit_arma(y), peers, 5, wait=4)
+    return Race(lambda: fit_arma(y), peers, 15, wait=4)
+
+
+def seasonal_data(rows, season):
+    rng, seasonal = np.random.default_rng(0), np.eye(season + 1)
+    ar, ma = np.convolve([1, -0.7], seasonal[0] - seasonal[-1]), np.convolve([1, 0.3], seasonal[0] - 0.6 * seasonal[-1])
+    return 50 + np.resize(rng.normal(0, 5, season), rows) + signal.lfilter(ma, ar, rng.standard_normal(rows))
+
+
+def seasonal_peer(y):
+    """R is given the differenced series, which is its quicker way and has our likelihood."""
+    call = "arima(data$y, c(1, 0, 1), list(order = c(0, 0, 1), period = 24), include.mean = FALSE)"
+    return {"R's arima": r_peer("stats", call, pd.DataFrame({"y": y[24:] - y[:-24]}))} if has_r() else {}
+
+
+def seasonal():
+    y = seasonal_data(4000, 24)
+    return Race(lambda: th.fit(th.ARIMA(1, 0, 1, seasonal=(0, 1, 1, 24)), y), seasonal_peer(y), 10)
+
+
+def seasonal_cold():
+    """Our time includes starting Python, the import and compiling. R's is only that of its fit."""
+    y, folder = seasonal_data(4000, 24), tempfile.TemporaryDirectory()
+    np.save(file := Path(folder.name, "y.npy"), y)
+    code = (
+        "import numpy as np, thetahat as th; "
+        f"print(th.fit(th.ARIMA(1, 0, 1, seasonal=(0, 1, 1, 24)), np.load({str(file)!r})).loglik)"
+    )
+    return Race(lambda folder=folder: in_new_process(code), seasonal_peer(y), 2, float)
 
 
 def garch():
@@ -202,6 +230,8 @@ JOBS = {
     "Hidden Markov model of three columns, 100,000 rows": lambda: markov_of_vectors(100_000),
     "Hidden Markov model of three columns, 500 rows": lambda: markov_of_vectors(500),
     "ARMA(2, 1), 50,000 rows": arma,
+    f"ARIMA(1, 0, 1)(0, 1, 1) with a season of 24, 4,000 rows{WITHOUT_R}": seasonal,
+    f"The same ARIMA in a new process{WITHOUT_R}": seasonal_cold,
     "GARCH(1, 1), 100,000 rows": garch,
     "Linear mixed model with a random slope, 2,000 groups of 10": linear_mixed,
     f"Logistic mixed model, Laplace, 2,000 groups of 10{WITHOUT_R}": lambda: logistic_mixed(1),

@@ -12,6 +12,7 @@ from series_data import polynomial, seasonal_series, structural_series
 from truth import differences
 
 import thetahat as th
+from thetahat.spec.joint_domains import from_partial
 
 ANSWERS = json.loads(series_data.ANSWERS.read_text())
 
@@ -198,3 +199,12 @@ def test_a_covariate_that_differencing_removes_is_named():
 def test_what_has_no_meaning_is_refused(make):
     with pytest.raises((th.ModelError, th.DataError)):
         make()
+
+
+@pytest.mark.parametrize(("seed", "larger", "smaller"), [(33, (2, 3), (2, 2)), (18, (3, 2), (3, 1))])
+def test_arma_is_not_below_the_model_with_a_lag_fewer(seed, larger, smaller):
+    rng = np.random.default_rng(seed)
+    rows, orders = rng.choice([50, 100, 200, 500, 2500]), rng.integers(0, 3, 2)
+    ar, ma = (np.r_[1, -np.array(from_partial(rng.uniform(-0.9, 0.9, order)))] for order in orders)
+    y = signal.lfilter(ma, ar, rng.standard_normal(rows + 200))[200:]
+    assert th.fit(th.ARMA(*larger), y).loglik > th.fit(th.ARMA(*smaller), y).loglik - 1e-6

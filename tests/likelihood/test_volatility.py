@@ -144,3 +144,46 @@ def test_a_markov_chain_of_two_values_is_exact_across_gaps():
 def test_a_family_that_is_no_distribution_for_the_row_is_refused(step, fault):
     with pytest.raises(th.ModelError, match=fault):
         th.fit(th.recursion(start=0)(step), garch_series(20))
+
+
+def test_a_family_of_your_own_serves_as_errors_and_in_a_step(tmp_path):
+    @th.family(support=(-np.inf, np.inf))
+    def Own(y, *, loc, scale: th.Positive):
+        return -np.log(4 * scale) - 2 * np.log(np.cosh((y - loc) / (2 * scale)))
+
+    y, at = garch_series(50), {"mu": 0.1, "omega": 0.3, "alpha[1]": 0.2, "beta[1]": 0.5}
+    ours, expected = (th.Likelihood(th.GARCH(errors=each), y).loglik(at) for each in (Own(), th.Logistic()))
+    assert ours == pytest.approx(expected, abs=1e-6)
+
+    @th.recursion(start=5.0)
+    def Rare(rate, y, *, omega: th.Positive = 2.0, alpha: th.Probability = 0.3, zero: th.Probability = 0.2):
+        return omega + alpha * y, th.ZeroInflated(th.Poisson(rate=rate), zero=zero)
+
+    fit = th.fit(Rare(), count_series(100) * (np.arange(100) % 5 > 0))
+    fit.save(tmp_path / "fit.json")
+    assert th.load(tmp_path / "fit.json").forecast(1).to_numpy() == pytest.approx(fit.forecast(1).to_numpy())
+
+
+@pytest.mark.parametrize(("seed", "height"), [(0, 184.606136), (8, 172.575068)])
+def test_the_row_before_a_crash_may_foretell_it(seed, height):
+    """Each height is the best of 25 starts of Nelder and Mead's method on a separate likelihood."""
+    rng = np.random.default_rng(seed)
+    y = rng.standard_t(3, 130) * 0.03
+    y[rng.integers(130)] = -0.5
+    assert th.fit(th.GARCH(1, 1), y).loglik == pytest.approx(height, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_garch_is_never_below_the_models_that_it_contains(seed):
+    y = np.random.default_rng(seed).standard_t(4, 400)
+    heights = {orders: th.fit(th.GARCH(*orders), y).loglik for orders in [(1, 0), (1, 1), (1, 2), (2, 2)]}
+    assert np.all(np.diff(list(heights.values())) > -1e-6)
+
+
+def test_a_long_series_with_no_clustering_has_an_estimate():
+    rng = np.random.default_rng([14, 4])
+    y = rng.standard_normal(rng.choice([3000, 10000, 30000]))
+    fit = th.fit(th.GARCH(1, 1), y)
+    assert fit.at_boundary == ("alpha[1]",)
+    assert fit.loglik > th.fit(th.Normal(), y).loglik
+    assert th.fit(th.GARCH(1, 1), y, start={"alpha[1]": 0, "beta[1]": 0}).loglik == pytest.approx(fit.loglik, abs=1e-6)

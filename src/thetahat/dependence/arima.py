@@ -100,6 +100,9 @@ class ARIMA(GaussianSeries):
             tries.append((*_at_random(rng, p, q), *own))
         if p and q and len(centred) > 30:
             tries += [(*own, *seasonal) for own in _with_near_cancellation(adjusted, p, q)]
+        if sp and sq:  # seasonal roots cancel too
+            for root in (-0.95, -0.6, 0.6, 0.95):
+                tries.append((*regular, root * np.eye(sp)[0], -0.9 * root * np.eye(sq)[0]))
         return [
             dict.fromkeys(chain(*self.lags.values()), 0.0)
             | dict(zip(chain(*lags), (*from_partial(ar), *ma, *from_partial(sar), *sma)))

@@ -14,7 +14,7 @@ from thetahat.engine.graph import symbol, where
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.description import Params, Start, same
 from thetahat.families.family import as_family
-from thetahat.families.sample import Held, Sample
+from thetahat.families.sample import Sample
 from thetahat.families.specification import symbols_of
 from thetahat.families.standardised import Standardised
 from thetahat.spec.domains import POSITIVE, REAL
@@ -129,10 +129,10 @@ class GARCH(Series):
         shapes = self.errors.starts(sample) if self.errors else [{}]
         count, variance = sample.count, sample.sd**2
 
-        def start(alpha: float, beta: float, level: float = 1, shape: Start = shapes[0]) -> Start:
+        def start(alpha: float, beta: float, shape: Start = shapes[0]) -> Start:
             beta *= bool(self.beta)
             return (
-                {"mu": sample.mean, "omega": level * variance * max(1 - alpha - beta, 0.1 / count), **shape}
+                {"mu": sample.mean, "omega": variance * max(1 - alpha - beta, 0.1 / count), **shape}
                 | dict.fromkeys(self.alpha, alpha / len(self.alpha))
                 | dict.fromkeys(self.gamma, 0.0)
                 | dict.fromkeys(self.beta, beta / max(len(self.beta), 1))
@@ -141,4 +141,4 @@ class GARCH(Series):
         # With no clustering, the best may be a variance that only drifts from its first value.
         drifting = [(0.01 / count, 1 - 0.5 / count)] * bool(self.beta)
         found = [start(*own) for own in ((0.1, 0.8), (0.03, 0.96), (0.3, 0.3), (0.05, 0.05), *drifting)]
-        return found + [start(0.1, 0.8, 1, own) for own in shapes[1:] if any(isinstance(v, Held) for v in own.values())]
+        return found + [start(0.1, 0.8, own) for own in shapes[1:]]

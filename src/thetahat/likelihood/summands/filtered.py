@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +14,7 @@ from thetahat.compute.kalman import Kalman, Shape, compile_kalman, diffuse_start
 from thetahat.compute.rows import Rows
 from thetahat.dependence.arima import ARIMA
 from thetahat.dependence.gaussian_series import GaussianSeries, times
+from thetahat.engine.definite import inverse_if_definite
 from thetahat.engine.graph import Expr, lift, symbol, where
 from thetahat.engine.recurrence import Steps, state
 from thetahat.engine.solver import climb
@@ -30,6 +31,7 @@ from thetahat.terms.design import Design
 
 _MOST_AMPLIFICATION = 1e10  # of rounding errors, which leaves the log-likelihood about eight decimals
 _SEASONS_FOR_A_START, _START_ROWS, _ROWS_FOR_SMALLER_MODELS = 12, 4096, 16_000
+_COSTLY = 10**6  # entries of the covariance over all the rows: a few milliseconds
 _NEEDED = 6.0  # standard errors from zero
 _WITHIN_REACH = 2.0  # of log-likelihood: what one more lag gains by chance
 
@@ -173,25 +175,26 @@ class Filtered(Sequential):
         return find_starts(self.binding, self.space, few._differenced(few.rows), given, rest, known)
 
     def neighbours(self, point: Floats) -> Starts | None:
-        """The peaks of each model with one lag fewer, unless the data clearly need that lag."""
+        """The peaks of each model with one lag fewer, unless the data clearly need that lag.
+
+        In a seasonal model, also those from the starts of one season's polynomials with the other's left as they are.
+        """
         if not (isinstance(self.family, ARIMA) and self.geometry.multimodal):
             return None
-        own, axes = self.binding.arguments.plain, [axis.name for axis in self.space.axes]
-        last = {
-            lags[-1]: axes.index(own[lags[-1]])
-            for lags in self.family.lags.values()
-            if lags and own.get(lags[-1]) in axes
-        }
+        plain, axes = self.binding.arguments.plain, [axis.name for axis in self.space.axes]
+        axes += [""] * (len(point) - len(axes))
         few = (self.subsample(_ROWS_FOR_SMALLER_MODELS, fair=False) or self).far_from_peak()
         (height,), _, (curvature,) = few.derivatives(point[None])
-        covariance = np.linalg.pinv(
-            np.nan_to_num(curvature / np.outer(*[np.sqrt(-curvature.diagonal())] * 2), posinf=0, neginf=0), 1e-14
-        )
-        errors, found = np.sqrt(covariance.diagonal() / curvature.diagonal()), []
-        for name, place in last.items():
-            if not abs(point[place]) > _NEEDED * errors[place]:
-                points = self._starts(None, True, {name: 0}).points[:, 0]
-                found.append((points, np.tile(np.arange(len(point)) == place, (len(points), 1))))
+        covariance, found, lags = inverse_if_definite(-curvature), [], self.family.lags
+        needed = np.zeros(len(point), bool) if covariance is None else point**2 > _NEEDED**2 * covariance.diagonal()
+        for last in (own[-1] for own in lags.values() if own):
+            if (place := np.isin(axes, plain.get(last, last)) & ~needed).any():
+                points = self._starts(None, True, {last: 0}).points[:, 0]
+                found.append((points, np.tile(place, (len(points), 1))))
+        if found and all(lags.values()):
+            points = self._starts(None, True, {}).points[:, 0]
+            seasonal = np.isin(axes, [plain.get(name, name) for name in lags["sar"] + lags["sma"]])
+            found += [(np.where(own, points, point), np.zeros(points.shape, bool)) for own in (seasonal, ~seasonal)]
         if not found:
             return None
         points, held = map(np.concatenate, zip(*found))
@@ -210,7 +213,8 @@ class Filtered(Sequential):
         own = other or self
         assert own.timeline is not None
         seen = own.timeline.observed
-        if fair or own.shape.steady or len(self.weight) > 1 or self.shape.size < 8 or seen.mean() < 0.9:
+        costly = not own.shape.steady and len(seen) * self.shape.size**2 > _COSTLY
+        if fair or not costly or len(self.weight) > 1 or seen.mean() < 0.9:
             return other
         quick, steps = copy.copy(own), np.arange(len(seen))
         quick.timeline, quick._exact = Timeline(steps, steps >= 0, steps == 0), False
@@ -248,7 +252,7 @@ class Filtered(Sequential):
         return Params(zip(own, self.run(list(own.values()), points, np.arange(count), columns=columns)[:, :, 0]))
 
 
-def _mapped(rows: Rows, change: Any) -> Rows:
+def _mapped(rows: Rows, change: Callable[[Floats], Floats]) -> Rows:
     """A single series, with a function applied to each of its columns and those of its designs."""
     columns = {name: change(values) for name, values in rows.columns.items()}
     count = len(columns["y"])
