@@ -86,7 +86,7 @@ class ARIMA(GaussianSeries):
         return None if changed == values else changed
 
     def starts(self, sample: Sample) -> list[Start]:
-        """The sample is of the differenced series. Where it knows that a last lag is 0, these are the smaller model's."""
+        """The sample is of the differenced series. If a last lag is known to be 0, they are the smaller model's."""
         lags = [own[:-1] if own and sample.given(own[-1], 1) == 0 else own for own in self.lags.values()]
         centred, (p, q, sp, sq) = sample.y - sample.mean * (not self.differences), map(len, lags)
         rng, spread = np.random.default_rng(0), float(np.sqrt(np.mean(centred**2)))

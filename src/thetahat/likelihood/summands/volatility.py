@@ -54,6 +54,8 @@ class Volatility(Sequential):
         now = {name: float(np.mean(own)) for name, own in self.parameter_values(point, self.rows).items()}
         shocks = self.of(symbol("y") - self.binding.params().mu).values(point[None])[0]
         variance, rows = float(np.mean(shocks**2)), len(shocks)
+        if not 0 < variance < np.inf:
+            return None
         blank = dict.fromkeys(family.alpha + family.gamma + family.beta, 0.0)
         own, constant = self.values(self._moved(point, [{}, blank | {"omega": variance}]))
         worst = 0.5 * float(np.max(shocks**2)) / variance
