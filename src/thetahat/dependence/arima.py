@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -59,11 +59,10 @@ class ARIMA(GaussianSeries):
     def _moving_averages(self) -> list[tuple[str, ...]]:
         return [self.lags[kind] for kind in ("ma", "sma") if self.lags[kind]]
 
-    def invertible(self) -> Self:
-        """The same model, in coordinates that cannot leave the invertible moving averages."""
-        other = self.with_given(self.given)
-        other.joint_domains = (*self.joint_domains, *(Stationary(names, -1) for names in self._moving_averages))
-        return other
+    @property
+    def invertible(self) -> list[Stationary]:
+        """Coordinates that cannot leave the invertible moving averages."""
+        return [Stationary(names, -1) for names in self._moving_averages]
 
     def equation(self, p: Params) -> Equation:
         def polynomial(kind: str, sign: int) -> Polynomial:

@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.dependence.series import Judge, Series, checked_orders, lag_names
 from thetahat.engine.graph import symbol, where
 from thetahat.families.continuous.normal import Normal
+from thetahat.families.custom import UsersOwn
 from thetahat.families.description import Params, Start, same
 from thetahat.families.family import as_family
 from thetahat.families.sample import Sample
@@ -89,7 +90,9 @@ class GARCH(Series):
         other = copy.copy(super().traced())
         if self.errors:
             other.row_family = other.errors = self.errors.traced()
-            if other.errors.corners(symbol("y"), symbols_of(other.errors)) and "mu" not in self.given:
+            # An `abs` in a user's density need not make a corner.
+            known = not isinstance(self.errors.base, UsersOwn)
+            if known and other.errors.corners(symbol("y"), symbols_of(other.errors)) and "mu" not in self.given:
                 raise ModelError(
                     f"The density of {self.errors.base.name} has a corner, so GARCH cannot estimate the mean with it. "
                     "Give mu=0, or use th.StudentT() or th.Logistic()."

@@ -109,8 +109,8 @@ class Filtered(Sequential):
         if not (isinstance(self.family, ARIMA) and self.family.traits.symmetric):
             return None
         arguments = copy.copy(self.binding.arguments)
-        arguments.family = self.family.invertible()
-        model = replace(self.binding.model, family=arguments.family, arguments=arguments)
+        arguments.joint_domains = [*arguments.joint_domains, *self.family.invertible]
+        model = replace(self.binding.model, arguments=arguments)
         other = Filtered(replace(self.binding, model=model), self.rows)
         return other if other.declared.joint != self.declared.joint else None
 
