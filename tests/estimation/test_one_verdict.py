@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import thetahat as th
 from thetahat.estimation.verdict import LIMIT, MAXIMUM, RIDGE, UNBOUNDED, UNDECIDED, Evidence, verdict
@@ -69,6 +69,7 @@ def test_an_estimate_too_small_for_a_double_is_refused_for_that_reason(spread):
     y = np.random.default_rng(0).normal(2000, spread, 50)
     with pytest.raises(th.DataError, match="nearer origin"):
         th.fit(th.Gompertz(), y)
+    assert set(th.fit_groups(th.Gompertz(), y, by=np.arange(50) % 2)["status"]) == {"bad_data"}
     assert th.fit(th.Gompertz(), y - 2000 + 20 * spread).loglik == pytest.approx(th.fit(th.Gumbel(), -y).loglik)
 
 
@@ -89,3 +90,22 @@ def test_a_ridge_among_many_parameters(kind):
 def test_a_weak_prior_makes_it_a_peak():
     fit = th.maximize(lambda rows, columns: OVERSPECIFIED["sum"](rows, columns) - 0.01 * columns[0] ** 2, START)
     assert fit.params["columns[1]"] == pytest.approx(0, abs=1e-2)
+
+
+def test_a_failure_inside_scipy_only_rules_out_that_trial():
+    class Fragile(stats.rv_continuous):
+        """A gamma whose methods raise at some shapes, as those that integrate or find roots do."""
+
+        def _logpdf(self, x, a):
+            if np.any(a > 20):
+                raise ValueError("no convergence")
+            return stats.gamma.logpdf(x, a)
+
+        def _ppf(self, q, a):
+            if np.any(a < 0.2):
+                raise ValueError("no convergence")
+            return stats.gamma.ppf(q, a)
+
+    y = stats.gamma(3).rvs(60, random_state=0)
+    fit = th.fit(th.from_scipy(Fragile(a=0, shapes="a", name="fragile"), loc=0), y)
+    assert fit.loglik == pytest.approx(th.fit(th.Gamma(), y).loglik)

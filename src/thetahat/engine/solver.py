@@ -212,7 +212,10 @@ class _Model:
 
     def eigen(self) -> tuple[Floats, Floats]:
         if self._eigen is None:
-            self._eigen = np.linalg.eigh(self.curvatures)
+            try:
+                self._eigen = np.linalg.eigh(self.curvatures)
+            except np.linalg.LinAlgError:  # scaling overflowed; a step that then gains nothing is not taken
+                self._eigen = np.linalg.eigh(np.nan_to_num(self.curvatures).clip(-1e100, 1e100))
         return self._eigen
 
     @staticmethod

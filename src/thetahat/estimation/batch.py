@@ -12,7 +12,7 @@ from thetahat.estimation.candidate import SAME_HEIGHT, Maximum, ascend, inverse
 from thetahat.estimation.optimality import holds, to_limits
 from thetahat.estimation.search import maximise
 from thetahat.estimation.trials import fill
-from thetahat.estimation.verdict import MAXIMUM, first_look, verdict
+from thetahat.estimation.verdict import MAXIMUM, first_look, out_of_range, verdict
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import DataError, EstimationError, ModelError, NoMLEError
@@ -169,7 +169,7 @@ def _climb_together(peaks: Peaks, problems: Ints, points: Floats, held: Flags) -
     # Where the likelihood is known to be unbounded, a higher climb that has not ended is on its way there.
     contenders = (states == LEVEL) | ((states != INVALID) & (not geometry.unbounded))
     highest = np.where(contenders, values, -np.inf).max(0) < top.values + 10 * SAME_HEIGHT
-    plain = highest & (verdict(evidence) == MAXIMUM)
+    plain = highest & (verdict(evidence) == MAXIMUM) & ~out_of_range(objective, top.points, problems).any(1)
     if starts > 2 and geometry.unbounded and peaks.hasty:
         hopeless = ~((states == PEAK) | (states == LEVEL)).any(0) & (states == STALLED).any(0)
         error = NoMLEError(f"The likelihood is unbounded {geometry.unbounded}.")

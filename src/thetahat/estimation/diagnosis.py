@@ -13,7 +13,17 @@ from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, inverse
 from thetahat.estimation.optimality import at_its_limits, side_slopes, ties_inside
-from thetahat.estimation.verdict import LIMIT, MAXIMUM, RIDGE, UNBOUNDED, Evidence, first_look, has_faded, verdict
+from thetahat.estimation.verdict import (
+    LIMIT,
+    MAXIMUM,
+    RIDGE,
+    UNBOUNDED,
+    Evidence,
+    first_look,
+    has_faded,
+    out_of_range,
+    verdict,
+)
 from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ConvergenceError
@@ -26,7 +36,6 @@ _SHARPENED = 1e3  # the factor by which a standard error shrinks on the way to a
 _LEVEL = 1e-3  # a Newton decrement that leaves no gain that a test or an interval would notice
 _NEARLY_AS_HIGH = 1e-2  # of log-likelihood, likewise, one step back from a limit
 _AT_LIMIT = 40  # on a link's scale: within rounding of the end
-_LARGEST = 1e305  # of a parameter, and of its reciprocal: about where doubles end
 _FALL = 1e-5  # of log-likelihood: more than a converged profile can be wrong by
 
 
@@ -52,8 +61,8 @@ def _first_look(objective: Objective, candidate: Candidate) -> tuple[Evidence, F
 
 def examine(objective: Objective, candidate: Candidate) -> Maximum:
     """The maximum that the candidate is or leads to. Raises if it shows that there is none."""
-    if objective.space.declared.slants or objective.space.declared.joint:
-        _refuse_out_of_range(objective, candidate.point)
+    if (beyond := out_of_range(objective, candidate.point[None])).any() and not degeneracy.cause(objective):
+        raise messages.out_of_range(objective.space.names[beyond.argmax()])
     if objective.geometry.often_on_boundary:
         candidate = at_its_limits(objective, candidate)
     if candidate.active is not None:
@@ -352,16 +361,6 @@ def _refuse_if_all_rows_at_limit(objective: Objective, candidate: Candidate, par
         there = candidate.resumed(objective, start, candidate.held | values[1][0][own].any(axis=0), iterations=20)
         if abs(there.value - candidate.value) < _FALL:
             raise messages.at_limit(parameter, np.array(space.names)[own & ~intercept].tolist())
-
-
-def _refuse_out_of_range(objective: Objective, point: Floats) -> None:
-    """A change of coordinates can reach estimates that no floating-point number holds."""
-    space = objective.space
-    values, slopes = space.parameters(np.where(space.linked, 0, point)[None])
-    sizes = np.maximum(abs(values[0]), abs(slopes[0]).max(axis=1))
-    beyond = (sizes < 1 / _LARGEST) | (sizes > _LARGEST)
-    if beyond.any() and (beyond := beyond & ~space.constant).any() and not degeneracy.cause(objective):
-        raise messages.out_of_range(space.names[beyond.argmax()])
 
 
 def _certain_at_one_end(objective: Objective, candidate: Candidate) -> Maximum | None:

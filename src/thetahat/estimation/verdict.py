@@ -12,6 +12,7 @@ from thetahat.spec.types import Flags, Floats, Ints, Value
 
 UNDECIDED, MAXIMUM, LIMIT, RIDGE, UNBOUNDED = range(5)
 
+_LARGEST = 1e305  # of a parameter, and of its reciprocal: about where doubles end
 _RESOLUTION = 1e-13  # of a coordinate: a peak as narrow as this may be a spike on tied values
 
 
@@ -47,6 +48,17 @@ def verdict(evidence: Evidence) -> Value:
 def has_faded(objective: Objective, covariances: Floats) -> Value:
     """Whether the coefficients of a formula with a link have next to no information, as at their parameter's limit."""
     return (covariances.diagonal(0, -2, -1)[..., objective.space.unitless] > WIDEST_LINKED).any(-1)
+
+
+def out_of_range(objective: Objective, points: Floats, problems: Ints | None = None) -> Flags:
+    """The parameters at each point that no floating-point number holds, which a change of coordinates can reach."""
+    space = objective.space
+    if not (space.declared.slants or space.declared.joint):
+        return np.zeros((len(points), 1), bool)
+    values, slopes = space.parameters(np.where(space.linked, 0, points), problems)
+    sizes = np.maximum(abs(values), abs(slopes).max(axis=2))
+    beyond: Flags = (sizes < 1 / _LARGEST) | (sizes > _LARGEST)
+    return beyond & ~space.constant if beyond.any() else beyond
 
 
 def first_look(

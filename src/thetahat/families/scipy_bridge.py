@@ -82,7 +82,7 @@ class _Standard:
         """Whether the density is simply cut off at this end, so that its formula goes on smoothly beyond."""
         if self.is_discrete or not np.isfinite(ends).all():
             return False
-        inside, beyond = (self._continued(ends + way * 1e-9 * side, *shapes) for way in (-1, 1))
+        inside, beyond = (_guarded(self._continued, ends + way * 1e-9 * side, *shapes) for way in (-1, 1))
         return bool(np.mean(abs(inside - beyond) < 1e-4) > 0.9)
 
     def _continued(self, *args: Floats) -> Floats:
