@@ -10,6 +10,7 @@ import time
 import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -79,9 +80,9 @@ def unlike(rng, rows):
 
 
 def rare(rng, rows):
-    """A narrow bump that holds a small share of the rows, on a wide background."""
+    """A narrow bump that holds a small share of the rows, on a wide background. Under ten would count as a spike."""
     rows, unit = max(rows, 200), rng.choice(UNITS)
-    share, background = rng.uniform(0.5, 1.5) / np.sqrt(rows), [th.Exponential, th.Normal][rng.integers(2)]
+    share, background = rng.uniform(1, 1.5) / np.sqrt(rows), [th.Exponential, th.Normal][rng.integers(2)]
     wide = dict(rate=1 / (30 * unit)) if background is th.Exponential else dict(mu=40 * unit, sigma=20 * unit)
     bump = dict(mu=rng.uniform(10, 80) * unit, sigma=rng.choice([0.05, 0.2, 0.6]) * unit)
     model = th.Mixture([background(), th.Normal()])
@@ -293,7 +294,7 @@ def main():
     options, counts, seconds = parser.parse_args(), defaultdict(Counter), Counter()
     tasks = [(kind, options.first + k) for k in range(options.fits // len(options.kinds)) for kind in options.kinds]
     run = partial(_run_within, options.limit, options.most_rows, options.climb)
-    with ProcessPoolExecutor(options.workers) as pool:
+    with suppress(KeyboardInterrupt), ProcessPoolExecutor(options.workers) as pool:  # Ctrl-C gives the counts so far
         results = pool.map(run, tasks) if options.workers > 1 else map(run, tasks)
         for (kind, _), (label, outcome, detail, took) in zip(tasks, results):
             for key in kind, "all":

@@ -17,7 +17,9 @@ def two_normals(seed):
     return np.where(rng.random(100) < 0.4, rng.normal(0, 1, 100), rng.normal(3, 1, 100))
 
 
-@pytest.mark.parametrize("rows, inside, width", [(1900, 25, 0.1), (20_000, 100, 0.2), (200_000, 40, 1e-4)])
+@pytest.mark.parametrize(
+    "rows, inside, width", [(1900, 25, 0.1), (20_000, 100, 0.2), (200_000, 40, 1e-4), (200_000, 50, 0.02)]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_small_bump_on_a_background(rows, inside, width, seed):
     rng = np.random.default_rng(seed)
@@ -34,6 +36,16 @@ def test_a_narrow_component_inside_a_wide_one(seed, weight, mu, sigma):
     assert [fit.params[f"{name}[2]"] for name in ("weight", "mu", "sigma")] == pytest.approx(
         [weight, mu, sigma], abs=1e-3
     )
+
+
+def test_a_bump_of_the_users_own_family():
+    @th.family
+    def Resonance(y, *, mass, width: th.Positive):
+        return np.log(width / np.pi) - np.log((y - mass) ** 2 + width**2)
+
+    rng = np.random.default_rng(0)
+    y = np.append(rng.exponential(30, 20_000), 47 + 0.02 * rng.standard_cauchy(60).clip(-50, 50))
+    assert th.fit(th.Mixture([th.Exponential(), Resonance()]), y).params["mass[2]"] == pytest.approx(47, abs=0.02)
 
 
 def test_many_clusters():

@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.spec.types import Ints
 
-_SHORTEST, _MOST_CLUMPS = 12, 6  # rows in a clump; and clumps of each length that are resolved
+_SHORTEST, _MOST_CLUMPS = 12, 4  # rows in a clump; and clumps of each length that are resolved
 _BANDS_PER_CLUMP = 24
 
 
@@ -32,16 +32,16 @@ class Strata:
 
     @cached_property
     def _clumps(self) -> Ints:
-        """Ranks in and around each run of rows that lie closer together than chance allows, beside their neighbours."""
+        """Ranks in and around each run of rows that lie so close together that it gains about log(n) / 2 or more."""
         y, length, found = self._y, _SHORTEST, [np.zeros(0, np.int64)]
-        while 200 * length < len(y):
+        while 100 * length < len(y):
             marks = y[:: length // 2]
             with np.errstate(all="ignore"):
                 # The run's width, as a share of what the eight times as many rows around it would have it be.
                 share = 8 * (marks[9:-7] - marks[7:-9]) / (marks[16:] - marks[:-16])
                 runs = np.flatnonzero((share > 0) & (share < np.exp(-np.sqrt(np.log(len(y)) / length))))
                 gains = length * (share[runs] - 1 - np.log(share[runs]))  # the Poisson likelihood ratio
-            for run in runs[np.argsort(-gains)[: min(_MOST_CLUMPS, (gains > 0.7 * np.log(len(y))).sum())]]:
+            for run in runs[np.argsort(-gains)[:_MOST_CLUMPS]]:
                 found.append(np.linspace(run + 4, run + 12, _BANDS_PER_CLUMP) * (length // 2))
             length *= 2
         return np.concatenate(found).astype(np.int64)

@@ -106,8 +106,8 @@ def spells(values: Floats, count: int, leak: float = _TRACE) -> list[Floats]:
     return [hard(runs(values, ones, count, True), count, leak), *smoothed]
 
 
-def surprising_clumps(y: Floats, weights: Floats, logs: Floats, discrete: bool, sizes: Sequence[int]) -> list[Flags]:
-    """The stretches of values where a new component gains most, given each row's present log-likelihood.
+def surprising_clumps(y: Floats, weights: Floats, logs: Floats, discrete: bool, sizes: Sequence[int]) -> list[Floats]:
+    """Each row's share in a new component, for the stretches of values where one gains most on these log-likelihoods.
 
     The gradient of the log-likelihood towards a new component g is sum(g / f) - n (Lindsay, 1983). For g uniform on a
     stretch that has m rows where f expects e, following it to the top gains about m log(m / e) - (m - e).
@@ -118,13 +118,14 @@ def surprising_clumps(y: Floats, weights: Floats, logs: Floats, discrete: bool, 
     first = np.concatenate([np.arange(0, len(values) - length + 1, 1 + length // 8) for length in lengths])
     after = first + np.repeat(lengths, [len(range(0, len(values) - each + 1, 1 + each // 8)) for each in lengths])
     low, high, seen = values[first], values[after - 1], mass[after] - mass[first]
-    width = high - low + 1 if discrete else (high - low) * (after - first + 1) / (after - first - 1)
-    log_ratio = np.log(seen / (mass[-1] * width)) - (total[after] - total[first]) / seen
-    gains, found = np.nan_to_num(seen * (log_ratio - 1 + np.exp(-log_ratio)) * (log_ratio > 0)), []
+    # Half the weight of each end row lies outside the stretch.
+    within = seen - (0 if discrete else 0.5 * (np.diff(mass)[first] + np.diff(mass)[after - 1]))
+    log_ratio = np.log(within / (mass[-1] * (high - low + discrete))) - (total[after] - total[first]) / seen
+    gains, found = np.nan_to_num(within * (log_ratio - 1 + np.exp(-log_ratio)) * (log_ratio > 0)), []
     for fewest in sizes:
         if (large := gains * (seen >= fewest)).any():
             best = large.argmax()
-            found.append((y >= low[best]) & (y <= high[best]))
+            found.append(((y >= low[best]) & (y <= high[best])) * min(-np.expm1(-log_ratio[best]), 0.9))
             gains[(low <= high[best]) & (high >= low[best]) & (seen < 2 * seen[best])] = 0
     return found
 
@@ -174,9 +175,9 @@ def moves(
     for rank, (merge, logs) in enumerate(zip(merges, np.nan_to_num(logs_of(merges), posinf=0, neginf=-700))):
         merged, (into, free) = merge.shares, merge.changed or ()
         clumps = surprising_clumps(y, weights, logs, discrete, _FEWEST * (5 if spare else 1)) if y.ndim == 1 else []
-        for rows in [*clumps, *_worst_fitted(y, logs, count)][: None if rank == 0 else 2]:
-            taken = np.where(rows, 0.3 * merged, merged)
-            taken[free] = np.where(rows, 0.7, _LEAK if discrete else _TRACE**2)
+        for share in [*clumps, *(0.7 * rows for rows in _worst_fitted(y, logs, count))][: None if rank == 0 else 2]:
+            taken = merged * (1 - share)
+            taken[free] = share + (_LEAK if discrete else _TRACE**2)
             found.append(Partition(taken, (into, free)))
         halves = {j: _halves(y, weights * merged[j]) for j in range(count) if j != free}
         others = sorted(halves.keys() - {into}, key=lambda j: -halves[j][0])[: None if spare else _SPLITS]

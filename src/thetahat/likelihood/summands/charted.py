@@ -34,6 +34,7 @@ from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
 
 _START_ROWS, _MIXTURE_ROWS = 4096, 2000
+_TRIALS = 30  # for each parameter of a component that is moved
 
 
 class Charted(Bound):
@@ -157,7 +158,27 @@ class Charted(Bound):
             return None
         y, weights = representative(self.rows), self.unit_weights()
         found = moves(y, weights, memberships, owner.kinds(), logs_of, family.traits.discrete)
-        return self._starts_knowing(partitions=found)
+        starts, rng = self._starts_knowing(partitions=found), np.random.default_rng(0)
+        mixture = owner.row_family if isinstance(owner, HiddenMarkov) else owner
+        if len(starts.points) == len(found):
+            for start, (shares, changed, _) in zip(starts.points[:, 0], found[:-1]):
+                for j in changed[-1:] if changed else ():
+                    own = [mixture.name_in(name, j + 1) for name in mixture.components[j].domains]
+                    self._try_on_rows(start, point, own, shares[j] >= 0.5 * shares[j].max(), rng)
+        return starts
+
+    def _try_on_rows(
+        self, start: Floats, point: Floats, names: list[str], rows: Flags, rng: np.random.Generator
+    ) -> None:
+        """Parameters with no start of their own get the best of some trials that these rows suggest."""
+        scalars = {self.binding.arguments.plain.get(name) for name in names}
+        unknown = [k for k, axis in enumerate(self.space.axes) if axis.name in scalars and np.isnan(start[k])]
+        if unknown:
+            trials = np.tile(np.where(np.isnan(start), point, start), (_TRIALS * len(unknown), 1))
+            trials[:, unknown] = np.nan
+            own = self.rows.take(np.flatnonzero(rows))
+            trials = complete_points(self.binding, self.space, own, rng, trials, self._scan.cycles)
+            start[:] = trials[np.nan_to_num(self.values(trials), nan=-inf).argmax()]
 
     def _starts_knowing(self, **facts: Any) -> Starts:
         return find_starts(self.binding, self.space, self.rows, None, True, {**self.known_for_starts(), **facts})

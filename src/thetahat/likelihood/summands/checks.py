@@ -83,15 +83,19 @@ def refuse_empty_domains(objective: Bound) -> None:
 
 def has_collapsed_component(objective: Bound, point: Floats) -> bool:
     """Whether a mixture has a peak only because one narrow component sits on a row or two."""
-    family = objective.binding.family
-    if not isinstance(family, Mixture) or family.traits.discrete or CENSORING in objective.rows.columns:
+    family, columns = objective.binding.family, objective.rows.columns
+    if not isinstance(family, Mixture) or family.traits.discrete or kinds_in(objective.rows)[0] != EXACT:
         return False
     p = objective.binding.params()
     weights = objective.of(reduce(minimum, [p[name] for name in family.weight_names]), _few_rows(objective, 8))
-    if weights.values(point[None]).min() * objective.weight[0] > 50:
+    # So many rows are no spike, unless a few heavy ones stand for them.
+    if "weight" not in columns and weights.values(point[None]).min() * objective.weight[0] > 50:
         return False
-    sizes = family.free_counts(objective.binding.arguments.widths())
-    return collapsed(objective.memberships(point) * objective.unit_weights(), sizes, objective.rows.columns.get("y"))
+    shares = objective.memberships(point) * objective.unit_weights()
+    sizes = np.array(family.free_counts(objective.binding.arguments.widths()))
+    if CENSORING in columns:  # only a density can be a spike, and not the probability of a censored row
+        sizes *= 2 * shares @ (columns[CENSORING] == EXACT) > shares.sum(axis=1)
+    return collapsed(shares, sizes.tolist(), columns.get("y"))
 
 
 def collapsed(shares: Floats, sizes: Sequence[int], y: Floats | None = None) -> bool:
