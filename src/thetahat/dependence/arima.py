@@ -28,7 +28,7 @@ class ARIMA(GaussianSeries):
     (1 + ma[1] B + ...) (1 + sma[1] B**s + ...). With differencing there is no `mu`, but there may be covariates.
     """
 
-    def __init__(self, p: int, d: int = 0, q: int = 0, seasonal: Sequence[int] | None = None, **given: Any) -> None:
+    def __init__(self, p: int, d: int = 0, q: int = 0, *, seasonal: Sequence[int] | None = None, **given: Any) -> None:
         if seasonal is not None and not (
             isinstance(seasonal, (tuple, list, np.ndarray))
             and len(seasonal) == 4
@@ -114,7 +114,7 @@ class ARMA(ARIMA):
     """ARMA(p, q): y - mu = ar[1] (y[-1] - mu) + ... + e + ma[1] e[-1] + ..., with e normal of deviation sigma."""
 
     def __init__(self, p: int, q: int = 0, **given: Any) -> None:
-        super().__init__(p, 0, q, None, **given)
+        super().__init__(p, 0, q, seasonal=None, **given)
 
     @property
     def settings(self) -> list[str]:

@@ -90,7 +90,7 @@ def arguments(*args: Any, lists: bool = False, **options: Any) -> str:
     parts = [code(value, "values", lists) for value in args]
     for name, value in options.items():
         if value is not None:
-            text = code(value, name, lists or name == "coords")
+            text = code(value, name, lists or name in ("coords", "seasonal"))
             parts.append(f"{name}={text}" if _is_name(name) else f"**{{{name!r}: {text}}}")
     return ", ".join(parts)
 
