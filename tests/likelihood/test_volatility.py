@@ -187,3 +187,10 @@ def test_a_long_series_with_no_clustering_has_an_estimate():
     assert fit.at_boundary == ("alpha[1]",)
     assert fit.loglik > th.fit(th.Normal(), y).loglik
     assert th.fit(th.GARCH(1, 1), y, start={"alpha[1]": 0, "beta[1]": 0}).loglik == pytest.approx(fit.loglik, abs=1e-6)
+
+
+def test_the_error_in_the_estimates_widens_a_garch_forecast_only_a_little():
+    """On 500 rows the interval that takes the estimates as known already covers nearly 95%."""
+    for seed in (2, 9):
+        ahead = th.fit(th.GARCH(1, 1), garch_series(500, 0.12, 0.8, seed)).forecast(1).loc[1]
+        assert 0.98 < (ahead.upper - ahead.lower) / (2 * 1.96 * ahead.sd) < 1.08

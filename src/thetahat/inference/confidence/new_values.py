@@ -20,12 +20,21 @@ from thetahat.likelihood import degeneracy, replication
 from thetahat.spec.types import Floats
 
 _LONGEST = 0.7  # move of a logarithm or a logit, beyond which the likelihood is far from symmetric
+_OFF_THE_RIDGE = 0.15  # of log-likelihood, beyond the half that one standard error should cost
 _WIDEST = 3.0  # change of a normal score, which is infinite where an end of the support passes the value
 
 
 def _axes(fitted: Fitted, covariance: Floats) -> Floats:
     moves = root_of(covariance).T
-    return moves / np.maximum(abs(moves * fitted.objective.space.linked).max(1, initial=0) / _LONGEST, 1)[:, None]
+    moves = moves / np.maximum(abs(moves * fitted.objective.space.linked).max(1, initial=0) / _LONGEST, 1)[:, None]
+    objective, maximum = fitted.objective, fitted.examined().maximum
+    if len(moves) and not maximum.kinked and degeneracy.is_current(objective, maximum.point, maximum.value):
+        # A straight move falls off a curved ridge, such as GARCH's in omega and beta, as its length to the fourth.
+        with np.errstate(all="ignore"):
+            own = np.where(maximum.pinned, 0, moves)
+            falls = maximum.value - objective.values(maximum.point + np.vstack([own, -own])).reshape(2, -1).mean(0)
+        moves /= np.maximum(np.nan_to_num(falls - 0.5, posinf=0) / _OFF_THE_RIDGE, 1)[:, None] ** 0.25
+    return moves
 
 
 @np.errstate(all="ignore")
