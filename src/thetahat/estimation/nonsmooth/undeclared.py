@@ -34,6 +34,9 @@ def follow_crest(objective: Objective, candidate: Candidate) -> Candidate:
     )
     if ran_off.any() or not 100 * _PROBE**2 < falls[lead] / objective.weight[0] < 0.05:
         return candidate
+    farther = objective.values(candidate.point + np.outer([-3, 3], steps[lead]))
+    if abs((2 * candidate.value - farther.sum()) / falls[lead] - 9) < 1:  # the top is smooth, and merely narrow
+        return candidate
     moving = ~candidate.held & (np.arange(objective.space.size) != lead)
     latest, lengths = candidate.point.copy(), 1e-3 * units
 
