@@ -30,3 +30,19 @@ def test_solutions_determinant_and_inverse(crossed, last):
     found = np.zeros(index.shape)
     plan.rows.add_product(values, np.ones(rows), plan.form, factor.inverse, found)
     np.testing.assert_allclose(found, np.take_along_axis(dense @ change @ inverse @ change.T, index, 1))
+
+
+@pytest.mark.parametrize("rows", [50, 31_000])
+def test_runs_of_four_give_what_single_entries_do(rows):
+    rng = np.random.default_rng(0)
+    index = (rng.integers(5, size=(rows, 2, 1)) + np.array([[0], [8]]) + np.arange(4)).reshape(rows, 8)
+    values, weights, vector = rng.normal(size=index.shape), rng.random(rows), rng.normal(size=16)
+    values[::3, :4], found = 0, []
+    for plan in (Elimination(index, [0], 16), Elimination(index, [0], 16, splines=True)):
+        cells, gathered, crossed = np.zeros(256), np.zeros(index.shape), np.zeros(16)
+        plan.rows.add_outer(values, values, weights, plan.form, cells)
+        plan.rows.add_product(values, weights, plan.form, np.outer(vector, vector).ravel(), gathered)
+        plan.rows.add_transposed(values, weights, crossed)
+        found.append([np.triu(cells.reshape(16, 16)), gathered, crossed, plan.rows.times(values, vector)])
+    for single, runs in zip(*found):
+        np.testing.assert_allclose(runs, single, atol=1e-9)

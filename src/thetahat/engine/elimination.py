@@ -13,6 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from thetahat.engine.runs import Runs
 from thetahat.engine.sparse import Pattern, Symmetric
 from thetahat.spec.types import Floats, Ints
 
@@ -21,15 +22,16 @@ class Elimination:
     """The patterns for an A whose row n has its entries in the columns `index[n]`, which rise.
 
     Entry k of every row lies between `bounds[k]` and `bounds[k + 1]`, and those columns are round k. Rows that share a
-    column of one round must share those of the later rounds too.
+    column of one round must share those of the later rounds too. With `splines`, every column goes through a basis.
     """
 
-    def __init__(self, index: Ints, bounds: Sequence[int], size: int) -> None:
+    def __init__(self, index: Ints, bounds: Sequence[int], size: int, splines: bool = False) -> None:
         from scipy import sparse
 
         count, width = index.shape
         starts = np.arange(count + 1) * width
-        self.rows, self.size = Pattern(starts[:-1], starts[1:], index, size), size
+        in_runs, self.size = len(bounds) == 1 and splines and Runs.suits(index), size
+        self.rows = Runs(index, size) if in_runs else Pattern(starts[:-1], starts[1:], index, size)
         lengths, places = [np.zeros(1, np.int64)], [np.zeros(0, np.int32)]
         for slot, (low, high) in enumerate(pairwise(bounds)):
             pairs = np.repeat(index[:, slot] - low, width - slot), index[:, slot:].ravel()
@@ -62,7 +64,7 @@ class Factor:
         if len(basis):
             last = square[kept:, kept:]
             beside = square[:kept, kept:] @ basis
-            self._last_rows = np.hstack([beside.T, basis.T @ (last + np.triu(last, 1).T) @ basis])
+            self._last_rows = np.hstack([beside.T, basis.T @ (np.triu(last) + np.triu(last, 1).T) @ basis])
             square = np.vstack([np.hstack([square[:kept, :kept], beside]), self._last_rows])
         square.reshape(-1)[:: len(square) + 1] += np.append(np.ones(kept), prior)
         self.root: Floats

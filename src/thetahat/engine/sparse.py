@@ -17,7 +17,7 @@ _INTEGERS = ("rows", "count", "width", "sparse", "dense")
 _ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_POINTERS), *[ctypes.c_int64] * len(_INTEGERS))
 
 
-def _loop(name: str, first: str, stop: str, body: str, **carried: tuple[str, str]) -> str:
+def loop(name: str, first: str, stop: str, body: str, **carried: tuple[str, str]) -> str:
     """A counted loop. The body gives each carried value, which has a type and a start, its `.next`."""
     phis = "".join(
         f"%{name}.{key} = phi {kind} [{start}, %{name}.in], [%{name}.{key}.next, %{name}.latch]\n"
@@ -32,7 +32,7 @@ def _loop(name: str, first: str, stop: str, body: str, **carried: tuple[str, str
     )
 
 
-def _load(name: str, array: str, index: str, kind: str = "double") -> str:
+def load(name: str, array: str, index: str, kind: str = "double") -> str:
     loaded = f"%{name}.32" if kind == "i32" else f"%{name}"
     widen = f"%{name} = sext i32 {loaded} to i64\n" * (kind == "i32")
     address = f"%{name}.at = getelementptr {kind}, ptr %{array}, i64 %{index}\n"
@@ -41,40 +41,40 @@ def _load(name: str, array: str, index: str, kind: str = "double") -> str:
 
 def _add(name: str, array: str, index: str, a: str, b: str) -> str:
     """array[index] += a * b"""
-    return _load(name, array, index) + (
+    return load(name, array, index) + (
         f"%{name}.by = fmul double %{a}, %{b}\n%{name}.new = fadd double %{name}, %{name}.by\n"
         f"store double %{name}.new, ptr %{name}.at\n"
     )
 
 
 def _each_row(body: str) -> str:
-    return _loop("r", "0", "%rows", _load("first", "starts", "r", "i64") + _load("stop", "stops", "r", "i64") + body)
+    return loop("r", "0", "%rows", load("first", "starts", "r", "i64") + load("stop", "stops", "r", "i64") + body)
 
 
 def _product(transposed: bool) -> str:
     """For each of `count` vectors: whole += A' by_row, or by_row = A whole."""
-    entry = _load("j", "columns", "a", "i32") + _load("value", "left", "a") + "%place = add i64 %j, %base\n"
+    entry = load("j", "columns", "a", "i32") + load("value", "left", "a") + "%place = add i64 %j, %base\n"
     if transposed:
-        row = _loop("a", "%first", "%stop", entry + _add("total", "whole", "place", "value", "own"))
+        row = loop("a", "%first", "%stop", entry + _add("total", "whole", "place", "value", "own"))
     else:
         entry += (
-            _load("x", "whole", "place") + "%term = fmul double %value, %x\n%a.sum.next = fadd double %a.sum, %term\n"
+            load("x", "whole", "place") + "%term = fmul double %value, %x\n%a.sum.next = fadd double %a.sum, %term\n"
         )
-        row = _loop("a", "%first", "%stop", entry, sum=("double", "0.0")) + "store double %a.sum, ptr %own.at\n"
-    rows = _each_row("%line = add i64 %r, %above\n" + _load("own", "by_row", "line") + row)
-    return _loop("k", "0", "%count", "%base = mul i64 %k, %width\n%above = mul i64 %k, %rows\n" + rows)
+        row = loop("a", "%first", "%stop", entry, sum=("double", "0.0")) + "store double %a.sum, ptr %own.at\n"
+    rows = _each_row("%line = add i64 %r, %above\n" + load("own", "by_row", "line") + row)
+    return loop("k", "0", "%count", "%base = mul i64 %k, %width\n%above = mul i64 %k, %rows\n" + rows)
 
 
 def _search(b: str) -> str:
     """Bisection for the column's place in row i of the symmetric matrix. Most often it is the next one."""
     return (
-        _load("guess", "places", f"{b}.from", "i32")
+        load("guess", "places", f"{b}.from", "i32")
         + f"%hit = icmp eq i64 %guess, %{b}.j\n%top = select i1 %hit, i64 %{b}.from, i64 %last\n"
         + f"br label %halve\nhalve:\n%{b}.place = phi i64 [%{b}.from, %{b}.body], [%low.next, %half]\n"
         + f"%high = phi i64 [%top, %{b}.body], [%high.next, %half]\n%open = icmp slt i64 %{b}.place, %high\n"
         + "br i1 %open, label %half, label %found\nhalf:\n"
         + f"%both = add i64 %{b}.place, %high\n%mid = lshr i64 %both, 1\n"
-        + _load("probe", "places", "mid", "i32")
+        + load("probe", "places", "mid", "i32")
         + f"%below = icmp slt i64 %probe, %{b}.j\n%past = add i64 %mid, 1\n"
         + f"%low.next = select i1 %below, i64 %past, i64 %{b}.place\n"
         + "%high.next = select i1 %below, i64 %high, i64 %mid\n"
@@ -90,42 +90,42 @@ def _pairs(gather: bool) -> str:
     """
 
     def inner(b: str, locate: str, **carried: tuple[str, str]) -> str:
-        body = _load(f"{b}.j", "columns", b, "i32") + locate
+        body = load(f"{b}.j", "columns", b, "i32") + locate
         if not gather:
-            body += _load(f"{b}.x", "right", b) + _add(f"{b}.m", "whole", f"{b}.place", "scaled", f"{b}.x")
-            return _loop(b, "%a", "%stop", body, **carried)
-        body += _load(f"{b}.m", "whole", f"{b}.place") + _add(f"{b}.out", "right", b, "scaled", f"{b}.m")
-        body += _load(f"{b}.x", "left", b) + (
+            body += load(f"{b}.x", "right", b) + _add(f"{b}.m", "whole", f"{b}.place", "scaled", f"{b}.x")
+            return loop(b, "%a", "%stop", body, **carried)
+        body += load(f"{b}.m", "whole", f"{b}.place") + _add(f"{b}.out", "right", b, "scaled", f"{b}.m")
+        body += load(f"{b}.x", "left", b) + (
             f"%{b}.term = fmul double %{b}.m, %{b}.x\n%{b}.grown = fadd double %{b}.sum, %{b}.term\n"
             f"%{b}.same = icmp eq i64 %{b}, %a\n%{b}.sum.next = select i1 %{b}.same, double 0.0, double %{b}.grown\n"
         )
-        summed = _loop(b, "%a", "%stop", body, sum=("double", "0.0"), **carried)
+        summed = loop(b, "%a", "%stop", body, sum=("double", "0.0"), **carried)
         return summed + _add(f"{b}.own", "right", "a", "weight", f"{b}.sum")
 
     entry = (
-        _load("i", "columns", "a", "i32")
-        + _load("value", "left", "a")
+        load("i", "columns", "a", "i32")
+        + load("value", "left", "a")
         + "%scaled = fmul double %value, %weight\n%thin = icmp slt i64 %i, %sparse\n"
         + "br i1 %thin, label %search, label %direct\nsearch:\n%after = add i64 %i, 1\n"
-        + _load("begin", "lines", "i", "i64")
-        + _load("end", "lines", "after", "i64")
+        + load("begin", "lines", "i", "i64")
+        + load("end", "lines", "after", "i64")
         + "%last = sub i64 %end, 1\n"
         + inner("s", _search("s"), **{"from": ("i64", "%begin")})
         + "br label %joined\ndirect:\n%skip = mul i64 %i, %dense\n%base = add i64 %skip, %count\n"
         + inner("d", "%d.place = add i64 %base, %d.j\n")
         + "br label %joined\njoined:\n"
     )
-    return _each_row(_load("weight", "by_row", "r") + _loop("a", "%first", "%stop", entry))
+    return _each_row(load("weight", "by_row", "r") + loop("a", "%first", "%stop", entry))
 
 
 @cache
-def _routine(kind: Callable[[bool], str], flag: bool) -> tuple[Any, jit.Code]:
+def routine(kind: Callable[[bool], str], flag: bool) -> tuple[Any, jit.Code]:
     header = ", ".join([*(f"ptr %{name}" for name in _POINTERS), *(f"i64 %{name}" for name in _INTEGERS)])
     code = jit.compiled(f"define void @main({header}) {{\nentry:\n{kind(flag)}ret void\n}}\n", (), 0)
     return code.callable_as(_ENTRY), code
 
 
-def _address(array: Any, least: int, dtype: Any = np.float64) -> int:
+def address(array: Any, least: int, dtype: Any = np.float64) -> int:
     if array.dtype != dtype or not array.flags.c_contiguous or array.size < least:
         raise ValueError("the array does not match the pattern")
     return int(array.__array_interface__["data"][0])
@@ -160,26 +160,26 @@ class Pattern:
         inside = self.columns.min(initial=0) >= 0 and self.columns.max(initial=-1) < width
         if not (inside and self.starts.min(initial=0) >= 0 and self.stops.max(initial=0) <= len(self.columns)):
             raise ValueError("the pattern reaches outside its matrix")
-        self._own: tuple[int, ...] = ()
+        self.rows, self._own = len(starts), tuple[int, ...]()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_own": ()}
 
     def _addresses(self) -> tuple[int, ...]:
         if not self._own:
-            ends = (_address(each, len(self.starts), np.int64) for each in (self.starts, self.stops))
-            self._own = (*ends, _address(self.columns, 0, np.int32))
+            ends = (address(each, self.rows, np.int64) for each in (self.starts, self.stops))
+            self._own = (*ends, address(self.columns, 0, np.int32))
         return self._own
 
     def _multiply(self, transposed: bool, values: Floats, by_row: Floats, whole: Floats) -> None:
-        rows, count = len(self.starts), len(whole) if whole.ndim == 2 else 1
-        left, vectors = _address(values, len(self.columns)), _address(whole, count * self.width)
-        arguments = left, None, _address(by_row, count * rows), vectors, None, None, rows, count, self.width, 0, 0
-        _routine(_product, transposed)[0](*self._addresses(), *arguments)
+        rows, count = self.rows, len(whole) if whole.ndim == 2 else 1
+        left, vectors = address(values, len(self.columns)), address(whole, count * self.width)
+        arguments = left, None, address(by_row, count * rows), vectors, None, None, rows, count, self.width, 0, 0
+        routine(_product, transposed)[0](*self._addresses(), *arguments)
 
     def times(self, values: Floats, vectors: Floats) -> Floats:
         """A x, for one vector or for each line of a matrix."""
-        result = np.empty((*vectors.shape[:-1], len(self.starts)))
+        result = np.empty((*vectors.shape[:-1], self.rows))
         self._multiply(False, values, result, np.ascontiguousarray(vectors))
         return result
 
@@ -192,10 +192,10 @@ class Pattern:
     ) -> None:
         if form.size != self.width:
             raise ValueError("the matrix does not match the pattern")
-        own = _address(left, len(self.columns)), _address(right, len(self.columns)), _address(weights, len(self.starts))
-        matrix = _address(cells, form.cells), _address(form.lines, 0, np.int64), _address(form.places, 0, np.int32)
-        sizes = len(self.starts), form.origin, 0, form.sparse, form.dense
-        _routine(_pairs, gather)[0](*self._addresses(), *own, *matrix, *sizes)
+        own = address(left, len(self.columns)), address(right, len(self.columns)), address(weights, self.rows)
+        matrix = address(cells, form.cells), address(form.lines, 0, np.int64), address(form.places, 0, np.int32)
+        sizes = self.rows, form.origin, 0, form.sparse, form.dense
+        routine(_pairs, gather)[0](*self._addresses(), *own, *matrix, *sizes)
 
     def add_outer(self, left: Floats, right: Floats, weights: Floats, form: Symmetric, cells: Floats) -> None:
         """Adds the upper triangle of L' diag(w) R to a symmetric matrix whose pattern holds it."""

@@ -34,7 +34,8 @@ class Margin:
         """With about `size` splines. The knots are spaced half by the distinct values' ranks, half by their range."""
         if period:
             return Margin(0.0, period, np.linspace(0, 1, max(size, 4) + 1), True)
-        distinct = np.unique(x)
+        ordered = np.sort(x)
+        distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
         low, span = float(distinct[0]), float(np.ptp(distinct)) or 1.0
         scaled = (distinct - low) / span if len(distinct) > 1 else np.array([0.0, 1.0])
         shares = 0.5 * (scaled + np.linspace(0, 1, len(scaled)))

@@ -58,8 +58,9 @@ def splines_of(term: SmoothTerm, place: int, integration: Integration, rows: int
     smooth = term.smooth
     if smooth.size:
         return max(int(np.ceil(smooth.size ** (1 / len(smooth.inputs)))), 4)
+    first = max(_FIRST_SPLINES[0], round(8 * rows ** (1 / 7))) if len(smooth.inputs) == 1 else _FIRST_SPLINES[1]
     most = max(int((0.8 * rows) ** (1 / len(smooth.inputs))), 4)
-    return min(integration.splines.get(place, _FIRST_SPLINES[len(smooth.inputs) - 1]), most)
+    return min(integration.splines.get(place, first), most)
 
 
 class LatentDesign:
@@ -109,7 +110,7 @@ class LatentDesign:
         for (channel, index, values), start, stop in zip(entries, stops, stops[1:]):
             self.index[:, start:stop], self.values[self.channels.index(channel), :, start:stop] = index, values
         bounds = [0, *(own.span.start + (k + 1) * len(own.seen) for own in self.chain for k in range(own.size))]
-        self.plan = Elimination(self.index, bounds, self.plain + len(self.basis))
+        self.plan = Elimination(self.index, bounds, self.plain + len(self.basis), splines=not self.plain)
 
     def _refuse_large(self, splines: int) -> None:
         dense = splines + self.plain - (self.chain[-1].span.stop if self.chain else 0)

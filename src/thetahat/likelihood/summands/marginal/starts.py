@@ -16,7 +16,6 @@ from thetahat.engine.solver import RUNNING, STALLED, Evaluate, climb
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.sum import combined
 from thetahat.likelihood.summands.independent import Independent
-from thetahat.likelihood.summands.marginal.covariances import NEGLIGIBLE
 from thetahat.likelihood.summands.marginal.design import Curve
 from thetahat.likelihood.summands.marginal.laplace import Loadings, Mode, Scales
 from thetahat.likelihood.summands.marginal.surface import Surface
@@ -30,6 +29,8 @@ _WIDEST = 1.5  # start for a spread on the scale of a logarithm or a logit
 _NEAR = 25.0  # a step shorter than this, in squared standard errors, says something about the curvature at the peak
 _FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
 _EXACT = 1e7  # a ratio of signal to noise at which the rows are matched all but exactly
+_MANY_ROWS = 10_000
+_SLIGHT = 1e-3  # what a spread that is heading for zero has left to gain
 _PATTERN = 4.5  # the z-score at which its residuals show that it is
 _INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
 _MOST_EXCHANGED = 6  # parameters of curves, whose every order is tried
@@ -116,7 +117,7 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
         square = square[-len(design.basis) :, -len(design.basis) :]
         for curve in design.curves:  # wiggly enough that a climb does not miss a curve by setting out from a line
             own = square[curve.splines, curve.splines]
-            modes = np.linalg.eigvalsh(curve.basis.T @ (own + np.triu(own, 1).T) @ curve.basis)[::-1]
+            modes = np.linalg.eigvalsh(curve.basis.T @ (np.triu(own) + np.triu(own, 1).T) @ curve.basis)[::-1]
             found[curve.sd] = modes[np.sum(modes > 1e-10 * modes[0]) // 3] ** -0.5
     return {name: value if np.isfinite(value) else 1.0 for name, value in found.items()}
 
@@ -131,18 +132,20 @@ def climbed(surface: Surface, start: Floats, weight: Floats, alone: bool) -> tup
     for block in surface.blocks.values():
         block.to_entries(origin)
     linked, of_scales = direct.space.linked, direct.of_scales
-    found = climb(_quasi_newton(direct), origin[None], weight, linked, iterations=40, tolerance=1e-11, patience=1)
+    # With many rows the average information is so near the truth that the search's own steps on it will do.
+    tolerance = 1e-8 if weight[0] > _MANY_ROWS and not surface.blocks else 1e-11
+    found = climb(_quasi_newton(direct), origin[None], weight, linked, iterations=40, tolerance=tolerance, patience=1)
     if found.states[0] in (RUNNING, STALLED) and surface.blocks:
         found = climb(partial(_exact, direct), found.points, weight, linked, iterations=25, tolerance=1e-11)
     point, value = found.points[0], float(found.values[0])
-    if not (np.all((abs(found.steps) < 1e-3 * found.units) | of_scales) and abs(value) > 1e-6):
+    if not (np.all((abs(found.steps) < 0.01 * found.units) | of_scales) and abs(value) > 1e-6):
         return start, -np.inf
     curvatures, gradient = abs(found.hessians[0].diagonal()), found.gradients[0]
     for block in surface.blocks.values():
         block.from_entries(point, curvatures if alone else None)
     surface.integral.last = direct.integral.last
     if alone:
-        ends = direct.of_sds & (curvatures < 100 * NEGLIGIBLE) & (found.steps[0] < -1) & (gradient <= 0)
+        ends = direct.of_sds & (curvatures < _SLIGHT) & (found.steps[0] < -2) & (gradient <= 0)
         return np.where(ends, surface.space.far[0], point), value
     far = of_scales & (abs(point - start) > _INSIDE) & ((point < start) | ~surface.of_sds)
     return np.where(far, start, point), value

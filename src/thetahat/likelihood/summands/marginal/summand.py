@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -213,6 +214,8 @@ class Marginal(Charted):
         find = partial(find_starts, self.binding, self.space, self.rows, facts=self.known_for_starts())
         points = [self._completed(find(own | given, False).points[0, 0]) for own in self._pooled.peaks]
         found = [max(map(self._climbed, points), key=lambda end: round(end[1], 2))[0]]
+        if self.latent.smooths and not self.space.natural and self._outgrows(found[0]):
+            return self.starts(given, rest)
         if rest and (self.geometry.symmetric or self._pooled.value == -np.inf):
             more = find(given, True).points[:4, 0]  # groups can pass for the components of a mixture
             found += [self._climbed(self._completed(np.where(np.isnan(own), points[0], own)))[0] for own in more]
@@ -220,6 +223,10 @@ class Marginal(Charted):
         if rest and not surface.integral.smooth and surface.of_sds.any():
             found, held = [*found, np.where(surface.of_sds, self.space.far[0], points[0])], [*held, surface.of_sds]
         return Starts(np.array(found)[:, None], np.array(held)[:, None])
+
+    def _outgrows(self, point: Floats) -> bool:
+        """Finding that a basis is too small before the exact curvature is taken saves taking it twice."""
+        return bool(self._surface.slopes(point)[0] > -np.inf and self.refine(point))
 
     def _completed(self, point: Floats) -> Floats:
         surface, axes = self._surface, len(self.space.axes)
@@ -285,7 +292,9 @@ class Marginal(Charted):
                 is_cramped(surface, surface.mode(point), curve, columns, own, channel)
                 for curve, own in zip(curves, rows)
             ):
-                distinct = len(np.unique(columns[0] + 1j * columns[-1]))  # splines beyond these add nothing
+                distinct = math.prod(
+                    1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns
+                )  # splines beyond these add nothing
                 if size ** len(columns) < 2 * distinct:
                     found[place] = min(size * 2 if len(columns) == 1 else size * 3 // 2, most)
         return found

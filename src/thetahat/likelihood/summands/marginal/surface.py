@@ -38,6 +38,9 @@ class Surface:
     Laplace's approximation to the integral over b, which for a linear model is exact (Harville, 1974).
     """
 
+    _last: tuple[bytes, float, Floats] = b"none", 0.0, np.zeros(0)  # a point, its value and its gradient
+    _informed: tuple[bytes, Floats] = b"none", np.zeros(0)
+
     def __init__(
         self,
         integral: Integral,
@@ -70,7 +73,6 @@ class Surface:
         for name in joint.design.fixed if joint else ():  # the flat prior is on the coefficients as they are reported
             change = arguments.predictors[PREDICTOR + name].basis.to_coefficients
             self._constant += np.linalg.slogdet(change)[1] + len(change) * LOG_SQRT_2PI
-        self._last: tuple[bytes, float, Floats] = b"none", 0.0, np.zeros(0)
 
     def _set_entries(self) -> None:
         """The graph of every entry of each grouping's L, by rows, and then of each curve's standard deviation."""
@@ -97,7 +99,7 @@ class Surface:
             np.where(own, [[-np.inf], [np.inf]], self.space.far),
         )
         other.integral, other.joint = copy.copy(self.integral), copy.copy(self.joint)
-        other._last = b"none", 0.0, np.zeros(0)
+        other._last, other._informed = Surface._last, Surface._informed
         other._set_entries()
         return other
 
@@ -208,8 +210,13 @@ class Surface:
         crossed = mode.loadings.cross(by_row)
         return Coupling(direct, crossed, mode.factor.solve(crossed))
 
-    @np.errstate(all="ignore")
     def information(self, point: Floats) -> Floats:
+        if point.tobytes() != self._informed[0]:
+            self._informed = point.tobytes(), self._information(point)
+        return self._informed[1]
+
+    @np.errstate(all="ignore")
+    def _information(self, point: Floats) -> Floats:
         """Nearly minus the Hessian: for a linear model, the average information (Gilmour and others, 1995).
 
         For coefficients it is the curvature of the log-integrand at its best u. For spreads it is half of that.

@@ -1,0 +1,87 @@
+"""Smooths, against SciPy's smoothing spline and against curves that are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pytest import approx
+from scipy import interpolate
+
+import thetahat as th
+
+
+def table(seed=0, rows=300):
+    rng = np.random.default_rng(seed)
+    x, z = rng.random((2, rows))
+    return pd.DataFrame({"x": x, "z": z, "f": rng.choice(["a", "b"], rows), "e": rng.normal(0, 0.3, rows)})
+
+
+def test_it_is_the_smoothing_spline_with_the_estimated_penalty():
+    data = table().sort_values("x").eval("y = sin(7 * x) + e")
+    fit = th.fit(th.Normal(), "y ~ s(x, k=60)", data)
+    # The prior makes the integral of f''^2 / (20 sd)^2 a chi-square, with x scaled to run from 0 to 1.
+    penalty = (fit.params["sigma"] / (20 * fit.params["mu.sd.s(x)"])) ** 2 * np.ptp(data.x) ** 3
+    assert_allclose(fit.predict(), interpolate.make_smoothing_spline(data.x, data.y, lam=penalty)(data.x), atol=1e-3)
+    assert_allclose(np.diff(fit.predict({"x": [1.5, 2, 2.5]}), 2), 0, atol=1e-9)
+    assert fit.params["mu.Intercept"] == approx(data.y.mean())
+
+
+def test_a_straight_truth_is_a_straight_line():
+    x = np.linspace(0, 10, 200)
+    fit = th.fit(th.Normal(), "y ~ s(x)", {"x": x, "y": 3 * x + np.tile([-1, 1, 1, -1], 50)})
+    assert fit.edf == approx(2) and "mu.s(x) is a straight line" in str(fit.summary(method="wald"))
+
+
+@pytest.mark.parametrize("frequency", [60, 250])
+def test_the_basis_grows_until_it_is_not_the_limit(frequency):
+    data = table(rows=3000).eval(f"truth = sin({frequency} * x)").eval("y = truth + e")
+    assert np.std(th.fit(th.Normal(), "y ~ s(x)", data).predict() - data.truth) < 0.1
+
+
+def test_units_and_an_outlying_row_do_not_matter():
+    data = table().eval("y = sin(7 * x) + e")
+    plain, moved = (
+        th.fit(th.Normal(), "y ~ s(x)", own) for own in (data, data.assign(x=1.7e9 + 1e5 * data.x, y=1e-8 * data.y))
+    )
+    assert_allclose(1e8 * moved.predict(), plain.predict(), atol=1e-5)
+    outlying = pd.concat([data, pd.DataFrame({"x": [1000.0], "y": [0.0]})], ignore_index=True)
+    assert np.std(th.fit(th.Normal(), "y ~ s(x)", outlying).predict(data) - plain.predict()) < 0.03
+
+
+def test_periodic_by_a_factor_and_of_two_columns():
+    data = table(rows=1000)
+    for formula, truth in {
+        "s(x, period=0.5)": np.sin(4 * np.pi * data.x),
+        "s(x, by=f)": np.where(data.f == "a", np.sin(7 * data.x), 2 + data.x),
+        "s(x, by=z)": data.z * np.sin(7 * data.x),
+        "s(x, z)": np.sin(5 * data.x) * np.cos(4 * data.z),
+    }.items():
+        fit = th.fit(th.Normal(), f"y ~ {formula}", data.assign(y=truth + data.e))
+        assert np.sqrt(np.mean((fit.predict() - truth) ** 2)) < 0.07, formula
+        if "period" in formula:
+            assert_allclose(fit.predict({"x": [0.1, 0.6, -7.4]}), fit.predict({"x": 0.1}).item())
+
+
+def test_bands_cover_on_average():
+    covered = []
+    for seed in range(30):
+        data = table(seed, 150).eval("truth = sin(7 * x)").eval("y = truth + e")
+        band = th.fit(th.Normal(), "y ~ s(x)", data).predict(level=0.95)
+        covered.append(np.mean((band["lower"] < data.truth) & (data.truth < band["upper"])))
+    assert 0.93 < np.mean(covered) < 0.99
+
+
+def test_an_average_effect_allows_for_the_doubt_about_the_curve():
+    """Of a line's slope the curve's mean slope differs by the wiggles at its ends, which are the least certain."""
+    data = table(rows=100).eval("y = sin(7 * x) + e")
+    fit = th.fit(th.Normal(), "y ~ s(x)", data)
+    assert fit.marginal_effects().loc["x", "se"] > 1.5 * fit.se["mu.center(x)"]
+    assert fit.anova().loc["mu.s(x)", "pvalue"] < 1e-10
+
+
+@pytest.mark.parametrize(
+    "term", ["s(f)", "s(x):f", "s(x, bs='cr')", "s(x, z, e)", "s(x, k=1)", "s(x, period=0)", "s(x > 0.5)"]
+)
+def test_what_is_no_smooth_is_refused(term):
+    with pytest.raises((th.ModelError, th.DataError)):
+        th.fit(th.Normal(), f"e ~ {term}", table())
