@@ -112,6 +112,7 @@ MODELS = {
     "step_family": Case(Tracking, "walk", "gain", False, False),
     "recursion": Case(Smoothing, "walk", "gain", False, False),
     "linear_mixed": Case(th.Mixed(th.Normal(), random="~ 1 + x", group="g"), "score ~ x", "sd.x", False),
+    "crossed_smooth": Case(th.Normal(), "score ~ s(line, k=6) + x + (1 | g) + (1 | arm)", "mu.x", False),
     "logistic_mixed": Case(th.Mixed(th.Bernoulli(), group="g"), "yes ~ x", "p.x", False),
     "crossed": Case(th.Normal(), "score ~ x + (1 | g) + (1 | arm)", "mu.sd.g.Intercept", False),
     "smooth": Case(th.Normal(), "wave ~ s(x)", "sigma", False),

@@ -150,6 +150,7 @@ CENSORED = th.censored("hours", event="failed")
         ("-c hours --structural --slope --season 3", th.Structural(slope=True, season=3), "hours", None),
         ("-c hours --local-level", th.LocalLevel(), "hours", None),
         ("-c hours --group load", th.Mixed(th.Normal(), group="load"), "hours", None),
+        ("--formula 'hours ~ s(load) + (1 | site)' -f normal", th.Normal(), "hours ~ s(load) + (1 | site)", None),
         ("-c site -f categorical", th.Categorical(), "site", None),
         ("-c failed -f binomial --fix n=load --zero-inflated", th.ZeroInflated(th.Binomial(n="load")), "failed", None),
         ("-c hours,load -f multivariatenormal", th.MultivariateNormal(), ["hours", "load"], None),
