@@ -161,6 +161,10 @@ def test_the_curve_of_a_mixed_model_is_the_populations():
         found["estimate"], stats.norm.sf([0, 2], p["mu.Intercept"], np.hypot(p["sigma"], p["sd.Intercept"]))
     )
     assert np.all((found["lower"] > 0) & (found["lower"] < found["estimate"]) & (found["upper"] < 1))
+    frail = fit_of(th.Weibull(scale="~ x + (1 | g)"), LIFE)
+    for at in ({"x": 1}, {"x": 1, "g": 3}):
+        law = frail.distribution(at)
+        assert frail.hazard(6, at, method="wald")["estimate"].item() == approx(law.pdf(6) / law.sf(6))
 
 
 @pytest.mark.parametrize("name", ["mixture", "extended", "vector_mixture", "hidden_markov"])

@@ -15,6 +15,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import quantile_of
 from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.inference import targets as target_of
+from thetahat.inference.population import has_population, over_groups
 from thetahat.inference.prediction import described, ends_of, quantities
 from thetahat.inference.targets import Ends, Targets
 from thetahat.likelihood.bound import Bound
@@ -98,7 +99,9 @@ def averages(
     With `limits`, that is the mean of the response censored at them.
     """
     model, into = fitted.only("An average over rows")
-    if model.traced:
+    if has_population(model) and not (graphs or limits) and quantile is None and what != "variance":
+        graphs = {name: (over_groups(model, own), ends) for name, (own, ends) in quantities(model, what, None).items()}
+    if model.traced or graphs:
         if limits:
             family, p = model.binding.family.row_family, model.binding.params()
             mean = _censored_mean(

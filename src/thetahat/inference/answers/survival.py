@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from thetahat.dependence.partial import Cox, Partial
-from thetahat.engine.elementary import exp
+from thetahat.engine.elementary import exp, sqrt
 from thetahat.engine.graph import symbol
 from thetahat.estimation.fitted import Fitted
+from thetahat.families.continuous.normal import Normal
+from thetahat.families.description import Params
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import formula_at
 from thetahat.families.mixture import Mixture
@@ -21,9 +23,10 @@ from thetahat.families.whole_line import log_density_anywhere, log_tails_anywher
 from thetahat.inference import targets as target_of
 from thetahat.inference.averages import covariates
 from thetahat.inference.intervals import tabulate, tail_area
+from thetahat.inference.population import has_population, over_groups, shift_variance
 from thetahat.likelihood.bound import Bound
 from thetahat.spec.errors import DataError, ModelError, listing, needs_rows
-from thetahat.spec.types import Floats, Ints
+from thetahat.spec.types import Floats, Ints, Value
 from thetahat.tables.table import as_table
 
 MAX_POINTS = 100_000
@@ -55,10 +58,9 @@ def curve(fitted: Fitted, times: Floats, at: Any, hazard: bool, level: float, me
         raise ModelError(f"The rows times the times make {count:,} points, and the limit is {MAX_POINTS:,}.")
     if cox:
         return _from_baseline(fitted, times, at, hazard, level, method)
-    if model.traced:
-        p, time, rows = model.binding.params(), symbol("time"), model.binding.rows_at(at)[0]
-        log_left = log_tails_anywhere(family, time - before * hazard, p)[1]
-        graph = exp(log_density_anywhere(family, time, p) - log_left if hazard else log_left)
+    groups = model.binding.arguments.latent.group_columns
+    if model.traced or (has_population(model) and at.keys().isdisjoint(groups)):
+        rows, graph = model.binding.rows_at(at, *groups)[0], _graph(model, hazard, before)
         rows = rows.take(np.arange(len(rows)).repeat(len(times))).with_columns({"time": np.tile(times, len(rows))})
         targets = target_of.at_rows(name, graph, rows, ends)
     else:
@@ -68,6 +70,17 @@ def curve(fitted: Fitted, times: Floats, at: Any, hazard: bool, level: float, me
     # Outside the support, as at time 0, the curve is the same for any parameters.
     known = ~(table["se"] > 0) & np.isin(table["estimate"], ends) & np.isnan(table["lower"] + table["upper"])
     return table | {end: np.where(known, table["estimate"], table[end]) for end in ("lower", "upper")}
+
+
+def _graph(model: Bound, hazard: bool, before: float) -> Value:
+    family, p, time, exact = model.binding.family.row_family, model.binding.params(), symbol("time"), model.traced
+    on_mean = isinstance(family, Normal) and model.binding.arguments.latent.channels == [("mu",)]
+    if on_mean and over_groups(model, p.mu) is p.mu:  # normal effects on a normal's mean only widen it
+        p, exact = Params(p, sigma=sqrt(p.sigma**2 + shift_variance(model))), True
+    left, density = log_tails_anywhere(family, time - before * hazard, p)[1], log_density_anywhere(family, time, p)
+    if exact:
+        return exp(density - left if hazard else left)
+    return over_groups(model, exp(density)) / over_groups(model, exp(left)) if hazard else over_groups(model, exp(left))
 
 
 def _from_baseline(fitted: Fitted, times: Floats, at: Any, hazard: bool, level: float, method: str) -> dict[str, Any]:
