@@ -135,26 +135,24 @@ def seasonal_data(rows, season):
     return 50 + np.resize(rng.normal(0, 5, season), rows) + signal.lfilter(ma, ar, rng.standard_normal(rows))
 
 
-def seasonal_peer(y):
-    """R is given the differenced series, which is its quicker way and has our likelihood."""
-    call = "arima(data$y, c(1, 0, 1), list(order = c(0, 0, 1), period = 24), include.mean = FALSE)"
-    return {"R's arima": r_peer("stats", call, pd.DataFrame({"y": y[24:] - y[:-24]}))} if has_r() else {}
+# R is given the differenced series, which is its quicker way by three times and has our likelihood.
+R_ARIMA = "arima(diff(data$y, 24), c(1, 0, 1), list(order = c(0, 0, 1), period = 24), include.mean = FALSE)"
 
 
 def seasonal():
     y = seasonal_data(4000, 24)
-    return Race(lambda: th.fit(th.ARIMA(1, 0, 1, seasonal=(0, 1, 1, 24)), y), seasonal_peer(y), 10)
+    peers = {"R's arima": r_peer("stats", R_ARIMA, pd.DataFrame({"y": y}))} if has_r() else {}
+    return Race(lambda: th.fit(th.ARIMA(1, 0, 1, seasonal=(0, 1, 1, 24)), y), peers, 10)
 
 
 def seasonal_cold():
-    """Our time includes starting Python, the import and compiling. R's is only that of its fit."""
-    y, folder = seasonal_data(4000, 24), tempfile.TemporaryDirectory()
-    np.save(file := Path(folder.name, "y.npy"), y)
-    code = (
-        "import numpy as np, thetahat as th; "
-        f"print(th.fit(th.ARIMA(1, 0, 1, seasonal=(0, 1, 1, 24)), np.load({str(file)!r})).loglik)"
-    )
-    return Race(lambda folder=folder: in_new_process(code), seasonal_peer(y), 2, float)
+    """Each starts its interpreter, reads a file and fits."""
+    folder = tempfile.TemporaryDirectory()
+    np.savetxt(file := Path(folder.name, "y.txt").as_posix(), seasonal_data(4000, 24))
+    ours = f"print(th.fit(th.ARIMA(1, 0, 1, seasonal=(0, 1, 1, 24)), np.loadtxt('{file}')).loglik)"
+    theirs = ["Rscript", "-e", f"data <- list(y = scan('{file}')); cat(format({R_ARIMA}$loglik, digits = 15))"]
+    peers = {"R's arima": Peer(lambda: subprocess.run(theirs, capture_output=True).stdout, float)} if has_r() else {}
+    return Race(lambda folder=folder: in_new_process(f"import numpy as np, thetahat as th; {ours}"), peers, 2, float)
 
 
 def garch():
