@@ -89,6 +89,13 @@ def test_a_start_on_a_bound_may_leave_it(model, start):
     assert th.fit(model, y, start=start).loglik == pytest.approx(th.fit(model, y).loglik)
 
 
+@pytest.mark.parametrize("fixed", [{"mu[1]": 18}, {"mu[2]": 0, "mu[3]": 18}, {"mu[1]": 12, "mu[4]": 6}])
+def test_a_fixed_value_says_which_cluster_a_component_takes(fixed):
+    y = np.random.default_rng(0).normal(np.repeat([0, 6, 12, 18], [30, 60, 40, 50]))
+    model = th.Mixture(th.Normal(), k=4)
+    assert th.fit(model, y, fixed=fixed).loglik > th.fit(model, y).loglik - 4
+
+
 def test_too_many_components_for_vectors():
     y = np.round(np.random.default_rng(0).normal(np.repeat([0, 2], 30)[:, None], 0.4, (60, 3)), 1)
     fits = [th.fit(th.Mixture(th.MultivariateNormal(), k=k), y) for k in (2, 4)]

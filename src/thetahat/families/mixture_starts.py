@@ -1,7 +1,7 @@
 """Starting values of a mixture: each component's own, from its part of the rows.
 
 The sample may know the "partitions" to start from, or an "rng" for random ones. "in time" lists the rows in order, and
-"trend" regresses on a parameter's formula.
+"trend" regresses on a parameter's formula. If parameters are "tied", by a sum, a prior or fixed=, labels matter.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Components(NamedTuple):
                     planned = [gaps] * count + planned
         drawn = islice(self._random(sample, line, rng), wanted * y.ndim)
         found = [*map(Partition, planned), *(Partition(shares, random=True) for shares in drawn)]
-        if len(set(self.kinds)) == 1:
+        if len(set(self.kinds)) == 1 and not sample.known.get("tied"):
             return found
         # Unlike components must each get a turn at each part of the data.
         return [

@@ -14,6 +14,7 @@ from thetahat.spec.types import Flags, Floats, Ints
 _LEAK = 1e-3  # of the other rows, so that a component begun on a rough guess is not blind to them
 _TRACE = 1e-9  # the same for one begun on a narrow clump, which any more would widen
 _FEWEST = 6, 11, 11, 11  # rows in each clump that is tried: the smallest mostly turn out to be spikes
+_EXCHANGES = 28  # every pair among eight, or each of twenty with the first
 _MERGES, _SPLITS = 3, 2  # how many of the most promising of each are tried
 
 
@@ -208,4 +209,4 @@ def _merges(shares: Floats, weights: Floats, kinds: Sequence[object]) -> list[Pa
 def exchanges(shares: Floats, kinds: Sequence[object]) -> list[Partition]:
     """Two unlike components, each begun afresh on the rows of the other."""
     swaps = [{a: b, b: a} for a, b in combinations(range(len(kinds)), 2) if kinds[a] != kinds[b]]
-    return [Partition(shares[[swap.get(j, j) for j in range(len(kinds))]]) for swap in swaps]
+    return [Partition(shares[[swap.get(j, j) for j in range(len(kinds))]]) for swap in swaps[:_EXCHANGES]]

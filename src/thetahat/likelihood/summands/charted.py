@@ -137,7 +137,8 @@ class Charted(Bound):
 
     def known_for_starts(self) -> Mapping[str, Value]:
         """What a family's starts need to know besides the response."""
-        return {"rows": float(self.weight[0] if len(self.weight) == 1 else self.weight.mean())}
+        rows = float(self.weight[0] if len(self.weight) == 1 else self.weight.mean())
+        return {"rows": rows, "tied": bool(self.space.declared.tied)}
 
     def random_starts(self, rng: np.random.Generator) -> Starts | None:
         return self._starts_knowing(rng=rng) if self.geometry.has_components else None
@@ -157,7 +158,8 @@ class Charted(Bound):
         except ModelError:  # a wrapper or random effects hide them
             return None
         y, weights = representative(self.rows), self.unit_weights()
-        found = moves(y, weights, memberships, owner.kinds(), logs_of, family.traits.discrete)
+        kinds = range(len(memberships)) if self.space.declared.tied else owner.kinds()
+        found = moves(y, weights, memberships, kinds, logs_of, family.traits.discrete)
         starts, rng = self._starts_knowing(partitions=found), np.random.default_rng(0)
         mixture = owner.row_family if isinstance(owner, HiddenMarkov) else owner
         if len(starts.points) == len(found):
