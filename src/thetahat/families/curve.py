@@ -13,7 +13,7 @@ from thetahat.spec.parameters import Linear, Param
 
 @storable
 class Curve:
-    """Curve(function, top="~ drug + (1 | patient)"): `function(x, *, top, rate)`, with a formula for `top`.
+    """A function as a parameter, whose own parameters take formulas, as in `Curve(f, top="~ drug + (1 | patient)")`.
 
     Each keyword gives one of the function's parameters a formula, a number, a column, a `Param` or another function.
     The link follows the parameter's annotation, as in `rate: th.Positive`. The others are estimated as single numbers.

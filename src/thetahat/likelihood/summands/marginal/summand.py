@@ -32,7 +32,7 @@ from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.binding import Binding
 from thetahat.model.latent import LATENT, Latent, shifted
 from thetahat.model.posterior import Posterior
-from thetahat.model.space import Declared
+from thetahat.model.space import Declared, ParameterSpace
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -97,6 +97,10 @@ class Marginal(Charted):
             has_own_starts=False,
             precision=1e-6,
         )
+
+    def _set_space(self, space: ParameterSpace, rows: Rows) -> None:
+        self._resumed = None
+        super()._set_space(space, rows)
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
