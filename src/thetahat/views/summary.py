@@ -22,6 +22,11 @@ from thetahat.views.numbers import digits_for, number, percent, pvalue, strict
 if TYPE_CHECKING:
     import pandas as pd
 
+_METHODS = {
+    "rstar": "the profile likelihood interval, adjusted for small samples (r*)",
+    "adjusted": "the profile likelihood interval, adjusted for the coefficients that were estimated (Cox and Reid)",
+    "restricted": "the profile interval of the restricted likelihood (REML)",
+}
 _MOST_SHOWN = 100
 _FEW = 30  # rows or events, below which a check has little power
 
@@ -90,8 +95,7 @@ def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Summar
     elif len(shown) > _MOST_SHOWN:
         shown = np.concatenate([shown[: _MOST_SHOWN // 2], shown[-_MOST_SHOWN // 10 :]])
     found, below = _of_parameters(fitted, shown, level, method), [*_links(fitted), *notes(fitted)]
-    if "rstar" in found.get("method", ()):
-        below.append("rstar is the profile likelihood interval, adjusted for small samples (r*).")
+    below += [f"{name} is {meaning}." for name, meaning in _METHODS.items() if name in found.get("method", ())]
     if (hidden := len(everything) - len(shown)) and fitted.has_covariance:
         below.append(f"{hidden:,} more parameters are not shown; params and conf_int() have them all.")
     elif hidden:
