@@ -23,6 +23,11 @@ def checked_count(reps: object, name: str = "reps", least: int = 2) -> int:
     return int(reps)
 
 
+def own_stream(seed: int | None) -> np.random.Generator:
+    """Not that of `default_rng(seed)`, which may have made a covariate, and would make a response that equals it."""
+    return np.random.default_rng(seed).spawn(1)[0]
+
+
 def affordable(objective: Objective, reps: int) -> int:
     """The default number of simulations for a p-value: fewer, but at least 99, where each refit is slow."""
     return reps if objective.work < 1e6 else 199 if objective.work < 5e6 else 99

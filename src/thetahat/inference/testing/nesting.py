@@ -14,7 +14,7 @@ from thetahat.engine.solver import climb
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.intervals import Route, inside_point, peaks_of
-from thetahat.inference.replicates import refits
+from thetahat.inference.replicates import own_stream, refits
 from thetahat.inference.testing import small_samples
 from thetahat.inference.testing.comparable import RESPONSE, why_incomparable
 from thetahat.inference.testing.references import (
@@ -100,7 +100,7 @@ def _simulated(small: Fitted, large: Fitted, reps: int, seed: int | None) -> Flo
     first, second = (inside_point(peaks_of(each)) if len(each.point) else each.point for each in (small, large))
     # These data are not from the large fit, so it leads to their peak only if there is just one.
     near = None if large.objective.geometry.multimodal or large.objective.geometry.symmetric else second
-    for null in refits(large.objective, draw, None, reps, seed, "simulating the test"):
+    for null in refits(large.objective, draw, None, reps, own_stream(seed), "simulating the test"):
         other = maximise_each(replication.with_response_of(large.objective, null.objective), near)
         statistics.append(2 * (suprema(other, second) - suprema(null, first)))
     return np.concatenate(statistics)
