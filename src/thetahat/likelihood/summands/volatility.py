@@ -66,8 +66,10 @@ class Volatility(Sequential):
         starts *= len(starts) > 1
         if own - constant < _CLEAR + worst:
             rests = _RATIO ** -np.arange(np.log(rows) / np.log(_RATIO) + 1) if family.beta else np.ones(1)
-            for name, rest in product(family.beta or [""], rests):
-                alphas = dict.fromkeys(family.alpha, min(0.2, rows**-0.5) * rest / len(family.alpha))
+            # The alphas take little of the rest, or after a crash also nearly all of it.
+            shares = [min(0.2, rows**-0.5), *[0.9] * (worst > _CRASH)]
+            for name, rest, share in product(family.beta or [""], rests, shares):
+                alphas = dict.fromkeys(family.alpha, share * rest / len(family.alpha))
                 starts.append(blank | alphas | {name: 1 - rest, "omega": variance * (rest - sum(alphas.values()))})
             usual = 1.5 * float(np.median(abs(shocks)))
             for name, shift in product(family.alpha * (worst > _CRASH), (-0.6, 0, 0.6)):
