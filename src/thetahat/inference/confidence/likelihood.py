@@ -12,6 +12,7 @@ from thetahat.inference.confidence.ends import solved
 from thetahat.inference.confidence.jumps import jump_interval, jumps_of
 from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of, rounded, without_mirrors
 from thetahat.inference.confidence.profile import Profiles
+from thetahat.inference.confidence.rivals import rivals_of
 from thetahat.inference.confidence.rstar import Modifier, modifier_for
 from thetahat.inference.confidence.student import root_of
 from thetahat.inference.targets import Targets, estimates, in_parts
@@ -30,6 +31,8 @@ class ByLikelihood:
         self.peaks = peaks_of(fitted)
         self.peaks = without_mirrors(fitted) or self.peaks
         self.modifier = modifier_for(self.peaks) if method in ("auto", "rstar") and is_regular(fitted) else None
+        mixture = fitted.objective.geometry.symmetric and not fitted.objective.sampling.dependence
+        self.rivals = rivals_of(self.peaks) if method == "auto" and mixture and self.modifier else []
 
     def ends(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
         """Lower and upper ends (2 x targets), or NaN, and the method of each."""
@@ -101,6 +104,11 @@ class ByLikelihood:
                 found = np.array([np.fmin(found[0], centres), np.fmax(found[1], centres)]) + 0 * np.fmin(*found).clip(
                     -1, 1
                 )
+            for rival, share in self.rivals:
+                if tail < share / 2:
+                    sides = np.sign(signed) * NormalDist().inv_cdf(1 - tail / share)
+                    own = targets.from_line(_of_rival(rival, targets, both, sides, sides * np.nan)[0], both)
+                    found = _outer(signed, found.ravel(), own).reshape(2, -1)
             ends[:, part], methods[part[modified.reshape(2, -1).all(0)]] = found, "rstar"
         methods[exact] = "exact"
         return ends, methods.tolist()
@@ -113,7 +121,22 @@ class ByLikelihood:
             if (failed := np.isnan(roots[part])).any():
                 walk = Profiles(self.peaks, targets, which[part[failed]])
                 roots[part[failed]] = walk.roots_at(places[failed], modifier)[0]
+            for rival, share in self.rivals:
+                from scipy.special import ndtr, ndtri
+
+                own = _of_rival(rival, targets, which[part], places * np.nan, places)[1]
+                # The chance beyond zero on the side away from the estimate, as each end of an interval has it.
+                chances = share * np.minimum(ndtr(-np.sign(roots[part]) * own), 0.5)
+                roots[part] = np.fmin(abs(roots[part]), -ndtri(chances)) * np.sign(roots[part])
         return roots
+
+
+def _of_rival(rival: Peaks, targets: Targets, which: Ints, goals: Floats, places: Floats) -> Floats:
+    """The places and the roots, by r* where that holds. NaN where the way leads to a higher maximum."""
+    plain, modified = (
+        np.array(solved(rival, targets, which, goals, places, own)[:2]) for own in (None, modifier_for(rival))
+    )
+    return np.where(np.isnan(modified), plain, modified)
 
 
 def _reach(

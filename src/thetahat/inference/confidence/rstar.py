@@ -16,7 +16,7 @@ from thetahat.spec.types import Flags, Floats, Ints
 
 _SIMULATED_ROWS = 3000
 _SIMULATED_SETS = 200
-_MOST_FOR_DEPENDENT_ROWS = 2.5
+_MOST_TRUSTED = 2.5  # adjustment, for mixtures and dependent rows
 _CELLS_AT_ONCE = 2**22
 _QUICK_CELLS, _QUICK_SERIES_CELLS, _QUICK_SIZE = 1e5, 1500, 60  # rows x coordinates, and coordinates
 MAX_CELLS = 5e7  # rows x coordinates
@@ -86,12 +86,12 @@ def modifier_for(peaks: Peaks) -> Modifier | None:
         # Simulated data keep the fitted smooths, and so are not from the likelihood that integrates over them.
         smooths = any(part.binding.arguments.latent.smooths for part in replication.bound_parts(objective))
         whole = _by_data_sets(objective, peaks.points[0]) if single and not smooths else None
-        return None if whole is None else Modifier(peaks, whole, _MOST_FOR_DEPENDENT_ROWS)
+        return None if whole is None else Modifier(peaks, whole, _MOST_TRUSTED)
     # In sparse counts and in mixtures, a large adjustment is the approximation failing and not a bias to be removed.
     counts = any(part.binding.family.traits.discrete for part in replication.bound_parts(objective))
     tangents = replication.tangents(objective, peaks.points)
     if tangents is not None:
-        return Modifier(peaks, tangents, 1.0 if counts or objective.geometry.symmetric else np.inf)
+        return Modifier(peaks, tangents, 1.0 if counts else _MOST_TRUSTED if objective.geometry.symmetric else np.inf)
     return Modifier(peaks, _by_covariance(objective, peaks.points[0]), 1.0) if single else None
 
 
