@@ -38,6 +38,8 @@ from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.latent import MOST_SPLINES
 
+_FEW_GROUPS = 30
+
 
 class Marginal(Charted):
     _gentle = False  # whether the curvature is only the average information
@@ -366,10 +368,16 @@ class Marginal(Charted):
     def restricted(self) -> Restricted | None:
         family, arguments = self.binding.family, self.binding.arguments
         linear = isinstance(family, Normal) and methods.integrated(self.binding, required=False) == ("mu",)
-        if not (linear and CENSORING not in self.rows.columns and self.problem(0)._surface.conditional.quadratic):
+        linear = linear and CENSORING not in self.rows.columns and self.problem(0)._surface.conditional.quadratic
+        # For other families it rests on Laplace's approximation, whose error matters less than few groups do.
+        few = any(each.count <= _FEW_GROUPS for each in self.latent.groupings.values())
+        smooth = not (self.graphs.rough or self.graphs.moving_support or self.geometry.symmetric)
+        names = methods.integrated(self.binding, required=False)
+        if not (linear or (few and smooth and names)):
             return None
         coefficients, other = np.zeros(self.space.size, bool), self
-        coefficients[self.layout.blocks[list(arguments.predictors).index(PREDICTOR + "mu")]] = True
+        for name in names:
+            coefficients[self.layout.blocks[list(arguments.predictors).index(PREDICTOR + name)]] = True
         if not self.binding.integration.restricted:
             other = self._variant(self.rows)
             other.binding = replace(
