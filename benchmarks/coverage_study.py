@@ -2,7 +2,7 @@
 
 python benchmarks/coverage_study.py                              everything
 python benchmarks/coverage_study.py weibull --reps 500           the models whose name holds these words
-python benchmarks/coverage_study.py --only designs --seconds 60  each design for at most a minute of CPU time
+python benchmarks/coverage_study.py --only designs --seconds 60  each design for at most a minute
 """
 
 import argparse
@@ -74,8 +74,8 @@ def rejection_table(names, reps):
 def design_table(names, reps, seconds):
     print("| Design | Data sets | No estimate | Quantity | Method | Covers |\n|---|--:|--:|---|---|--:|")
     for name in names:
-        hits, methods, done, failed, began = defaultdict(list), defaultdict(list), 0, 0, time.process_time()
-        while done < reps and time.process_time() - began < seconds:
+        hits, methods, done, failed, began = defaultdict(list), defaultdict(list), 0, 0, time.monotonic()
+        while done < reps and time.monotonic() - began < seconds:
             try:
                 for quantity, method, hit in list(DESIGNS[name](np.random.default_rng(done))):
                     hits[quantity].append(hit)
@@ -94,7 +94,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", type=str.lower)
     parser.add_argument("--reps", type=int, help="10,000 for the families and the checks, and 2,000 for the designs")
-    parser.add_argument("--seconds", type=float, default=np.inf, help="the most CPU time for each design")
+    parser.add_argument("--seconds", type=float, default=np.inf, help="the longest time for each design")
     parser.add_argument("--only", choices=["families", "designs", "checks"])
     options = parser.parse_args()
     for part, known, table in (

@@ -17,7 +17,7 @@ from thetahat.likelihood import replication
 from thetahat.spec.types import Floats, Ints
 
 # The square of a last step, in standard errors. What is left after that step is of this order times the skewness.
-_SETTLED, _NEAR = 1e-3, 0.05
+_SETTLED, _NEAR = 5e-5, 0.05
 _MOST_STEPS = 40
 _FAR, _LEVEL = 8.0, 5e-3  # a profile that is this level, this far along a log or a logit, has no end
 _BEYOND_DOUBT = 6.0  # a root whose p-value is 2e-9, and need not be found closely
