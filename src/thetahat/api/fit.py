@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -197,7 +197,7 @@ class Fit(Immutable, Presenting, Answering):
         if level is not None or interval is not None:
             return side_by_side(tables, self._index(at))
         table = frame({label: own["estimate"] for label, own in tables.items()}, self._index(at))
-        return table if table.shape[1] > 1 or np.ndim(quantile) else table.iloc[:, 0]
+        return table if table.shape[1] > 1 or isinstance(quantile, Sized) else table.iloc[:, 0]
 
     def _index(self, at: Any = None) -> Any:
         """The labels, or positions, of the new rows or of those that the fit used."""

@@ -116,7 +116,7 @@ def _jumps(fitted: Fitted, column: Column, what: str, quantile: float | None) ->
     others = {own.name: own.take(index) for own in model.binding.columns.values() if own.name in kept}
     entries, sizes = np.arange(gaps.shape[1]), []
     for _ in range(_NARROWINGS * bool(len(index))):
-        x = np.linspace(*gaps, 5, axis=1)
+        x = np.linspace(gaps[0], gaps[1], 5, axis=1)
         at = as_table(others | {column.name: Column(column.name, x.ravel())})
         found = described(*model.distribution(into(fitted.point), at), what, quantile)
         heights = np.reshape(list(found.values()), (-1, *x.shape))

@@ -278,7 +278,7 @@ class _Numerical:
             values[own] = at(0)
             for k in moving if order else ():
                 gradients[own, k] = (at(_STEP * moves[k]) - at(-_STEP * moves[k])) / (2 * _STEP * self.errors[k])
-            used = np.flatnonzero(gradients[own].any(0)) if order == 2 else []
+            used = np.flatnonzero(gradients[own].any(0) & (order == 2))
             single = {k: at(_SECOND_STEP * moves[k]) for k in used}
             for j, k in combinations_with_replacement(used, 2):
                 change = at(_SECOND_STEP * (moves[j] + moves[k])) - single[j] - single[k] + values[own]

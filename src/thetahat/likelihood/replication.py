@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from thetahat.likelihood.bound import Bound
-from thetahat.likelihood.objective import ByRow, Objective, Tangents
+from thetahat.likelihood.objective import ByRow, Objective, Summand, Tangents
 from thetahat.likelihood.sum import penalty_of, rebuilt, with_parts
 from thetahat.model.sharing import Embedding
 from thetahat.model.simulation import copies, with_response
@@ -70,14 +70,22 @@ def tangents(objective: Objective, points: Floats) -> Tangents | None:
 
 
 def restricted(objective: Objective) -> tuple[Flags, Objective | None] | None:
-    """The fields of `Restricted` in the fit's coordinates, if it is a fit of one such model with no penalty."""
-    (part, into), *others = objective.summands
-    if others or penalty_of(objective) or (own := part.restricted()) is None:
+    """The fields of `Restricted` in the fit's coordinates. A coefficient that is integrated over must not be tied."""
+    if penalty_of(objective):
         return None
-    coefficients = into.onto(False, own.coefficients)
-    if own.likelihood is not None and coefficients.sum() < own.coefficients.sum():
-        return None  # it integrates over a coefficient that is fixed here
-    return coefficients, with_parts(objective, [own.likelihood])
+    coefficients, parts = np.zeros(objective.space.size, bool), list[Summand | None]()
+    for part, into in objective.summands:
+        parts.append(None)
+        if (own := part.restricted()) is None:
+            continue
+        if own.likelihood is None:
+            if len(objective.summands) == 1:
+                return into.onto(False, own.coefficients), None
+            continue
+        moved = part.space.parameters(np.zeros((1, part.space.size)))[1][0][:, own.coefficients].any(1)
+        if part.space.declared.tied.isdisjoint(np.array(part.space.names)[moved]):
+            parts[-1], coefficients = own.likelihood, coefficients | into.onto(False, own.coefficients)
+    return (coefficients, with_parts(objective, parts)) if any(parts) else None
 
 
 def gradients(objective: Objective, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:

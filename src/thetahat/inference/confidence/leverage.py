@@ -66,7 +66,7 @@ def _blocks(fitted: Fitted, written_out: bool) -> list[_Block]:
         roots = np.sqrt(np.maximum(weights, 1e-8 * abs(weights).mean())) if weights.any() else np.sqrt(shares)
         if (used := columns.any(0)).any():
             design, triangle = np.linalg.qr(columns[:, used] * roots[:, None])
-            found.append(_Block(design, slopes[index] / roots, triangle @ np.eye(len(used))[used]))
+            found.append(_Block(design, slopes[index] / roots, triangle @ np.eye(columns.shape[1])[used]))
     return found
 
 

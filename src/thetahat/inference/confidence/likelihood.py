@@ -224,7 +224,8 @@ def _outer(goals: Floats, first: Floats, second: Floats) -> Floats:
 
 def _stay_pinned(peaks: Peaks, inside: Floats, points: Floats) -> Flags:
     """Whether each point is higher than with any coordinate that is still at its end moved in, a little or more."""
-    pinned, stays = peaks.pinned[0], ~np.isnan(points).any(1)
+    pinned = peaks.pinned[0]
+    stays: Flags = ~np.isnan(points).any(1)
     if not stays.any():
         return stays
     points, near = points[stays], inside + np.sign(peaks.points[0] - inside) * np.array([[0], [1.5]])

@@ -82,6 +82,8 @@ def modifier_for(peaks: Peaks) -> Modifier | None:
         or len(objective.unit_weights()) * objective.space.size > MAX_CELLS
     ):
         return None
+    if objective.geometry.symmetric and not single:  # each mixture has other maxima of its own to allow for
+        return None
     if sampling.dependence:
         # Simulated data keep the fitted smooths, and so are not from the likelihood that integrates over them.
         smooths = any(part.binding.arguments.latent.smooths for part in replication.bound_parts(objective))
