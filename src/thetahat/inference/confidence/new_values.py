@@ -12,6 +12,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import Family
 from thetahat.inference.confidence.peak import inside_point, peaks_of
@@ -21,6 +22,7 @@ from thetahat.spec.types import Floats
 
 _LONGEST = 0.7  # move of a logarithm or a logit, beyond which the likelihood is far from symmetric
 _OFF_THE_RIDGE = 0.15  # of log-likelihood, beyond the half that one standard error should cost
+_MOST_GROWTH = 4.0  # of a variance, from the mode to the mean
 _WIDEST = 3.0  # change of a normal score, which is infinite where an end of the support passes the value
 
 
@@ -57,7 +59,13 @@ def plausible_points(fitted: Fitted) -> Floats:
     """The likelihood's mean, then the points to one side of it, then those to the other."""
     if fitted.plausible is not None:
         return fitted.plausible
-    centre, moves = _likelihood_mean(fitted), _axes(fitted, fitted.examined().coordinate_covariance)
+    centre, fitted = _likelihood_mean(fitted), fitted.examined()
+    covariance, maximum = fitted.coordinate_covariance, fitted.maximum
+    if not (fitted.robust or maximum.kinked or np.array_equal(centre, maximum.point)):
+        # At the mean a spread is larger than its estimate, and so is the doubt about everything else.
+        there = inverse(-fitted.objective.derivatives(centre[None])[2][0], maximum.pinned)
+        covariance = there if np.all(there.diagonal() <= _MOST_GROWTH * covariance.diagonal()) else covariance
+    moves = _axes(fitted, covariance)
     return centre + np.vstack([np.zeros(len(centre)), moves, -moves])
 
 
