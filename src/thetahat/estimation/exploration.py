@@ -10,12 +10,14 @@ from thetahat.engine.solver import INVALID, LEVEL, PEAK
 from thetahat.estimation import nonsmooth
 from thetahat.estimation.candidate import Candidate, ascend, distinct, race
 from thetahat.estimation.nonsmooth.active_set import block_ascent
+from thetahat.estimation.optimality import to_limits
 from thetahat.estimation.survey import SAME_PEAK, SAME_ROUGH_PEAK, Support, survey, within_chance
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Objective, Starts
 from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
+_TOLERANCE, _TOLERANCE_ON_A_SAMPLE = 1e-12, 1e-8  # what a climb may leave to gain, for each row
 _MOST_MOVES = 6  # from one maximum to a higher neighbour
 _MOST_FOLLOWED = 6  # ends of climbs that go on to more rows, or to the exact curvature
 _NO_CURVATURE, _WAY_BACK = 1e-2, 5  # a linked coordinate that has run off returns to within this of its start
@@ -86,7 +88,7 @@ def _on_a_sample(objective: Objective, rows: int, route: _Route) -> _Route:
     sample = objective.subsample(rows, fair=False)
     if not sample or (route.held.any() if len(route.held) == 1 and not route.is_under_way else route.held.all()):
         return route
-    ends = _worth_following(sample, _climb(sample, route, 25 if _has_kinks(objective) else 60, 1e-8))
+    ends = _worth_following(sample, _climb(sample, route, 25 if _has_kinks(objective) else 60, _TOLERANCE_ON_A_SAMPLE))
     return _Route.of([each._replace(point=_onward(objective, each)) for each in ends]) if ends else route
 
 
@@ -156,13 +158,15 @@ def _onward(objective: Objective, candidate: Candidate) -> Floats:
     return candidate.origin
 
 
-def _climb(objective: Objective, route: _Route, iterations: int, tolerance: float = 1e-12) -> list[Candidate]:
+def _climb(objective: Objective, route: _Route, iterations: int, tolerance: float = _TOLERANCE) -> list[Candidate]:
     geometry, dependent, (points, origins, held) = objective.geometry, objective.sampling.dependence, route
     if (not route.is_under_way or dependent) and (gentle := proposals.far_from_peak(objective)):
         # Near the peak, a few more cheap steps save passes for the exact curvature, where those are costly.
         costly = geometry.has_components or (len(points) == 1 and objective.weight[0] > 30_000)
         close = 0.1 * tolerance if route.is_under_way and costly else 1e-7
         climbs = ascend(gentle, points, held, iterations=25 if dependent else 60, tolerance=close)
+        if dependent and geometry.has_components and route.is_under_way and tolerance == _TOLERANCE:
+            to_limits(gentle, climbs, held := held.copy())  # a probability that is at 0 needs no curvature
         points = climbs.points
         if dependent and len(points) > 1:
             points, origins, held = _Route.of(_leaders(objective, Candidate.each(climbs, origins, held)))
