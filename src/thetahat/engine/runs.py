@@ -85,7 +85,7 @@ class Runs(Pattern):
         self.columns, self.width = np.ascontiguousarray(index[:, ::4], np.int32), width
         if self.columns.min() < 0 or self.columns.max() + 4 > width:
             raise ValueError("the pattern reaches outside its matrix")
-        self.rows, self._runs = self.columns.shape
+        self.rows, self._runs = len(index), int(index.shape[1]) // 4
 
     def _call(
         self, kind: Callable[[bool], str], flag: bool, left: Floats, right: Floats, by_row: Floats, whole: Floats

@@ -50,3 +50,26 @@ def freedom(surface: Surface, point: Floats) -> Floats:
     direct, crossed, solved = surface.coupling(mode)
     variance = np.linalg.pinv(direct[fixed, fixed] - crossed[fixed] @ solved[fixed].T)
     return np.append(shares, mode.factor.last_leverages) - (variance @ solved[fixed] * solved[fixed]).sum(0)
+
+
+def remarks(surface: Surface, latent: Latent, point: Floats, discrete: bool) -> list[str]:
+    """The summary's lines on singular covariances and on each smooth."""
+    design, lines = surface.design, []
+    for groups, factor in zip(design.groups, surface.scales(point)[0].factors):
+        if 0 < (rank := int(factor.any(axis=0).sum())) < groups.size:
+            lines.append(f"The {groups.size} effects of {groups.name} have a covariance of rank {rank}.")
+    if not latent.smooths:
+        return lines
+    shares = freedom(surface, point)[design.plain :]
+    for curve, sd in zip(design.curves, surface.scales(point)[0].sds):
+        spline, smooth = design.splines[curve.smooth], latent.smooths[curve.smooth].smooth
+        straight, own = spline.free.shape[1] - 1, shares[curve.span].sum()
+        line = f"{curve.name} has {own + straight:.1f} effective coefficients, of {curve.basis.shape[1] + straight}."
+        if sd == 0:
+            line = f"{curve.name} is {('constant', 'a straight line', 'a plane')[straight]}."
+        elif own > 0.8 * curve.basis.shape[1]:
+            line += " Its basis limits it" + (", so raise k=." if smooth.size else ", and is as large as it can be.")
+        lines.append(line)
+    if discrete and not design.groups and surface.mode(point).values.min() > -np.log(2):
+        lines.append("The smooths predict every row's outcome, so the data say little about how high they go.")
+    return lines

@@ -16,8 +16,7 @@ from thetahat.engine.solver import RUNNING, STALLED, Evaluate, climb
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.sum import combined
 from thetahat.likelihood.summands.independent import Independent
-from thetahat.likelihood.summands.marginal.design import Curve
-from thetahat.likelihood.summands.marginal.laplace import Loadings, Mode, Scales
+from thetahat.likelihood.summands.marginal.laplace import Loadings, Scales
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.model.arguments import Arguments
 from thetahat.model.space import Declared
@@ -27,11 +26,8 @@ from thetahat.spec.types import Flags, Floats, Ints
 
 _WIDEST = 1.5  # start for a spread on the scale of a logarithm or a logit
 _NEAR = 25.0  # a step shorter than this, in squared standard errors, says something about the curvature at the peak
-_FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
-_EXACT = 1e7  # a ratio of signal to noise at which the rows are matched all but exactly
 _MANY_ROWS = 10_000
 _SLIGHT = 1e-3  # what a spread that is heading for zero has left to gain
-_PATTERN = 4.5  # the z-score at which its residuals show that it is
 _INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
 _MOST_EXCHANGED = 6  # parameters of curves, whose every order is tried
 
@@ -175,28 +171,3 @@ def _quasi_newton(surface: Surface) -> Evaluate:
         return np.array([value]), gradient[None], -information[None]
 
     return derivatives
-
-
-def is_cramped(
-    surface: Surface, mode: Mode, curve: Curve, columns: list[Floats], rows: Ints | slice, channel: int
-) -> bool:
-    """Whether a curve needs more splines: it uses most of them, or its rows' slopes add up in bins finer than they."""
-    if mode.weights[channel, channel].mean() * mode.shifts[channel].var() > _EXACT:
-        return False
-    if mode.factor.last_leverages[curve.span].sum() > _FULL * curve.basis.shape[1]:
-        return True
-    margins, slopes = surface.design.splines[curve.smooth].margins, mode.first[channel, rows]
-    places = [
-        np.interp(each.scaled(x[rows]), each.knots, np.arange(len(each.knots))) for each, x in zip(margins, columns)
-    ]
-    for fineness in (2, 8)[: 3 - len(margins)]:
-        bins = np.ravel_multi_index(
-            [(own * fineness).astype(int) for own in places], [fineness * each.size for each in margins]
-        )
-        totals, squares, fourths = (np.bincount(bins, own) for own in (slopes, slopes**2, (slopes**2) ** 2))
-        used = squares > 0
-        # If the signs of the slopes are random, each ratio has mean 1 and this variance.
-        variance = 2 * np.sum(1 - fourths[used] / squares[used] ** 2)
-        if np.sum(totals[used] ** 2 / squares[used] - 1) > _PATTERN * np.sqrt(variance + 1):
-            return True
-    return False

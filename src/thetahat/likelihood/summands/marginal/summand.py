@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,12 +20,12 @@ from thetahat.likelihood.objective import Described, Objective, Restricted, Star
 from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.independent import Independent
-from thetahat.likelihood.summands.marginal import implied, methods
+from thetahat.likelihood.summands.marginal import bases, implied, methods
 from thetahat.likelihood.summands.marginal.conditional import Conditional
-from thetahat.likelihood.summands.marginal.design import LatentDesign, splines_of
+from thetahat.likelihood.summands.marginal.design import LatentDesign
 from thetahat.likelihood.summands.marginal.laplace import Integral
 from thetahat.likelihood.summands.marginal.quadrature import Hermite
-from thetahat.likelihood.summands.marginal.starts import Pooled, climbed, first_spreads, is_cramped, pooled_fit
+from thetahat.likelihood.summands.marginal.starts import Pooled, climbed, first_spreads, pooled_fit
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.binding import Binding
@@ -36,9 +35,11 @@ from thetahat.model.space import Declared, ParameterSpace
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
-from thetahat.terms.latent import MOST_SPLINES
+from thetahat.terms.design import spread_rows
 
 _FEW_GROUPS = 30
+
+_SAMPLE_ROWS = 10_000
 
 
 class Marginal(Charted):
@@ -256,11 +257,19 @@ class Marginal(Charted):
             return start, 0.0
         if start.tobytes() not in self._climbs:
             surface, alone = self._surface, self.space.declared.tied <= self.space.declared.held.keys()
-            ends = [climbed(surface, start, self.weight, alone)]
+            ends = [climbed(surface, self._from_a_sample(start), self.weight, alone)]
             if -np.inf < ends[0][1] < self._pooled.value - 1e-6 and not surface.joint and surface.integral.smooth:
                 ends.append(climbed(surface, start - 8 * surface.of_sds, self.weight, alone))
             self._climbs[start.tobytes()] = max(ends, key=lambda end: end[1])
         return self._climbs[start.tobytes()]
+
+    def _from_a_sample(self, start: Floats) -> Floats:
+        """With smooths alone, a small share of many rows takes the first and longest steps."""
+        if self.latent.random or len(self.rows) < 5 * _SAMPLE_ROWS or self._resumed is not None:
+            return start
+        few = self._variant(self.rows.take(spread_rows(len(self.rows), _SAMPLE_ROWS)))
+        few._designs = {}
+        return climbed(few._surface, start, few.weight, alone=False)[0]
 
     def refine(self, point: Floats) -> bool:
         """Takes more nodes where a finer rule disagrees, and more splines for a smooth that needs them."""
@@ -271,7 +280,7 @@ class Marginal(Charted):
             if not (nodes := methods.finer_nodes(surface.integral, point, surface.scales(point)[0])):
                 return False
             self._nodes = nodes
-        elif grown := self._grown(surface, point):
+        elif grown := bases.grown(surface, self.latent, integration, point, self.space.declared.held):
             self.binding = replace(
                 self.binding, integration=integration._replace(splines={**integration.splines, **grown})
             )
@@ -281,29 +290,6 @@ class Marginal(Charted):
         self._resumed = point
         self._set_rows(self.rows, self.root)
         return True
-
-    def _grown(self, surface: Surface, point: Floats) -> dict[int, int]:
-        found = {}
-        for place, term in enumerate(self.latent.smooths):
-            (columns, which, _), size = (
-                term.inputs(surface.conditional.rows),
-                splines_of(term, place, self.binding.integration, len(surface.design.index)),
-            )
-            most, channel = MOST_SPLINES[len(columns) - 1], surface.design.channels.index((term.parameter,))
-            curves = [curve for curve in surface.design.curves if curve.smooth == place]
-            if term.smooth.size or size >= most or size < self.binding.integration.splines.get(place, 0):
-                continue
-            rows = (np.flatnonzero(which == k) if np.ndim(which) else slice(None) for k in range(len(curves)))
-            if any(
-                is_cramped(surface, surface.mode(point), curve, columns, own, channel)
-                for curve, own in zip(curves, rows)
-            ):
-                distinct = math.prod(
-                    1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns
-                )  # splines beyond these add nothing
-                if size ** len(columns) < 2 * distinct:
-                    found[place] = min(size * 2 if len(columns) == 1 else size * 3 // 2, most)
-        return found
 
     # The diagnosis.
 
@@ -334,33 +320,7 @@ class Marginal(Charted):
         return described._replace(model=name, notes=[*described.notes, *notes])
 
     def remarks(self, point: Floats) -> list[str]:
-        design, lines = self._surface.design, []
-        for groups, factor in zip(design.groups, self._surface.scales(point)[0].factors):
-            if 0 < (rank := int(factor.any(axis=0).sum())) < groups.size:
-                lines.append(f"The {groups.size} effects of {groups.name} have a covariance of rank {rank}.")
-        if not self.latent.smooths:
-            return lines
-        shares = implied.freedom(self._surface, point)[design.plain :]
-        for curve, sd in zip(design.curves, self._surface.scales(point)[0].sds):
-            spline, smooth = design.splines[curve.smooth], self.latent.smooths[curve.smooth].smooth
-            straight, own = spline.free.shape[1] - 1, shares[curve.span].sum()
-            line = (
-                f"{curve.name} has {own + straight:.1f} effective coefficients, of {curve.basis.shape[1] + straight}."
-            )
-            if sd == 0:
-                line = f"{curve.name} is {('constant', 'a straight line', 'a plane')[straight]}."
-            elif own > 0.8 * curve.basis.shape[1]:
-                line += " Its basis limits it" + (
-                    ", so raise k=." if smooth.size else ", and is as large as it can be."
-                )
-            lines.append(line)
-        if (
-            self.binding.family.traits.discrete
-            and not design.groups
-            and self._surface.mode(point).values.min() > -np.log(2)
-        ):
-            lines.append("The smooths predict every row's outcome, so the data say little about how high they go.")
-        return lines
+        return implied.remarks(self._surface, self.latent, point, self.binding.family.traits.discrete)
 
     def latent_coefficients(self, point: Floats) -> float:
         return float(implied.freedom(self._surface, point).sum()) if self.latent else 0.0

@@ -235,9 +235,9 @@ class Surface:
 
     @np.errstate(all="ignore")
     def for_steps(self, information: Floats, gradient: Floats) -> Floats:
-        """Changed so that a step in the logarithm of a standard deviation is Newton's step in the variance."""
+        """Changed for a standard deviation's logarithm: a rise is Newton's in the variance, a fall in its inverse."""
         own, linked = information.diagonal(), self.space.linked
-        steps = 0.5 * np.log(np.maximum(1 + 2 * gradient / own, np.exp(-2 * _LONGEST_FALL)))
+        steps = np.maximum(0.5 * np.sign(gradient) * np.log1p(2 * abs(gradient / own)), -_LONGEST_FALL)
         wanted = np.where(self.of_sds & linked & (abs(steps) > 1e-9), gradient / steps, own)
         wanted += abs(gradient) * (self.of_scales & ~self.of_sds & linked)
         shrink = np.where((wanted > 0) & (wanted < own), np.sqrt(wanted / own), 1)

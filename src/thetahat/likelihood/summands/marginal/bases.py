@@ -1,0 +1,57 @@
+"""Whether a smooth's basis holds it back, and how far to grow it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+
+import numpy as np
+
+from thetahat.likelihood.summands.marginal.design import splines_of
+from thetahat.likelihood.summands.marginal.surface import Surface
+from thetahat.model.latent import Integration, Latent
+from thetahat.spec.types import Floats
+from thetahat.terms.latent import MOST_SPLINES
+from thetahat.terms.splines import Spline
+
+_FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
+_PATTERN = 4.5  # the z-score at which its residuals show that it is
+_EXACT = 1e7  # a ratio of signal to noise at which the rows are matched all but exactly
+
+
+def grown(
+    surface: Surface, latent: Latent, integration: Integration, point: Floats, held: Container[str]
+) -> dict[int, int]:
+    """For each smooth that needs more splines, their number along each column. A spread that is `held` needs none."""
+    design, found = surface.design, {}
+    for place, term in enumerate(latent.smooths):
+        columns, which, _ = term.inputs(surface.conditional.rows)
+        size, most = splines_of(term, place, integration, len(design.index)), MOST_SPLINES[len(columns) - 1]
+        mode, channel = surface.mode(point), design.channels.index((term.parameter,))
+        exact = mode.weights[channel, channel].mean() * mode.shifts[channel].var() > _EXACT
+        if term.smooth.size or size >= most or size < integration.splines.get(place, 0) or exact:
+            continue
+        for k, curve in enumerate(each for each in design.curves if each.smooth == place):
+            rows = which[:, 0] == k if np.ndim(which) else slice(None)
+            full = mode.factor.last_leverages[curve.span].sum() > _FULL * curve.basis.shape[1]
+            own, slopes = [x[rows] for x in columns], mode.first[channel, rows]
+            if curve.sd not in held and (full or _has_pattern(design.splines[place], own, slopes)):
+                distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns)
+                if size ** len(columns) < 2 * distinct:  # splines beyond those add nothing
+                    found[place] = min(size * 2 if len(columns) == 1 else size * 3 // 2, most)
+    return found
+
+
+def _has_pattern(spline: Spline, columns: list[Floats], slopes: Floats) -> bool:
+    """Whether the rows' slopes add up in bins finer than the knots."""
+    places = [np.interp(own.scaled(x), own.knots, np.arange(len(own.knots))) for own, x in zip(spline.margins, columns)]
+    for fineness in (2, 8)[: 3 - len(columns)]:
+        shape = [fineness * each.size for each in spline.margins]
+        bins = np.ravel_multi_index([(own * fineness).astype(int) for own in places], shape)
+        totals, squares, fourths = (np.bincount(bins, own) for own in (slopes, slopes**2, (slopes**2) ** 2))
+        used = squares > 0
+        # If the signs of the slopes are random, each ratio has mean 1 and this variance.
+        variance = 2 * np.sum(1 - fourths[used] / squares[used] ** 2)
+        if np.sum(totals[used] ** 2 / squares[used] - 1) > _PATTERN * np.sqrt(variance + 1):
+            return True
+    return False
