@@ -394,7 +394,7 @@ def _maximum(
         joint = {
             name for each in objective.space.declared.joint if isinstance(each, Correlation) for name in each.names
         }
-        singular = joint & {axis.name for axis, ended in zip(objective.space.axes, at_end) if ended}
+        singular = joint and joint & {axis.name for axis, ended in zip(objective.space.axes, at_end) if ended}
         for k, name in enumerate(objective.space.names):
             if name in singular or moved[k] @ active > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
                 ends.setdefault(name, float(values[k]))

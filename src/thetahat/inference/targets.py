@@ -264,25 +264,26 @@ class _Numerical:
     ) -> Derivatives:
         (model,), into = bound_parts(objective), objective.summands[0][1]
         values, gradients, hessians = np.empty(len(points)), np.zeros(points.shape), _zeros(points)
-        hessians, moving = hessians.copy() if order == 2 else hessians, np.flatnonzero(self.errors > 0)
+        errors = np.where(self.errors > 0, self.errors, objective.space.linked)  # a pinned coordinate may be let go
+        hessians = hessians.copy() if order == 2 else hessians
         alike = (points == points[:1]).all()
         distinct, index = (
             (points[:1], np.zeros(len(points), int)) if alike else np.unique(points, axis=0, return_inverse=True)
         )
         for place, point in enumerate(distinct):
-            own, moves = np.flatnonzero(index.ravel() == place), np.diag(np.nan_to_num(self.errors))
+            own, moves = np.flatnonzero(index.ravel() == place), np.diag(errors)
 
             def at(move: Value, point: Floats = point, own: Ints = own) -> Floats:
                 return self.function(model, into(point + move), which[own])
 
             values[own] = at(0)
-            for k in moving if order else ():
-                gradients[own, k] = (at(_STEP * moves[k]) - at(-_STEP * moves[k])) / (2 * _STEP * self.errors[k])
+            for k in np.flatnonzero((errors > 0) & ~objective.space.at_ends(point)) if order else ():
+                gradients[own, k] = (at(_STEP * moves[k]) - at(-_STEP * moves[k])) / (2 * _STEP * errors[k])
             used = np.flatnonzero(gradients[own].any(0) & (order == 2))
             single = {k: at(_SECOND_STEP * moves[k]) for k in used}
             for j, k in combinations_with_replacement(used, 2):
                 change = at(_SECOND_STEP * (moves[j] + moves[k])) - single[j] - single[k] + values[own]
-                hessians[own, j, k] = hessians[own, k, j] = change / (_SECOND_STEP**2 * self.errors[j] * self.errors[k])
+                hessians[own, j, k] = hessians[own, k, j] = change / (_SECOND_STEP**2 * errors[j] * errors[k])
         return values, gradients, hessians
 
 
