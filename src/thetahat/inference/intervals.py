@@ -154,15 +154,26 @@ class Route:
     def _residual(self) -> Floats:
         return latent.freedom(self.fitted) if self.method == "auto" else np.full(1, np.inf)
 
+    @cached_property
+    def _inside(self) -> Fitted:
+        """The fit with its spreads between groups off zero, where they would leave no doubt about any group."""
+        fitted, grouped = self.fitted, any(binding.arguments.latent.random for binding in self.fitted.bindings)
+        if not (self.method == "auto" and grouped and fitted.maximum.pinned.any()):
+            return self.reported
+        return replace(fitted, maximum=fitted.maximum._replace(point=inside_point(peaks_of(fitted))))
+
     def _is_latent(self, targets: Targets) -> bool:
         """Whether they are predictions that depend on smooths, or on the effects of groups that were seen."""
         smooths = any(binding.arguments.latent.smooths for binding in self.fitted.bindings)
-        return targets.by_differences and (smooths or bool(targets.doubts(self.reported).any()))
+        return targets.by_differences and (smooths or bool(targets.doubts(self._inside).any()))
 
     def _latent_ends(self, targets: Targets, tail: float) -> Floats:
         if self.method not in ("auto", "wald"):
             raise ModelError(f"A prediction from smooths or from a group's own effects has no {self.method} interval.")
         (values, errors), which = estimates(self.reported, targets), np.arange(len(targets))
+        if self._inside is not self.reported and targets.by_row:
+            inside, own = ((targets.doubts(each) ** 2).sum(1) for each in (self._inside, self.reported))
+            errors = np.sqrt(errors**2 + np.maximum(inside - own, 0))
         centres = targets.to_line(values, which)
         reach = critical(tail, self._residual) * (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
         return np.array([targets.from_line(centres + side * reach, which) for side in (-1, 1)])
