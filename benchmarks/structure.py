@@ -214,6 +214,15 @@ def logistic_mixed(nodes):
     return Race(lambda: fit_logistic(data, nodes), peers, 2)
 
 
+def cox():
+    rng = np.random.default_rng(8)
+    data = pd.DataFrame(rng.normal(size=(300_000, 10)), columns=list("abcdefghij"))
+    terms, days = " + ".join(data), np.ceil(rng.exponential(400 * np.exp(data.to_numpy() @ np.linspace(-0.3, 0.3, 10))))
+    data = data.assign(days=np.minimum(days, 1000), died=1 * (days <= 1000))
+    peers = {"R's coxph": r_peer("survival", f"coxph(Surv(days, died) ~ {terms}, data)", data)} if has_r() else {}
+    return Race(lambda: th.fit(th.Cox(f"~ {terms}"), th.censored("days", event="died"), data=data), peers, 5)
+
+
 def growth(fit, make, size):
     small, large = make(size), make(4 * size)
     fit(small), fit(large)
@@ -234,6 +243,7 @@ JOBS = {
     "Linear mixed model with a random slope, 2,000 groups of 10": linear_mixed,
     f"Logistic mixed model, Laplace, 2,000 groups of 10{WITHOUT_R}": lambda: logistic_mixed(1),
     f"Logistic mixed model, 21 nodes, 2,000 groups of 10{WITHOUT_R}": lambda: logistic_mixed(None),
+    f"Cox's model, 300,000 rows and 10 columns, tied by day{WITHOUT_R}": cox,
     "Mixture: time for four times the rows": lambda: growth(fit_mixture, mixture_data, 200_000),
     "Hidden Markov model: time for four times the rows": lambda: growth(fit_markov, markov_data, 100_000),
     "ARMA: time for four times the rows": lambda: growth(fit_arma, arma_data, 50_000),

@@ -149,6 +149,14 @@ def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0, by: Any
         raise ModelError("check() needs the rows of the fit in memory, and a family to simulate them from.")
     if fitted.penalty or any(binding.sampling for binding in fitted.bindings):
         raise ModelError("check() is for a fit with no penalty and no sampling weights.")
+    (part, into), *rest = objective.summands
+    moves = into.back(np.eye(part.space.size))
+    if (
+        isinstance(part, Bound)
+        and not rest
+        and (tests := part.score_tests(into(point), moves @ fitted.maximum.covariance @ moves.T))
+    ):
+        return _by_chi_square(fitted, tests)
     real, edges = Peaks.of(objective, fitted.maximum), _count_edges(objective)
     columns = patterns.columns_of(fitted, by)
     # Each repeat needs a random share of its own.
@@ -194,6 +202,17 @@ def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0, by: Any
         observed[KOLMOGOROV_SMIRNOV] /= sqrt(fitted.nobs)
     each, correlation = dict(zip(observed, pvalues[:, 0].tolist())), _autocorrelation(fitted, rng)
     return Checked(observed, each, allowed[strongest], reps, failed, correlation, against, _evidence(fitted))
+
+
+def _by_chi_square(fitted: Fitted, tests: dict[str, tuple[float, int]]) -> Checked:
+    from scipy.special import chdtrc
+
+    pvalues = {name: float(chdtrc(df, statistic)) for name, (statistic, df) in tests.items()}
+    *parts, overall = pvalues
+    strongest, *others = sorted(parts, key=pvalues.__getitem__)
+    against = [strongest, *(name for name in others if pvalues[name] * len(parts) <= LEVEL)]
+    statistics = {name: statistic for name, (statistic, _) in tests.items()}
+    return Checked(statistics, pvalues, pvalues[overall], 0, Counter(), None, against, _evidence(fitted))
 
 
 def _evidence(fitted: Fitted) -> tuple[int, str]:

@@ -111,6 +111,10 @@ class Bound(Summand):
             raise ModelError(f"{self.binding.family.name} predicts from the rows themselves")
         return {}
 
+    def score_tests(self, point: Floats, covariance: Floats) -> dict[str, tuple[float, int]] | None:
+        """For a model that cannot be simulated, chi-square statistics of its assumptions, the overall one last."""
+        return None
+
     # What was not observed.
 
     def nudged(self, point: Floats, size: float, moved: str) -> list[Bound]:

@@ -192,7 +192,8 @@ def _clearest(tests: Sequence[str]) -> str:
 def check_summary(checked: Checked) -> Grid:
     cells = [["test", "statistic", "p-value"]]
     cells += [[name, number(value, 4), f"{checked.pvalues[name]:.3f}"] for name, value in checked.statistics.items()]
-    below = [f"The p-values come from refitting {checked.reps:,} data sets simulated from the fit."]
+    source = f"refitting {checked.reps:,} data sets simulated from the fit" if checked.reps else "chi-square"
+    below = [f"The p-values come from {source}."]
     if checked.failed:
         below.append(f"{checked.failed.total():,} of those had no estimate and are left out: {dict(checked.failed)}.")
     return Grid(cells, [verdict(checked)], below)

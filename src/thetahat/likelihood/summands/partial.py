@@ -214,6 +214,31 @@ class ProportionalHazards(_Partial):
             {"hazard": np.exp((design + basis.centre @ basis.to_coefficients) @ point + offset)}
         ), complete
 
+    def score_tests(self, point: Floats, covariance: Floats) -> dict[str, tuple[float, int]]:
+        """Whether each term drifts with 1 - S(t), for the Kaplan-Meier S (Grambsch and Therneau, 1994)."""
+        own, risks, columns, weights = self._layout(0), self._risks(point), self.rows.columns, self.unit_weights()
+        times, places = np.unique(own.times, return_inverse=True)
+        entered, left = (
+            np.bincount(times.searchsorted(ends, "right"), weights, len(times) + 1).cumsum()[:-1]
+            for ends in (columns.get(_ENTRY, np.full(len(weights), -np.inf)), columns["y"])
+        )
+        drift = 1 - np.cumprod(np.append(1, 1 - np.bincount(places, own.sets.totals) / (entered - left)))[places]
+        drift -= np.average(drift, weights=own.sets.totals)
+        (score, cross), back = risks.derivatives(drift), np.linalg.inv(self.declared.linear)
+        score, variance = score @ back, back.T @ (risks.derivatives(drift**2)[1] - cross @ covariance @ cross) @ back
+        predictor = self.binding.arguments.predictors[PREDICTOR + "hazard"]
+        assert predictor.terms.formula is not None
+        terms = {
+            f"trend in time of the effect of {each.name}": each.coefficients for each in predictor.terms.formula.terms
+        }
+        found = {}
+        for label, names in (terms | {"proportional hazards": predictor.basis.names}).items():
+            if (chosen := np.isin(predictor.basis.names, names)).any():
+                sizes = np.sqrt(variance.diagonal()[chosen])
+                inverse = np.linalg.pinv(variance[chosen][:, chosen] / np.outer(sizes, sizes), hermitian=True)
+                found[label] = float(score[chosen] / sizes @ inverse @ (score[chosen] / sizes)), int(chosen.sum())
+        return found
+
 
 class _Matched(NamedTuple):
     """The rows of the sets that hold both cases and others: first those with one case, and then the rest by set."""
