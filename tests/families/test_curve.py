@@ -54,3 +54,14 @@ def test_the_rate_with_effects_is_the_one_that_varies(varying, tmp_path):
 def test_mistakes_are_refused(given):
     with pytest.raises(th.ModelError):
         th.fit(th.Normal(mu=th.Curve(response, **given)), "y", {"dose": [1.0, 2, 3], "y": [1.0, 2, 2]})
+
+
+def test_a_break_that_rests_on_a_row_is_the_best_of_the_linear_models():
+    def stick(x, *, level, before, change, knot):
+        return level + before * x + change * np.maximum(x - knot, 0)
+
+    rng, x, child = np.random.default_rng(7), np.tile(np.arange(10.0), 12), np.arange(120) // 10
+    y = stick(x, level=rng.normal(0, 2, 12)[child], before=1, change=-1.5, knot=5) + rng.normal(0, 0.7, 120)
+    fit = th.fit(th.Normal(mu=th.Curve(stick, level="~ (1 | child)")), "y", data := {"x": x, "child": child, "y": y})
+    linear = [f"y ~ x + np.maximum(x - {knot}, 0) + (1 | child)" for knot in (4.9, 5, 5.1)]
+    assert fit.loglik == approx(max(th.fit(th.Normal(), formula, data).loglik for formula in linear))

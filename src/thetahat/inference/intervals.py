@@ -127,7 +127,7 @@ class Route:
     def freedom(self, targets: Targets) -> Floats:
         """Each target's degrees of freedom. They are infinite where its interval is not Student's."""
         if self._is_latent(targets):
-            return self._residual.repeat(len(targets))
+            return self._latent_errors(targets)[2]
         (chosen, _, gradients), found = self._sorted(targets), np.full(len(targets), np.inf)
         if self.student:
             found[chosen] = self.student.freedom(gradients[chosen])
@@ -167,15 +167,29 @@ class Route:
         smooths = any(binding.arguments.latent.smooths for binding in self.fitted.bindings)
         return targets.by_differences and (smooths or bool(targets.doubts(self._inside).any()))
 
+    def _latent_errors(self, targets: Targets) -> tuple[Floats, Floats, Floats]:
+        """Values, standard errors and degrees of freedom. With few groups, the coefficients' share has few of those."""
+        (values, errors), freedom = estimates(self.reported, targets), self._residual.repeat(len(targets))
+        if not (self.fitted.bindings[0].arguments.latent.random and self.student):
+            return values, errors, freedom
+        gradients = np.where(self.student.moving, targets.at(self.fitted.objective, self.fitted.point)[1], 0)
+        before, own = (
+            ((gradients @ each) * gradients).sum(1)
+            for each in (self.reported.coordinate_covariance, self.student.covariance)
+        )
+        rest = np.maximum(errors**2 - before, 0)
+        shares = own**2 / self.student.freedom(gradients) + rest**2 / freedom
+        return values, np.sqrt(own + rest), np.where(shares > 0, (own + rest) ** 2 / shares, freedom)
+
     def _latent_ends(self, targets: Targets, tail: float) -> Floats:
         if self.method not in ("auto", "wald"):
             raise ModelError(f"A prediction from smooths or from a group's own effects has no {self.method} interval.")
-        (values, errors), which = estimates(self.reported, targets), np.arange(len(targets))
+        (values, errors, freedom), which = self._latent_errors(targets), np.arange(len(targets))
         if self._inside is not self.reported and targets.by_row:
             inside, own = ((targets.doubts(each) ** 2).sum(1) for each in (self._inside, self.reported))
             errors = np.sqrt(errors**2 + np.maximum(inside - own, 0))
         centres = targets.to_line(values, which)
-        reach = critical(tail, self._residual) * (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
+        reach = critical(tail, freedom) * (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
         return np.array([targets.from_line(centres + side * reach, which) for side in (-1, 1)])
 
     def _ends(self, targets: Targets, tail: float, alpha: float) -> tuple[Floats, list[str]]:
@@ -214,7 +228,8 @@ class Route:
         """For each target, the p-value of zero by the method of its interval, so that the two never disagree."""
         values, errors = estimates(self.reported, targets)
         if self._is_latent(targets):
-            return two_sided(values / errors, self.freedom(targets))
+            values, errors, freedom = self._latent_errors(targets)
+            return two_sided(values / errors, freedom)
         roots, kinds, (by_student, _, gradients) = values / errors, np.array(methods), self._sorted(targets)
         by_student &= (kinds != "wald") & (kinds != "fixed")
         for kind in {"profile", "rstar", "restricted", "adjusted"} & set(methods):

@@ -93,9 +93,9 @@ class Marginal(Charted):
         return geometry._replace(
             multimodal=self.binding.family.traits.symmetric or kinked,  # the fit with no effects looks more widely
             often_on_boundary=True,
-            nonsmooth_at_data=False,
+            nonsmooth_at_data=geometry.nonsmooth_at_data and not kinked,
             nonsmooth_elsewhere=kinked,
-            maybe_nonsmooth=not kinked and (geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere),
+            maybe_nonsmooth=geometry.nonsmooth_elsewhere and not kinked,
             constrained=False,
             has_own_starts=False,
             precision=1e-6,
@@ -193,6 +193,9 @@ class Marginal(Charted):
         rows, width = surface.design.index.shape
         once = 1e6 + rows * (150 + 10 * surface.integral.points + 3 * width**2) + surface.design.plan.form.dense**3 / 40
         return float((self.space.size + 2) * once * (2 if surface.joint else 1))
+
+    def information_at_a_kink(self, point: Floats) -> Floats:
+        return self._each(point[None], None)[0][0].information(point)
 
     def far_from_peak(self) -> Self:
         other = self.__copy__()
