@@ -13,7 +13,7 @@ from thetahat.inference.confidence.jumps import jump_interval, jumps_of
 from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of, rounded, without_mirrors
 from thetahat.inference.confidence.profile import Profiles
 from thetahat.inference.confidence.rivals import rivals_of
-from thetahat.inference.confidence.rstar import Modifier, modifier_for
+from thetahat.inference.confidence.rstar import Modifier, is_quick, modifier_for
 from thetahat.inference.confidence.student import root_of
 from thetahat.inference.targets import Targets, estimates, in_parts
 from thetahat.spec.errors import ModelError
@@ -145,7 +145,9 @@ def _reach(
     """As `Profiles.reach`, which is left with the ends that a few quasi-Newton steps do not find; and their points."""
     places, modified = np.full(len(which), np.nan), np.full(len(which), modifier is not None)
     points = np.full((len(which), peaks.objective.space.size), np.nan)
-    if not peaks.objective.geometry.profiles_branch:
+    geometry = peaks.objective.geometry
+    # With an end of the support and few rows, the likelihood has a local maximum at many of them.
+    if not (geometry.profiles_branch or (geometry.edge_parameters and is_quick(peaks.objective))):
         places, _, points = solved(peaks, targets, which, goals, places, modifier)
     if (failed := np.isnan(places)).any():
         places[failed], modified[failed] = Profiles(peaks, targets, which[failed]).reach(goals[failed], modifier)
