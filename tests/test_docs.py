@@ -38,6 +38,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(lines_before + example[1], page, "exec"), namespace)
 
 
+def test_the_readme_shows_what_its_first_example_prints(capsys):
+    readme = ROOT / "README.md"
+    exec(examples_in(readme)[0][1], {})
+    assert f"```text\n{capsys.readouterr().out}```" in text_of(readme)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose_of(page)):
