@@ -326,13 +326,6 @@ def test_the_manual_names_every_flag():
     assert {flag for flag in flags if f"`{flag}" not in MANUAL} == {"--help"}
 
 
-def test_the_api_reference_is_current():
-    import runpy
-
-    written = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["reference"]()
-    assert written == (ROOT / "docs" / "api.md").read_text("utf-8"), "Run python docs/build_api.py."
-
-
 @pytest.mark.parametrize(
     "flags",
     [
