@@ -17,15 +17,25 @@ if TYPE_CHECKING:
 class Presenting:
     _fitted: Fitted
 
-    def plot(self, kind: str | None = None, *names: str, ax: Axes | None = None) -> Any:
-        """Draws one kind of plot and returns its axes, or with no kind and no `ax`, a figure of the main ones.
+    def plot(
+        self,
+        kind: str | None = None,
+        *names: str,
+        by: Any = None,
+        at: Any = None,
+        steps: int | None = None,
+        ax: Axes | None = None,
+    ) -> Any:
+        """Draws one kind of plot and returns its axes, or with no kind and no `ax`, a figure of those that suit best.
 
-        The kinds are "fit", "survival", "qq", "probability", "return", "residuals", "profile" and "surface".
-        "profile" takes a parameter's name, "surface" two, and "residuals" a column's.
+        The kinds are "fit", "effect", "survival", "series", "groups", "components", "qq", "probability", "return",
+        "residuals", "profile" and "surface". "effect" and "residuals" take a column's name, "profile" a parameter's and
+        "surface" two. `by` is a column that splits "effect" or "survival". `at` holds the other columns of "effect";
+        for "series", it and `steps` are as in `forecast`.
         """
         from thetahat.views.plots.kinds import plot
 
-        return plot(self._fitted, kind, names, ax)
+        return plot(self._fitted, kind, names, ax, by=by, at=at, steps=steps)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Page:
         """One offline page: the verdict, estimates, plots, checks and the code. It is saved if `path` is given."""

@@ -7,7 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import RowSum
+from thetahat.dependence.partial import Cox
 from thetahat.engine.graph import lift, substitute, symbol
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.custom import Custom
@@ -18,7 +20,7 @@ from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.replication import bound_parts
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.errors import ModelError
-from thetahat.spec.inputs import CENSORING
+from thetahat.spec.inputs import CENSORING, COLUMN
 from thetahat.spec.types import Floats, Ints
 from thetahat.terms.design import spread_rows
 
@@ -27,7 +29,7 @@ _AVERAGED_ROWS = 300
 
 @dataclass(frozen=True, eq=False)
 class Drawable:
-    """Independent rows with one response each, and the point at which to draw their model."""
+    """A model with its rows, and the point at which to draw it. Its curves are for the models that it `suits`."""
 
     objective: Bound
     point: Floats
@@ -43,8 +45,26 @@ class Drawable:
         require_rows(fitted, purpose)
         if not cls.suits(fitted.plain):
             raise ModelError(f"{purpose} needs independent rows of one family, with one response in each.")
+        return cls.rows_of(fitted, purpose)
+
+    @classmethod
+    def rows_of(cls, fitted: Fitted, purpose: str) -> Drawable:
+        """For any one model."""
+        require_rows(fitted, purpose)
         model, into = fitted.only(purpose)
         return cls(model, into(fitted.point))
+
+    @property
+    def rows(self) -> Rows:
+        """In the order of the data, which a likelihood of dependent rows need not keep."""
+        return self.objective.rows if self.objective.traced else self.objective.binding.rows
+
+    @property
+    def responses(self) -> dict[str, Floats]:
+        """The one response, or each column of a vector, by name."""
+        if "y" in self.rows.columns:
+            return {self.name: self.y}
+        return {own.name: own.values for own in self.objective.binding.response.columns.values()}
 
     @property
     def family(self) -> Family:
@@ -62,15 +82,15 @@ class Drawable:
 
     @property
     def y(self) -> Floats:
-        return self.objective.rows.columns["y"]
+        return self.rows.columns["y"]
 
     @cached_property
     def weights(self) -> Floats:
-        return self.objective.unit_weights()
+        return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))
 
     @cached_property
     def kinds(self) -> Floats:
-        return self.objective.rows.columns.get(CENSORING, np.full(len(self.y), float(EXACT)))
+        return self.rows.columns.get(CENSORING, np.full(len(self.rows), float(EXACT)))
 
     @cached_property
     def censored(self) -> bool:
@@ -79,16 +99,18 @@ class Drawable:
     @property
     def ends(self) -> tuple[Floats, Floats]:
         """What each value is known to lie between. The ends of an exact one are equal."""
-        upper = np.where(self.kinds == INTERVAL, self.objective.rows.columns.get("upper", self.y), self.y)
+        upper = np.where(self.kinds == INTERVAL, self.rows.columns.get("upper", self.y), self.y)
         return np.where(self.kinds == LEFT, -np.inf, self.y), np.where(self.kinds == RIGHT, np.inf, upper)
 
     @cached_property
     def entries(self) -> Floats | None:
         """With delayed entry and no other truncation, and only right censoring, when each row came under watch."""
-        family, rows = self.family, self.objective.rows
+        family, rows, binding = self.family, self.rows, self.objective.binding
+        if isinstance(binding.family, Cox):
+            return next((binding.columns[COLUMN + name].values for name in binding.family.entry), None)
         if not isinstance(family, Truncated) or np.isin(self.kinds, (LEFT, INTERVAL)).any():
             return None
-        low, high = family.window(self.objective.binding.params())
+        low, high = family.window(binding.params())
         return rows.columns.get(low.data) if low.op == "input" and high is lift(np.inf) else None
 
     def from_first_entry(self) -> Drawable:

@@ -20,7 +20,8 @@ from thetahat.views.checked import check_or_reason
 from thetahat.views.glossary import explained
 from thetahat.views.grid import Grid
 from thetahat.views.page import Page
-from thetahat.views.plots.kinds import draw, reading, suitable
+from thetahat.views.plots.choice import suitable
+from thetahat.views.plots.kinds import draw, reading
 from thetahat.views.plots.style import SIZE, text_as_text
 from thetahat.views.recipe import recipe
 from thetahat.views.summary import check_summary, summary
@@ -81,12 +82,12 @@ def _table(grid: Grid) -> str:
 
 def _plots(fitted: Fitted) -> str:
     figures = []
-    for kind, *names in suitable(fitted)[:_MOST_PLOTS]:
+    for kind, names, by in suitable(fitted)[:_MOST_PLOTS]:
         figure, image = Figure(SIZE), io.BytesIO()
         ax = figure.add_subplot()
         try:
             with np.errstate(all="ignore"):
-                draw(fitted, kind, names, ax)
+                draw(fitted, kind, names, ax, by=by)
         except ThetahatError as error:
             figures.append(f'<p class="quiet">No {escape(kind)} plot: {escape(str(error))}</p>')
             continue

@@ -13,11 +13,11 @@ from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.plots.empirical import Empirical, of_censored, of_exact
-from thetahat.views.plots.style import BLUE, GREY, ORANGE, PALE, finish, label_levels, literal
+from thetahat.views.plots.style import BLUE, COLOURS, GREY, ORANGE, PALE, finish, label_levels, literal
 
 _MOST_BARS = 60
 _MOST_RIVALS = 4
-_RIVAL_STYLES = ((ORANGE, "-"), ("#2e8555", "--"), ("#7a4fa3", "-."), (GREY, ":"))
+_RIVAL_STYLES = ((ORANGE, "-"), (COLOURS[2], "--"), (COLOURS[3], "-."), (GREY, ":"))
 
 
 def empirical(drawable: Drawable) -> Empirical:
@@ -29,12 +29,7 @@ def empirical(drawable: Drawable) -> Empirical:
 def plot_fit(fitted: Fitted, ax: Axes) -> None:
     """A histogram, bars or a survival curve, whichever suits the data."""
     drawable = Drawable.of(fitted, "A plot of the data against the fit")
-    _overlay({drawable.family.name: drawable}, ax, "Data and fit")
-
-
-def plot_survival(fitted: Fitted, ax: Axes) -> None:
-    drawable = Drawable.of(fitted, "A survival plot")
-    _overlay({drawable.family.name: drawable}, ax, "Survival", survival=True)
+    overlay({drawable.family.name: drawable}, ax, "Data and fit")
 
 
 def plot_comparison(fits: Mapping[str, tuple[Fitted, float]], ax: Axes) -> None:
@@ -45,15 +40,15 @@ def plot_comparison(fits: Mapping[str, tuple[Fitted, float]], ax: Axes) -> None:
     lowest = fits[best[0]][1]
     labels = [name if name == best[0] else f"{name} (AICc +{fits[name][1] - lowest:.1f})" for name in best]
     rivals = {label: Drawable.of(fits[name][0], "A plot of rival fits") for label, name in zip(labels, best)}
-    _overlay(rivals, ax, "The best families")
+    overlay(rivals, ax, "The best families")
 
 
-def _overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: bool = False) -> None:
+def overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: bool = False) -> None:
     data = next(iter(models.values()))
     if survival or data.censored:
         models = {name: model.from_first_entry() for name, model in models.items()}
         x, what, label = _survival_steps(data, ax), "sf", "share above"
-    elif data.family.traits.discrete and (data.levels or np.ptp(_bulk(data)) < _MOST_BARS):
+    elif data.family.traits.discrete and (data.levels or np.ptp(bulk(data.y)) < _MOST_BARS):
         x, what, label = _bars(data, ax), "pdf", "probability"
     else:
         x, what, label = _histogram(data, ax), "pdf", "probability" if data.family.traits.discrete else "density"
@@ -72,28 +67,28 @@ def _overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: boo
         )
     ax.set_ylim(0, 1.02 if what == "sf" else min(max(ax.get_ylim()[1], 1.1 * top), 1.6 * top))
     finish(ax, title, data.name, label)
-    ax.set_xlabel(ax.get_xlabel() + (_far_values(data, x) if what == "pdf" else ""))
+    ax.set_xlabel(ax.get_xlabel() + (far_values(data.y, data.weights, x) if what == "pdf" else ""))
 
 
 def _over_rows(model: Drawable) -> str:
     return "averaged over rows" if model.entry is None else "from the first entry"
 
 
-def _bulk(data: Drawable) -> Floats:
+def bulk(y: Floats) -> Floats:
     """The range of the data, less any far values that would squeeze the rest into one bar."""
-    low, first, third, high = np.quantile(data.y[some_rows(len(data.y), 20_000)], [0.005, 0.25, 0.75, 0.995])
+    low, first, third, high = np.quantile(y[some_rows(len(y), 20_000)], [0.005, 0.25, 0.75, 0.995])
     reach = 6 * (third - first) or max(high - low, _MOST_BARS)
-    y = data.y[(data.y >= first - reach) & (data.y <= third + reach)]
+    y = y[(y >= first - reach) & (y <= third + reach)]
     return np.array([y.min(), y.max()])
 
 
-def _far_values(data: Drawable, x: Floats) -> str:
-    hidden = data.weights[(data.y < x[0]) | (data.y > x[-1])].sum()
+def far_values(y: Floats, weights: Floats, x: Floats) -> str:
+    hidden = weights[(y < x[0]) | (y > x[-1])].sum()
     return f"\n({hidden:,.0f} far {'value' if hidden == 1 else 'values'} not shown)" if hidden else ""
 
 
 def _bars(data: Drawable, ax: Axes) -> Floats:
-    low, high = (0, len(data.levels) - 1) if data.levels else _bulk(data)
+    low, high = (0, len(data.levels) - 1) if data.levels else bulk(data.y)
     x = np.arange(low, high + 1, dtype=float)
     counts = np.histogram(data.y, len(x), (low - 0.5, high + 0.5), weights=data.weights)[0]
     ax.bar(x, counts / data.weights.sum(), color=PALE, label="data")
@@ -105,7 +100,7 @@ def _bars(data: Drawable, ax: Axes) -> Floats:
 
 
 def _histogram(data: Drawable, ax: Axes) -> Floats:
-    low, high = _bulk(data)
+    low, high = bulk(data.y)
     total, zeros = data.weights.sum(), data.family.traits.mass_at_zero & (data.y == 0)
     count = int(np.clip(2.5 * total ** (1 / 3), 4, _MOST_BARS))
     if data.family.traits.discrete:  # every bar takes the same number of whole values
@@ -125,13 +120,19 @@ def _survival_steps(data: Drawable, ax: Axes) -> Floats:
     if not data.has_tails:
         raise ModelError(f"{data.family.name} needs support= before its survival curve can be drawn.")
     steps = empirical(data)
-    low, high = data.y.min(), max(data.y.max(), steps.x.max(initial=-np.inf))
+    x, curve, band = corners(steps, data.y.min(), data.y.max())
+    ax.fill_between(x, *band, color=PALE, linewidth=0)
+    ax.plot(x, curve, color=BLUE, linewidth=1.3, label=steps.method)
+    grid = np.linspace(x[0], x[-1], 300)
+    return np.unique(np.round(grid)) if data.family.traits.discrete else grid
+
+
+def corners(steps: Empirical, low: float, high: float) -> tuple[Floats, Floats, list[Floats]]:
+    """The line of the share above, for data in this range: its places, its heights and its band."""
+    high = max(high, steps.x.max(initial=-np.inf))
     low = 0 if 0 < low < high / 4 else low - 0.03 * (high - low)
     # Each step has two corners: where it begins, at the height before it, and where it ends.
     x = np.concatenate([[low], np.column_stack([steps.begins.clip(low), steps.x]).ravel(), [high]])
     heights = np.vstack([steps.cdf, (steps.band + steps.cdf - steps.middle).clip(0, 1)])
     curve, *band = 1 - np.repeat(np.hstack([np.zeros((3, 1)), heights]), 2, axis=1)
-    ax.fill_between(x, *band, color=PALE, linewidth=0)
-    ax.plot(x, curve, color=BLUE, linewidth=1.3, label=steps.method)
-    grid = np.linspace(low, high, 300)
-    return np.unique(np.round(grid)) if data.family.traits.discrete else grid
+    return x, curve, band

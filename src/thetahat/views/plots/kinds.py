@@ -1,4 +1,4 @@
-"""The plots of a fit by name, and which of them suit it."""
+"""The plots of a fit by name."""
 
 from __future__ import annotations
 
@@ -8,25 +8,36 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.families.continuous.gen_pareto import GenPareto
-from thetahat.families.continuous.gev import GEV
-from thetahat.families.continuous.gumbel import Gumbel
-from thetahat.families.wrappers import Truncated
-from thetahat.spec.errors import ModelError, unknown
-from thetahat.views.drawable import Drawable
-from thetahat.views.plots import distribution, likelihood, quantiles, residuals
-from thetahat.views.plots.style import SIZE, drawn
+from thetahat.spec.errors import ModelError, ThetahatError, listing, unknown
+from thetahat.views.plots import (
+    components,
+    distribution,
+    effect,
+    groups,
+    likelihood,
+    quantiles,
+    residuals,
+    series,
+    survival,
+)
+from thetahat.views.plots.choice import suitable
+from thetahat.views.plots.style import GREY, SIZE, drawn, literal
 
 
 class Kind(NamedTuple):
     draw: Callable[..., None]
     reading: str  # how to read it
     names: int = 0  # the most that it takes
+    options: tuple[str, ...] = ()
 
 
 KINDS = {
     "fit": Kind(distribution.plot_fit, "The fitted curve should follow the data."),
-    "survival": Kind(distribution.plot_survival, "The fitted curve should keep to the band round the steps."),
+    "effect": Kind(effect.plot_effect, "The band is for the curve, and any centiles for single rows.", 1, ("by", "at")),
+    "survival": Kind(survival.plot_survival, "Each fitted curve should keep close to its steps.", 0, ("by",)),
+    "series": Kind(series.plot_series, "The rows in order, with what the model makes of them.", 2, ("steps", "at")),
+    "groups": Kind(groups.plot_groups, "How far each group is from the average, on the scale of the link.", 2),
+    "components": Kind(components.plot_components, "If the model is right, most pulls lie between -2 and 2.", 1),
     "qq": Kind(quantiles.plot_qq, "If the model is right, most points lie in the band."),
     "probability": Kind(quantiles.plot_probability, "The scale is ruled so that the fitted family is a straight line."),
     "return": Kind(quantiles.plot_return_levels, "The level passed once in so many rows, on average."),
@@ -44,47 +55,38 @@ def reading(fitted: Fitted, kind: str) -> str:
     return KINDS[kind].reading
 
 
-def suitable(fitted: Fitted) -> list[tuple[str, ...]]:
-    """The kinds that suit this fit, each with its names, the most useful first."""
-    found: list[tuple[str, ...]] = []
-    if Drawable.suits(fitted.plain):
-        drawable = Drawable.of(fitted, "A plot")
-        if not (drawable.censored and isinstance(drawable.family, Truncated) and not drawable.alike):
-            found.append(("fit",))  # whose steps would make no allowance for delayed entry
-        if drawable.has_tails and not (drawable.levels and drawable.alike):
-            found += [("qq",), ("residuals",)]
-        if quantiles.has_one_distribution(drawable):
-            extreme = isinstance(drawable.family, (GEV, Gumbel, GenPareto))
-            found.append(("return" if extreme else "probability",))
-    elif fitted.plain.sampling.in_memory and residuals.has_residuals(fitted):
-        found += [("qq",), ("residuals",)]
-    names = likelihood.leading(fitted) if fitted.has_covariance else []  # too many to refit unasked
-    profiles = [("profile", name) for name in names[:4]]
-    pair = likelihood.free_pair(fitted, names) if fitted.status == "converged" else []
-    surface = [("surface", *pair)] if pair else []
-    return found[:3] + surface + found[3:] + profiles
-
-
-def draw(fitted: Fitted, kind: str, names: Sequence[str], ax: Axes) -> None:
+def draw(fitted: Fitted, kind: str, names: Sequence[str], ax: Axes, **options: Any) -> None:
     if kind not in KINDS:
         raise ModelError(unknown("kind of plot", kind, KINDS))
     if len(names) > KINDS[kind].names:
         raise ModelError(f"A {kind!r} plot takes {('no names', 'one name', 'two names')[KINDS[kind].names]}.")
-    KINDS[kind].draw(fitted, ax, *names)
+    options = {name: value for name, value in options.items() if value is not None}
+    for name in options.keys() - KINDS[kind].options:
+        takers = listing(repr(each) for each, own in KINDS.items() if name in own.options)
+        raise ModelError(f"A {kind!r} plot takes no {name}=. That is for {takers}.")
+    KINDS[kind].draw(fitted, ax, *names, **options)
 
 
-def plot(fitted: Fitted, kind: str | None, names: Sequence[str], ax: Axes | None) -> Any:
+def plot(fitted: Fitted, kind: str | None, names: Sequence[str], ax: Axes | None, **options: Any) -> Any:
     if kind is not None:
-        return drawn(ax, lambda axes: draw(fitted, kind, names, axes))
+        return drawn(ax, lambda axes: draw(fitted, kind, names, axes, **options))
+    if names or any(value is not None for value in options.values()):
+        raise ModelError('Names and options are for one kind of plot, as in plot("effect", "x", by="sex").')
     chosen = suitable(fitted)[: 4 if ax is None else 1]
     if not chosen:
         raise ModelError("No plot suits this fit.")
     if ax is not None:
-        return plot(fitted, chosen[0][0], chosen[0][1:], ax)
+        return plot(fitted, chosen[0].kind, chosen[0].names, ax, by=chosen[0].by)
     from matplotlib import pyplot
 
     rows, columns = (2, 2) if len(chosen) == 4 else (1, len(chosen))
     figure = pyplot.figure(figsize=(SIZE[0] * columns, SIZE[1] * rows), layout="constrained")
-    for place, (each, *named) in enumerate(chosen, 1):
-        draw(fitted, each, named, figure.add_subplot(rows, columns, place))
+    for place, each in enumerate(chosen, 1):
+        ax = figure.add_subplot(rows, columns, place)
+        try:
+            draw(fitted, each.kind, each.names, ax, by=each.by)
+        except ThetahatError as error:  # the others are still worth having
+            ax.clear()
+            ax.set_axis_off()
+            ax.text(0, 0.5, literal(f"No {each.kind} plot: {error}", 55, 8), color=GREY, fontsize=9)
     return figure

@@ -17,6 +17,7 @@ from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, NullFormatte
 from thetahat.views.words import shortened
 
 BLUE, ORANGE, GREY, INK, PALE = "#1f6fb2", "#d9620f", "#7b8794", "#1f2933", "#c9ddef"
+COLOURS = (BLUE, ORANGE, "#2e8555", "#7a4fa3", "#b8336a", "#8a6d1d", "#148f9c", INK)  # of groups
 SIZE = (5.2, 3.7)  # of one plot, in inches
 _ACROSS = 58  # characters of small type that fit across a plot
 _MOST_LEVELS = 40  # that can be labelled on one axis
@@ -100,6 +101,11 @@ def finish(ax: Axes, title: str, x: str, y: str) -> None:
     if isinstance(ax.xaxis.get_major_formatter(), _InFull):
         longest = max(map(len, _InFull().format_ticks(list(ax.get_xticks()))), default=0)
         ax.locator_params("x", nbins=int(np.clip(_ACROSS // (longest + 4), 2, 8)))
+
+
+def note(ax: Axes, text: str) -> None:
+    """A line under the label of the horizontal axis."""
+    ax.set_xlabel(f"{ax.get_xlabel()}\n({literal(text, 48, 2)})")
 
 
 def dots(count: int) -> dict[str, Any]:
