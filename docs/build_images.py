@@ -1,6 +1,9 @@
 """Draws the pictures in docs/images. Run it as `python docs/build_images.py`; it needs Playwright and Chromium."""
 
+import contextlib
+import re
 import shutil
+import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -11,7 +14,7 @@ import thetahat as th
 from thetahat.data import NILE
 from thetahat.views.explorer.examples import worked_examples
 
-IMAGES = Path(__file__).with_name("images")
+IMAGES = Path(__file__).resolve().with_name("images")
 
 
 def strip(name, *plots):
@@ -19,6 +22,15 @@ def strip(name, *plots):
     for ax, (fit, *arguments) in zip(axes, plots):
         fit.plot(*arguments, ax=ax)
     figure.savefig(IMAGES / name, dpi=120)
+
+
+def studies():
+    """The guide's own code draws them."""
+    page = Path(__file__).with_name("studies.md").read_text(encoding="utf-8")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), {})
+        for picture in Path().glob("*.png"):
+            shutil.copy(picture, IMAGES)
 
 
 def explorer():
@@ -38,4 +50,5 @@ if __name__ == "__main__":
     nile = pd.read_csv(NILE).assign(after=lambda table: table["year"] > 1898)
     steady, step = th.fit(th.Gamma(), "volume", nile), th.fit(th.Normal(), "volume ~ after", nile)
     strip("nile.png", (steady, "residuals", "year"), (step, "residuals", "year"), (step, "qq"))
+    studies()
     explorer()

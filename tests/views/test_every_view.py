@@ -2,17 +2,17 @@
 
 import html
 import re
-from functools import partial
 
+import every_model
 import matplotlib
 import numpy as np
 import pytest
+from every_model import MODELS, fitted, table
 from matplotlib import pyplot
 from scipy import stats
 
-import every_model
 import thetahat as th
-from every_model import MODELS, fitted, table
+from thetahat.inference.checking import check
 from thetahat.views import checked, report
 from thetahat.views.plots import likelihood
 
@@ -39,7 +39,7 @@ FUNCTIONS = {
 @pytest.fixture(autouse=True)
 def few_refits(monkeypatch):
     monkeypatch.setattr(likelihood, "_MUCH_WORK", 0)
-    monkeypatch.setattr(checked, "check", partial(lambda check, own, _, seed: check(own, 2, seed), checked.check))
+    monkeypatch.setattr(checked, "check", lambda own, _, seed: check(own, 2, seed))
     monkeypatch.setattr(report, "_MOST_PLOTS", 1)  # the figure has those that follow
     yield
     pyplot.close("all")
@@ -47,7 +47,9 @@ def few_refits(monkeypatch):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_figure_and_the_report(name):
-    titles = [ax.get_title("left") for ax in fitted(name).plot().axes if ax.has_data() or pytest.fail("a blank panel")]
+    panels = fitted(name).plot().axes
+    titles = [ax.get_title("left") for ax in panels]
+    assert all(ax.has_data() for ax in panels)
     assert titles[0] == next((title for title, names in OPENING.items() if name in names.split()), "Fitted effect")
     page = fitted(name).report().html
     assert f'alt="{titles[0]}: ' in page

@@ -4,12 +4,12 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from every_model import fitted, table
 from matplotlib import dates, pyplot
 from pytest import approx
 from scipy import special, stats
 
 import thetahat as th
-from every_model import fitted, table
 
 matplotlib.use("agg")
 DATA = table()
@@ -87,6 +87,12 @@ def test_the_median_stands_in_for_a_mean_that_does_not_exist():
     assert median == approx(fit.predict({"x": x}, quantile=0.5))
 
 
+def test_a_bare_log_density_has_its_parameter_drawn():
+    fit = th.fit(th.family(lambda y, *, mu: -0.5 * (y - mu) ** 2), "line ~ x", DATA)
+    x, mu = line(fit.plot().axes[0], "fitted mu")
+    assert mu == approx(np.polyval(np.polyfit(DATA["x"], DATA["line"], 1), x))
+
+
 def test_a_hazard_ratio_does_not_depend_on_where_a_column_has_its_zero():
     fit = th.fit(th.Cox("~ age"), LIVES, DATA.assign(age=60 + 10 * DATA["x"]))
     ax = fit.plot("effect")
@@ -120,11 +126,12 @@ def test_a_groups_survival_is_the_mean_of_its_rows():
 def test_survival_by_group_allows_for_delayed_entry(model):
     rng = np.random.default_rng(0)
     g, entry = np.tile([0, 1], 3000), rng.uniform(1, 4, 6000)
+    entry += 2 * g
     data = pd.DataFrame({"g": g, "entry": entry, "t": (4 + 2 * g) * rng.weibull(2, 6000)}).query("t > entry")
     ax = th.fit(model, "t", data).plot("survival", by="g")
-    for each, scale in zip(ax.lines, (4, 4, 6, 6)):
+    for each, scale, first in zip(ax.lines, (4, 4, 6, 6), (1, 1, 3, 3)):
         x, share = each.get_data()
-        assert share == approx(np.exp(-(np.maximum(x, 1) ** 2 - 1) / scale**2), abs=0.06)
+        assert share == approx(np.exp(-(np.maximum(x, first) ** 2 - first**2) / scale**2), abs=0.06)
 
 
 def test_a_series_with_gaps_dates_and_a_forecast():
@@ -162,14 +169,22 @@ def test_components_and_pulls(binned):
     ax, p = fit.plot("components"), fit.params
     (centres, seen), (x, second) = line(ax, "data"), line(ax, "2: Normal")
     width, parts = centres[1] - centres[0], [stats.norm(p[f"mu[{j}]"], p[f"sigma[{j}]"]) for j in (1, 2)]
-    assert seen.sum() == 160 and second == approx(160 * width * p["weight[2]"] * parts[1].pdf(x), abs=0.01)
+    assert seen.sum() == approx(160) and second == approx(160 * width * p["weight[2]"] * parts[1].pdf(x), abs=0.01)
     expected = 160 * sum(
         p[f"weight[{j}]"] * (each.cdf(centres + width / 2) - each.cdf(centres - width / 2))
         for j, each in enumerate(parts, 1)
     )
+    seen = seen.round()
     deviances = 2 * (stats.poisson.logpmf(seen, seen) - stats.poisson.logpmf(seen, expected))
     pulls = [bar.get_height() for bar in ax.child_axes[0].containers[0]]
     assert pulls == approx(np.sign(seen - expected) * np.sqrt(deviances))
+
+
+def test_pulls_are_standard_normal_where_many_rows_differ():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=20_000)
+    ax = th.fit(th.Normal(), "y ~ x", {"x": x, "y": rng.normal(5 * x)}).plot("components")
+    assert np.mean([bar.get_height() ** 2 for bar in ax.child_axes[0].containers[0]]) < 1.3
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ NAMES |= {"th": th, "stats": stats, "line": line, "Rayleigh": Rayleigh, "mu_func
         "th.fit(th.Normal(sigma=1.23456789), 'life ~ x + grade', data=data, weights='w')",
         "th.fit(th.Normal(sigma=sigma), y, start={'mu': 3}, seed=4).robust(cluster=cluster)",
         "th.fit(th.ARMA(1, 0), 'gaps ~ x', data=data)",
+        "th.fit(th.Cox('~ x', strata=['w', 'grade']), th.censored('life', event='died'), data=data)",
         "th.fit(th.Truncated(th.Weibull(), low=10.000001), th.censored(time, event='died'), data=data)",
         "th.fit(th.Gamma(shape=th.Param(name='k', low=1)), th.censored(lower='gaps', upper='life'), data=data)",
         "th.fit(th.Ordinal(levels=['low', \"it's\", 'high']), 'grade ~ x', data=data)",

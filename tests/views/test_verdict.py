@@ -98,7 +98,7 @@ def test_advice_from_the_shell_is_in_flags_that_help(from_shell, capsys, values,
 
 def test_only_the_terms_in_use_are_explained():
     terms = re.findall(r"<dt>(.*?)</dt>", th.fit(th.Normal(), X).robust().report().html)
-    assert "Wald" in terms and not {"rstar", "behind"} & set(terms)
+    assert "t" in terms and not {"rstar", "behind"} & set(terms)
 
 
 def test_a_model_of_vectors_has_a_report():

@@ -90,9 +90,15 @@ def arguments(*args: Any, lists: bool = False, **options: Any) -> str:
     parts = [code(value, "values", lists) for value in args]
     for name, value in options.items():
         if value is not None:
-            text = code(value, name, lists or name in ("coords", "seasonal"))
+            text = code(value, name, lists or _is_setting(name, value))
             parts.append(f"{name}={text}" if _is_name(name) else f"**{{{name!r}: {text}}}")
     return ", ".join(parts)
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    """Whether a sequence holds orders or the names of columns. Text for `cluster` may be a label for each row."""
+    texts = isinstance(value, (list, tuple)) and all(isinstance(each, str) for each in value)
+    return name in ("coords", "seasonal") or (texts and name != "cluster")
 
 
 def data_arguments(model: Any, y: Any, columns: Collection[str] | None, weights: Any, sampling_weights: Any) -> str:

@@ -76,7 +76,7 @@ def _subjects(data: Drawable) -> list[Choice]:
             for by in [natural_groups(model, [other for other in columns if other is not own])]
         ]
     )
-    binned = not data.censored or given_bins(data) is not None
+    binned = not (data.censored or data.levels) or given_bins(data) is not None
     if (family.traits.has_components or len(data.responses) > 1) and binned and data.has_tails:
         kinds.append([Choice("components", (name,)) for name in data.responses] * model.sampling.complete)
     kinds.append([Choice("groups", (name,)) for name in model.binding.arguments.latent.groupings])

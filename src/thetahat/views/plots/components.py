@@ -19,10 +19,11 @@ from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.plots.distribution import bulk, far_values
-from thetahat.views.plots.style import COLOURS, GREY, INK, ORANGE, PALE, finish, label_levels, literal
+from thetahat.views.plots.style import COLOURS, GREY, INK, ORANGE, PALE, finish, label_levels, literal, note
 
 _BINS, _MOST_GIVEN_BINS = (12, 80), 500
-_POINTS, _AVERAGED_ROWS = 400, 100
+_POINTS = (400, 120)  # along the curves, where rows have one distribution and where each has its own
+_MOST_UNLIKE_ROWS = 2500
 _PULLS = 0.24  # their share of the height
 
 
@@ -32,20 +33,24 @@ def plot_components(fitted: Fitted, ax: Axes, name: str | None = None) -> None:
     data = Drawable.rows_of(fitted, "A plot of components")
     if name is not None and name not in data.responses:
         raise ModelError(unknown("response", name, data.responses))
-    name, rows = name or next(iter(data.responses)), some_rows(len(data.weights), _AVERAGED_ROWS)
-    family = data.objective.distribution(data.point, None)[0]
+    name, family = name or next(iter(data.responses)), data.objective.distribution(data.point, None)[0]
     if isinstance(family, VectorFamily):
         family = list(family.columns().values())[list(data.responses).index(name)]
     if not (family.traits.complete and data.has_tails):
         raise ModelError(f"{data.family.name} needs a distribution function before its bins can be drawn.")
+    varies = any(np.size(own) > 1 for own in family.given.values())
+    rows = some_rows(len(data.weights), _MOST_UNLIKE_ROWS if varies else len(data.weights))
     family = family.with_given({key: own[rows] if np.size(own) > 1 else own for key, own in family.given.items()})
     y, edges = _bins(data, data.responses[name], family.traits.discrete)
-    counts, widths = np.histogram(y, edges, weights=data.weights)[0], np.diff(edges)
+    y, weights = y[rows], data.weights[rows]
+    counts, widths = np.histogram(y, edges, weights=weights)[0], np.diff(edges)
     total = sum(float(np.mean(family.given[each])) for each in family.traits.yields) or data.weights.sum()
     centres, scale = edges[:-1] + widths / 2, np.median(widths) / widths  # wider bins are drawn per usual width
-    grid = edges if family.traits.discrete else np.linspace(edges[0], edges[-1], _POINTS + 1)
-    parts = total * _masses(data, family, grid, data.weights[rows]) * np.median(widths) / np.diff(grid)
-    x = (grid[:-1] + grid[1:]) / 2
+    pieces = 1 if family.traits.discrete else -(-_POINTS[varies] // len(widths))
+    grid = np.append(edges[:-1, None] + widths[:, None] * np.arange(pieces) / pieces, edges[-1])
+    masses = total * weights.sum() / data.weights.sum() * _masses(data, family, grid, weights if varies else np.ones(1))
+    expected = masses.sum(0).reshape(-1, pieces).sum(1)
+    x, parts = (grid[:-1] + grid[1:]) / 2, masses * np.median(widths) / np.diff(grid)
     ax.vlines(centres, scale * (counts - np.sqrt(counts)), scale * (counts + np.sqrt(counts)), color=INK, linewidth=0.7)
     ax.plot(centres, scale * counts, "o", color=INK, markersize=3, label="data", zorder=3)
     ax.plot(x, parts.sum(0), color=ORANGE, linewidth=2, label="fit", zorder=2.5)
@@ -54,14 +59,20 @@ def plot_components(fitted: Fitted, ax: Axes, name: str | None = None) -> None:
         label = literal(f"{j}: {kind}") if len(parts) < len(COLOURS) else None
         ax.fill_between(x, part, color=colour, alpha=0.12, linewidth=0)
         ax.plot(x, part, "--", color=colour, linewidth=1.3, label=label)
-    expected = total * _masses(data, family, edges, data.weights[rows]).sum(0)
     _pulls(
         ax, edges, counts, expected, 1.08 * max(np.max(scale * (counts + np.sqrt(counts))), np.max(scale * expected))
     )
     if data.levels:
         label_levels(ax, data.levels)
-    finish(ax, "Components" if len(parts) > 1 else "Data and fit", name, f"rows per {np.median(widths):.3g}")
-    ax.set_xlabel(ax.get_xlabel() + far_values(y, data.weights, edges))
+    finish(
+        ax,
+        "Components" if len(parts) > 1 else "Data and fit",
+        name,
+        f"rows per {np.median(widths):.3g}".removesuffix(" per 1"),
+    )
+    ax.set_xlabel(ax.get_xlabel() + far_values(y, weights, edges))
+    if len(rows) < len(data.weights):
+        note(ax, f"{len(rows):,} of {len(data.weights):,} rows")
 
 
 def given_bins(data: Drawable) -> Floats | None:

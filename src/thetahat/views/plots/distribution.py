@@ -120,8 +120,8 @@ def _survival_steps(data: Drawable, ax: Axes) -> Floats:
     if not data.has_tails:
         raise ModelError(f"{data.family.name} needs support= before its survival curve can be drawn.")
     steps = empirical(data)
-    x, curve, band = corners(steps, data.y.min(), data.y.max())
-    ax.fill_between(x, *band, color=PALE, linewidth=0)
+    x, curve, (lower, upper) = corners(steps, data.y.min(), data.y.max())
+    ax.fill_between(x, lower, upper, color=PALE, linewidth=0)
     ax.plot(x, curve, color=BLUE, linewidth=1.3, label=steps.method)
     grid = np.linspace(x[0], x[-1], 300)
     return np.unique(np.round(grid)) if data.family.traits.discrete else grid

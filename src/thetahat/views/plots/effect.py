@@ -21,7 +21,7 @@ from thetahat.model.binding import numeric
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats, Ints
-from thetahat.tables.columns import Column
+from thetahat.tables.columns import Column, plain_label
 from thetahat.tables.table import as_table
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.plots.columns import Group, explanatory, groups_of, is_factor, said, typical
@@ -46,9 +46,9 @@ _MARKERS = {EXACT: "o", RIGHT: "^", LEFT: "v", INTERVAL: "d"}
 
 
 def has_effects(model: Bound) -> bool:
-    """Whether a new row has a mean or a hazard, whatever other rows come with it."""
+    """Whether there is a prediction for a new row, whatever other rows come with it."""
     family = model.binding.family
-    return isinstance(family, Cox) or (model.sampling.complete and not model.sampling.in_time_order)
+    return model.traced or isinstance(family, Cox) or (model.sampling.complete and not model.sampling.in_time_order)
 
 
 @np.errstate(all="ignore")
@@ -85,12 +85,13 @@ def plot_effect(fitted: Fitted, ax: Axes, name: str | None = None, *, by: Any = 
         places, heights = grids[k][0] + shift, bands[outcome][:, own] / (1 if trials is None else trials[own])
         _curve(ax, places, heights, bool(labelled), count <= len(COLOURS), style)
         for each in centiles:
-            marks = {"ls": "", "marker": "_", "ms": 12} if labelled else {"ls": "--", "lw": 0.9}
+            marks: dict[str, Any] = {"ls": "", "marker": "_", "ms": 12} if labelled else {"ls": "--", "lw": 0.9}
             ax.plot(places, list(each.values())[place][own], color=style["color"], **marks)
     _key(ax, count, spread, bool(responses) and chances, data.censored and bool(responses))
     if labelled:
-        label_levels(ax, labelled.levels or ())
-    response = f"share of {data.name}" if chances else data.name
+        label_levels(ax, list(map(plain_label, labelled.levels or ())))
+    success = f" = {data.levels[1]}" if data.levels and len(bands) == 1 else ""
+    response = (f"share of {data.name}{success}" if chances else data.name) if responses else what
     if what == "hazard":  # the other columns cancel, but for interactions
         ax.set_yscale("log")
         plain_log_ticks(ax.yaxis)
@@ -155,8 +156,11 @@ def _bands(fitted: Fitted, data: Drawable, table: Any, reference: int) -> tuple[
     if isinstance(data.objective.binding.family, Cox):
         (hazards,) = targets_for(fitted, table, "hazard", None)[0].values()
         return "hazard", "ratio", {"hazard": relative_band(fitted, hazards, reference, LEVEL)}
-    what, median = "mean", None
-    if not data.family.traits.discrete:
+    what, median, arguments = "mean", None, data.objective.binding.arguments
+    if not data.objective.sampling.complete:  # a bare log-density has no mean, so the parameter that varies is drawn
+        varying = arguments.graphs.keys() - {*arguments.plain, *arguments.given_graphs}
+        what = next((name for name in (data.family.main, *arguments.graphs) if name in varying), what)
+    elif not data.family.traits.discrete:
         finite = all(np.isfinite(own).all() for own in values_at(fitted, table, what, None).values())
         median = 0.5 if data.censored or not finite else None
     data.objective.refuse_confidence(table)
@@ -177,8 +181,8 @@ def _trials_of(model: Bound, rows: Ints) -> Floats:
 
 
 def _responses(data: Drawable, outcomes: list[Any]) -> list[Floats]:
-    """What each curve is the centre of. A relative hazard has nothing."""
-    if outcomes == ["hazard"]:
+    """What each curve is the centre of. A hazard or a scale is the centre of nothing."""
+    if not data.objective.sampling.complete and (outcomes[0] not in ("mu", "loc") or len(data.responses) > 1):
         return []
     if len(data.responses) > 1:
         return list(data.responses.values())
@@ -226,5 +230,5 @@ def _key(ax: Axes, count: int, centiles: bool, shares: bool, censored: bool) -> 
     if centiles:
         ax.plot([], [], "--", color=line, linewidth=0.9, label="centiles 5, 95")
     if shares or censored:
-        marks = {"marker": "o", "mew": 0} if shares else {"marker": "^", "mfc": "none"}
+        marks: dict[str, Any] = {"marker": "o", "mew": 0} if shares else {"marker": "^", "mfc": "none"}
         ax.plot([], [], ls="", color=mark, markersize=5, label="share seen" if shares else "censored", **marks)

@@ -34,4 +34,4 @@ def plot_groups(fitted: Fitted, ax: Axes, *names: str) -> None:
     ax.plot(x, centres, **dots(len(x)), label="likeliest effect")
     if labelled:
         label_levels(ax, [labels[place] for place in order])
-    finish(ax, "Group effects", str(grouping) if labelled else f"{grouping}, by rank", f"effect on {effect}")
+    finish(ax, "Group effects", str(grouping) if labelled else f"{grouping}, by rank", f"{effect}, less the average")

@@ -9,7 +9,9 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from thetahat.estimation.fitted import Fitted
+from thetahat.inference import targets
 from thetahat.inference.curves import profile
+from thetahat.inference.intervals import Route
 from thetahat.spec.errors import ModelError, listing
 from thetahat.views.plots.style import BLUE, GREY, INK, LEVEL, ORANGE, PALE, finish
 
@@ -92,14 +94,21 @@ def _estimate(fitted: Fitted, name: str) -> float:
     return float(fitted.values[fitted.names.index(name)])
 
 
+def _from_intervals(fitted: Fitted, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The curve that meets the cut-off of each level, exp(-z^2 / 2), at the ends of that level's interval."""
+    route, target = Route(fitted), targets.parameters(fitted.objective, [name])
+    z = special.ndtri((1 + LEVEL) / 2) * np.arange(1, 16) / 10
+    lower, upper = np.array([route.intervals(target, level)[:2] for level in 2 * special.ndtr(z) - 1])[:, :, 0].T
+    return np.r_[lower[::-1], _estimate(fitted, name), upper], np.exp(-0.5 * np.r_[z[::-1], 0, z] ** 2)
+
+
 def plot_profile(fitted: Fitted, ax: Axes, *names: str) -> None:
     (name,) = _named(fitted, names, 1)
     (x,), drops = _drops(fitted, [name], 61)
     estimate, error = _estimate(fitted, name), fitted.errors[fitted.names.index(name)]
     curves = [(x, np.exp(-drops), "profile")]
-    if error > 0 and fitted.robust:  # its intervals are Wald's
-        z = np.linspace(-_ERRORS, _ERRORS, 101)
-        curves.insert(0, (estimate + error * z, np.exp(-0.5 * z**2), "robust Wald"))
+    if error > 0 and fitted.robust:
+        curves.insert(0, (*_from_intervals(fitted, name), "robust"))
     elif error > 0 and not fitted.corrected:
         curves.append((x, np.exp(-0.5 * ((x - estimate) / error) ** 2), "Wald"))
     ax.fill_between(*curves[0][:2], color=PALE, alpha=0.5, linewidth=0)

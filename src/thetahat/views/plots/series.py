@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import matplotlib.dates
 import numpy as np
-from matplotlib import dates
 from matplotlib.axes import Axes
 
 from thetahat.estimation.fitted import Fitted
@@ -46,7 +46,7 @@ def plot_series(fitted: Fitted, ax: Axes, *names: str, steps: int | None = None,
     if hidden:
         states = model.states(data.point)[rows]
         for state in np.unique(states):
-            style = dots(len(x)) | {"color": COLOURS[state - 1], "zorder": 3}
+            style: dict[str, Any] = dots(len(x)) | {"color": COLOURS[state - 1], "zorder": 3}
             ax.plot(x[states == state], y[states == state], **style, label=f"state {state}")
     else:
         ax.lines[-1].set_label("data")
@@ -71,6 +71,7 @@ def _times(data: Drawable, name: str | None, ax: Axes) -> Column | None:
     column = binding.align(np.asarray(binding.index) if name is None else name, "date")
     if not (column.levels and isinstance(column.levels[0], dt.date)):
         return Column(column.name, column.numbers())
+    dates: Any = matplotlib.dates  # which has no annotations
     ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(maxticks=7, minticks=3))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     days = np.append(dates.date2num(list(column.levels)), np.nan)

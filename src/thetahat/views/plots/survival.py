@@ -12,6 +12,7 @@ from scipy import special
 from thetahat.dependence.partial import Cox
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.answers.survival import curve
+from thetahat.model.response import EXACT
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.columns import Column
@@ -21,7 +22,7 @@ from thetahat.views.plots.columns import groups_of
 from thetahat.views.plots.empirical import of_censored
 from thetahat.views.plots.style import COLOURS, GREY, LEVEL, finish, literal
 
-_TIMES, _AVERAGED_ROWS = 120, 100
+_TIMES, _AVERAGED_ROWS = 150, 300
 
 
 @np.errstate(all="ignore")
@@ -37,27 +38,45 @@ def plot_survival(fitted: Fitted, ax: Axes, *, by: Any = None) -> None:
     groups, (low, high), entries = groups_of(data.objective, by)[1], data.ends, data.entries
     tables, few = [_rows(data, group.rows) for group in groups], len(groups) <= len(COLOURS)
     alike = all(np.ptp(own.values) == 0 for table, _ in tables for own in table.values())
+    alike = alike and not (stepped and entries is not None)  # Cox's band is for a curve from time 0
     for group, (table, weights), colour in zip(groups, tables, cycle(COLOURS)):
         rows = group.rows
         steps = of_censored(low[rows], high[rows], data.weights[rows], None if entries is None else entries[rows])
-        x, seen, edges = distribution.corners(steps, data.y.min(), data.y[rows].max())
-        times = np.linspace(x[0], x[-1], _TIMES)
-        times = np.unique(np.append(times[[0, -1]], steps.x[some_rows(len(steps.x), _TIMES)])) if stepped else times
-        table = {name: own.take(np.zeros(1, np.int64)) for name, own in table.items()} if alike else table
-        found = curve(fitted, times, table, False, LEVEL, "wald")
-        heights = np.average(found["estimate"].reshape(-1, len(times)), 0, None if alike or not table else weights)
+        x, seen, (lower, upper) = distribution.corners(steps, data.y.min(), data.y[rows].max())
+        step: Any = None
+        times, places = _times(data, x[0], x[-1], stepped), x
+        if alike:
+            one = {name: own.take(np.zeros(1, np.int64)) for name, own in table.items()}
+            found = curve(fitted, times, one, False, LEVEL, "wald")
+            heights, places, step = found["estimate"], times, "post" if stepped else None
+            lower, upper = _band(heights, found["se"])
+        elif stepped:
+            first = x[0] if entries is None else entries[rows].min()
+            each = curve(fitted, np.append(first, times), table, False, LEVEL, "wald")["estimate"]
+            each = each.reshape(len(weights), -1)
+            heights = np.average(np.minimum(each[:, 1:] / each[:, :1], 1), 0, weights)
+        else:
+            family = data.objective.distribution(data.point, table)[0]
+            heights = np.average(family.sf(times[:, None]) + np.zeros(len(weights)), 1, weights)
         if few:
-            band = (times, *_band(heights, found["se"])) if alike else (x, *edges)
-            ax.fill_between(*band, color=colour, alpha=0.15, linewidth=0, step="post" if stepped and alike else None)
+            ax.fill_between(places, lower, upper, color=colour, alpha=0.15, linewidth=0, step=step)
         ax.plot(x, seen, color=colour, linewidth=0.9)
         label = literal(group.label or "fitted") if few else None
         drawstyle = "steps-post" if stepped or data.family.traits.discrete else "default"
         ax.plot(times, heights, color=colour, linewidth=2, drawstyle=drawstyle, label=label)
     ax.plot([], [], color=GREY, linewidth=0.9, label=steps.method)
     if few:
-        ax.fill_between([], [], color=GREY, alpha=0.25, lw=0, label=f"{LEVEL:.0%}, {'fit' if alike else 'steps'}")
+        ax.fill_between([], [], color=GREY, alpha=0.25, lw=0, label=f"{LEVEL:.0%} for {'fit' if alike else 'steps'}")
     ax.set_ylim(0, 1.02)
     finish(ax, "Survival", data.name, "share above")
+
+
+def _times(data: Drawable, first: float, last: float, stepped: bool) -> Floats:
+    """Cox's curves step at the events of every group."""
+    if not stepped:
+        return np.linspace(first, last, _TIMES)
+    events = np.unique(np.append(data.y[(data.kinds == EXACT) & (data.y < last)], [first, last]))
+    return events[np.unique(np.linspace(0, len(events) - 1, _TIMES).round().astype(int))]
 
 
 def _rows(data: Drawable, rows: Ints) -> tuple[dict[str, Column], Floats]:
