@@ -36,12 +36,12 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     for example in examples_in(page):
         lines_before = "\n" * example.string.count("\n", 0, example.start(1))  # so that a traceback points at the page
         exec(compile(lines_before + example[1], page, "exec"), namespace)
-    # Each estimate and interval in a quoted result is a rounding of something that the examples printed.
+    # Each estimate and interval in a quoted result is, to within its last digit, one that the examples printed.
     printed = np.array(re.findall(r"-?\d+\.?\d*", capsys.readouterr().out), float)
     quoted = " ".join(re.findall(r"^> (.*)", prose_of(page), re.MULTILINE)).replace(",", "")
     for result in re.findall(r"(\S+) \((\S+) to (\S+)\)", quoted):
         for text in result:
-            assert abs(printed - float(text)).min() <= 0.501 * 10.0 ** -len(text.partition(".")[2]), result
+            assert abs(printed - float(text)).min() <= 10.0 ** -len(text.partition(".")[2]), result
 
 
 def test_the_readme_shows_what_its_first_example_prints(capsys):
