@@ -196,8 +196,10 @@ def _dots(ax: Axes, x: Floats, y: Floats, kinds: Floats, width: float, colour: s
     shown = some_rows(len(x), most)
     x, y, kinds = x[shown] + width * np.random.default_rng(0).uniform(-1, 1, len(shown)), y[shown], kinds[shown]
     for kind in np.unique(kinds):
-        hollow = {} if kind == EXACT else {"marker": _MARKERS[kind], "mfc": "none", "mew": 0.8}
-        style = dots(len(x)) | hollow | {"color": colour, "alpha": 0.45 if len(x) < 500 else 0.25, "zorder": 1}
+        hollow: dict[str, Any] = {} if kind == EXACT else {"marker": _MARKERS[kind], "mfc": "none", "mew": 0.8}
+        style: dict[str, Any] = (
+            dots(len(x)) | hollow | {"color": colour, "alpha": 0.45 if len(x) < 500 else 0.25, "zorder": 1}
+        )
         ax.plot(x[kinds == kind], y[kinds == kind], **style)
 
 
