@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from scipy import linalg
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from thetahat.engine.blas import one_thread, threads_for
 from thetahat.engine.elimination import Elimination, Factor
 
 
@@ -46,3 +48,16 @@ def test_runs_of_four_give_what_single_entries_do(rows):
         found.append([np.triu(cells.reshape(16, 16)), gathered, crossed, plan.rows.times(values, vector)])
     for single, runs in zip(*found):
         np.testing.assert_allclose(runs, single, atol=1e-9)
+
+
+def test_blas_gets_its_threads_back():
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        with one_thread(), one_thread():
+            assert counts() == {1}
+            with threads_for(5000):
+                assert counts() == {2}
+            assert counts() == {1}
+        assert counts() == {2}

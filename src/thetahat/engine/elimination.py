@@ -13,6 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from thetahat.engine.blas import threads_for
 from thetahat.engine.runs import Runs
 from thetahat.engine.sparse import Pattern, Symmetric
 from thetahat.spec.types import Floats, Ints
@@ -68,7 +69,10 @@ class Factor:
             square = np.vstack([np.hstack([square[:kept, :kept], beside]), self._last_rows])
         square.reshape(-1)[:: len(square) + 1] += np.append(np.ones(kept), prior)
         self.root: Floats
-        self.root, failed = dpotrf(square.T, lower=True, overwrite_a=True, clean=False) if len(square) else (square, 0)
+        with threads_for(len(square)):
+            self.root, failed = (
+                dpotrf(square.T, lower=True, overwrite_a=True, clean=False) if len(square) else (square, 0)
+            )
         self.log_determinant = float(np.log(self.pivots).sum() + 2 * np.log(self.root.diagonal()).sum())
         if failed or not np.isfinite(self.log_determinant):
             raise np.linalg.LinAlgError("not positive definite")
@@ -110,13 +114,15 @@ class Factor:
         form, cells, kept = self.plan.form, np.zeros(len(self.cells)), self.plain - len(self.pivots)
         square, last_rows = form.square(cells), np.zeros((0, kept))
         if len(self.basis):
-            upper = np.triu(dpotri(self.root, lower=True)[0].T)
+            with threads_for(len(self.root)):
+                upper = np.triu(dpotri(self.root, lower=True)[0].T)
             last_rows = (upper + np.triu(upper, 1).T)[kept:]
             square[:kept, :kept], square[:kept, kept:] = upper[:kept, :kept], upper[:kept, kept:] @ self.basis.T
             square[kept:, kept:] = self.basis @ last_rows[:, kept:] @ self.basis.T
         elif kept:
             square[:] = self.root.T
-            dpotri(square.T, lower=True, overwrite_c=True)
+            with threads_for(kept):
+                dpotri(square.T, lower=True, overwrite_c=True)
         for span, pattern in reversed(self.plan.rounds):
             pivots, lines = self.pivots[span], form.lines[span]
             pattern.add_product(self.cells, -1 / pivots, form, cells, cells)

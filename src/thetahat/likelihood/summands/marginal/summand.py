@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.dependence.mixed import mixed_name
+from thetahat.engine.blas import one_thread
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import Family
 from thetahat.likelihood.bound import Bound
@@ -116,6 +117,7 @@ class Marginal(Charted):
         other.graphs, other._gentle, other._resumed = graphs, False, None
         return other
 
+    @one_thread()
     def _design(self, fixed: tuple[str, ...]) -> LatentDesign:
         """Simulated data sets differ only in the response, so they share one."""
         key, rows = (fixed, *self.binding.integration.splines.items()), self.rows
@@ -157,6 +159,7 @@ class Marginal(Charted):
             self._problems[index] = self.problem(index)
         return [(self._problems.get(index, self)._surface, point) for index, point in zip(indices, points)]
 
+    @one_thread()
     def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         found = [surface.slopes(point) for surface, point in self._each(points, problems)]
         return np.array([own[0] for own in found]), np.array([own[1] for own in found]).reshape(points.shape)
@@ -164,6 +167,7 @@ class Marginal(Charted):
     def values(self, points: Floats) -> Floats:
         return self.gradients(points)[0]
 
+    @one_thread()
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         if self.geometry.nonsmooth_elsewhere and not any(map(self._has_spread, points)):
             return self._without_effects.derivatives(points, problems)
@@ -179,6 +183,7 @@ class Marginal(Charted):
             )
         return values, gradients, hessians
 
+    @one_thread()
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         found = [surface.unit_scores(point) for surface, point in self._each(points, problems)]
         return np.array([own[0] for own in found]), np.array([own[1] for own in found])
@@ -216,6 +221,7 @@ class Marginal(Charted):
     def begin_with(self, search: Callable[[Objective], tuple[Floats, Flags, float]]) -> None:
         self._pooled = pooled_fit(Independent(self.binding, self.rows), self.space.declared, search)
 
+    @one_thread()
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         if len(self.weight) > 1:
             each = [self.problem(k).starts(given, False) for k in range(len(self.weight))]
@@ -274,6 +280,7 @@ class Marginal(Charted):
         few._designs = {}
         return climbed(few._surface, start, few.weight, alone=False)[0]
 
+    @one_thread()
     def refine(self, point: Floats) -> bool:
         """Takes more nodes where a finer rule disagrees, and more splines for a smooth that needs them."""
         integration, surface = self.binding.integration, self._each(point[None], None)[0][0]
@@ -322,9 +329,11 @@ class Marginal(Charted):
         name = mixed_name(self.binding.family, latent.mixed) if latent.mixed else described.model
         return described._replace(model=name, notes=[*described.notes, *notes])
 
+    @one_thread()
     def remarks(self, point: Floats) -> list[str]:
         return implied.remarks(self._surface, self.latent, point, self.binding.family.traits.discrete)
 
+    @one_thread()
     def latent_coefficients(self, point: Floats) -> float:
         return float(implied.freedom(self._surface, point).sum()) if self.latent else 0.0
 
@@ -351,6 +360,7 @@ class Marginal(Charted):
     def memory(self, point: Floats) -> dict[str, Any]:
         return self.posterior(point).to_dict()
 
+    @one_thread()
     def posterior(self, point: Floats) -> Posterior:
         if (memory := self.binding.model.memory) is not None:
             return Posterior.from_dict(memory, lambda name: memory.array(name, self.space, point))
@@ -376,6 +386,7 @@ class Marginal(Charted):
         family: Family = self.binding.family.row_family
         return family.with_given({name: own.item() if own.size == 1 else own for name, own in values})
 
+    @one_thread()
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
         (rows, complete), posterior = self.binding.rows_for(at), self.posterior(point)
@@ -400,6 +411,7 @@ class Marginal(Charted):
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         return super().drawn(point, self.posterior(point).drawn(self.latent, rows, rng), rng)
 
+    @one_thread()
     def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
         """Given one draw of the effects from what the rows imply, the rows are again independent."""
         if not self.sampling.complete:
