@@ -138,11 +138,13 @@ def test_no_rows_is_an_error(rows):
     "model, y, message",
     [
         (th.ARMA(1, 0), "real", "in memory"),
+        (th.Cox("~ x"), "sorted", "in memory"),
+        (th.ConditionalLogit(group="year"), "count ~ x", "in memory"),
         (th.Laplace(), "real", "in memory"),
         (th.Poisson(), "count ~ scale(year)", "Compute those columns"),
         (th.Poisson(), "count ~ I(x - x.mean())", "rows"),
     ],
-    ids=["series", "kink", "scale", "mean of a column"],
+    ids=["series", "Cox", "matched sets", "kink", "scale", "mean of a column"],
 )
 def test_what_needs_all_rows_at_once_is_refused(rows, model, y, message):
     with pytest.raises(th.ModelError, match=message):

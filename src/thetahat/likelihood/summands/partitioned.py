@@ -11,6 +11,8 @@ import numpy as np
 
 from thetahat.compute.summation import Derivatives, PartitionSum, Summation
 from thetahat.engine.graph import symbol
+from thetahat.families.family import Family
+from thetahat.families.specification import as_model
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Described, Starts
 from thetahat.likelihood.summands.charted import Charted
@@ -74,18 +76,20 @@ class Partitioned(Charted):
     traced = True
 
     def __init__(self, source: Source, model: Any) -> None:
+        if not isinstance(given := as_model(model), Family):
+            raise ModelError(f"{given.name} is not a sum over independent rows, so it needs its data in memory.")
         self.source = source
         binding, sample, self._total = source.skeleton(model)
         if binding.arguments.latent:
             raise ModelError("Random effects and smooths need their rows in memory, and not in a Dask frame.")
-        if binding.family.traits.dependence or "y" not in binding.rows.columns or binding.family.traits.yields:
+        if "y" not in binding.rows.columns or binding.family.traits.yields:
             raise ModelError(
                 f"{binding.family!r} is not a plain sum over rows of single numbers, so it needs its data in memory."
             )
         check_response(binding)
         super().__init__(binding)
         if self.geometry.nonsmooth_at_data or self.geometry.nonsmooth_elsewhere:
-            raise ModelError(f"{binding.family.name} has its maximum on a kink, which needs the data in memory.")
+            raise ModelError(f"{binding.family.name} is not differentiable everywhere, so it needs its data in memory.")
         self._refuse_whole_columns(sample)
         if binding.sampling:
             rows, weight = np.sum(self._gather(_size), axis=0)
