@@ -147,7 +147,7 @@ def test_a_boundary_fit_predicts_from_its_limit():
 
 
 def test_the_summary_mentions_a_rival_peak():
-    assert "peak" in th.fit(th.Cauchy(scale=1), [-10, -9.9, 10, 10.2]).summary()
+    assert "second local maximum" in th.fit(th.Cauchy(scale=1), [-10, -9.9, 10, 10.2]).summary()
 
 
 def test_a_plain_fit_loads_no_heavy_library():

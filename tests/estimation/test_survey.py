@@ -108,7 +108,7 @@ def test_the_summary_says_when_the_evidence_is_thin(monkeypatch):
 
     assert "Only one" not in summary()
     monkeypatch.setattr(survey._Record, "support", lambda self: survey.Support(reached=1, climbs=40, rivals=2))
-    assert "Only one of 40 climbs reached this peak" in summary()
+    assert "Only one of 40 starts reached this maximum" in summary()
 
 
 def test_a_higher_peak_found_later_does_not_stop_the_intervals(monkeypatch):

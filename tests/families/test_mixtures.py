@@ -81,7 +81,7 @@ def test_a_rare_far_component_in_many_rows_is_found(given):
 
 def test_rival_peaks_are_listed():
     fit = th.fit(th.Mixture(th.Normal(), k=3), normal_sample(60))
-    assert "A second peak" in str(fit.summary(method="wald"))
+    assert "A second local maximum" in str(fit.summary(method="wald"))
 
 
 def test_components_go_by_increasing_mean_from_any_start():

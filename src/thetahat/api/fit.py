@@ -116,7 +116,7 @@ class Fit(Immutable, Presenting, Answering):
 
     @property
     def at_boundary(self) -> tuple[str, ...]:
-        """The parameters whose estimates are on an edge or at a limit."""
+        """The parameters whose estimates are on the boundary of the parameter space."""
         return tuple(name for name in self._fitted.names if name in self._fitted.maximum.ends)
 
     @property

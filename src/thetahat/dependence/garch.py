@@ -94,7 +94,7 @@ class GARCH(Series):
             known = not isinstance(self.errors.base, UsersOwn)
             if known and other.errors.corners(symbol("y"), symbols_of(other.errors)) and "mu" not in self.given:
                 raise ModelError(
-                    f"The density of {self.errors.base.name} has a corner, so GARCH cannot estimate the mean with it. "
+                    f"The density of {self.errors.base.name} is not smooth, so GARCH cannot estimate the mean with it. "
                     "Give mu=0, or use th.StudentT() or th.Logistic()."
                 )
         return other

@@ -28,7 +28,8 @@ def unbounded(objective: Objective, ends: Mapping[str, float], point: Floats) ->
     reason = degeneracy.cause(objective)
     if not reason and objective.geometry.unbounded:
         reason = (
-            f"This family is unbounded {objective.geometry.unbounded}, and these data have no peak away from there. "
+            f"This family is unbounded {objective.geometry.unbounded}, "
+            "and these data have no local maximum away from there. "
         )
         other = "fewer components" if objective.geometry.symmetric else "another family"
         reason += f"Give {' or '.join(names)} a known value or bounds, or try {other}."

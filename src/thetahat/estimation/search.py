@@ -210,7 +210,7 @@ def _more_widely(objective: Objective, candidates: list[Candidate], seed: int) -
 def _with_support(found: Maximum, support: Support | None) -> Maximum:
     if not (support and support.is_thin):
         return found
-    note = f"Only one of {support.climbs} climbs reached this peak, so a higher one may exist. Try another seed=."
+    note = f"Only one of {support.climbs} starts reached this maximum, so a higher may exist. Try another seed=."
     return found._replace(notes=(*found.notes, note))
 
 
@@ -277,8 +277,8 @@ def _examined(objective: Objective, candidate: Candidate) -> Maximum:
 def _unbounded_note(objective: Objective, met: EstimationError | None) -> tuple[str, ...]:
     if not (objective.geometry.unbounded or met):
         return ()
-    where = objective.geometry.unbounded or f"at a degenerate corner in {listing(met.names if met else ())}"
-    return (f"The likelihood can be unbounded {where}. This is the best peak away from there.",)
+    where = objective.geometry.unbounded or f"at a degenerate limit of {listing(met.names if met else ())}"
+    return (f"The likelihood can be unbounded {where}. This is the highest local maximum away from there.",)
 
 
 def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) -> tuple[str, ...]:
@@ -289,5 +289,7 @@ def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) ->
             values = objective.space.parameters((other.point if point is None else point)[None])[0][0]
             where = listing(f"{name} = {value:.4g}" for name, value in zip(objective.space.names, values))
             which, gap = "Another" if notes else "A second", best.value - other.value
-            notes.append(f"{which} peak, at {where}, is nearly as high: its log-likelihood is {gap:.2g} lower.")
+            notes.append(
+                f"{which} local maximum, at {where}, is nearly as high: its log-likelihood is {gap:.2g} lower."
+            )
     return tuple(notes)

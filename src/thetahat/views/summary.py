@@ -35,7 +35,7 @@ def status_line(fitted: Fitted) -> str:
     ends = fitted.maximum.ends
     if ends:
         return f"Maximum on a boundary: {listing(f'{name} = {value:.8g}' for name, value in ends.items())}."
-    return "Converged to a maximum on a kink." if fitted.maximum.kinked else "Converged to an interior maximum."
+    return f"Converged to {'a non-differentiable' if fitted.maximum.kinked else 'an interior'} maximum."
 
 
 def notes(fitted: Fitted) -> list[str]:
@@ -51,7 +51,7 @@ def notes(fitted: Fitted) -> list[str]:
     if fitted.robust:
         lines.append(f"Standard errors and intervals use the {fitted.robust.label} covariance.")
     elif fitted.maximum.kinked:
-        lines.append("The likelihood has no curvature at a kink, so standard errors use expected information.")
+        lines.append("The likelihood has no Hessian at its maximum, so standard errors use expected information.")
     if fitted.corrected:
         lines.append(f"Estimates are corrected for bias ({fitted.corrected.label}).")
     if fitted.maximum.ends:

@@ -90,8 +90,8 @@ class ByLikelihood:
             goals, exact = _boundary_roots(fitted, targets, which, z, tail, alpha)
         if self.method == "exact" and not exact[left].all():
             raise ModelError(
-                "An exact interval exists only in a linear normal model, or for a lone parameter on an edge, such as "
-                "Uniform's. Use 'auto'."
+                "An exact interval exists only in a linear normal model, or for a lone parameter on a boundary, such "
+                "as Uniform's. Use 'auto'."
             )
         for part in in_parts(left, fitted.objective.space.size):
             both, signed = np.tile(which[part], 2), np.outer([-1, 1], goals[part]).ravel()

@@ -124,7 +124,7 @@ class Profiles:
             self._has_warned, start = True, ", ".join(f"{name!r}: {value:.6g}" for name, value in best)
             gain = found.values[0] - self.top[entry]
             warnings.warn(
-                f"Profiling found a peak {gain:.2g} higher in log-likelihood. Fit again with start={{{start}}}.",
+                f"Profiling found a maximum {gain:.2g} higher in log-likelihood. Fit again with start={{{start}}}.",
                 RuntimeWarning,
                 stacklevel=2,
             )

@@ -44,7 +44,7 @@ def sampling(fitted: Fitted, places: Sequence[int]) -> dict[str, Any]:
         "note": " ".join(filter(None, notes)),
         "variance_note": "No unbiased estimator goes below the Cramér\N{EN DASH}Rao bound. A biased one can."
         if parameters[0]["bound"]
-        else "The Cramér\N{EN DASH}Rao bound does not hold at an edge, and the variance can fall faster than 1/n.",
+        else "The Cramér\N{EN DASH}Rao bound does not hold on a boundary, and the variance can fall faster than 1/n.",
     }
 
 

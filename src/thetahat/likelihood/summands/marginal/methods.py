@@ -55,7 +55,9 @@ def refuse_unsuited(binding: Binding, graphs: Graphs) -> None:
     if binding.integration.restricted:
         moved |= {PREDICTOR + name for name in integrated(binding)}
         if graphs.rough or graphs.moving_support or (binding.integration.nodes or 1) > 1:
-            raise ModelError("reml=True uses Laplace's approximation, so it takes no nodes=, kinks or moving support.")
+            raise ModelError(
+                "reml=True uses Laplace's approximation, so it takes no nodes=, non-smooth density or moving support."
+            )
     holds, wording = ordering(family, p)
     if lift(holds).inputs & moved:
         raise ModelError(f"{family.name} needs {wording}, which normal effects would break.")
@@ -64,7 +66,7 @@ def refuse_unsuited(binding: Binding, graphs: Graphs) -> None:
         if closed and not family.traits.unbounded and any(lift(end).inputs & moved for end in ends):
             raise ModelError(
                 f"The effects would move an end of the support of {family.name} where its density jumps, so the "
-                "likelihood would have no smooth peak. Choose a family whose support they leave alone."
+                "likelihood would have no smooth maximum. Choose a family whose support they leave alone."
             )
 
 
@@ -76,10 +78,12 @@ def integral_for(
     effects = design.effects if len(design.groups) == 1 and not design.curves else 0
     if kinks := corners(binding):
         if effects != 1 or nodes:
-            raise ModelError(f"{name} has kinks here, so it takes one effect for each group, no smooths and no nodes=.")
+            raise ModelError(
+                f"{name} is not smooth here, so it takes one effect for each group, no smooths and no nodes=."
+            )
         if len(design.index) * np.bincount(design.groups[0].codes).max() > MAX_PAIRS:
             raise ModelError(
-                f"{name} has kinks, so the rows times the size of the largest group must be at most {MAX_PAIRS:,}."
+                f"{name} is not smooth, so the rows times the size of the largest group must be at most {MAX_PAIRS:,}."
             )
         return Piecewise(design, conditional, [space.graph(each) for each in kinks])
     if nodes and nodes > 1 and not (effects and nodes**effects <= MOST_NODES):
