@@ -41,7 +41,7 @@ STUDIES = {
 
 
 def coverage_table(names, reps):
-    print("| Model | Quantity | Rows | Wald | Profile | Default | No estimate |\n|---|---|--:|--:|--:|--:|--:|")
+    print("| Model | Quantity | Rows | Wald | Profile | r* | No estimate |\n|---|---|--:|--:|--:|--:|--:|")
     for name in names:
         model, truth, options = STUDIES[name]
         for rows in SIZES:
