@@ -230,7 +230,7 @@ def test_too_many_crossed_levels_are_refused_at_once_and_nested_ones_are_not():
         (th.Normal(), "y", {"reml": True}, "a formula"),
         (th.Normal(), "y ~ (1 | plot)", {"sampling_weights": "year"}, "sampling_weights"),
         (th.Poisson(), "count ~ (1 | plot) + (1 | year)", {"nodes": 5}, "one grouping"),
-        (th.Laplace(), "y ~ s(x)", {}, "not smooth"),
+        (th.Laplace(), "y ~ s(x)", {}, "not differentiable"),
         (th.ARMA(1, 0), "y ~ (1 | plot)", {}, "takes no random effects"),
     ],
 )

@@ -30,7 +30,7 @@ class EstimationError(ThetahatError):
 
 
 class NoMLEError(EstimationError):
-    """The likelihood climbs for ever, so it has no maximum."""
+    """The likelihood has no maximum: its supremum is infinite or is not attained."""
 
     status = "no_mle"
 

@@ -79,11 +79,12 @@ def integral_for(
     if kinks := corners(binding):
         if effects != 1 or nodes:
             raise ModelError(
-                f"{name} is not smooth here, so it takes one effect for each group, no smooths and no nodes=."
+                f"{name} is not differentiable here, so it takes one effect for each group, no smooths and no nodes=."
             )
         if len(design.index) * np.bincount(design.groups[0].codes).max() > MAX_PAIRS:
             raise ModelError(
-                f"{name} is not smooth, so the rows times the size of the largest group must be at most {MAX_PAIRS:,}."
+                f"{name} is not differentiable, so the rows times the size of the largest group "
+                f"must be at most {MAX_PAIRS:,}."
             )
         return Piecewise(design, conditional, [space.graph(each) for each in kinks])
     if nodes and nodes > 1 and not (effects and nodes**effects <= MOST_NODES):
