@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import permutations
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.solver import RUNNING, STALLED, Evaluate, climb
+from thetahat.families.continuous.normal import Normal
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.sum import combined
 from thetahat.likelihood.summands.independent import Independent
@@ -116,6 +117,18 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
             modes = np.linalg.eigvalsh(curve.basis.T @ (np.triu(own) + np.triu(own, 1).T) @ curve.basis)[::-1]
             found[curve.sd] = modes[np.sum(modes > 1e-10 * modes[0]) // 3] ** -0.5
     return {name: value if np.isfinite(value) else 1.0 for name, value in found.items()}
+
+
+def within_groups(surface: Surface, arguments: Arguments, point: Floats, spreads: Mapping[str, float]) -> Floats:
+    """A normal sigma that was fitted with no effects has the variance of the groups' intercepts in it too."""
+    space, latent = surface.space, arguments.latent
+    if space.natural or not (isinstance(arguments.family, Normal) and surface.conditional.quadratic):
+        return point
+    own = [k for k, axis in enumerate(space.axes) if axis[:3] == (arguments.plain.get("sigma"), 0, np.inf)]
+    effects = [effect for term in latent.random for effect in term.effects if effect.channel == ("mu",)]
+    between = sum(spreads[effect.sd] ** 2 for effect in effects if effect.name == "Intercept")
+    point[own] += 0.5 * np.log(np.fmax(1 - between * np.exp(-2 * point[own]), 0.1))
+    return point
 
 
 @np.errstate(all="ignore")

@@ -26,7 +26,7 @@ from thetahat.likelihood.summands.marginal.conditional import Conditional
 from thetahat.likelihood.summands.marginal.design import LatentDesign
 from thetahat.likelihood.summands.marginal.laplace import Integral
 from thetahat.likelihood.summands.marginal.quadrature import Hermite
-from thetahat.likelihood.summands.marginal.starts import Pooled, climbed, first_spreads, pooled_fit
+from thetahat.likelihood.summands.marginal.starts import Pooled, climbed, first_spreads, pooled_fit, within_groups
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.binding import Binding
@@ -252,7 +252,7 @@ class Marginal(Charted):
         ]
         point[:axes] = np.where(np.isnan(point[:axes]), places, point[:axes])
         if self._resumed is None:
-            return point
+            return within_groups(surface, self.binding.arguments, point, spreads)
         grown = surface.of_sds & bool(self.latent.smooths) & (self._resumed < point - 2)
         return np.where(grown | (self.space.linked & (abs(self._resumed) >= 100)), point, self._resumed)
 
