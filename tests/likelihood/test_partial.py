@@ -117,3 +117,50 @@ def test_sets_with_any_number_of_cases(r):
 def test_no_estimate_is_explained(model, response, error, named):
     with pytest.raises(error, match=named):
         th.fit(model, response, data=table())
+
+
+def curved(rows=600):
+    rng, data = np.random.default_rng(3), table(rows)
+    data["u"] = rng.uniform(0, 6, rows)
+    effect = np.sin(1.5 * data.u) + 0.5 * data.x
+    data["time"] = np.ceil(30 * rng.exponential(np.exp(-effect)))
+    utility = effect + rng.gumbel(size=rows)
+    return data.assign(
+        entry=np.floor(0.3 * data.time * rng.random(rows)), case=utility == utility.groupby(data.id).transform("max")
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "response"),
+    [
+        (th.Cox("~ s(u) + s(weight) + x", strata="site", entry="entry"), TIMES),
+        (th.ConditionalLogit("~ s(u) + x", group="id"), "case"),
+    ],
+)
+def test_the_gradient_with_smooths_matches_differences(model, response):
+    objective = th.fit(model, response, data=curved(150))._fitted.objective
+    point = objective.starts({}, False).points[0, 0] + 0.1
+    steps = 1e-5 * np.eye(len(point))
+    expected = (objective.values(point + steps) - objective.values(point - steps)) / 2e-5
+    assert objective.derivatives(point[None])[1][0] == approx(expected, rel=1e-6, abs=1e-6)
+
+
+def test_a_smooth_finds_the_curve_and_is_saved(tmp_path):
+    fit, at = th.fit(th.Cox("~ s(u) + x"), TIMES, data=curved()), {"u": np.linspace(0.5, 5.5, 11), "x": np.zeros(11)}
+    found = fit.predict(at, what="hazard", interval="confidence")
+    errors = np.log(found["estimate"]) - np.sin(1.5 * at["u"])
+    assert np.all(abs(errors - errors.mean()) < 3 * found["se"] / found["estimate"]) and errors.std() < 0.15
+    fit.save(tmp_path / "fit.json")
+    loaded = th.load(tmp_path / "fit.json").predict(at, what="hazard", interval="confidence")
+    assert loaded[["estimate", "se"]].to_numpy() == approx(found[["estimate", "se"]].to_numpy(), rel=1e-4)
+
+
+def test_a_smooth_with_no_spread_is_the_straight_line(fit):
+    smooth = th.Cox("~ s(x) + arm", strata="site", entry="entry")
+    smooth, at = th.fit(smooth, TIMES, data=table(), fixed={"hazard.sd.s(x)": 0}), dict(x=[1], arm=["b"], site=[0])
+    assert smooth.loglik == approx(fit.loglik, abs=1e-7)
+    columns = ["estimate", "lower", "upper"]
+    assert smooth.survival([3, 9], at=at)[columns].to_numpy() == approx(
+        fit.survival([3, 9], at=at)[columns].to_numpy(), rel=1e-4
+    )
+    assert smooth.check().pvalue == approx(fit.check().pvalue, rel=1e-3)

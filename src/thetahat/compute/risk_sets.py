@@ -62,7 +62,7 @@ class Risks:
         whole, tied = self._moments
         return whole * self.steps(power, order)[:, None] - tied * self.steps(power, order + 1)[:, None]
 
-    def _exposure(self, whole: Floats, tied: Floats) -> Floats:
+    def _exposure(self, whole: Value, tied: Value) -> Floats:
         """Each row's risk times the total of `whole` over its sets, less `tied` in the one where it is an event."""
         total = self.sets.ranges.by_range(whole)
         total[self.sets.events] -= tied[self.sets.own]
@@ -80,6 +80,23 @@ class Risks:
         residuals[sets.events] += sets.weights[sets.events] * by_set[sets.own]
         squares = (whole.T * by_set) @ self.means(2) - (tied.T * by_set) @ self.means(2, 1)
         return residuals @ self.design, (self.design.T * expected) @ self.design - squares
+
+    def trace_slopes(self, root: Floats) -> Floats:
+        """The gradient of tr(root' J root), for the information J.
+
+        With y = root' x, that is the sum over Efron's terms of E|y|^2 - |E y|^2. Its slope in a row's predictor is the
+        sum of the row's share of each term times |y|^2 - E|y|^2 - 2 (y - E y)' E y.
+        """
+        y = self.design @ root
+        squares = np.sum(y * y, axis=1)
+        other = Risks(self.sets, np.column_stack([y, squares]), self._eta)
+        means = self._exposure(other.means(2), other.means(2, 1))
+        whole, tied = (each[:, :-1] for each in other._moments)
+        products = np.sum(whole * whole, axis=1), -2 * np.sum(whole * tied, axis=1), np.sum(tied * tied, axis=1)
+        lengths = self._exposure(*(sum(own * self.steps(3, k + j) for j, own in enumerate(products)) for k in (0, 1)))
+        return (
+            self.expected() * squares - means[:, -1] - 2 * np.sum(y * means[:, :-1], axis=1) + 2 * lengths
+        ) @ self.design
 
     def by_row(self) -> tuple[Floats, Floats]:
         """Each row's part of the value, and its score residual (Lin and Wei, 1989), before weighting."""

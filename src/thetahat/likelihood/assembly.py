@@ -31,6 +31,7 @@ from thetahat.likelihood.summands.marginal.summand import Marginal
 from thetahat.likelihood.summands.partial import Conditional, ProportionalHazards
 from thetahat.likelihood.summands.partitioned import Partitioned
 from thetahat.likelihood.summands.sequential import Sequential
+from thetahat.likelihood.summands.smoothed_risks import with_smooths
 from thetahat.likelihood.summands.spatial import Spatial
 from thetahat.likelihood.summands.stored import Estimates, Stored
 from thetahat.likelihood.summands.volatility import Volatility
@@ -64,6 +65,8 @@ def single(binding: Binding, rows: Rows | None = None, natural: bool = False) ->
     """With `natural`, the coordinates are linear in the parameters, so any values can be tried."""
     family = binding.family
     if binding.arguments.latent or binding.integration.restricted:
+        if isinstance(family, (Cox, ConditionalLogit)):
+            return with_smooths(ProportionalHazards if isinstance(family, Cox) else Conditional, binding, rows, natural)
         if not isinstance(family, Family) or isinstance(family, MultivariateNormal) or family.traits.yields:
             raise ModelError(
                 f"{family.name} takes no random effects, smooths or reml=True. For a curve, use ns(x, df=)."

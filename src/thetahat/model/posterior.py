@@ -78,6 +78,13 @@ class Posterior:
             yield latent.channels.index((term.parameter,)), first + curve * spline.size + index, values * by
             first += spline.size * len(term.sds)
 
+    def columns(self, latent: Latent, rows: Rows) -> Floats:
+        """The value of every spline at each row, for smooths of one parameter."""
+        found = np.zeros((len(rows), len(self.coefficients)))
+        for _, index, values in self._entries(latent, rows):
+            np.add.at(found, (np.arange(len(rows))[:, None], index), values)  # a periodic spline can repeat
+        return found
+
     def smooth_shifts(self, latent: Latent, rows: Rows) -> Floats:
         """Channels x rows."""
         shifts = np.zeros((len(latent.channels), len(rows)))

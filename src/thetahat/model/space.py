@@ -52,6 +52,17 @@ class Declared(NamedTuple):
     unitless: frozenset[str] = frozenset()  # the coefficients of formulas that have a link
     tied: frozenset[str] = frozenset()  # the parameters that are shared, fixed or penalised
 
+    def with_scalars(self, more: Mapping[str, Between]) -> Declared:
+        if twice := more.keys() & set(self.names):
+            raise ModelError(f"Two parameters are named {twice.pop()}.")
+        return self._replace(
+            names=(*self.names, *more),
+            scalars={**self.scalars, **more},
+            linear=np.pad(self.linear, ((0, len(more)), (0, 0))),
+            origin=np.pad(self.origin, (0, len(more))),
+            sizes=np.pad(self.sizes, (0, len(more))),
+        )
+
 
 def tighter(side: int, first: Value, second: Value) -> Value:
     """Of two lower ends (side 0) or two upper ends (side 1)."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.charted import Charted
 from thetahat.model.binding import Binding
 from thetahat.model.response import EXACT, RIGHT
-from thetahat.spec.errors import CannotSimulateError, DataError, NotIdentifiedError, listing
+from thetahat.spec.errors import CannotSimulateError, DataError, ModelError, NotIdentifiedError, listing
 from thetahat.spec.inputs import CENSORING, COLUMN, OFFSET, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.columns import Column
@@ -38,8 +38,10 @@ def _codes(columns: Sequence[Column], rows: int) -> Floats:
     return codes
 
 
-class _Partial(Charted):
+class Contrasted(Charted):
     """The only parameters are the coefficients of one predictor, which has no intercept."""
+
+    _more: Callable[[Rows], Floats] | None = None
 
     def __init__(self, binding: Binding, rows: Rows | None = None, natural: bool = False) -> None:
         rows = binding.rows if rows is None else rows
@@ -60,13 +62,24 @@ class _Partial(Charted):
         """The design (rows x columns) and the offset."""
         main = self.binding.family.main
         design = np.ascontiguousarray(rows.designs[PREDICTOR + main].block(0, len(rows)).T)
+        design = np.hstack([design, self._more(rows)]) if self._more else design
         return design, rows.columns.get(OFFSET + main, np.zeros(len(rows)))
+
+    def widened(self, rows: Rows, more: Callable[[Rows], Floats]) -> Self:
+        """With further columns, whose coefficients follow its own in a point."""
+        other = self._variant(rows)
+        other._more = more
+        return other
+
+    @abstractmethod
+    def trace_slopes(self, point: Floats, root: Floats) -> Floats:
+        """The gradient of tr(root' J root), where J is the information."""
 
     @abstractmethod
     def _prepare(self, rows: Rows) -> Any: ...
 
     @abstractmethod
-    def _derivatives_at(self, point: Floats, problem: int) -> tuple[float, Floats, Floats]: ...
+    def derivatives_at(self, point: Floats, problem: int = 0) -> tuple[float, Floats, Floats]: ...
 
     @abstractmethod
     def _scores_at(self, point: Floats, problem: int) -> tuple[Floats, Floats]: ...
@@ -79,7 +92,7 @@ class _Partial(Charted):
     @np.errstate(all="ignore")
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         which = [0] * len(points) if problems is None else problems.tolist()
-        values, gradients, hessians = map(np.array, zip(*map(self._derivatives_at, points, which)))
+        values, gradients, hessians = map(np.array, zip(*map(self.derivatives_at, points, which)))
         return values, gradients, hessians
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
@@ -101,7 +114,7 @@ class _Partial(Charted):
 
     def refuse_early(self) -> None:
         checks.refuse_collinear(self.binding)
-        spreads, directions = np.linalg.eigh(-self._derivatives_at(np.zeros(self.space.size), 0)[2] / self.weight[0])
+        spreads, directions = np.linalg.eigh(-self.derivatives_at(np.zeros(self.space.size), 0)[2] / self.weight[0])
         if (flat := directions[:, spreads < _NO_INFORMATION]).size:
             shares = np.linalg.norm(self.declared.linear @ flat, axis=1) * self.declared.sizes
             names = [name for name, share in zip(self.space.names, shares) if share > 1e-6 * shares.max()]
@@ -126,7 +139,7 @@ class _Timed(NamedTuple):
     times: Floats
 
 
-class ProportionalHazards(_Partial):
+class ProportionalHazards(Contrasted):
     """There is a risk set for each time, in each stratum, at which there is an event."""
 
     def _read(self, binding: Binding) -> dict[str, Floats]:
@@ -163,10 +176,13 @@ class ProportionalHazards(_Partial):
         own = self._layout(problem)
         return Risks(own.sets, own.design, own.design @ point + own.offset)
 
-    def _derivatives_at(self, point: Floats, problem: int) -> tuple[float, Floats, Floats]:
+    def derivatives_at(self, point: Floats, problem: int = 0) -> tuple[float, Floats, Floats]:
         risks = self._risks(point, problem)
         score, information = risks.derivatives()
         return risks.value, score, -information
+
+    def trace_slopes(self, point: Floats, root: Floats) -> Floats:
+        return self._risks(point).trace_slopes(root)
 
     def _scores_at(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
         return self._risks(point, problem).by_row()
@@ -210,9 +226,8 @@ class ProportionalHazards(_Partial):
             else self.binding.model.rows_at(at, *self.binding.family.traits.columns)
         )
         (design, offset), basis = self._predictor(rows), self.binding.arguments.predictors[PREDICTOR + "hazard"].basis
-        return RelativeHazard().with_given(
-            {"hazard": np.exp((design + basis.centre @ basis.to_coefficients) @ point + offset)}
-        ), complete
+        origin = basis.centre @ basis.to_coefficients @ point[: self.space.size]
+        return RelativeHazard().with_given({"hazard": np.exp(design @ point + origin + offset)}), complete
 
     def score_tests(self, point: Floats, covariance: Floats) -> dict[str, tuple[float, int]]:
         """Whether each term drifts with 1 - S(t), for the Kaplan-Meier S (Grambsch and Therneau, 1994)."""
@@ -225,6 +240,7 @@ class ProportionalHazards(_Partial):
         drift = 1 - np.cumprod(np.append(1, 1 - np.bincount(places, own.sets.totals) / (entered - left)))[places]
         drift -= np.average(drift, weights=own.sets.totals)
         (score, cross), back = risks.derivatives(drift), np.linalg.inv(self.declared.linear)
+        back = np.pad(back, ((0, len(point) - len(back)), (0, 0)))
         score, variance = score @ back, back.T @ (risks.derivatives(drift**2)[1] - cross @ covariance @ cross) @ back
         predictor = self.binding.arguments.predictors[PREDICTOR + "hazard"]
         assert predictor.terms.formula is not None
@@ -250,7 +266,7 @@ class _Matched(NamedTuple):
     cases: Flags
 
 
-class Conditional(_Partial):
+class Conditional(Contrasted):
     """A set with one case is a risk set. The independent units are the sets."""
 
     def _prepare(self, rows: Rows) -> _Matched:
@@ -273,11 +289,17 @@ class Conditional(_Partial):
             chosen_together(numbered, own.cases[split:], own.design[split:], eta[split:]) if len(numbered) else None,
         )
 
-    def _derivatives_at(self, point: Floats, problem: int) -> tuple[float, Floats, Floats]:
+    def derivatives_at(self, point: Floats, problem: int = 0) -> tuple[float, Floats, Floats]:
         risks, exact = self._parts(point, problem)
         value, (score, information) = risks.value if risks else 0.0, risks.derivatives() if risks else (0, 0)
         values, scores, hessians = (each.sum(0) for each in exact) if exact else (0, 0, 0)
         return value + values, score + scores, hessians - information
+
+    def trace_slopes(self, point: Floats, root: Floats) -> Floats:
+        risks, exact = self._parts(point, 0)
+        if exact or not risks:
+            raise ModelError("ConditionalLogit takes smooths only with one case in each set. Use ns(x, df=).")
+        return risks.trace_slopes(root)
 
     def _scores_at(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
         (risks, exact), own = self._parts(point, problem), self._layout(problem)

@@ -14,7 +14,7 @@ from thetahat.spec.types import Floats
 from thetahat.terms.latent import MOST_SPLINES
 from thetahat.terms.splines import Spline
 
-_FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
+FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
 _PATTERN = 4.5  # the z-score at which its residuals show that it is
 _EXACT = 1e7  # a ratio of signal to noise at which the rows are matched all but exactly
 
@@ -33,7 +33,7 @@ def grown(
             continue
         for k, curve in enumerate(each for each in design.curves if each.smooth == place):
             rows = which[:, 0] == k if np.ndim(which) else slice(None)
-            full = mode.factor.last_leverages[curve.span].sum() > _FULL * curve.basis.shape[1]
+            full = mode.factor.last_leverages[curve.span].sum() > FULL * curve.basis.shape[1]
             own, slopes = [x[rows] for x in columns], mode.first[channel, rows]
             if curve.sd not in held and (full or _has_pattern(design.splines[place], own, slopes)):
                 distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from thetahat.likelihood.summands.marginal.design import LatentDesign
 from thetahat.likelihood.summands.marginal.laplace import Loadings
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.model.latent import Latent
@@ -60,8 +61,16 @@ def remarks(surface: Surface, latent: Latent, point: Floats, discrete: bool) -> 
             lines.append(f"The {groups.size} effects of {groups.name} have a covariance of rank {rank}.")
     if not latent.smooths:
         return lines
-    shares = freedom(surface, point)[design.plain :]
-    for curve, sd in zip(design.curves, surface.scales(point)[0].sds):
+    lines += curve_lines(design, latent, surface.scales(point)[0].sds, freedom(surface, point)[design.plain :])
+    if discrete and not design.groups and surface.mode(point).values.min() > -np.log(2):
+        lines.append("The smooths predict every row's outcome, so the data say little about how high they go.")
+    return lines
+
+
+def curve_lines(design: LatentDesign, latent: Latent, sds: Floats, shares: Floats) -> list[str]:
+    """`shares` is what each of the smooths' latent coefficients counts for."""
+    lines = []
+    for curve, sd in zip(design.curves, sds):
         spline, smooth = design.splines[curve.smooth], latent.smooths[curve.smooth].smooth
         straight, own = spline.free.shape[1] - 1, shares[curve.span].sum()
         line = f"{curve.name} has {own + straight:.1f} effective coefficients, of {curve.basis.shape[1] + straight}."
@@ -70,6 +79,4 @@ def remarks(surface: Surface, latent: Latent, point: Floats, discrete: bool) -> 
         elif own > 0.8 * curve.basis.shape[1]:
             line += " Its basis limits it" + (", so raise k=." if smooth.size else ", and is as large as it can be.")
         lines.append(line)
-    if discrete and not design.groups and surface.mode(point).values.min() > -np.log(2):
-        lines.append("The smooths predict every row's outcome, so the data say little about how high they go.")
     return lines

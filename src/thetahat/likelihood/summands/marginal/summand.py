@@ -33,7 +33,7 @@ from thetahat.model.binding import Binding
 from thetahat.model.latent import LATENT, Latent, shifted
 from thetahat.model.posterior import Posterior
 from thetahat.model.space import Declared, ParameterSpace
-from thetahat.spec.errors import ModelError, listing
+from thetahat.spec.errors import listing
 from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
@@ -72,18 +72,9 @@ class Marginal(Charted):
         return self.binding.arguments.latent
 
     def _declared(self, declared: Declared) -> Declared:
-        own = self.latent.scalars()
-        if twice := own.keys() & set(declared.names):
-            raise ModelError(f"Two parameters are named {twice.pop()}.")
         correlations = (term.domain(self.binding.rows) for term in self.latent.random)
-        return declared._replace(
-            names=(*declared.names, *own),
-            scalars={**declared.scalars, **own},
-            linear=np.pad(declared.linear, ((0, len(own)), (0, 0))),
-            origin=np.pad(declared.origin, (0, len(own))),
-            sizes=np.pad(declared.sizes, (0, len(own))),
-            joint=(*declared.joint, *(each for each in correlations if each.names)),
-        )
+        joint = (*declared.joint, *(each for each in correlations if each.names))
+        return declared.with_scalars(self.latent.scalars())._replace(joint=joint)
 
     def _sampling(self, sampling: Sampling) -> Sampling:
         cause = "the groups of a mixed model" if self.latent.random else "the smooths, which tie the rows together"
