@@ -11,7 +11,7 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class SmoothedRisks(Dependent):
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
-        self._problems: dict[int, Self] = {}
+        self._problems: dict[int, SmoothedRisks] = {}
         self._last: tuple[bytes, _Mode] | None = None
         for name in ("_design", "_widened"):
             vars(self).pop(name, None)
@@ -95,7 +95,7 @@ class SmoothedRisks(Dependent):
             if not value - 0.5 * u @ u >= best - 1e-10 * (1 + abs(best)):
                 u = u - (step := 0.5 * step)
                 continue
-            best, slope = value - 0.5 * u @ u, score[own] @ loadings - u
+            best, slope = float(value - 0.5 * u @ u), score[own] @ loadings - u
             step = np.linalg.solve(np.eye(len(u)) - loadings.T @ hessian[own, own] @ loadings, slope)
             u = u + step
             if step @ slope < _SETTLED:
