@@ -5,8 +5,8 @@ import pytest
 from scipy import linalg
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from thetahat.engine.blas import one_thread, threads_for
-from thetahat.engine.elimination import Elimination, Factor
+from thetahat.engine.algebra.blas import one_thread, threads_for
+from thetahat.engine.algebra.elimination import Elimination, Factor
 
 
 @pytest.mark.parametrize(("crossed", "last"), [(0, 0), (5, 0), (0, 6), (5, 6)])

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 import thetahat as th
-from thetahat.engine.ranges import Ranges
+from thetahat.engine.algebra.ranges import Ranges
 
 COX, TIMES = th.Cox("~ x + arm", strata="site", entry="entry"), th.censored("time", event="event")
 

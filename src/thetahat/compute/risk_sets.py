@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.compute.rowsum import Derivatives
-from thetahat.engine.ranges import Ranges
+from thetahat.engine.algebra.ranges import Ranges
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 

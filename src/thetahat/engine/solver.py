@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from thetahat.engine.definite import solve_if_definite
+from thetahat.engine.algebra.definite import solve_if_definite
 from thetahat.spec import progress
 from thetahat.spec.types import Flags, Floats, Ints, Value
 

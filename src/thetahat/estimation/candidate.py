@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.engine.definite import inverse_if_definite
+from thetahat.engine.algebra.definite import inverse_if_definite
 from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints, Value

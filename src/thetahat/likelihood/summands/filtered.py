@@ -14,7 +14,7 @@ from thetahat.compute.kalman import Kalman, Shape, compile_kalman, diffuse_start
 from thetahat.compute.rows import Rows
 from thetahat.dependence.arima import ARIMA
 from thetahat.dependence.gaussian_series import GaussianSeries, times
-from thetahat.engine.definite import inverse_if_definite
+from thetahat.engine.algebra.definite import inverse_if_definite
 from thetahat.engine.graph import Expr, lift, symbol, where
 from thetahat.engine.recurrence import Steps, state
 from thetahat.engine.solver import climb

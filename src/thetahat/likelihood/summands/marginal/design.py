@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.compute.rows import Rows
-from thetahat.engine.elimination import Elimination
+from thetahat.engine.algebra.elimination import Elimination
 from thetahat.model.latent import LATENT, Integration, Latent, SmoothTerm
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.inputs import PREDICTOR

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.elimination import Factor
+from thetahat.engine.algebra.elimination import Factor
 from thetahat.likelihood.summands.marginal.conditional import Conditional, Place
 from thetahat.likelihood.summands.marginal.design import LatentDesign
 from thetahat.spec.errors import ModelError

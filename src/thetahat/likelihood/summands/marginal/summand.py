@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.dependence.mixed import mixed_name
-from thetahat.engine.blas import one_thread
+from thetahat.engine.algebra.blas import one_thread
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import Family
 from thetahat.likelihood.bound import Bound

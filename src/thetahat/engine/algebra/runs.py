@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from thetahat.engine.sparse import Pattern, Symmetric, address, load, loop, routine
+from thetahat.engine.algebra.sparse import Pattern, Symmetric, address, load, loop, routine
 from thetahat.engine.threads import share
 from thetahat.spec.types import Floats, Ints
 

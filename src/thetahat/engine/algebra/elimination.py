@@ -13,9 +13,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from thetahat.engine.blas import threads_for
-from thetahat.engine.runs import Runs
-from thetahat.engine.sparse import Pattern, Symmetric
+from thetahat.engine.algebra.blas import threads_for
+from thetahat.engine.algebra.runs import Runs
+from thetahat.engine.algebra.sparse import Pattern, Symmetric
 from thetahat.spec.types import Floats, Ints
 
 

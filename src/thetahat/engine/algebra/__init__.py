@@ -1,0 +1,1 @@
+"""Linear algebra: definite and sparse matrices, and sums over ranges."""
