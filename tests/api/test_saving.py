@@ -68,7 +68,7 @@ PREDICTIONS = (
 def test_a_loaded_fit_answers_as_the_fit_did(name):
     fit, copy = fitted(name), th.load(document(name))
     assert copy.to_dict() == fit.to_dict()
-    assert all(parameter in copy.summary() for parameter in fit.params if "(line)" not in parameter)  # but a smooth's
+    assert [own for own in fit.params if own in copy.summary()] == [own for own in fit.params if own in fit.summary()]
     assert_same_answers(fit, copy, *ESTIMATES, *PREDICTIONS, lambda fit: fit.group_effects())
     assert_same_answers(fit, copy, lambda fit: fit.forecast(at=NEW[["x"]])[["estimate", "sd"]])
     if not isinstance(ahead := outcome(lambda fit: fit.forecast(at=NEW[["x"]]), fit), str):

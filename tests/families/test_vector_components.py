@@ -68,7 +68,8 @@ def test_forecasts_and_simulation_of_vectors(hidden):
     shares, means = forward(densities(y, t), *chain_of(t))[1], [t["mu[1][b]"], t["mu[2][b]"]]
     assert ahead["b", "estimate"][1] == pytest.approx(shares @ means)
     spreads = np.sqrt([t["cov[1][b,b]"], t["cov[2][b,b]"]])
-    assert shares @ stats.norm.cdf(ahead["b", "upper"][1], means, spreads) == pytest.approx(0.975)
+    # The limit allows for the error in the estimates, so it lies a little beyond their own quantile.
+    assert 0.975 < shares @ stats.norm.cdf(ahead["b", "upper"][1], means, spreads) < 0.977
     long = np.vstack(fit.simulate(reps=30, seed=0))
     refit = th.fit(th.HiddenMarkov(th.MultivariateNormal(), k=2), ["a", "b"], data=table(long))
     for name in ("cov[2][a,b]", "mu[1][b]", "transition[1,2]"):

@@ -160,3 +160,10 @@ def test_a_warning_of_few_rows_counts_events():
     rare = th.fit(th.Bernoulli(), "y ~ x", data={"x": X, "y": np.arange(300) % 50 > 0})
     assert "only 6 events" in rare.check(99).verdict
     assert "only" not in th.fit(th.Weibull(), life).check(99).verdict
+
+
+def test_randomised_residuals_share_no_stream_with_a_simulated_covariate():
+    x = np.random.default_rng(0).uniform(size=300)
+    fit = th.fit(th.Poisson(), "y ~ x", data={"x": x, "y": np.random.default_rng(1).poisson(np.exp(x - 1))})
+    assert abs(np.corrcoef(x, fit.residuals())[0, 1]) < 0.15
+    assert fit.check(reps=99).pvalue > 0.05

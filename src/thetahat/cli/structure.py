@@ -34,6 +34,8 @@ def _is_gaussian(options: Namespace) -> bool:
 
 def base_family(named: Specification | None, options: Namespace) -> Specification | None:
     """What --formula and --fix apply to. A structure with no --family is built on the normal."""
+    if options.nodes and not (options.group or options.formula):
+        raise ModelError("--nodes goes with --group, or with random effects in --formula.")
     if (options.reml or (options.nodes and not options.group)) and (options.by or not (named or options.group)):
         raise ModelError("--reml and --nodes need --family, and do not go with --by.")
     for flag, needed in _NEEDS.items():

@@ -16,6 +16,7 @@ SAME_HEIGHT = 1e-7  # of log-likelihood: what two climbs to one peak may differ 
 WIDEST_LINKED = 1e4  # a variance on a link's scale: an error of 100 there spans the whole domain
 _WIDEST = 1e6  # any other variance, as a multiple of the square of the coordinate or of its unit
 _INFLATION = 1e4  # of a variance by the other coordinates: beyond it, a ridge can pass for a peak
+FARTHEST = 300.0  # on a link: where a coordinate that ran off is put, so that its derivatives stay finite
 
 
 def ascend(
@@ -120,6 +121,11 @@ class Maximum(NamedTuple):
     kinked: bool = False
     notes: tuple[str, ...] = ()
     heading: Floats | None = None  # the way on to the limit, where the point could not be taken all the way there
+
+    def at_limits(self, objective: Objective) -> Flags:
+        """Which coordinates are pinned at an end of their domain, and not at a kink or a constraint."""
+        space = objective.space
+        return self.pinned & (space.at_ends(self.point) | (space.linked & (abs(self.point) >= FARTHEST)))
 
 
 def inverse(information: Floats, pinned: Flags) -> Floats:

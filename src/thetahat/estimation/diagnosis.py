@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation import messages
-from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, inverse
+from thetahat.estimation.candidate import FARTHEST, SAME_HEIGHT, Candidate, Maximum, inverse
 from thetahat.estimation.optimality import at_its_limits, side_slopes, ties_inside
 from thetahat.estimation.verdict import (
     LIMIT,
@@ -336,7 +336,7 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
         return certain
     # Go all the way, where the formula allows it, and otherwise stay as far out as the climb came.
     # A finite end is met in every digit that matters, but a positive parameter is still a valid one.
-    end = np.clip(np.where(heading > 0, objective.space.far[1], objective.space.far[0]), -300, 300)
+    end = np.clip(np.where(heading > 0, objective.space.far[1], objective.space.far[0]), -FARTHEST, FARTHEST)
     there = candidate.resumed(
         objective, np.where(running & objective.space.linked, end, candidate.point), candidate.held | running
     )

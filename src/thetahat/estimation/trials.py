@@ -29,6 +29,7 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     scalars = len(unknown) - objective.space.declared.linear.shape[1]
     drawn = int(unknown[:scalars].sum()) + int(unknown[scalars:].any())
     count = max(scan, min(150 * drawn, 1500) if others > 0 or not scan else 0)
+    few.derivatives(np.nan_to_num(templates[:1]))  # a model that is too large to differentiate is refused first
     trials = proposals.trials(few, rng, templates[np.arange(count) % len(templates)])
     values = _values(few, trials)
     if not np.isfinite(values).any():

@@ -40,7 +40,7 @@ def arguments_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[st
             domain = declared_domain(function, name, argument.annotation)
             start = None if argument.default is argument.empty else argument.default
             starts = np.array(start, object)
-            if not 0 < starts.size <= MAX_ENTRIES - len(parameters):
+            if starts.ndim and not 0 < starts.size <= MAX_ENTRIES - len(parameters):
                 raise ModelError(
                     f"{name} has {starts.size:,} entries. Arrays of parameters take 1 to {MAX_ENTRIES:,} in all."
                 )

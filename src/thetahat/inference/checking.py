@@ -14,7 +14,7 @@ from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.inference import patterns
-from thetahat.inference.replicates import affordable, reasons, refits
+from thetahat.inference.replicates import affordable, own_stream, reasons, refits
 from thetahat.inference.residuals import normal_scores, off_the_edge
 from thetahat.likelihood import replication
 from thetahat.likelihood.bound import Bound
@@ -144,7 +144,7 @@ def _chi_square(objective: Bound, points: Floats, problems: Ints, edges: Floats)
 
 @np.errstate(all="ignore")
 def check(fitted: Fitted, reps: int | None = None, seed: int | None = 0, by: Any = None) -> Checked:
-    objective, point, rng = fitted.objective, fitted.maximum.point, np.random.default_rng(seed)
+    objective, point, rng = fitted.objective, fitted.maximum.point, own_stream(seed)
     if not objective.sampling.in_memory:
         raise ModelError("check() needs the rows of the fit in memory, and a family to simulate them from.")
     if fitted.penalty or any(binding.sampling for binding in fitted.bindings):

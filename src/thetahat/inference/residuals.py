@@ -8,6 +8,7 @@ from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.special import normal_quantile
 from thetahat.estimation.fitted import Fitted
+from thetahat.inference.replicates import own_stream
 from thetahat.likelihood import replication
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
@@ -28,7 +29,7 @@ def normal_scores(tails: Floats) -> Floats:
 
 
 def quantile_residuals(fitted: Fitted, seed: int | None = 0) -> Floats:
-    tails = replication.tails(fitted.plain, fitted.point[None], None, np.random.default_rng(seed))
+    tails = replication.tails(fitted.plain, fitted.point[None], None, own_stream(seed))
     if tails is None:
         raise ModelError("Quantile residuals need the rows in memory, and a family of single numbers.")
     return normal_scores(off_the_edge(tails, fitted.nobs))[0]

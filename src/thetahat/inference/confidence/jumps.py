@@ -15,7 +15,7 @@ _ROWS_EACH_WAY = 300
 def jumps_of(fitted: Fitted) -> list[Kink]:
     maximum = fitted.maximum
     # Listing the kinks sorts every row, so the usual boundary, at the end of a domain, is ruled out first.
-    inside = maximum.pinned & ~fitted.objective.space.at_ends(maximum.point)
+    inside = maximum.pinned & ~maximum.at_limits(fitted.objective)
     if not (fitted.objective.geometry.nonsmooth_at_data and maximum.ends and inside.any()):
         return []
     found = []

@@ -33,7 +33,7 @@ def peaks_of(fitted: Fitted) -> Peaks:
 
 
 def _at_end(peaks: Peaks) -> Flags:
-    return peaks.pinned[0] & peaks.objective.space.at_ends(peaks.points[0])
+    return peaks.special[0].at_limits(peaks.objective)
 
 
 def rounded(fitted: Fitted, peaks: Peaks) -> Peaks:

@@ -44,7 +44,11 @@ class CurveTrials:
         offset, basis, _, _ = structure(curve)
         linear = [name for name in basis if name in self._free]
         self._size = size
-        self._visit(curve, np.full(self._count, size))
+        try:
+            self._visit(curve, np.full(self._count, size))
+        except RecursionError:  # a curve that is hundreds of calls deep suggests no scales
+            for name in sorted(self._free & curve.inputs):
+                self._set(name, self._factor(1) * np.where(self._chance(0.3), -1, 1))
         if response is None or not linear:
             return
         for first in range(0, self._count, _AT_ONCE):
