@@ -156,11 +156,11 @@ class Route:
 
     @cached_property
     def _inside(self) -> Fitted:
-        """The fit with its spreads between groups off zero, where they would leave no doubt about any group."""
+        """The fit with its spreads between groups raised. As estimated, they leave too little doubt about a group."""
         fitted, grouped = self.fitted, any(binding.arguments.latent.random for binding in self.fitted.bindings)
-        if not (self.method == "auto" and grouped and fitted.maximum.pinned.any()):
+        if not (self.method == "auto" and grouped):
             return self.reported
-        return replace(fitted, maximum=fitted.maximum._replace(point=inside_point(peaks_of(fitted))))
+        return replace(fitted, maximum=fitted.maximum._replace(point=latent.with_wider_spreads(fitted)))
 
     def _is_latent(self, targets: Targets) -> bool:
         """Whether they are predictions that depend on smooths, or on the effects of groups that were seen."""
