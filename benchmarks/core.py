@@ -70,20 +70,20 @@ def weibull_large():
     y = weibull_data(MILLION)
     minuit = minuit_peer(weibull_cost, y, (1.0, y.mean()))
     return Race(
-        lambda: th.fit(th.Weibull(), y), {"SciPy": scipy_peer(stats.weibull_min, y, floc=0), "iminuit": minuit}, 20
+        lambda: th.fit(th.Weibull(), y), {"SciPy": scipy_peer(stats.weibull_min, y, floc=0), "iminuit": minuit}, 50
     )
 
 
 def student_large():
     y = 1 + 2 * np.random.default_rng(0).standard_t(4, MILLION)
     minuit = minuit_peer(student_cost, y, (10.0, y.mean(), y.std()), real=[1])
-    return Race(lambda: th.fit(th.StudentT(), y), {"SciPy": scipy_peer(stats.t, y), "iminuit": minuit}, 20)
+    return Race(lambda: th.fit(th.StudentT(), y), {"SciPy": scipy_peer(stats.t, y), "iminuit": minuit}, 80)
 
 
 def own_family_large():
     y = stats.burr12(2.5, 1.8, scale=30).rvs(MILLION, random_state=0)
     minuit = minuit_peer(burr_cost, y, (1.0, 1.0, y.mean()))
-    return Race(lambda: th.fit(Burr(), y), {"SciPy": scipy_peer(stats.burr12, y, floc=0), "iminuit": minuit}, 20)
+    return Race(lambda: th.fit(Burr(), y), {"SciPy": scipy_peer(stats.burr12, y, floc=0), "iminuit": minuit}, 120)
 
 
 def gamma_large():
@@ -101,7 +101,7 @@ def cold_start():
     ours = f"{data}; import thetahat as th; print(th.fit(th.Weibull(), y).loglik)"
     theirs = f"{data}; from scipy.stats import weibull_min as w; print(w.logpdf(y, *w.fit(y, floc=0)).sum())"
     in_new_process(theirs)  # so that both find their files in the system's cache
-    return Race(lambda: in_new_process(ours), {"SciPy": Peer(lambda: in_new_process(theirs), float)}, 2, float)
+    return Race(lambda: in_new_process(ours), {"SciPy": Peer(lambda: in_new_process(theirs), float)}, 4, float)
 
 
 def growth_in_time():

@@ -24,7 +24,7 @@ def weibull_groups():
     return Race(
         lambda: th.fit_groups(th.Weibull(), "y", data=frame, by="group"),
         {f"SciPy loop ({TIMED} groups, scaled)": loop},
-        100,
+        500,
         lambda table: table["loglik"].iloc[:TIMED].sum(),
     )
 

@@ -13,6 +13,7 @@ from lifelines import WeibullAFTFitter
 from scipy import optimize, special, stats
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from statsmodels.miscmodels.ordinal_model import OrderedModel
+from structure import has_r, r_peer
 
 import thetahat as th
 
@@ -106,7 +107,8 @@ def tweedie(rows, target):
     """glum and statsmodels take the power as given, so neither is a peer for estimating it."""
     x, terms, eta, rng = design(rows, 10)
     frame = x.assign(y=th.Tweedie(mu=np.exp(eta), phi=1.5, power=1.5).rvs(seed=rng))
-    return Race(lambda: with_errors(th.Tweedie(), f"y ~ {terms}", data=frame), target=target)
+    peers = {"glmmTMB": r_peer("glmmTMB", f"glmmTMB(y ~ {terms}, data, family = tweedie)", frame)} if has_r() else {}
+    return Race(lambda: with_errors(th.Tweedie(), f"y ~ {terms}", data=frame), peers, target)
 
 
 def decay(x, height, rate, floor):
@@ -173,14 +175,14 @@ def own_family(rows):
 
 
 MODELS = {
-    "Logistic, 20 columns": (partial(generalised_linear, "binomial"), 500_000, 2),
+    "Logistic, 20 columns": (partial(generalised_linear, "binomial"), 500_000, 3),
     "Poisson, 20 columns": (partial(generalised_linear, "poisson"), 500_000, 2),
-    "Censored Weibull, 10 columns": (censored_weibull, 100_000, 10),
+    "Censored Weibull, 10 columns": (censored_weibull, 100_000, 30),
     **{
         f"{kind.capitalize()}, 10 columns": (partial(beside_statsmodels, kind), 100_000, 10)
         for kind in ("negative binomial", "zero-inflated", "ordinal", "multinomial")
     },
-    "Tweedie, 10 columns": (tweedie, 100_000, None),
+    "Tweedie, 10 columns": (tweedie, 100_000, 10),
     "Nonlinear curve": (curve, 1_000_000, 5),
 }
 JOBS = {

@@ -90,7 +90,7 @@ def mixture():
     # Its tolerance is on the mean log-likelihood. This one leaves the total within about 0.01 of the peak.
     model, column = GaussianMixture(3, tol=1e-8, max_iter=10_000, reg_covar=0, random_state=0), y[:, None]
     peer = Peer(lambda: model.fit(column), lambda fitted: fitted.score(column) * len(y))
-    return Race(lambda: fit_mixture(y), {"scikit-learn": peer}, 10, wait=20)
+    return Race(lambda: fit_mixture(y), {"scikit-learn": peer}, 30, wait=20)
 
 
 def hmmlearn(y):
@@ -108,7 +108,7 @@ def hmmlearn(y):
 
 def markov():
     y = markov_data(100_000)
-    return Race(lambda: fit_markov(y), hmmlearn(y[:, None]), 3)
+    return Race(lambda: fit_markov(y), hmmlearn(y[:, None]), 6)
 
 
 def markov_of_vectors(rows):
