@@ -174,3 +174,14 @@ def test_an_absorbing_state():
     data = {"n": np.random.default_rng(0).poisson(np.tile(np.repeat([2, 20, 70], 10), 4)), "unit": np.arange(120) // 30}
     fit = th.fit(th.HiddenMarkov(th.Poisson(), k=3, sequence="unit"), "n", data=data)
     assert_allclose(ends(fit.conf_int(), "transition[3,3]"), [np.exp(-1.920729 / 36), 1], atol=1e-3)
+
+
+def test_a_mixed_models_mean_has_the_interval_of_the_same_sum_of_coefficients():
+    rng, g = np.random.default_rng(5), np.arange(120) % 8
+    x = rng.normal(size=120)
+    data = {"g": g, "x": x, "y": rng.normal(x + rng.normal(size=8)[g])}
+    fit = th.fit(th.Normal(), "y ~ x + (1 | g)", data=data)
+    found = fit.predict({"x": [2.0]}, interval="confidence")[["lower", "upper"]].to_numpy()[0]
+    assert found == pytest.approx(fit.derive(lambda p: p["mu.Intercept"] + 2 * p["mu.x"]).conf_int(), rel=1e-5)
+    with pytest.raises(th.NoMLEError, match="sigma"):
+        th.fit(th.Normal(), "y ~ x + (x | g)", data=data | {"y": 1 + 2 * x})

@@ -61,11 +61,26 @@ class Student(NamedTuple):
         errors = np.sqrt((moves * gradients).sum(1))
         return values, errors, np.nan_to_num(moves / errors[:, None], posinf=0, neginf=0)
 
+    def _keep_direction(self, targets: Targets, which: Ints, moves: Floats, size: float) -> Flags:
+        """Whether each target has the same move at two opposite points of the ellipsoid, which lie on no axis."""
+        root, sds = root_of(self.covariance), np.sqrt(self.covariance.diagonal())
+        way = np.cos(np.arange(root.shape[1]))
+        ends = (self.point + side * size * root @ way / np.linalg.norm(way) for side in (1, -1))
+        there = np.array([self._slopes(targets, np.tile(end, (len(which), 1)), which)[2] for end in ends])
+        same: Flags = (abs(there - moves) <= np.sqrt(_SETTLED) * sds).all(0).all(1)
+        return same
+
     def ends(self, targets: Targets, which: Ints, sizes: Floats) -> Floats:
         """Lower and upper ends (2 x targets) at these critical values, by the method of Frank and Wolfe."""
         both, sizes = np.tile(which, 2), np.outer([-1, 1], sizes).ravel()
         points, active, strides = np.tile(self.point, (len(both), 1)), np.arange(len(both)), np.ones(len(both))
         best, errors, moves = self._slopes(targets, points, both)
+        if targets.by_differences:  # a gradient at each end is costly, and needless where it keeps its direction
+            straight = self._keep_direction(targets, both, moves, abs(sizes).max(initial=0))
+            own, active = np.flatnonzero(straight), np.flatnonzero(~straight)
+            if len(own):
+                far = self.point + sizes[own, None] * moves[own]
+                best[own] = targets.function(self.objective, far, both[own], None, 0)[0]
         for _ in range(40):
             steps = self.point + sizes[active, None] * moves[active] - points[active]
             going = (abs(steps) > _SETTLED * np.sqrt(self.covariance.diagonal())).any(1) & (strides[active] > 1e-3)

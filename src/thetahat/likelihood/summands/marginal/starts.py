@@ -52,7 +52,8 @@ def pooled_fit(
         arguments = plain.binding.arguments
         only_mean = len(arguments.of_main()) == len(arguments.predictors) and plain.binding.family.traits.discrete
         separated = only_mean and error.names and arguments.scalars.keys().isdisjoint(error.names) and not tied
-        if (separated and isinstance(error, NoMLEError)) or np.isnan(plain.starts({}, False).points).any():
+        exact = isinstance(plain.binding.family, Normal) and "sigma" in error.names  # they match every row
+        if ((separated or exact) and isinstance(error, NoMLEError)) or np.isnan(plain.starts({}, False).points).any():
             raise
         return Pooled()
     point = np.where(pinned & simpler.space.linked & (abs(point) > 12), np.sign(point) * _INSIDE, point)
