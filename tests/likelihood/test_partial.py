@@ -164,3 +164,8 @@ def test_a_smooth_with_no_spread_is_the_straight_line(fit):
         fit.survival([3, 9], at=at)[columns].to_numpy(), rel=1e-4
     )
     assert smooth.check().pvalue == approx(fit.check().pvalue, rel=1e-3)
+
+
+def test_with_no_columns_the_baseline_is_nelson_and_aalens():
+    fit = th.fit(th.Cox(), th.censored([1, 2, 3, 4], event=[1, 0, 1, 1]))
+    assert list(fit.survival([1, 3])["estimate"]) == approx(np.exp([-1 / 4, -1 / 4 - 1 / 2]))

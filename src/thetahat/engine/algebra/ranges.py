@@ -36,7 +36,7 @@ class Ranges:
 
     def _accumulated(self, table: Floats, way: int) -> Floats:
         for span, width in self._spans:
-            blocks = table[span].reshape(-1, width, *table.shape[1:])[:, ::way]
+            blocks = table[span].reshape(len(table[span]) // width, width, *table.shape[1:])[:, ::way]
             np.cumsum(blocks, axis=1, out=blocks)
         return table
 
