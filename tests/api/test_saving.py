@@ -70,10 +70,7 @@ def test_a_loaded_fit_answers_as_the_fit_did(name):
     assert copy.to_dict() == fit.to_dict()
     assert [own for own in fit.params if own in copy.summary()] == [own for own in fit.params if own in fit.summary()]
     assert_same_answers(fit, copy, *ESTIMATES, *PREDICTIONS, lambda fit: fit.group_effects())
-    assert_same_answers(fit, copy, lambda fit: fit.forecast(at=NEW[["x"]])[["estimate", "sd"]])
-    if not isinstance(ahead := outcome(lambda fit: fit.forecast(at=NEW[["x"]]), fit), str):
-        # The saved state follows the parameters to first order, and the limits take it a standard error away.
-        assert_allclose(copy.forecast(at=NEW[["x"]]), ahead, atol=0.05 * (ahead.upper - ahead.lower).min())
+    assert_same_answers(fit, copy, lambda fit: fit.forecast(at=NEW[["x"]]))
     assert not MODELS[name].predicts or np.isfinite(copy.distribution(NEW).mean()).all()
     if name not in ("local_level", "arima", "structural"):
         assert_same_answers(fit, copy, lambda each: each.simulate(None if each is fit else table(), reps=2, seed=1))

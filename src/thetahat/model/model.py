@@ -26,9 +26,12 @@ class Memory(dict[str, Any]):
     """What a saved model of dependent rows keeps of them, such as the state of a series. See `Bound.memory`."""
 
     def array(self, name: str, space: ParameterSpace, point: Floats) -> Floats:
-        """As it would be at this point, to first order."""
-        value, at, slopes = (np.array(self[name][key], float) for key in ("value", "at", "slopes"))
-        return value + np.tensordot(np.nan_to_num(space.parameters(point[None])[0][0] - at), slopes, 1)
+        """As it would be at this point: exactly if it was saved there, and otherwise to first order."""
+        value, at, slopes, places = (np.array(self[name][key], float) for key in ("value", "at", "slopes", "places"))
+        here = space.parameters(point[None])[0][0]
+        if (same := np.isclose(places, here, 1e-11, 1e-9 * np.ptp(np.nan_to_num(places), axis=0)).all(1)).any():
+            return np.array(self[name]["there"][int(same.argmax())], float)
+        return value + np.tensordot(np.nan_to_num(here - at), slopes, 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,15 +63,18 @@ def _with_models(
     fitted: Fitted, document: dict[str, Any], parts: list[tuple[Bound, Embedding]], models: list[dict[str, Any]]
 ) -> dict[str, Any]:
     directions, (finite, slopes) = root_of(fitted.coordinate_covariance), fitted.at_point
+    around = plausible_points(fitted)
     more = {
         "unsaved": None,
         "constant": np.array(fitted.names, object)[fitted.objective.space.constant],
         "stand_ins": {
             name: own for name, own in zip(fitted.names, finite) if name in fitted.maximum.ends or name in fitted.fixed
         },
-        "plausible": [fitted.objective.space.parameters(point[None])[0][0] for point in plausible_points(fitted)],
+        "plausible": [fitted.objective.space.parameters(point[None])[0][0] for point in around],
         "cov_root": slopes @ directions,
-        "parts": [own | {"memory": _memory(*pair, fitted.point, directions)} for own, pair in zip(models, parts)],
+        "parts": [
+            own | {"memory": _memory(*pair, fitted.point, directions, around)} for own, pair in zip(models, parts)
+        ],
     }
     copy = loaded(document | strict(more), "The model as it would be saved")
     for pair, (part, into) in zip(parts, copy.objective.summands):
@@ -80,8 +83,11 @@ def _with_models(
     return dict(copy.document)
 
 
-def _memory(part: Bound, into: Embedding, point: Floats, directions: Floats) -> dict[str, Any]:
-    """Each array in it comes with its slope in each parameter, so that intervals allow for its being estimated."""
+def _memory(part: Bound, into: Embedding, point: Floats, directions: Floats, around: Floats) -> dict[str, Any]:
+    """Each array in it comes with its slope in each parameter, and its value at each of the points `around`.
+
+    So intervals allow for its being estimated.
+    """
     memory = part.memory(into(point))
     if not (arrays := [name for name, value in memory.items() if isinstance(value, np.ndarray)]):
         return memory
@@ -94,9 +100,11 @@ def _memory(part: Bound, into: Embedding, point: Floats, directions: Floats) -> 
     sizes[sizes == 0] = 1
     solve = np.linalg.pinv(moves / sizes, 1e-6) / sizes[:, None]
     pairs = list(zip(map(part.memory, above), map(part.memory, below)))
+    places, there = part.space.parameters(into(around))[0], list(map(part.memory, into(around)))
     for name in arrays:
         changes = np.reshape([high[name] - low[name] for high, low in pairs], (len(pairs), *memory[name].shape))
         memory[name] = {"value": memory[name], "at": centre, "slopes": np.tensordot(solve, np.nan_to_num(changes), 1)}
+        memory[name] |= {"places": places, "there": np.array([each[name] for each in there])}
     return memory
 
 
