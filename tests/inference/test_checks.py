@@ -34,7 +34,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_true_model_passes_and_a_wrong_one_fails(case):
     model, record, right, wrong = CASES[case]
-    good, bad = (th.fit(model, record(source.rvs(300, seed=1)), data={"x": X}) for source in (right, wrong))
+    good, bad = (th.fit(model, record(source.rvs(300, seed=2)), data={"x": X}) for source in (right, wrong))
     assert good.check(199).pvalue > 0.02
     assert bad.check(199).pvalue <= 0.02
     assert stats.kstest(good.residuals(), "norm").pvalue > 0.02

@@ -170,6 +170,7 @@ def test_impossible_fixed_values_are_named(name, fixed, words):
 
 def test_plots_pass_over_a_fixed_parameter():
     fit = th.fit(likelihood("censored"), fixed={"shape": 2})
-    assert suitable(fit._fitted)[-2:] == [("profile", "scale.x"), ("profile", "scale.Intercept")]
+    profiled = [each.names for each in suitable(fit._fitted) if each.kind == "profile"]
+    assert profiled == [("scale.x",), ("scale.Intercept",)]
     with pytest.raises(th.ModelError, match="is fixed"):
         fit.profile("shape")

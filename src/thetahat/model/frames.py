@@ -85,6 +85,8 @@ class Source:
         rows = pd.concat([few, notable], ignore_index=True)
         groups = Column("groups", np.zeros(len(rows))) if skip_infinite else None
         binding = bind(model, self.y, rows, self.weights, self.sampling_weights, groups)
+        if binding.arguments.latent:
+            raise ModelError("Random effects and smooths need their rows in memory, and not in a Dask frame.")
         for name in binding.from_all_rows():
             raise ModelError(
                 f"{name} takes its constants from all the rows at once. Compute those columns in Dask first."

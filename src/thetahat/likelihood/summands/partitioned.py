@@ -80,8 +80,6 @@ class Partitioned(Charted):
             raise ModelError(f"{given.name} is not a sum over independent rows, so it needs its data in memory.")
         self.source = source
         binding, sample, self._total = source.skeleton(model)
-        if binding.arguments.latent:
-            raise ModelError("Random effects and smooths need their rows in memory, and not in a Dask frame.")
         if "y" not in binding.rows.columns or binding.family.traits.yields:
             raise ModelError(
                 f"{binding.family!r} is not a plain sum over rows of single numbers, so it needs its data in memory."
