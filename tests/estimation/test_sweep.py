@@ -31,3 +31,7 @@ def test_few_rows_with_rival_peaks_or_a_crease(name, seed):
 def test_slice_of_models(kind):
     label, outcome, detail, _ = sweep_models.run_case(kind, 0, most_rows=200)
     assert outcome == "right", (label, detail)
+
+
+def test_a_moving_average_with_two_unit_roots_prints():
+    assert sweep_models.run_case("arma", 700407)[1] == "right"

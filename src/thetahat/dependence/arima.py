@@ -77,7 +77,9 @@ class ARIMA(GaussianSeries):
         """A moving average has the same likelihood with any root inverted; results give the invertible one."""
         changed = dict(values)
         for names in (own for own in self._moving_averages if {*own, "sigma"} <= plain.keys()):
-            roots = np.roots([1, *(values[plain[name]] for name in names)])
+            if not np.isfinite(polynomial := [1, *(values[plain[name]] for name in names)]).all():
+                return None
+            roots = np.roots(polynomial)
             if (outside := abs(roots) > 1 + 1e-6).any():
                 changed[plain["sigma"]] *= float(abs(roots[outside]).prod())
                 roots[outside] = 1 / np.conj(roots[outside])
