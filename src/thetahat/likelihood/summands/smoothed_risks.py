@@ -160,10 +160,7 @@ class SmoothedRisks(Dependent):
             return super().starts(given, rest)
         design, size = self._design, self._plain.space.size
         information = -self._widened.derivatives_at(np.zeros(size + len(design.basis)))[2][size:, size:]
-        found = {}
-        for curve in design.curves:  # wiggly enough that a climb does not miss a curve by setting out from a line
-            modes = np.linalg.eigvalsh(curve.basis.T @ information[curve.splines, curve.splines] @ curve.basis)[::-1]
-            found[curve.sd] = modes[np.sum(modes > 1e-10 * modes[0]) // 3] ** -0.5
+        found = {curve.sd: curve.first_sd(information[curve.splines, curve.splines]) for curve in design.curves}
         point = self.space.point(np.array([{**found, **(given or {})}.get(name, 0.0) for name in self.space.names]))
         return Starts(point[None, None], np.zeros((1, 1, len(point)), bool))
 

@@ -52,6 +52,11 @@ class Curve(NamedTuple):
     splines: slice  # among the rows of the design's basis
     span: slice  # and among its columns
 
+    def first_sd(self, information: Floats) -> float:
+        """From its splines' information: wiggly enough that a climb does not miss a curve by starting from a line."""
+        modes = np.linalg.eigvalsh(self.basis.T @ information @ self.basis)[::-1]
+        return float(modes[np.sum(modes > 1e-10 * modes[0]) // 3] ** -0.5)
+
 
 def splines_of(term: SmoothTerm, place: int, integration: Integration, rows: int) -> int:
     """Along each column. With as many as there are rows, a curve through every row would have no bound."""

@@ -113,10 +113,9 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
         loadings = Loadings(design, Scales([np.eye(each.size) for each in design.groups], np.ones(len(design.curves))))
         square = design.plan.form.square(loadings.gram(np.eye(count)[:, :, None] * weights))
         square = square[-len(design.basis) :, -len(design.basis) :]
-        for curve in design.curves:  # wiggly enough that a climb does not miss a curve by setting out from a line
+        for curve in design.curves:
             own = square[curve.splines, curve.splines]
-            modes = np.linalg.eigvalsh(curve.basis.T @ (np.triu(own) + np.triu(own, 1).T) @ curve.basis)[::-1]
-            found[curve.sd] = modes[np.sum(modes > 1e-10 * modes[0]) // 3] ** -0.5
+            found[curve.sd] = curve.first_sd(np.triu(own) + np.triu(own, 1).T)
     return {name: value if np.isfinite(value) else 1.0 for name, value in found.items()}
 
 
