@@ -10,8 +10,8 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import bias, bootstrap, checking
-from thetahat.inference.intervals import intervals, reported, tail_area
-from thetahat.inference.targets import Targets
+from thetahat.inference.intervals import intervals, tail_area
+from thetahat.inference.targets import Targets, reported
 from thetahat.spec.entries import entry_names, shapes_of
 from thetahat.spec.errors import unknown
 from thetahat.spec.types import Floats

@@ -9,9 +9,9 @@ import numpy as np
 from thetahat.estimation.fitted import Corrected, Fitted
 from thetahat.inference import targets as target_of
 from thetahat.inference.bootstrap import DEFAULT_REPS, replicate
-from thetahat.inference.intervals import estimates, is_regular
+from thetahat.inference.confidence.peak import is_regular
 from thetahat.inference.replicates import affordable
-from thetahat.inference.targets import Targets
+from thetahat.inference.targets import Targets, estimates
 from thetahat.likelihood.bound import Bound
 from thetahat.spec.errors import ModelError
 

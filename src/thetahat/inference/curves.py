@@ -9,9 +9,10 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
+from thetahat.inference.confidence.peak import inside_point, peaks_of
 from thetahat.inference.confidence.profile import Profiles
 from thetahat.inference.constrained import Constraints, choose_leads
-from thetahat.inference.intervals import inside_point, intervals, peaks_of
+from thetahat.inference.intervals import intervals
 from thetahat.inference.targets import Targets
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Floats

@@ -24,7 +24,7 @@ from thetahat.inference.bootstrap import bootstrap_intervals
 from thetahat.inference.confidence import latent, restricted
 from thetahat.inference.confidence.leverage import robust_student
 from thetahat.inference.confidence.likelihood import ByLikelihood
-from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of
+from thetahat.inference.confidence.peak import is_regular
 from thetahat.inference.confidence.rstar import is_quick
 from thetahat.inference.confidence.student import Student, critical, largest_of, root_of, two_sided
 from thetahat.inference.targets import Targets, estimates, in_parts, reported
@@ -32,8 +32,6 @@ from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Flags, Floats, Ints
-
-__all__ = ["Route", "estimates", "inside_point", "intervals", "is_regular", "peaks_of", "reported", "tabulate"]
 
 METHODS = ("auto", "wald", "profile", "rstar", "bootstrap", "exact")
 SIDES = ("both", "lower", "upper")

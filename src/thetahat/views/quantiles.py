@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.intervals import estimates, intervals
+from thetahat.inference.intervals import intervals
 from thetahat.inference.prediction import place_of, targets_at
+from thetahat.inference.targets import estimates
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import digits_for, number, percent
 

@@ -11,8 +11,9 @@ from thetahat.estimation.batch import Peaks
 from thetahat.estimation.candidate import ascend, inverse
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference import targets as target_of
+from thetahat.inference.confidence.peak import inside_point, peaks_of
 from thetahat.inference.constrained import Constraints, choose_leads
-from thetahat.inference.intervals import Route, inside_point, peaks_of
+from thetahat.inference.intervals import Route
 from thetahat.inference.replicates import refits
 from thetahat.inference.testing import small_samples
 from thetahat.inference.testing.references import (

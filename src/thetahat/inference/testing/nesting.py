@@ -13,7 +13,8 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.solver import climb
 from thetahat.estimation.batch import maximise_each
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.intervals import Route, inside_point, peaks_of
+from thetahat.inference.confidence.peak import inside_point, peaks_of
+from thetahat.inference.intervals import Route
 from thetahat.inference.replicates import own_stream, refits
 from thetahat.inference.testing import small_samples
 from thetahat.inference.testing.comparable import RESPONSE, why_incomparable
