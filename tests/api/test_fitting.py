@@ -153,4 +153,4 @@ def test_the_summary_mentions_a_rival_peak():
 def test_a_plain_fit_loads_no_heavy_library():
     code = "import sys, thetahat as th; th.fit(th.Weibull(), [1, 2, 4]); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"pandas", "matplotlib", "formulaic", "scipy.stats", "narwhals"} & set(loaded)
+    assert not {"pandas", "matplotlib", "formulaic", "scipy.stats", "narwhals", "thetahat.inference"} & set(loaded)

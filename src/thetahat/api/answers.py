@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thetahat.api.deferred import intervals, means, new_rows, ratios, survival, terms
 from thetahat.api.results import frame
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.answers import means, new_rows, ratios, survival
-from thetahat.inference.intervals import tabulate
-from thetahat.inference.testing import terms
 from thetahat.tables.columns import index_of
 
 if TYPE_CHECKING:
@@ -27,7 +25,7 @@ class Answering:
         With `hazard`, a Weibull's time ratios become hazard ratios.
         """
         targets, kinds = ratios.log_ratios(self._fitted, hazard)
-        logs = tabulate(self._fitted, targets, level, method, tested=True)
+        logs = intervals.tabulate(self._fitted, targets, level, method, tested=True)
         with np.errstate(over="ignore"):
             columns = {name: np.exp(logs[name]) for name in ("estimate", "lower", "upper")}
         return frame(
@@ -48,7 +46,9 @@ class Answering:
         `at` holds other columns at values, or gives the rows to average over. `what` is as in `predict`.
         """
         found = means.means(self._fitted, column, at, what)
-        tables = {outcome: tabulate(self._fitted, own, level, method) for outcome, own in found.targets.items()}
+        tables = {
+            outcome: intervals.tabulate(self._fitted, own, level, method) for outcome, own in found.targets.items()
+        }
         return _stacked(tables, dict(zip(found.names, zip(*found.cells))))
 
     def contrasts(
@@ -67,7 +67,7 @@ class Answering:
         """
         found = means.contrasts(means.means(self._fitted, column, at, what), against)
         tables = {
-            outcome: tabulate(self._fitted, own, level, method, tested=True, simultaneous=True)
+            outcome: intervals.tabulate(self._fitted, own, level, method, tested=True, simultaneous=True)
             for outcome, own in found.items()
         }
         return _stacked(tables, {"contrast": next(iter(found.values())).labels})

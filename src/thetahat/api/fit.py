@@ -11,6 +11,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.api.answers import Answering
+from thetahat.api.deferred import (
+    bias,
+    bootstrap,
+    checking,
+    curves,
+    document,
+    effects,
+    hypotheses,
+    information,
+    intervals,
+    prediction,
+    predictions,
+    references,
+    replicates,
+    residuals,
+    robust,
+    summary,
+    targets,
+)
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.presenting import Presenting
 from thetahat.api.results import (
@@ -26,28 +45,11 @@ from thetahat.api.results import (
 )
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import Family
-from thetahat.inference import (
-    bias,
-    bootstrap,
-    checking,
-    curves,
-    information,
-    prediction,
-    predictions,
-    residuals,
-    robust,
-)
-from thetahat.inference import targets as target_of
-from thetahat.inference.effects import marginal_effects
-from thetahat.inference.intervals import intervals
-from thetahat.inference.replicates import checked_count
-from thetahat.inference.testing import hypotheses, references
 from thetahat.likelihood.quantity import traced_quantity
 from thetahat.spec.calls import arguments, code
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import index_of
-from thetahat.views import summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -150,9 +152,7 @@ class Fit(Immutable, Presenting, Answering):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the estimates and the model as JSON, with none of the rows. `th.load` opens it, and can predict."""
-        from thetahat.views.document import save
-
-        save(self._fitted, path)
+        document.save(self._fitted, path)
 
     def conf_int(self, level: float = 0.95, method: str = "auto", side: str = "both") -> pd.DataFrame:
         """Each parameter's interval: a table with `lower`, `upper` and `method`.
@@ -160,15 +160,13 @@ class Fit(Immutable, Presenting, Answering):
         `method` is "wald", "profile", "rstar", "bootstrap", "exact", or "auto" for the most accurate that applies.
         `side="lower"` or `"upper"` gives a one-sided bound. An end that does not exist is the end of the domain.
         """
-        return interval_table(
-            self._fitted.names,
-            *intervals(self._fitted, target_of.parameters(self._fitted.objective), level, method, side),
-        )
+        found = intervals.intervals(self._fitted, targets.parameters(self._fitted.objective), level, method, side)
+        return interval_table(self._fitted.names, *found)
 
     def derive(self, function: Callable[[Mapping[str, Any]], Any]) -> Estimate:
         """The estimate of a function of the parameters, such as `lambda t: t["p"] / (1 - t["p"])`."""
         graph = traced_quantity(function, self._fitted.names)
-        return Estimate(self._fitted, target_of.functions(["a function of the parameters"], [graph]))
+        return Estimate(self._fitted, targets.functions(["a function of the parameters"], [graph]))
 
     def quantile(self, q: float, at: Any = None) -> Estimate:
         """The estimate of the value that a share `q` of the distribution lies below."""
@@ -208,7 +206,9 @@ class Fit(Immutable, Presenting, Answering):
     def forecast(self, steps: int | None = None, level: float = 0.95, *, at: Any = None) -> pd.DataFrame:
         """For a series, the next rows: `estimate`, `sd`, `lower` and `upper`. `at` holds any future covariates."""
         model, into = self._fitted.only("A forecast")
-        ahead = partial(model.forecast, steps=None if steps is None else checked_count(steps, "steps", 1), at=at)
+        ahead = partial(
+            model.forecast, steps=None if steps is None else replicates.checked_count(steps, "steps", 1), at=at
+        )
         count = len(next(iter(ahead(into(self._fitted.point)).given.values())))
         tables = predictions.new_value_tables(self._fitted, ahead, np.ones(count, bool), level)
         return side_by_side(tables, np.arange(1, count + 1))
@@ -220,7 +220,9 @@ class Fit(Immutable, Presenting, Answering):
 
     def simulate(self, at: Any = None, *, reps: int | None = None, seed: int | None = None) -> Any:
         """A new response for each row, before any censoring. With `reps`, that many data sets, one to a line."""
-        drawn = prediction.simulate(self._fitted, at, 1 if reps is None else checked_count(reps, least=1), seed)
+        drawn = prediction.simulate(
+            self._fitted, at, 1 if reps is None else replicates.checked_count(reps, least=1), seed
+        )
         return drawn[0] if reps is None else drawn
 
     def residuals(self, *, seed: int | None = 0) -> Floats | pd.Series:
@@ -247,7 +249,7 @@ class Fit(Immutable, Presenting, Answering):
         """
         import pandas as pd
 
-        found = marginal_effects(self._fitted, what, quantile, at, response, level, method)
+        found = effects.marginal_effects(self._fitted, what, quantile, at, response, level, method)
         tables = {outcome: frame(columns).set_index("").rename_axis(None) for outcome, columns in found.items()}
         first = next(iter(tables.values()))
         return first if len(tables) == 1 else pd.concat(tables).swaplevel().loc[first.index]
@@ -268,11 +270,11 @@ class Fit(Immutable, Presenting, Answering):
         )
 
     def bootstrap(
-        self, reps: int = bootstrap.DEFAULT_REPS, method: str = "auto", *, cluster: Any = None, seed: int | None = 0
+        self, reps: int = 2000, method: str = "auto", *, cluster: Any = None, seed: int | None = 0
     ) -> Bootstrap:
         """Refits data simulated from the fit ("parametric") or resampled ("rows", or by `cluster`)."""
-        targets = target_of.parameters(self._fitted.objective)
-        return Bootstrap(self._fitted, targets, bootstrap.replicate(self._fitted, targets, reps, method, cluster, seed))
+        each = targets.parameters(self._fitted.objective)
+        return Bootstrap(self._fitted, each, bootstrap.replicate(self._fitted, each, reps, method, cluster, seed))
 
     def bias_corrected(self, *, seed: int | None = 0) -> Fit:
         """A fit with each estimate less its bias. Its intervals are the same."""
@@ -289,7 +291,7 @@ class Fit(Immutable, Presenting, Answering):
         method: str = "auto",
         *,
         reference: str = "auto",
-        reps: int = references.DEFAULT_REPS,
+        reps: int = 499,
         seed: int | None = 0,
     ) -> references.Test:
         """Tests restrictions such as "a = 0, b = c", by "lr", "score" or "wald". "auto" is "wald" only if robust.

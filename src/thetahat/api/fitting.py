@@ -8,30 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thetahat.api.deferred import comparison, groups, many_parameters, nesting, references, robust, summary
+from thetahat.api.deferred import study as studies
 from thetahat.api.fit import Fit, fitted_of
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.loading import LoadedFit
 from thetahat.api.results import frame
 from thetahat.estimation.fitted import estimate
-from thetahat.estimation.groups import fit_each_group, fit_partitioned_groups
-from thetahat.estimation.many_parameters import estimate_function
-from thetahat.inference import comparison
-from thetahat.inference import study as studies
-from thetahat.inference.robust import with_robust_covariance
-from thetahat.inference.testing import nesting
-from thetahat.inference.testing.references import DEFAULT_REPS, Test
 from thetahat.likelihood.assembly import assemble, integrating, of_frame, of_function
 from thetahat.likelihood.objective import Objective
 from thetahat.model.frames import is_dask
 from thetahat.spec.calls import arguments
 from thetahat.spec.errors import ModelError, needs_rows, unknown
-from thetahat.views.grid import Grid
-from thetahat.views.summary import side_by_side
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from thetahat.api.tables import Comparison, Study
+    from thetahat.views.grid import Grid
 
 _DEVICES = ("cpu", "gpu", "jax")
 
@@ -86,7 +80,8 @@ def fit(
     )
     fitted = estimate(objective, start, penalty, fixed, seed)
     fitted = replace(fitted, options=options) if options else fitted
-    return Fit(with_robust_covariance(fitted) if any(binding.sampling for binding in fitted.bindings) else fitted)
+    surveyed = any(binding.sampling for binding in fitted.bindings)
+    return Fit(robust.with_robust_covariance(fitted) if surveyed else fitted)
 
 
 def maximize(
@@ -101,7 +96,7 @@ def maximize(
     A domain comes from `domains` or from the argument's annotation. A function written in JAX gets exact derivatives,
     and any other numerical ones. `nobs` is for BIC.
     """
-    return Fit(estimate_function(of_function(function, start, domains, nobs)))
+    return Fit(many_parameters.estimate_function(of_function(function, start, domains, nobs)))
 
 
 def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights: Any = None) -> pd.DataFrame:
@@ -110,10 +105,8 @@ def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights:
     The table has each parameter, `<name>_se`, `loglik`, `nobs`, `status` and `message`. A group with no estimate keeps
     its row and never stops the rest.
     """
-    found, columns = (
-        (fit_partitioned_groups if is_dask(data) else fit_each_group)(model, y, data, by, weights),
-        dict[str, Any](),
-    )
+    fit_all = groups.fit_partitioned_groups if is_dask(data) else groups.fit_each_group
+    found, columns = fit_all(model, y, data, by, weights), dict[str, Any]()
     for name, values, errors in zip(found.names, found.estimates.T, found.errors.T):
         columns |= {name: values, f"{name}_se": errors}
     columns |= {"loglik": found.loglik, "nobs": found.nobs, "status": found.statuses, "message": found.messages}
@@ -166,7 +159,9 @@ def study(
     return study_table({size: studies.run(design, size, reps, seed) for size in sizes})
 
 
-def lr_test(small: Fit, large: Fit, *, reference: str = "auto", reps: int = DEFAULT_REPS, seed: int | None = 0) -> Test:
+def lr_test(
+    small: Fit, large: Fit, *, reference: str = "auto", reps: int = 499, seed: int | None = 0
+) -> references.Test:
     """The likelihood ratio test of a model against a larger one that contains it, fitted to the same rows.
 
     `reference` is "asymptotic", "simulation", or "auto" to simulate only where no formula holds.
@@ -181,4 +176,4 @@ def table(fits: Sequence[Fit] | Mapping[str, Fit]) -> Grid:
     titled = fits if isinstance(fits, Mapping) else {f"({index})": each for index, each in enumerate(fits, 1)}
     if not titled:
         raise ModelError("There are no fits to show.")
-    return side_by_side({str(title): fitted_of(each) for title, each in titled.items()})
+    return summary.side_by_side({str(title): fitted_of(each) for title, each in titled.items()})

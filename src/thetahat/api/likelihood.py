@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.api.deferred import information
 from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted, checked_values
 from thetahat.estimation.search import maximise
-from thetahat.inference import information
 from thetahat.likelihood import replication
 from thetahat.likelihood.assembly import Renamed, assemble
 from thetahat.likelihood.bound import Function

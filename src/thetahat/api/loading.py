@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from thetahat.api.deferred import loaded, summary
 from thetahat.api.fit import Fit
 from thetahat.api.results import interval_table
-from thetahat.estimation.loaded import Loaded, loaded
 from thetahat.families.family import Family
 from thetahat.model.simulation import MAX_SIMULATED_ROWS
 from thetahat.spec.errors import DataError, ModelError, needs_rows
 from thetahat.views.numbers import strict
-from thetahat.views.summary import stored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,31 +35,29 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Fit:
     No code in the file is run.
     """
     if isinstance(source, Mapping):
-        return LoadedFit(loaded(strict(source), "The dict"))
+        return LoadedFit(loaded.loaded(strict(source), "The dict"))
     if not isinstance(source, (str, os.PathLike)):
         raise ModelError(f"th.load takes a path or a dict, not {type(source).__name__}.")
     try:
         document = json.loads(Path(source).expanduser().read_bytes(), parse_constant=lambda text: strict(float(text)))
     except (ValueError, RecursionError) as error:
         raise DataError(f"{source} is damaged, or is not a saved fit: it is not JSON ({error}).") from None
-    return LoadedFit(loaded(document, str(source)))
+    return LoadedFit(loaded.loaded(document, str(source)))
 
 
 class LoadedFit(Fit):
     """A fit that has no rows."""
 
-    _fitted: Loaded
+    _fitted: loaded.Loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self._fitted.document,)
 
     def to_dict(self) -> dict[str, Any]:
         fitted = self._fitted
-        return (
-            copy.deepcopy(dict(fitted.document))
-            if fitted.document["format"] == 1
-            else stored(fitted, fitted.has_covariance)
-        )
+        if fitted.document["format"] == 1:
+            return copy.deepcopy(dict(fitted.document))
+        return summary.stored(fitted, fitted.has_covariance)
 
     def conf_int(self, level: float = 0.95, method: str = "auto", side: str = "both") -> pd.DataFrame:
         """Wald's, unless the file holds the intervals that are asked for, as the command's JSON does."""

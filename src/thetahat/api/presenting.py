@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from thetahat.api.deferred import build, kinds, report
 from thetahat.estimation.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -33,38 +33,18 @@ class Presenting:
         "surface" two. `by` is a column that splits "effect" or "survival". `at` holds the other columns of "effect";
         for "series", it and `steps` are as in `forecast`.
         """
-        from thetahat.views.plots.kinds import plot
-
-        return plot(self._fitted, kind, names, ax, by=by, at=at, steps=steps)
+        return kinds.plot(self._fitted, kind, names, ax, by=by, at=at, steps=steps)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Page:
         """One offline page: the verdict, estimates, plots, checks and the code. It is saved if `path` is given."""
-        from thetahat.views.report import report
-
-        return _saved(report(self._fitted), path)
+        return _saved(report.report(self._fitted), path)
 
     def explore(self, *names: str, path: str | os.PathLike[str] | None = None) -> Page:
         """One offline page with a slider for each of one or two parameters. It is saved if `path` is given."""
-        from thetahat.views.explorer.build import explorer
-
-        return _saved(explorer(self._fitted, names), path)
+        return _saved(build.explorer(self._fitted, names), path)
 
 
 def _saved(page: Page, path: str | os.PathLike[str] | None) -> Page:
     if path is not None:
         page.save(path)
     return page
-
-
-def plot_comparison(fits: Mapping[str, tuple[Fitted, float]], ax: Axes | None = None) -> Axes:
-    """The best few families over the data."""
-    from thetahat.views.plots import distribution, style
-
-    return style.drawn(ax, lambda axes: distribution.plot_comparison(fits, axes))
-
-
-def plot_study(table: Any, ax: Axes | None = None) -> Axes:
-    """Each estimator's variance against the Cramér-Rao bound."""
-    from thetahat.views.plots import study, style
-
-    return style.drawn(ax, lambda axes: study.plot_study(table, axes))

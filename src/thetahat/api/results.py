@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from thetahat.api.deferred import bias, bootstrap, checking, intervals, summary, targets
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference import bias, bootstrap, checking
-from thetahat.inference.intervals import intervals, tail_area
-from thetahat.inference.targets import Targets, reported
 from thetahat.spec.entries import entry_names, shapes_of
 from thetahat.spec.errors import unknown
 from thetahat.spec.types import Floats
-from thetahat.views import summary
 from thetahat.views.numbers import digits_for, number
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from thetahat.inference.targets import Targets
 
 
 class Immutable:
@@ -87,17 +86,17 @@ class Estimate(Immutable):
     def value(self) -> Any:
         """The function at the estimates."""
         return _one_or_many(
-            reported(self._fitted, self._targets)[0] if self._corrected is None else self._corrected.copy()
+            targets.reported(self._fitted, self._targets)[0] if self._corrected is None else self._corrected.copy()
         )
 
     @property
     def se(self) -> Any:
         """The standard error, by the delta method."""
-        return _one_or_many(reported(self._fitted, self._targets)[1])
+        return _one_or_many(targets.reported(self._fitted, self._targets)[1])
 
     def conf_int(self, level: float = 0.95, method: str = "auto", side: str = "both") -> tuple[Any, Any]:
         """(lower, upper), with the methods and sides of `Fit.conf_int`."""
-        lower, upper, _ = intervals(self._fitted, self._targets, level, method, side)
+        lower, upper, _ = intervals.intervals(self._fitted, self._targets, level, method, side)
         return _one_or_many(lower), _one_or_many(upper)
 
     def bias_corrected(self, *, seed: int | None = 0) -> Estimate:
@@ -149,7 +148,7 @@ class Bootstrap(Immutable):
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         """Bias-corrected and accelerated percentile intervals."""
-        ends = bootstrap.percentiles(self._fitted, self._targets, self._replicates, tail_area(level))
+        ends = bootstrap.percentiles(self._fitted, self._targets, self._replicates, intervals.tail_area(level))
         return interval_table(self._targets.labels, *ends, ["bootstrap"] * len(self._targets))
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetahat.api import presenting
+from thetahat.api.deferred import kinds
 from thetahat.api.fit import Fit
 from thetahat.inference.comparison import Entry
 from thetahat.inference.study import Outcome
@@ -36,14 +36,9 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
 
     def plot(self, ax: Any = None) -> Any:
         """The data against the best few families."""
-        return presenting.plot_comparison(
-            {
-                label: (self.fits[label]._fitted, aicc)
-                for label, aicc in zip(self["family"], self["aicc"])
-                if label in self.fits
-            },
-            ax,
-        )
+        scores = dict(zip(self["family"], self["aicc"]))
+        fits = {label: (fit._fitted, scores[label]) for label, fit in self.fits.items() if label in scores}
+        return kinds.plot_comparison(fits, ax)
 
 
 def comparison_table(entries: Sequence[Entry]) -> Comparison:
@@ -77,7 +72,7 @@ class Study(pd.DataFrame):  # type: ignore[misc]
 
     def plot(self, ax: Any = None) -> Any:
         """Each estimator's variance as the sample grows, against the bound."""
-        return presenting.plot_study(self, ax)
+        return kinds.plot_study(self, ax)
 
 
 def study_table(outcomes: Mapping[int, Outcome]) -> Study:

@@ -1,5 +1,7 @@
 """The `thetahat` command: runs a subcommand and turns every failure into a message and an exit code."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -17,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a label must not be lost to the terminal's encoding
+    if arguments is None:  # the process is ours, and collecting its objects as it ends takes longer than a fit
+        atexit.register(gc.freeze)
     options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
         COMMANDS[options.command](options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence, Set
 from decimal import Decimal
+from itertools import count, repeat
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -71,31 +72,29 @@ class Column(NamedTuple):
 
     def labelled(self) -> Column:
         """The same column as labels, with only the levels that occur."""
-        present = ~np.isnan(self.values)
-        seen, inverse = (
-            _distinct(self.values[present])
-            if self.integers is None
-            else np.unique(self.integers[present], return_inverse=True)
-        )
-        codes = np.full(len(present), np.nan)
-        codes[present] = inverse
+        missing, given = np.isnan(self.values), self.values if self.integers is None else self.integers
+        if missing.any():
+            codes = np.full(len(missing), np.nan)
+            seen, codes[~missing] = _distinct(given[~missing])
+        else:
+            seen, codes = _distinct(given)
         if self.levels is not None:
-            return self._replace(values=codes, levels=tuple(self.levels[int(code)] for code in seen))
+            return self._replace(values=codes, levels=tuple(map(self.levels.__getitem__, seen.astype(int).tolist())))
         kind = bool if self.boolean else int if np.all(seen % 1 == 0) else float
-        return self._replace(values=codes, levels=tuple(map(kind, seen)), ordered=True, integers=None)
+        return self._replace(values=codes, levels=tuple(map(kind, seen.tolist())), ordered=True, integers=None)
 
     def positions(self, levels: Iterable[Any]) -> Floats:
         """Each row's position in `levels`, or -1 if its label is not among them."""
         column = self if self.levels is not None else self.labelled()
-        places = {plain_label(level): place for place, level in enumerate(levels)}
-        lookup = np.array([*(places.get(plain_label(level), -1) for level in column.levels or ()), np.nan], float)
+        places = dict(zip(plain_labels(levels), count()))
+        lookup = np.array([*map(places.get, plain_labels(column.levels or ()), repeat(-1)), np.nan], float)
         return lookup[np.where(np.isnan(column.values), -1, column.values).astype(np.int64)]
 
     def recode(self, levels: Sequence[Any], fault: str = "may only have the levels that the fit saw") -> Floats:
         """The same, refusing a label that is not among them."""
         codes = self.positions(levels)
         if np.any(codes < 0):
-            self.labelled().refuse(codes < 0, f"{fault} ({listing(map(plain_label, levels))})")
+            self.labelled().refuse(codes < 0, f"{fault} ({listing(plain_labels(levels))})")
         return codes
 
     def each_level(self) -> Iterator[tuple[Any, Column]]:
@@ -131,6 +130,11 @@ def plain_label(label: Any) -> Any:
     return label.item() if isinstance(label, (np.number, np.bool_)) else str(label)
 
 
+def plain_labels(labels: Iterable[Any]) -> tuple[Any, ...]:
+    labels = tuple(labels)
+    return labels if set(map(type, labels)) <= {str, int, float} else tuple(map(plain_label, labels))
+
+
 def same_rows(columns: Iterable[Column]) -> tuple[int, Any]:
     """The number of rows that the columns share, and their pandas index if they have one."""
     first, *others = columns
@@ -156,13 +160,16 @@ def require_index(column: Column, index: Any, owner: str) -> None:
         )
 
 
-def _distinct(values: Floats) -> tuple[Floats, Ints]:
+def _distinct(values: Any) -> tuple[Any, Floats]:
+    """The values in order, and each row's place among them."""
     if len(values) > 1000 and values.min() >= 0 and values.max() < len(values):
         whole = values.astype(np.int64)
         if np.array_equal(whole, values):  # counting is much quicker than sorting
-            occurs = np.bincount(whole) > 0
-            return np.flatnonzero(occurs).astype(float), (np.cumsum(occurs) - 1)[whole]
-    return np.unique(values, return_inverse=True)
+            occurs = np.zeros(whole.max() + 1, bool)
+            occurs[whole] = True
+            return np.flatnonzero(occurs), (np.cumsum(occurs) - 1.0)[whole]
+    seen, places = np.unique(values, return_inverse=True)
+    return seen, places.astype(float)
 
 
 def _reads_as_number(label: Any) -> bool:

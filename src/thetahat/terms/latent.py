@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats, Ints
-from thetahat.tables.columns import Column, plain_label
+from thetahat.tables.columns import Column, plain_labels
 from thetahat.terms.expressions import QUOTED, Expression, expression
 from thetahat.terms.formula import Terms
 from thetahat.terms.parsing import Product, parse, tokens
@@ -45,7 +45,7 @@ class Grouping:
         if len(names) > 1:
             _, first, codes = np.unique(_combined(own), return_index=True, return_inverse=True)
             places = own[:, first]
-        labels = tuple(tuple(map(plain_label, column.levels or ())) for column in labelled)
+        labels = tuple(plain_labels(column.levels or ()) for column in labelled)
         return Grouping(names, labels, places), codes
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -18,6 +18,7 @@ from thetahat.views.plots import (
     quantiles,
     residuals,
     series,
+    study,
     survival,
 )
 from thetahat.views.plots.choice import suitable
@@ -90,3 +91,11 @@ def plot(fitted: Fitted, kind: str | None, names: Sequence[str], ax: Axes | None
             ax.set_axis_off()
             ax.text(0, 0.5, literal(f"No {each.kind} plot: {error}", 55, 8), color=GREY, fontsize=9)
     return figure
+
+
+def plot_comparison(fits: Mapping[str, tuple[Fitted, float]], ax: Axes | None) -> Axes:
+    return drawn(ax, lambda axes: distribution.plot_comparison(fits, axes))
+
+
+def plot_study(table: Any, ax: Axes | None) -> Axes:
+    return drawn(ax, lambda axes: study.plot_study(table, axes))
