@@ -16,38 +16,43 @@ def test_solutions_determinant_and_inverse(crossed, last):
     columns = [fine, 20 + fine, 40 + fine // 5] + [44 + rng.integers(5, size=rows)] * bool(crossed)
     first = 44 + crossed + rng.integers(5, size=rows)
     index, size = np.column_stack(columns + [first, first + 1] * bool(last)), 44 + crossed + last
-    values, weights, basis = rng.normal(size=index.shape), rng.random(rows), rng.normal(size=(last, last // 2))
-    plan = Elimination(index, [0, 20, 40, 44], size)
-    cells = np.zeros(plan.form.cells)
+    values, weights = rng.normal(size=(2, *index.shape)), rng.random((2, rows))
+    basis, plan = rng.normal(size=(2, last, last // 2)), Elimination(index, [0, 20, 40, 44], size)
+    cells, found = np.zeros((2, plan.form.cells)), np.zeros(values.shape)
     plan.rows.add_outer(values, values, weights, plan.form, cells)
     factor = Factor(plan, cells, basis, np.ones(last // 2))
+    plan.rows.add_product(values, np.ones((2, rows)), plan.form, factor.inverse, found)
+    vectors = rng.normal(size=(2, 3, size - last + last // 2))
 
-    dense, change = np.zeros((rows, size)), linalg.block_diag(np.eye(size - last), basis)
-    np.put_along_axis(dense, index, values, 1)
-    matrix = np.eye(change.shape[1]) + (dense @ change).T * weights @ dense @ change
-    inverse, vectors = np.linalg.inv(matrix), rng.normal(size=(3, len(matrix)))
-    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
-    np.testing.assert_allclose(factor.solve(vectors), vectors @ inverse)
-    np.testing.assert_allclose(factor.last_leverages, 1 - inverse.diagonal()[size - last :])
-    found = np.zeros(index.shape)
-    plan.rows.add_product(values, np.ones(rows), plan.form, factor.inverse, found)
-    np.testing.assert_allclose(found, np.take_along_axis(dense @ change @ inverse @ change.T, index, 1))
+    for k in range(2):
+        dense, change = np.zeros((rows, size)), linalg.block_diag(np.eye(size - last), basis[k])
+        np.put_along_axis(dense, index, values[k], 1)
+        matrix = np.eye(change.shape[1]) + (dense @ change).T * weights[k] @ dense @ change
+        inverse = np.linalg.inv(matrix)
+        assert factor.log_determinant[k] == pytest.approx(np.linalg.slogdet(matrix)[1])
+        np.testing.assert_allclose(factor.solve(vectors)[k], vectors[k] @ inverse)
+        np.testing.assert_allclose(factor.last_leverages[k], 1 - inverse.diagonal()[size - last :])
+        np.testing.assert_allclose(found[k], np.take_along_axis(dense @ change @ inverse @ change.T, index, 1))
 
 
-@pytest.mark.parametrize("rows", [50, 31_000])
-def test_runs_of_four_give_what_single_entries_do(rows):
+@pytest.mark.parametrize("rows", [50, 61_000])
+@pytest.mark.parametrize("splines", [False, True])
+def test_products_in_runs_of_four_and_in_pieces(rows, splines):
     rng = np.random.default_rng(0)
     index = (rng.integers(5, size=(rows, 2, 1)) + np.array([[0], [8]]) + np.arange(4)).reshape(rows, 8)
-    values, weights, vector = rng.normal(size=index.shape), rng.random(rows), rng.normal(size=16)
-    values[::3, :4], found = 0, []
-    for plan in (Elimination(index, [0], 16), Elimination(index, [0], 16, splines=True)):
-        cells, gathered, crossed = np.zeros(256), np.zeros(index.shape), np.zeros(16)
-        plan.rows.add_outer(values, values, weights, plan.form, cells)
-        plan.rows.add_product(values, weights, plan.form, np.outer(vector, vector).ravel(), gathered)
-        plan.rows.add_transposed(values, weights, crossed)
-        found.append([np.triu(cells.reshape(16, 16)), gathered, crossed, plan.rows.times(values, vector)])
-    for single, runs in zip(*found):
-        np.testing.assert_allclose(runs, single, atol=1e-9)
+    values, weights, vectors = rng.normal(size=(1, rows, 8)), rng.random((2, rows)), rng.normal(size=(2, 16))
+    values[0, ::3, :4], dense, plan = 0, np.zeros((rows, 16)), Elimination(index, [0], 16, splines)
+    np.put_along_axis(dense, index, values[0], 1)
+    cells, gathered, crossed = np.zeros((2, 256)), np.zeros((2, rows, 8)), np.zeros((2, 16))
+    squares = vectors[:, :, None] * vectors[:, None]
+    plan.rows.add_outer(values, values, weights, plan.form, cells)
+    plan.rows.add_product(values, weights, plan.form, squares.reshape(2, 256), gathered)
+    plan.rows.add_transposed(values, weights, crossed)
+    np.testing.assert_allclose(np.triu(cells.reshape(2, 16, 16)), np.triu(dense.T * weights[:, None] @ dense))
+    expected = np.take_along_axis(weights[..., None] * (dense @ squares), index[None], 2)
+    np.testing.assert_allclose(gathered, expected, atol=1e-9)
+    np.testing.assert_allclose(crossed, weights @ dense)
+    np.testing.assert_allclose(plan.rows.times(values, vectors), vectors @ dense.T, atol=1e-9)
 
 
 def test_blas_gets_its_threads_back():

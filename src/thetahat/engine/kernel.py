@@ -26,10 +26,11 @@ _BLOCKS_PER_TABLE, _MOST_TABLES = 16, 32
 _OPERATIONS_PER_THREAD = 10_000_000  # less work than this is done before another thread wakes
 
 
-def _address(array: Floats) -> int:
-    if array.dtype != _FLOAT64 or not (array.flags.c_contiguous and array.flags.aligned):
-        raise TypeError("a kernel takes contiguous, aligned float64 arrays")
-    return _own_address(array) if array.flags.writeable else array.ctypes.data
+def address(array: Any, dtype: Any = _FLOAT64) -> int:
+    flags = array.flags
+    if array.dtype != dtype or not (flags.c_contiguous and flags.aligned):
+        raise TypeError(f"compiled code takes contiguous, aligned {np.dtype(dtype)} arrays")
+    return _own_address(array) if flags.writeable else int(array.ctypes.data)
 
 
 def _own_address(array: Any) -> int:
@@ -45,7 +46,7 @@ class Columns:
         for array in self.arrays:
             if array.shape != (len(self.arrays[0]),):
                 raise ValueError("columns must be one-dimensional and of equal length")
-        self.addresses = list(map(_address, self.arrays))
+        self.addresses = list(map(address, self.arrays))
 
     def cover(self, count: int, rows: int) -> bool:
         return len(self.arrays) == count and (not count or rows <= len(self.arrays[0]))
@@ -96,7 +97,7 @@ class Kernel:
         self._check(scalars, columns, segments, packed, tallying=False)
         sums, rows = np.empty((count, len(signature.sums))), np.empty((len(signature.rows), segments.total))
         _, entry, constants = self._loop_for(segments)
-        inputs = _address(scalars), constants, self._table(*columns.addresses, *packed.addresses)
+        inputs = address(scalars), constants, self._table(*columns.addresses, *packed.addresses)
         outputs = _own_address(sums), _own_address(rows), segments.total
         pieces = min(count, segments.total * self._cost // _OPERATIONS_PER_THREAD) if threads else 1
         if pieces < 2:
@@ -115,11 +116,11 @@ class Kernel:
         count, (_, entry, constants) = len(segments.blocks), self._narrow
         shape = min(-(-count // _BLOCKS_PER_TABLE), _MOST_TABLES), cells, self.signature.powers
         space = np.zeros(prod(shape) + 8)
-        tables = space[-_address(space) % 64 // 8 :][: prod(shape)].reshape(shape)  # no cell straddles two cache lines
-        inputs = _address(scalars), constants, self._table(*columns.addresses), None
+        tables = space[-address(space) % 64 // 8 :][: prod(shape)].reshape(shape)  # no cell straddles two cache lines
+        inputs = address(scalars), constants, self._table(*columns.addresses), None
         cuts, first, size = (
             [count * k // len(tables) for k in range(len(tables) + 1)],
-            _address(tables),
+            address(tables),
             tables[0].nbytes,
         )
         share(lambda k: entry(segments.address, *cuts[k : k + 2], *inputs, first + k * size, cells), range(len(tables)))

@@ -102,7 +102,7 @@ class _SparsePiece(Pieces):
 
     def times(self, coordinates: Floats) -> Floats:
         split = self.dense.shape[1]
-        return super().times(coordinates[:, :split]) + self.sparse @ coordinates[0, split:]
+        return super().times(coordinates[:, :split]) + (self.sparse @ coordinates[:, split:].T).T
 
     def cross(self, values: Floats) -> Floats:
         return np.concatenate([super().cross(values), (self.sparse.T @ values[0].T)[None]], axis=1)

@@ -29,10 +29,10 @@ class Elimination:
     def __init__(self, index: Ints, bounds: Sequence[int], size: int, splines: bool = False) -> None:
         from scipy import sparse
 
-        count, width = index.shape
-        starts = np.arange(count + 1) * width
-        in_runs, self.size = len(bounds) == 1 and splines and Runs.suits(index), size
-        self.rows = Runs(index, size) if in_runs else Pattern(starts[:-1], starts[1:], index, size)
+        (count, width), self.size = index.shape, size
+        kind, entries = (Runs, index[:, ::4]) if splines and Runs.suit(index) else (Pattern, index)
+        starts = np.arange(count + 1) * entries.shape[1]
+        self.rows = kind(starts[:-1], starts[1:], entries, size)
         lengths, places = [np.zeros(1, np.int64)], [np.zeros(0, np.int32)]
         for slot, (low, high) in enumerate(pairwise(bounds)):
             pairs = np.repeat(index[:, slot] - low, width - slot), index[:, slot:].ravel()
@@ -48,86 +48,93 @@ class Elimination:
 
 
 class Factor:
-    """Of I + A' W A, whose second term is `cells` and is overwritten. Raises LinAlgError unless it is definite.
+    """Of several matrices I + A' W A, whose second terms are `cells` and are overwritten.
 
-    The last columns of A are first multiplied by `basis`, and for those the identity is replaced by diag(`prior`).
+    The last columns of each A are first multiplied by its `basis`, and for those the identity is replaced by
+    diag(`prior`). A matrix that is not definite has the log-determinant NaN.
     """
 
     def __init__(self, plan: Elimination, cells: Floats, basis: Floats, prior: Floats) -> None:
         from scipy.linalg.lapack import dpotrf
 
         self.plan, self.cells, self.basis, form = plan, cells, basis, plan.form
-        self.pivots, self.plain = np.empty(form.sparse), plan.size - len(basis)
+        self.pivots, self.plain = np.empty((len(cells), form.sparse)), plan.size - basis.shape[1]
         for span, pattern in plan.rounds:
-            self.pivots[span] = 1 + cells[form.lines[span]]
-            pattern.add_outer(cells, cells, -1 / self.pivots[span], form, cells)
-        square, kept = form.square(cells), self.plain - form.sparse
-        if len(basis):
-            last = square[kept:, kept:]
-            beside = square[:kept, kept:] @ basis
-            self._last_rows = np.hstack([beside.T, basis.T @ (np.triu(last) + np.triu(last, 1).T) @ basis])
-            square = np.vstack([np.hstack([square[:kept, :kept], beside]), self._last_rows])
-        square.reshape(-1)[:: len(square) + 1] += np.append(np.ones(kept), prior)
-        self.root: Floats
-        with threads_for(len(square)):
-            self.root, failed = (
-                dpotrf(square.T, lower=True, overwrite_a=True, clean=False) if len(square) else (square, 0)
-            )
-        self.log_determinant = float(np.log(self.pivots).sum() + 2 * np.log(self.root.diagonal()).sum())
-        if failed or not np.isfinite(self.log_determinant):
-            raise np.linalg.LinAlgError("not positive definite")
+            self.pivots[:, span] = pivots = 1 + cells.take(form.lines[span], 1)
+            pattern.add_outer(cells, cells, -1 / pivots, form, cells)
+        self.log_determinant: Floats = np.log(self.pivots).sum(1)
+        self._root, self._kept = form.square(cells), self.plain - form.sparse  # upper triangular
+        if not form.dense:
+            return
+        square, kept = self._root, self._kept
+        if basis.size:
+            beside = square[:, :kept, kept:] @ basis
+            self._last_rows = np.concatenate([beside.mT, basis.mT @ _mirrored(square[:, kept:, kept:]) @ basis], 2)
+            square = self._root = np.zeros((len(cells), *[kept + basis.shape[2]] * 2))
+            square[:, :kept, :kept], square[:, :kept, kept:] = form.square(cells)[:, :kept, :kept], beside
+            square[:, kept:] = self._last_rows
+        diagonals = np.einsum("pii->pi", square)
+        diagonals[:, :kept] += 1
+        diagonals[:, kept:] += prior
+        with threads_for(square.shape[1]):
+            failed = [dpotrf(each.T, lower=True, overwrite_a=True, clean=False)[1] for each in square]
+        self.log_determinant += np.where(failed, np.nan, 2 * np.log(diagonals).sum(1))
 
     def solve(self, vectors: Floats) -> Floats:
-        """H^-1 x, for one vector or for each line of a matrix."""
+        """H^-1 x, for each matrix's vectors."""
         from scipy.linalg.lapack import dpotrs
 
-        sparse, plain, x = len(self.pivots), self.plain, np.zeros((*vectors.shape[:-1], self.plan.size))
-        x[..., :plain] = vectors[..., :plain]
+        lines = vectors if vectors.ndim == 3 else vectors[:, None]
+        sparse, plain, x = self.plan.form.sparse, self.plain, np.zeros((*lines.shape[:2], self.plan.size))
+        x[..., :plain] = lines[..., :plain]
         for span, pattern in self.plan.rounds:
-            pattern.add_transposed(self.cells, x[..., span] / -self.pivots[span], x)
-        rest = vectors[..., sparse:]
-        if len(self.root):
-            rest = np.concatenate([x[..., sparse:plain], vectors[..., plain:] + x[..., plain:] @ self.basis], axis=-1)
-            rest = dpotrs(self.root, rest.T, lower=True)[0].T
-        return self._backwards(x, rest)
+            pattern.add_transposed(self.cells, x[..., span] / -self.pivots[:, None, span], x)
+        rest = lines[..., sparse:]
+        if rest.size:
+            rest = np.concatenate([x[..., sparse:plain], lines[..., plain:] + x[..., plain:] @ self.basis], axis=2)
+            for root, own in zip(self._root, rest):
+                dpotrs(root.T, own.T, lower=True, overwrite_b=True)
+        return self._backwards(x, rest).reshape(vectors.shape)
 
     def correlated(self, noise: Floats) -> Floats:
         """Takes independent standard normal values to ones whose covariance is H^-1."""
         from scipy.linalg import solve_triangular
 
-        x, rest = np.zeros(self.plan.size), noise[len(self.pivots) :]
-        x[: len(self.pivots)] = noise[: len(self.pivots)] * np.sqrt(self.pivots)
-        return self._backwards(x, solve_triangular(self.root, rest, lower=True, trans=1) if len(rest) else rest)
+        sparse, x = self.plan.form.sparse, np.zeros((len(noise), 1, self.plan.size))
+        x[:, 0, :sparse], rest = noise[:, :sparse] * np.sqrt(self.pivots), noise[:, sparse:]
+        rest = np.array([solve_triangular(*each) for each in zip(self._root, rest)]) if rest.size else rest
+        return self._backwards(x, rest[:, None])[:, 0]
 
     def _backwards(self, x: Floats, rest: Floats) -> Floats:
         """Back substitution through the rounds, given the solution for the dense columns."""
-        sparse, plain = len(self.pivots), self.plain
-        x[..., sparse:plain], x[..., plain:] = rest[..., : plain - sparse], rest[..., plain - sparse :] @ self.basis.T
+        sparse, plain, kept = self.plan.form.sparse, self.plain, self._kept
+        if rest.size:
+            x[..., sparse:plain], x[..., plain:] = rest[..., :kept], rest[..., kept:] @ self.basis.mT
         for span, pattern in reversed(self.plan.rounds):
-            x[..., span] = (x[..., span] - pattern.times(self.cells, x)) / self.pivots[span]
-        return np.concatenate([x[..., :sparse], rest], axis=-1)
+            x[..., span] = (x[..., span] - pattern.times(self.cells, x)) / self.pivots[:, None, span]
+        return np.concatenate([x[..., :sparse], rest], axis=2) if self.basis.size else x
 
     @cached_property
     def _inverses(self) -> tuple[Floats, Floats]:
         from scipy.linalg.lapack import dpotri
 
-        form, cells, kept = self.plan.form, np.zeros(len(self.cells)), self.plain - len(self.pivots)
-        square, last_rows = form.square(cells), np.zeros((0, kept))
-        if len(self.basis):
-            with threads_for(len(self.root)):
-                upper = np.triu(dpotri(self.root, lower=True)[0].T)
-            last_rows = (upper + np.triu(upper, 1).T)[kept:]
-            square[:kept, :kept], square[:kept, kept:] = upper[:kept, :kept], upper[:kept, kept:] @ self.basis.T
-            square[kept:, kept:] = self.basis @ last_rows[:, kept:] @ self.basis.T
-        elif kept:
-            square[:] = self.root.T
-            with threads_for(kept):
-                dpotri(square.T, lower=True, overwrite_c=True)
+        form, cells, kept, basis = self.plan.form, np.zeros(self.cells.shape), self._kept, self.basis
+        square, last_rows = form.square(cells), np.zeros((len(cells), 0, kept))
+        if form.dense:
+            upper = np.empty(self._root.shape) if basis.size else square
+            upper[:] = self._root
+            with threads_for(upper.shape[1]):
+                for each in upper:
+                    dpotri(each.T, lower=True, overwrite_c=True)
+        if basis.size:
+            last_rows = np.concatenate([upper[:, :kept, kept:].mT, _mirrored(upper[:, kept:, kept:])], 2)
+            square[:, :kept, :kept], square[:, :kept, kept:] = upper[:, :kept, :kept], upper[:, :kept, kept:] @ basis.mT
+            square[:, kept:, kept:] = basis @ last_rows[..., kept:] @ basis.mT
         for span, pattern in reversed(self.plan.rounds):
-            pivots, lines = self.pivots[span], form.lines[span]
+            pivots, lines = self.pivots[:, span], form.lines[span]
             pattern.add_product(self.cells, -1 / pivots, form, cells, cells)
             own = slice(lines[0], pattern.stops[-1])
-            cells[lines] = (1 - np.add.reduceat(cells[own] * self.cells[own], lines - lines[0])) / pivots
+            cells[:, lines] = (1 - np.add.reduceat(cells[:, own] * self.cells[:, own], lines - lines[0], 1)) / pivots
         return cells, last_rows
 
     @property
@@ -138,9 +145,14 @@ class Factor:
     @property
     def last_inverse(self) -> Floats:
         """Its block for the columns of `basis`."""
-        return self._inverses[1][:, self.plain - len(self.pivots) :]
+        return self._inverses[1][..., self._kept :]
 
     @property
     def last_leverages(self) -> Floats:
         """For those columns, the diagonal of H^-1 (H - I), which so has no cancellation."""
-        return (self._inverses[1] * self._last_rows).sum(1) if len(self.basis) else np.zeros(0)
+        return (self._inverses[1] * self._last_rows).sum(2) if self.basis.size else np.zeros((len(self.cells), 0))
+
+
+def _mirrored(upper: Floats) -> Floats:
+    order = np.arange(upper.shape[1])
+    return np.where(order >= order[:, None], upper, upper.mT)

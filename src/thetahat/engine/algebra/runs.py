@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import pairwise
-
 import numpy as np
 
-from thetahat.engine.algebra.sparse import Pattern, Symmetric, address, load, loop, routine
-from thetahat.engine.threads import share
-from thetahat.spec.types import Floats, Ints
+from thetahat.engine.algebra.sparse import Pattern, each_row, load, loop
+from thetahat.spec.types import Ints
 
 _FOUR = "<4 x double>"
-_ROWS_PER_PIECE, _MOST_PIECES = 15_000, 8  # the rows, and not the threads, set how the work is split
 
 
 def _vector(name: str, array: str, index: str) -> str:
@@ -38,10 +33,9 @@ def _run(name: str) -> str:
 
 
 def _each_row(body: str) -> str:
-    """A row has `sparse` runs. Its entry of `by_row` is in every lane of `own`."""
-    ends = "%first = mul i64 %r, %sparse\n%stop = add i64 %first, %sparse\n" + load("one", "by_row", "r")
-    ends += f"%lane = insertelement {_FOUR} poison, double %one, i32 0\n" + _spread("own", "lane", 0)
-    return loop("r", "0", "%rows", ends + body)
+    """The row's entry of `by_row` is in every lane of `own`."""
+    own = load("one", "by_row", "r") + f"%lane = insertelement {_FOUR} poison, double %one, i32 0\n"
+    return each_row(own + _spread("own", "lane", 0) + body)
 
 
 def _product(transposed: bool) -> str:
@@ -77,47 +71,9 @@ def _pairs(gather: bool) -> str:
 class Runs(Pattern):
     """For a dense symmetric matrix. Both its triangles are read, and what is added to the lower one means nothing."""
 
+    _run = 4
+    _loops = _product, _pairs
+
     @staticmethod
-    def suits(index: Ints) -> bool:
+    def suit(index: Ints) -> bool:
         return bool(index.size and index.shape[1] % 4 == 0 and np.all(index[:, 3::4] - index[:, ::4] == 3))
-
-    def __init__(self, index: Ints, width: int) -> None:
-        self.columns, self.width = np.ascontiguousarray(index[:, ::4], np.int32), width
-        if self.columns.min() < 0 or self.columns.max() + 4 > width:
-            raise ValueError("the pattern reaches outside its matrix")
-        self.rows, self._runs = len(index), int(index.shape[1]) // 4
-
-    def _call(
-        self, kind: Callable[[bool], str], flag: bool, left: Floats, right: Floats, by_row: Floats, whole: Floats
-    ) -> None:
-        """With `flag` set for a product, or not set for pairs, `whole` is added to."""
-        adds, entry, size = flag == (kind is _product), routine(kind, flag)[0], self.columns.size
-        count = min(self.rows // _ROWS_PER_PIECE, _MOST_PIECES, 2**23 // whole.size) or 1
-        spans = list(pairwise(self.rows * k // count for k in range(count + 1)))
-        totals = [whole, *(np.zeros(whole.shape) if adds else whole for _ in spans[1:])]
-        columns, weights = address(self.columns, size, np.int32), address(by_row, self.rows)
-        values, least = (
-            [address(each, 4 * size) for each in (left, right)],
-            self.width ** (1 if kind is _product else 2),
-        )
-
-        def work(piece: int) -> None:
-            first, stop = spans[piece]
-            own = columns + 4 * first * self._runs, *(each + 32 * first * self._runs for each in values)
-            arrays = *own, weights + 8 * first, address(totals[piece], least)
-            entry(None, None, *arrays, None, None, stop - first, 0, 0, self._runs, self.width)
-
-        share(work, range(count)) if count > 1 else work(0)
-        for total in totals[1:] if adds else ():
-            whole += total
-
-    def _multiply(self, transposed: bool, values: Floats, by_row: Floats, whole: Floats) -> None:
-        for own, vector in zip(by_row.reshape(-1, self.rows), whole.reshape(-1, self.width), strict=True):
-            self._call(_product, transposed, values, values, own, vector)
-
-    def _pairs(
-        self, gather: bool, left: Floats, right: Floats, weights: Floats, form: Symmetric, cells: Floats
-    ) -> None:
-        if form.dense != self.width:
-            raise ValueError("the matrix does not match the pattern")
-        self._call(_pairs, gather, left, right, weights, cells)

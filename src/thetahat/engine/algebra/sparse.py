@@ -1,20 +1,24 @@
-"""Compiled loops over the rows of a sparse matrix whose pattern is fixed while its values change."""
+"""Compiled loops over the rows of sparse matrices that share one pattern. The first axis of any array is the matrix."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from thetahat.engine import jit
+from thetahat.engine.kernel import address
+from thetahat.engine.threads import share
 from thetahat.spec.types import Floats, Ints
 
-_POINTERS = ("starts", "stops", "columns", "left", "right", "by_row", "whole", "lines", "places")
-_INTEGERS = ("rows", "count", "width", "sparse", "dense")
+_POINTERS = ("starts", "stops", "columns", "lines", "places", "lefts", "rights", "by_rows", "wholes")
+_INTEGERS = ("rows", "origin", "sparse", "dense", "count", "each", "to_left", "to_right", "to_by_row", "to_whole")
 _ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_POINTERS), *[ctypes.c_int64] * len(_INTEGERS))
+_WORK_PER_PIECE, _MOST_PIECES = 200_000, 8  # the work, and not the number of threads, sets how it is split
 
 
 def loop(name: str, first: str, stop: str, body: str, **carried: tuple[str, str]) -> str:
@@ -47,22 +51,19 @@ def _add(name: str, array: str, index: str, a: str, b: str) -> str:
     )
 
 
-def _each_row(body: str) -> str:
+def each_row(body: str) -> str:
     return loop("r", "0", "%rows", load("first", "starts", "r", "i64") + load("stop", "stops", "r", "i64") + body)
 
 
 def _product(transposed: bool) -> str:
-    """For each of `count` vectors: whole += A' by_row, or by_row = A whole."""
-    entry = load("j", "columns", "a", "i32") + load("value", "left", "a") + "%place = add i64 %j, %base\n"
+    """Either whole += A' by_row, or by_row = A whole."""
+    entry = load("j", "columns", "a", "i32") + load("value", "left", "a")
     if transposed:
-        row = loop("a", "%first", "%stop", entry + _add("total", "whole", "place", "value", "own"))
+        row = loop("a", "%first", "%stop", entry + _add("total", "whole", "j", "value", "own"))
     else:
-        entry += (
-            load("x", "whole", "place") + "%term = fmul double %value, %x\n%a.sum.next = fadd double %a.sum, %term\n"
-        )
+        entry += load("x", "whole", "j") + "%term = fmul double %value, %x\n%a.sum.next = fadd double %a.sum, %term\n"
         row = loop("a", "%first", "%stop", entry, sum=("double", "0.0")) + "store double %a.sum, ptr %own.at\n"
-    rows = _each_row("%line = add i64 %r, %above\n" + load("own", "by_row", "line") + row)
-    return loop("k", "0", "%count", "%base = mul i64 %k, %width\n%above = mul i64 %k, %rows\n" + rows)
+    return each_row(load("own", "by_row", "r") + row)
 
 
 def _search(b: str) -> str:
@@ -111,24 +112,24 @@ def _pairs(gather: bool) -> str:
         + load("end", "lines", "after", "i64")
         + "%last = sub i64 %end, 1\n"
         + inner("s", _search("s"), **{"from": ("i64", "%begin")})
-        + "br label %joined\ndirect:\n%skip = mul i64 %i, %dense\n%base = add i64 %skip, %count\n"
+        + "br label %joined\ndirect:\n%skip = mul i64 %i, %dense\n%base = add i64 %skip, %origin\n"
         + inner("d", "%d.place = add i64 %base, %d.j\n")
         + "br label %joined\njoined:\n"
     )
-    return _each_row(load("weight", "by_row", "r") + loop("a", "%first", "%stop", entry))
+    return each_row(load("weight", "by_row", "r") + loop("a", "%first", "%stop", entry))
 
 
 @cache
-def routine(kind: Callable[[bool], str], flag: bool) -> tuple[Any, jit.Code]:
+def _routine(kind: Callable[[bool], str], flag: bool) -> tuple[Any, jit.Code]:
+    """Runs the loop for `count` vectors, of which `each` belong to one matrix."""
     header = ", ".join([*(f"ptr %{name}" for name in _POINTERS), *(f"i64 %{name}" for name in _INTEGERS)])
-    code = jit.compiled(f"define void @main({header}) {{\nentry:\n{kind(flag)}ret void\n}}\n", (), 0)
+    own = "%matrix = sdiv i64 %k, %each\n" + "".join(
+        f"%{name}.on = mul i64 %{by}, %to_{name}\n%{name} = getelementptr double, ptr %{name}s, i64 %{name}.on\n"
+        for name, by in {"left": "matrix", "right": "matrix", "by_row": "k", "whole": "k"}.items()
+    )
+    body = loop("k", "0", "%count", own + kind(flag))
+    code = jit.compiled(f"define void @main({header}) {{\nentry:\n{body}ret void\n}}\n", (), 0)
     return code.callable_as(_ENTRY), code
-
-
-def address(array: Any, least: int, dtype: Any = np.float64) -> int:
-    if array.dtype != dtype or not array.flags.c_contiguous or array.size < least:
-        raise ValueError("the array does not match the pattern")
-    return int(array.__array_interface__["data"][0])
 
 
 class Symmetric:
@@ -142,7 +143,7 @@ class Symmetric:
         self.origin = len(places) - self.sparse * (self.dense + 1)
 
     def square(self, values: Floats) -> Floats:
-        return values[len(self.places) :].reshape(self.dense, self.dense)
+        return values[:, len(self.places) :].reshape(len(values), self.dense, self.dense)
 
     def positions(self, first: Ints, second: Ints) -> Ints:
         """Of entries that are in the pattern."""
@@ -152,55 +153,70 @@ class Symmetric:
 
 
 class Pattern:
-    """Row r has its entries from `starts[r]` to `stops[r]`, in `columns` that rise. Values lie at the same places."""
+    """Row r has its entries from `starts[r]` to `stops[r]`, in `columns` that rise. Values lie at the same places.
+
+    One set of values may stand for every matrix.
+    """
+
+    _run = 1  # adjacent columns in an entry
+    _loops = _product, _pairs
 
     def __init__(self, starts: Ints, stops: Ints, columns: Ints, width: int) -> None:
         self.starts, self.stops = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(stops, np.int64)
         self.columns, self.width = np.ascontiguousarray(columns, np.int32).reshape(-1), width
-        inside = self.columns.min(initial=0) >= 0 and self.columns.max(initial=-1) < width
+        inside = self.columns.min(initial=0) >= 0 and self.columns.max(initial=-self._run) + self._run <= width
         if not (inside and self.starts.min(initial=0) >= 0 and self.stops.max(initial=0) <= len(self.columns)):
             raise ValueError("the pattern reaches outside its matrix")
-        self.rows, self._own = len(starts), tuple[int, ...]()
+        lengths = self._run * (self.stops - self.starts)
+        self.rows, self._work = len(starts), (int(lengths.sum()), int(lengths @ lengths))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_own": ()}
+    def _call(
+        self, form: Symmetric | None, flag: bool, left: Floats, right: Floats, by_row: Floats, whole: Floats
+    ) -> None:
+        """With a `form` the loop is over pairs. Where `whole` is added to, each piece of the rows has its own."""
+        pairs, matrices, entries = form is not None, len(whole), self._run * len(self.columns)
+        width = form.cells if form else self.width
+        count, sizes = whole.size // max(width, 1), [left[0].size, right[0].size]
+        if not whole.size:
+            return
+        shaped = {len(left), len(right)} <= {1, matrices} and min(sizes) >= entries and whole.shape[-1] == width
+        if not (shaped and by_row.size == count * self.rows and (form is None or form.size == self.width)):
+            raise ValueError("the arrays do not match the pattern")
+        adds, work, entry = flag != pairs, self._work[pairs], _routine(self._loops[pairs], flag)[0]
+        pieces = max(min(count * work // _WORK_PER_PIECE, work // (4 * width) if adds else work, _MOST_PIECES), 1)
+        starts, stops, columns = (address(each, each.dtype) for each in (self.starts, self.stops, self.columns))
+        matrix = (address(form.lines, np.int64), address(form.places, np.int32)) if form else (None, None)
+        arrays, weights = (columns, *matrix, address(left), address(right)), address(by_row)
+        numbers = (form.origin, form.sparse, form.dense) if form else (0, 0, 0)
+        strides = count // matrices, sizes[0] * (len(left) > 1), sizes[1] * (len(right) > 1), self.rows, width
 
-    def _addresses(self) -> tuple[int, ...]:
-        if not self._own:
-            ends = (address(each, self.rows, np.int64) for each in (self.starts, self.stops))
-            self._own = (*ends, address(self.columns, 0, np.int32))
-        return self._own
+        def run(piece: tuple[int, int, Floats]) -> None:
+            first, stop, total = piece
+            own = starts + 8 * first, stops + 8 * first, *arrays, weights + 8 * first, address(total)
+            entry(*own, stop - first, *numbers, count, *strides)
 
-    def _multiply(self, transposed: bool, values: Floats, by_row: Floats, whole: Floats) -> None:
-        rows, count = self.rows, len(whole) if whole.ndim == 2 else 1
-        left, vectors = address(values, len(self.columns)), address(whole, count * self.width)
-        arguments = left, None, address(by_row, count * rows), vectors, None, None, rows, count, self.width, 0, 0
-        routine(_product, transposed)[0](*self._addresses(), *arguments)
+        if pieces == 1:
+            return run((0, self.rows, whole))
+        totals = [whole, *(np.zeros(whole.shape) if adds else whole for _ in range(1, pieces))]
+        cuts = pairwise(self.rows * k // pieces for k in range(pieces + 1))
+        share(run, [(*cut, total) for cut, total in zip(cuts, totals)])
+        for total in totals[1:] if adds else ():
+            whole += total
 
     def times(self, values: Floats, vectors: Floats) -> Floats:
-        """A x, for one vector or for each line of a matrix."""
-        result = np.empty((*vectors.shape[:-1], self.rows))
-        self._multiply(False, values, result, np.ascontiguousarray(vectors))
+        """A x, for each vector along the last axis."""
+        result = np.zeros((*vectors.shape[:-1], self.rows))
+        self._call(None, False, values, values, result, np.ascontiguousarray(vectors))
         return result
 
     def add_transposed(self, values: Floats, vectors: Floats, total: Floats) -> None:
         """Adds A' x to the total."""
-        self._multiply(True, values, np.ascontiguousarray(vectors), total)
-
-    def _pairs(
-        self, gather: bool, left: Floats, right: Floats, weights: Floats, form: Symmetric, cells: Floats
-    ) -> None:
-        if form.size != self.width:
-            raise ValueError("the matrix does not match the pattern")
-        own = address(left, len(self.columns)), address(right, len(self.columns)), address(weights, self.rows)
-        matrix = address(cells, form.cells), address(form.lines, 0, np.int64), address(form.places, 0, np.int32)
-        sizes = self.rows, form.origin, 0, form.sparse, form.dense
-        routine(_pairs, gather)[0](*self._addresses(), *own, *matrix, *sizes)
+        self._call(None, True, values, values, np.ascontiguousarray(vectors), total)
 
     def add_outer(self, left: Floats, right: Floats, weights: Floats, form: Symmetric, cells: Floats) -> None:
         """Adds the upper triangle of L' diag(w) R to a symmetric matrix whose pattern holds it."""
-        self._pairs(False, left, right, weights, form, cells)
+        self._call(form, False, left, right, weights, cells)
 
     def add_product(self, values: Floats, weights: Floats, form: Symmetric, cells: Floats, total: Floats) -> None:
         """Adds to the total those entries of diag(w) A M that are in this pattern."""
-        self._pairs(True, values, total, weights, form, cells)
+        self._call(form, True, values, total, weights, cells)

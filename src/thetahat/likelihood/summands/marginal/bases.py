@@ -33,8 +33,8 @@ def grown(
             continue
         for k, curve in enumerate(each for each in design.curves if each.smooth == place):
             rows = which[:, 0] == k if np.ndim(which) else slice(None)
-            full = mode.factor.last_leverages[curve.span].sum() > FULL * curve.basis.shape[1]
-            own, slopes = [x[rows] for x in columns], mode.first[channel, rows]
+            full = mode.factor.last_leverages[0, curve.span].sum() > FULL * curve.basis.shape[1]
+            own, slopes = [x[rows] for x in columns], mode.first[channel, 0, rows]
             if curve.sd not in held and (full or _has_pattern(design.splines[place], own, slopes)):
                 distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns)
                 if size ** len(columns) < 2 * distinct:  # splines beyond those add nothing

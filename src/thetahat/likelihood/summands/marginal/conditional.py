@@ -14,16 +14,17 @@ from thetahat.engine.derivative import differentiate, slope
 from thetahat.engine.graph import ONE, Expr, lift, rewrite, symbol
 from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
 from thetahat.engine.loops import Signature
-from thetahat.engine.segments import repeated
+from thetahat.engine.segments import Segments, repeated
 from thetahat.model.latent import Channel
 from thetahat.spec.inputs import PREDICTOR
-from thetahat.spec.types import Floats
+from thetahat.spec.types import Floats, Ints
 
 
 class Place(NamedTuple):
-    """A point, and the predictors that it gives before any shift."""
+    """Some points, the data set of each, and the predictors that they give before any shift."""
 
-    point: Floats
+    points: Floats
+    problems: Ints
     predictors: list[Floats]
 
 
@@ -69,44 +70,63 @@ def _program(
     return compile_kernel(signature), {name: term for term, name in stored.items()}
 
 
+class _Ready(NamedTuple):
+    kernel: Kernel
+    columns: Columns
+    known: Floats  # one line of the kernel's scalars
+    slots: list[int]  # those that are coordinates
+    coordinates: list[int]
+
+
 class Conditional:
-    """Its variables are the scalar coordinates that a row depends on, and then the predictors."""
+    """Its variables are the scalar coordinates that a row depends on, and then the predictors.
+
+    If the rows are several data sets, they differ in nothing but the response and what is known with it.
+    """
 
     def __init__(self, row: Expr, rows: Rows, layout: Layout, channels: Sequence[Channel]) -> None:
-        self.rows, self.layout, self.channels = rows, layout, tuple(channels)
+        self.rows, self.layout, self.channels, self.length = rows, layout, tuple(channels), int(rows.bounds[1])
         self.scalars = [index for index, name in enumerate(layout.scalars) if name in row.inputs]
         self.variables = (*(layout.scalars[index] for index in self.scalars), *layout.predictors)
         self.graphs, self.blocks = _graphs(row, self.channels, self.variables), layout.blocks
         self.members = [[self.variables.index(PREDICTOR + name) for name in channel] for channel in channels]
         self.in_weights = frozenset().union(*(each.inputs for each in self.graphs.local[1 + len(channels) :]))
         self.quadratic = self.in_weights.isdisjoint(self.variables[k] for own in self.members for k in own)
-        self._ready: dict[tuple[Expr, ...], tuple[Kernel, Columns]] = {}
+        self._designs = [rows.designs[key].pieces(np.zeros(1, np.int64), self.length) for key in layout.predictors]
+        self._ready: dict[tuple[tuple[Expr, ...], float], _Ready] = {}
 
-    def place(self, point: Floats) -> Place:
-        pairs = zip(self.layout.predictors, self.blocks)
-        return Place(point, [self.rows.designs[key].whole.times(point[None, block])[0] for key, block in pairs])
+    def place(self, points: Floats, problems: Ints) -> Place:
+        return Place(points, problems, [own.times(points[:, block]) for own, block in zip(self._designs, self.blocks)])
+
+    def _prepared(self, roots: tuple[Expr, ...], more: tuple[str, ...], own: float) -> _Ready:
+        kernel, stored = _program(roots, frozenset(self.rows.columns), (*self.layout.predictors, *more))
+        columns, names = dict(self.rows.columns), kernel.signature.scalars
+        columns |= zip(stored, evaluate(list(stored.values()), columns)) if stored else ()
+        known = np.array([[{**self.rows.scalars, "own": own}.get(name, 0) for name in names]], float)
+        slots = [slot for slot, name in enumerate(names) if name in self.layout.scalars]
+        by_row = Columns([columns[name] for name in kernel.signature.columns])
+        return _Ready(kernel, by_row, known, slots, [self.layout.scalars.index(names[slot]) for slot in slots])
 
     def run(
         self, roots: tuple[Expr, ...], place: Place, shifts: Floats, more: Mapping[str, Floats] = {}, own: float = 1.0
     ) -> Floats:
-        """The graphs at shifts that are channels x rows, or channels x lines x rows; the graphs come first."""
-        if roots not in self._ready:
-            kernel, stored = _program(roots, frozenset(self.rows.columns), (*self.layout.predictors, *more))
-            columns = dict(self.rows.columns)
-            columns |= zip(stored, evaluate(list(stored.values()), columns)) if stored else ()
-            self._ready[roots] = kernel, Columns([columns[name] for name in kernel.signature.columns])
-        (kernel, by_row), shape, predictors = self._ready[roots], shifts.shape[1:], list(place.predictors)
+        """The graphs, first, at shifts that are channels x points x rows, or channels x points x lines x rows."""
+        if not (ready := self._ready.get((roots, own))):
+            ready = self._ready[roots, own] = self._prepared(roots, tuple(more), own)
+        shape, lines, predictors = shifts.shape[1:], 1, list(place.predictors)
+        if len(shape) == 3:
+            lines, predictors = shape[1], [np.broadcast_to(each[:, None], shape) for each in predictors]
         for members, shift in zip(self.members, shifts):
             for k in members:
                 predictors[k - len(self.scalars)] = predictors[k - len(self.scalars)] + shift
-        packed = [
-            np.ascontiguousarray(each if each.shape == shape else np.broadcast_to(each, shape)).reshape(-1)
-            for each in (*predictors, *more.values())
-        ]
-        known = {**self.rows.scalars, **dict(zip(self.layout.scalars, place.point)), "own": own}
-        lines = shape[0] if len(shape) == 2 else 1
-        scalars = np.array([[known[name] for name in kernel.signature.scalars]] * lines, float)
-        return kernel(scalars, by_row, repeated(0, len(self.rows), lines), Columns(packed))[1].reshape(-1, *shape)
+        packed = Columns([np.ascontiguousarray(each).reshape(-1) for each in (*predictors, *more.values())])
+        scalars = ready.known.repeat(shape[0], 0)
+        scalars[:, ready.slots] = place.points.take(ready.coordinates, 1)
+        if self.rows.count == 1:
+            segments = repeated(0, self.length, shape[0] * lines)
+        else:
+            segments = Segments(starts := self.length * place.problems.repeat(lines), starts + self.length)
+        return ready.kernel(scalars.repeat(lines, 0), ready.columns, segments, packed)[1].reshape(-1, *shape)
 
     def by_channel(self, slopes: Floats) -> Floats:
         """Slopes in the variables, along the first axis, as slopes in the shifts."""
@@ -117,14 +137,14 @@ class Conditional:
     def design(self, variable: int) -> tuple[slice, Floats]:
         """The coordinates that a variable is linear in, and its slope in each: coordinates x rows."""
         if variable < len(self.scalars):
-            return slice(self.scalars[variable], self.scalars[variable] + 1), np.ones((1, len(self.rows)))
+            return slice(self.scalars[variable], self.scalars[variable] + 1), np.ones((1, self.length))
         design = self.rows.designs[self.variables[variable]]
-        return self.blocks[variable - len(self.scalars)], design.block(0, len(self.rows))
+        return self.blocks[variable - len(self.scalars)], design.block(0, self.length)
 
     def total(self, slopes: Floats) -> Floats:
         """The rows' slopes in the variables, as their sum's in the coordinates."""
-        gradient = np.zeros(self.layout.size)
-        gradient[self.scalars] = slopes[: len(self.scalars)].sum(1)
-        for key, block, own in zip(self.layout.predictors, self.blocks, slopes[len(self.scalars) :]):
-            gradient[block] = self.rows.designs[key].whole.cross(own[None, None])[0, :, 0]
-        return gradient
+        gradients = np.zeros((slopes.shape[1], self.layout.size))
+        gradients[:, self.scalars] = slopes[: len(self.scalars)].sum(2).T
+        for design, block, own in zip(self._designs, self.blocks, slopes[len(self.scalars) :]):
+            gradients[:, block] = design.cross(own[None])[0].T
+        return gradients

@@ -14,6 +14,7 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.engine.algebra.elimination import Elimination
+from thetahat.engine.algebra.sparse import Pattern
 from thetahat.model.latent import LATENT, Integration, Latent, SmoothTerm
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.inputs import PREDICTOR
@@ -107,8 +108,9 @@ class LatentDesign:
             np.ones(self.plain + penalised + self.free),
         )
         self.basis[raw:, penalised:], self.prior[self.plain + penalised :] = np.eye(self.free), 0
-        for curve in self.curves:
-            self.basis[curve.splines, curve.span] = curve.basis
+        self.owners = np.zeros((penalised + self.free, len(self.curves)))  # which curve each column of it is in
+        for k, curve in enumerate(self.curves):
+            self.basis[curve.splines, curve.span], self.owners[curve.span, k] = curve.basis, 1
         stops = np.cumsum([0, *(values.shape[1] for _, _, values in entries)])
         self.index = np.empty((len(rows), stops[-1]), np.int32)
         self.values = np.zeros((len(self.channels), *self.index.shape))
@@ -150,16 +152,24 @@ class LatentDesign:
         return self.chain[-1] if self.chain and not self.plan.form.dense else None
 
     @cached_property
-    def members(self) -> Any:
-        """Sums the rows of each of those."""
-        from scipy import sparse
-
+    def _members(self) -> tuple[Pattern, Floats]:
         assert self.units
-        return sparse.csc_array((np.ones(len(self.index)), self.units.codes, np.arange(len(self.index) + 1)))
+        rows = np.arange(len(self.index))
+        return Pattern(rows, rows + 1, self.units.codes, len(self.units.seen)), np.ones((1, len(rows)))
 
     def totals(self, values: Floats) -> Floats:
-        """Sums over each unit's rows, along the first axis."""
-        return (self.members @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+        """Sums over each unit's rows, along the last axis."""
+        pattern, ones = self._members
+        pattern.add_transposed(ones, values, found := np.zeros((*values.shape[:-1], pattern.width)))
+        return found
+
+    @cached_property
+    def _of_effects(self) -> Ints:
+        return self.index[:, : self.effects].astype(np.intp)
+
+    def of_rows(self, u: Floats) -> Floats:
+        """Each row's own effects: points x rows x effects."""
+        return u.take(self._of_effects, 1, mode="clip")
 
     def positions(self, first: Groups, second: Groups, others: Ints) -> Ints:
         """Where a symmetric matrix has the block for each of the first groups and these others: g x i x j."""

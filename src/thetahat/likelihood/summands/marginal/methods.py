@@ -9,7 +9,7 @@ from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.function import corners_of
 from thetahat.families.specification import ordering
-from thetahat.likelihood.summands.marginal.conditional import Conditional
+from thetahat.likelihood.summands.marginal.conditional import Conditional, Place
 from thetahat.likelihood.summands.marginal.design import LatentDesign
 from thetahat.likelihood.summands.marginal.laplace import Integral, Scales
 from thetahat.likelihood.summands.marginal.quadrature import MAX_PAIRS, Hermite, Piecewise
@@ -18,7 +18,6 @@ from thetahat.model.graphs import Graphs
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import ModelError, NoMLEError, listing
 from thetahat.spec.inputs import PREDICTOR, SCALAR
-from thetahat.spec.types import Floats
 
 DEFAULT_NODES = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3}  # in each direction, by the number of effects
 MOST_NODES, _MOST_BY_DEFAULT = 20_000, 600  # in all
@@ -97,18 +96,17 @@ def integral_for(
     return Integral(design, conditional) if exact else Hermite(design, conditional, count)
 
 
-def finer_nodes(integral: Hermite, point: Floats, scales: Scales) -> int | None:
+def finer_nodes(integral: Hermite, place: Place, scales: Scales) -> int | None:
     """The nodes of the next finer rule, if that gives another value here."""
     (groups,), design = integral.design.groups, integral.design
     more = 2 * integral.nodes if groups.size == 1 else 3 * integral.nodes // 2 + 1
     if more > 200 or more**groups.size > _MOST_BY_DEFAULT:
         return None
     finer = Hermite(design, integral.conditional, more)
-    finer.last = integral.last
-    before, after = (each.slopes(point, scales) for each in (integral, finer))
-    return (
-        more if before and after and abs(after.value - before.value) > 0.003 * max(1, len(groups.seen) / 100) else None
-    )
+    with np.errstate(all="ignore"):
+        before, finer.memory = integral.slopes(place, scales).values[0], integral.memory
+        gap = abs(finer.slopes(place, scales).values[0] - before)
+    return more if 0.003 * max(1, len(groups.seen) / 100) < gap < np.inf else None
 
 
 def wording(integral: Integral) -> str:

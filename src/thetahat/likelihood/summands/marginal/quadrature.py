@@ -27,9 +27,9 @@ def _parts(lines: int, rows: int) -> list[Ints]:
 def _normalised(heights: Floats) -> tuple[Floats, Floats]:
     """For each line of logarithms, that of their sum, and each one's share."""
     heights = np.where(heights == heights, heights, -np.inf)
-    shares = np.exp(heights - (top := heights.max(1, keepdims=True)))
-    total = shares.sum(1, keepdims=True)
-    return (top + np.log(total))[:, 0], shares / total
+    shares = np.exp(heights - (top := heights.max(-1, keepdims=True)))
+    total = shares.sum(-1, keepdims=True)
+    return (top + np.log(total))[..., 0], shares / total
 
 
 class Hermite(Integral):
@@ -42,46 +42,53 @@ class Hermite(Integral):
         self.points = len(self._rule[0])
         self._blocks = design.positions(self._groups, self._groups, np.arange(len(self._groups.seen)))
 
-    def slopes(self, point: Floats, scales: Scales) -> Slopes | None:
-        if not (mode := self.mode(point, scales)):
-            return None
-        design, conditional, (nodes, log_weights) = self.design, self.conditional, self._rule
+    def slopes(self, place: Place, scales: Scales) -> Slopes:
+        mode, design, conditional, (nodes, log_weights) = (
+            self.mode(place, scales),
+            self.design,
+            self.conditional,
+            self._rule,
+        )
         loadings, codes, identity = mode.loadings.values, self._groups.codes, np.eye(self._groups.size)
         # H = U' D U with U unit upper triangular, so S = U^-1 D^-1/2, by back substitution.
-        pivots, upper = mode.factor.pivots.reshape(len(identity), -1).T, mode.factor.cells[self._blocks]
-        spread = identity / np.sqrt(pivots)[:, None]
+        pivots, centres = (each.reshape(len(each), len(identity), -1).mT for each in (mode.factor.pivots, mode.u))
+        upper, spread = mode.factor.cells[:, self._blocks], identity / np.sqrt(pivots)[:, :, None]
         for i in reversed(range(len(identity) - 1)):
-            spread[:, i] -= np.einsum("gj,gja->ga", upper[:, i, i + 1 :], spread[:, i + 1 :]) / pivots[:, i, None]
-        by_row = spread[codes]
-        reach, parts = np.einsum("cni,nij->cjn", loadings, by_row, order="C"), _parts(len(nodes), len(codes))
-        places = mode.u.reshape(len(identity), -1).T[:, None] + nodes @ spread.mT  # groups x nodes x effects
+            later = np.einsum("pgj,pgja->pga", upper[:, :, i, i + 1 :], spread[:, :, i + 1 :])
+            spread[:, :, i] -= later / pivots[:, :, i, None]
+        by_row, parts = spread.take(codes, 1), _parts(len(nodes), mode.values.size)
+        reach = np.einsum("cpni,pnij->cpjn", loadings, by_row, order="C")
+        places = centres[:, :, None] + nodes @ spread.mT  # points x groups x nodes x effects
 
         def at_nodes(part: Ints, graphs: tuple[Expr, ...] = conditional.graphs.slopes) -> Floats:
-            return conditional.run(graphs, mode.place, mode.shifts[:, None] + nodes[part] @ reach)
+            return conditional.run(graphs, place, mode.shifts[:, :, None] + nodes[part] @ reach)
 
         kept = at_nodes(parts[0]) if len(parts) == 1 else None
         rows = (at_nodes(part, conditional.graphs.slopes[:1]) if kept is None else kept for part in parts)
-        sums = np.hstack([design.totals(found[0].T) for found in rows])
-        values, shares = _normalised(sums - 0.5 * (places * places).sum(2) + log_weights)
-        values -= 0.5 * np.log(pivots).sum(1)
+        sums = np.concatenate([design.totals(found[0]) for found in rows], 1).mT
+        values, shares = _normalised(sums - 0.5 * np.einsum("pgki,pgki->pgk", places, places) + log_weights)
+        values -= 0.5 * np.log(pivots).sum(2) + np.where(mode.heights > -np.inf, 0, np.inf)[:, None]
         direct: Value = 0
         tilted: Value = 0
         for part in parts:
-            found, weights = at_nodes(part) if kept is None else kept, shares[:, part].T[:, codes]
-            weighted = np.where(weights > 1e-300, found[1:] * weights, 0)
-            direct += weighted.sum(1)
+            weighted, weights = (at_nodes(part) if kept is None else kept)[1:], shares.mT[:, part].take(codes, 2)
+            weighted *= weights
+            if not np.isfinite(own := weighted.sum(2)).all():  # a node that counts for nothing may have no slope
+                own = (weighted := np.where(weights > 1e-300, weighted, 0)).sum(2)
+            direct += own
             tilted += conditional.by_channel(weighted).mT @ nodes[part]
         # The slope in S is moment' + S^-T, and dS = -S triu(S' dH S) with that diagonal halved (Murray, 2016).
-        moment = design.totals(np.einsum("cna,cni->nai", tilted, loadings)) - nodes.T @ (shares[:, :, None] * places)
-        lower = np.tril(moment @ spread) * (1 - 0.5 * identity)
-        inverse = np.empty(len(mode.factor.cells))
-        inverse[self._blocks] = spread @ (lower + lower.mT + identity) @ spread.mT
-        own = self.following(mode, values.sum(), direct, np.einsum("gk,gki->ig", shares, places).ravel(), inverse)
-        return own._replace(in_loadings=own.in_loadings + np.einsum("nij,cnj->cni", by_row, tilted), by_unit=values)
+        moment = np.moveaxis(design.totals(np.einsum("cpna,cpni->pain", tilted, loadings)), 3, 1)
+        lower = np.tril((moment - nodes.T @ (shares[..., None] * places)) @ spread) * (1 - 0.5 * identity)
+        inverse, means = np.empty(mode.factor.cells.shape), np.einsum("pgk,pgki->pig", shares, places)
+        inverse[:, self._blocks] = spread @ (lower + lower.mT + identity) @ spread.mT
+        found = self.following(mode, values.sum(1), direct, means.reshape(mode.u.shape), inverse)
+        in_loadings = found.in_loadings + np.einsum("pnij,cpnj->cpni", by_row, tilted)
+        return found._replace(in_loadings=in_loadings, by_unit=values)
 
 
 class Piecewise(Integral):
-    """For one effect, and a density that has kinks where these `corners` are zero."""
+    """For one effect, and a density that has kinks where these `corners` are zero. It takes one point at a time."""
 
     smooth, points = False, 300
 
@@ -95,20 +102,23 @@ class Piecewise(Integral):
 
     def _kink(self, corner: tuple[Expr, Expr], place: Place) -> Floats:
         """For each row, the shift at which it meets this corner."""
-        shifts, straight = np.zeros((1, len(self._codes))), in_channel(corner[1:], self.design.channels[0])[0] is ZERO
+        shifts, straight = (
+            np.zeros((1, 1, len(self._codes))),
+            in_channel(corner[1:], self.design.channels[0])[0] is ZERO,
+        )
         for _ in range(1 if straight else 50):
             gap, slope = self.conditional.run(corner, place, shifts)
             step = np.nan_to_num(-gap / slope)
             shifts += step if straight else np.clip(step, -2, 2)
             if abs(step).max() < 1e-10:
                 break
-        return shifts[0]
+        return shifts[0, 0]
 
     def _heights(self, place: Place, loadings: Floats, places: Floats) -> Floats:
         """The log-integrand at each group's own places."""
         lines = (places.T[part][:, self._codes] * loadings for part in _parts(places.shape[1], len(loadings)))
-        rows = (self.conditional.run(self.conditional.graphs.slopes[:1], place, own[None])[0] for own in lines)
-        sums = np.hstack([self.design.totals(own.T) for own in rows])
+        rows = (self.conditional.run(self.conditional.graphs.slopes[:1], place, own[None, None])[0, 0] for own in lines)
+        sums = np.vstack([self.design.totals(own) for own in rows]).T
         return np.nan_to_num(sums, nan=-np.inf, neginf=-np.inf) - 0.5 * places**2
 
     def _nodes(self, place: Place, loadings: Floats) -> tuple[Floats, Floats, Floats]:
@@ -140,26 +150,26 @@ class Piecewise(Integral):
         values, shares = _normalised(self._heights(place, loadings, places) + log_weights)
         return values, places, shares
 
-    def slopes(self, point: Floats, scales: Scales) -> Slopes:
-        conditional, loadings = self.conditional, Loadings(self.design, scales).values[0, :, 0]
-        values, places, shares = self._nodes(place := conditional.place(point), loadings)
+    def slopes(self, place: Place, scales: Scales) -> Slopes:
+        conditional, loadings = self.conditional, Loadings(self.design, scales).values[0, 0, :, 0]
+        values, places, shares = self._nodes(place, loadings)
         slopes: Value = 0
         tilted: Value = 0
         for part in _parts(places.shape[1], len(loadings)):
             own, weights = (each.T[part][:, self._codes] for each in (places, shares))
-            found = conditional.run(conditional.graphs.slopes, place, (own * loadings)[None])[1:]
+            found = conditional.run(conditional.graphs.slopes, place, (own * loadings)[None, None])[1:]
             weighted = np.where(weights > 1e-300, found * weights, 0)
-            slopes += weighted.sum(1)
-            tilted += (conditional.by_channel(weighted)[0] * own).sum(0)
-        return Slopes(values.sum(), slopes, tilted[None, :, None], np.zeros(0), values)
+            slopes += weighted.sum(2)
+            tilted += (conditional.by_channel(weighted) * own).sum(2)
+        return Slopes(values.sum(keepdims=True), slopes, tilted[..., None], np.zeros((1, 0)), values[None])
 
     @np.errstate(all="ignore")
-    def moments(self, point: Floats, scales: Scales) -> tuple[Floats, Floats]:
+    def moments(self, place: Place, scales: Scales) -> tuple[Floats, Floats]:
         """The means, since a kinked density may have no one likeliest value."""
-        _, places, shares = self._nodes(self.conditional.place(point), Loadings(self.design, scales).values[0, :, 0])
+        _, places, shares = self._nodes(place, Loadings(self.design, scales).values[0, 0, :, 0])
         means = (shares * places).sum(1)
-        return means, (shares * (places - means[:, None]) ** 2).sum(1)
+        return means[None], (shares * (places - means[:, None]) ** 2).sum(1)[None]
 
-    def drawn(self, point: Floats, scales: Scales, rng: np.random.Generator) -> Floats:
-        means, variances = self.moments(point, scales)
+    def drawn(self, place: Place, scales: Scales, rng: np.random.Generator) -> Floats:
+        means, variances = self.moments(place, scales)
         return Loadings(self.design, scales).times(rng.normal(means, np.sqrt(variances)))

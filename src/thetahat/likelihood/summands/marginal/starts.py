@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -89,7 +88,9 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
     """From the rows' slopes s and curvatures w with no effects. A group's total of s has variance w + sd^2 w^2."""
     design, conditional, latent = surface.design, surface.conditional, arguments.latent
     count, found = len(design.channels), dict.fromkeys(latent.scalars(), 0.0)
-    local = conditional.run(conditional.graphs.local, conditional.place(point), np.zeros((count, len(design.index))))
+    local = conditional.run(conditional.graphs.local, surface.at(point)[0], np.zeros((count, 1, len(design.index))))[
+        :, 0
+    ]
     first = np.nan_to_num(local[1 : 1 + count], posinf=0, neginf=0)
     weights = np.nan_to_num(local[1 + count :: count + 1], posinf=0, neginf=0).clip(0)
     weights = np.where(weights.any(1, keepdims=True), weights, first * first)  # a kink has no curvature
@@ -110,9 +111,9 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
             line = arguments.predictors[PREDICTOR + effect.channel[0]].line
             found[effect.sd] = min(sd, _WIDEST / np.sqrt(np.mean(z * z))) if line.has_low or line.has_high else sd
     if design.curves:
-        loadings = Loadings(design, Scales([np.eye(each.size) for each in design.groups], np.ones(len(design.curves))))
-        square = design.plan.form.square(loadings.gram(np.eye(count)[:, :, None] * weights))
-        square = square[-len(design.basis) :, -len(design.basis) :]
+        loadings = Loadings(design, Scales(np.eye(design.effects)[None], np.ones((1, len(design.curves)))))
+        square = design.plan.form.square(loadings.gram(np.eye(count)[:, :, None, None] * weights[:, None]))
+        square = square[0, -len(design.basis) :, -len(design.basis) :]
         for curve in design.curves:
             own = square[curve.splines, curve.splines]
             found[curve.sd] = curve.first_sd(np.triu(own) + np.triu(own, 1).T)
@@ -145,14 +146,14 @@ def climbed(surface: Surface, start: Floats, weight: Floats, alone: bool) -> tup
     tolerance = 1e-8 if weight[0] > _MANY_ROWS and not surface.blocks else 1e-11
     found = climb(_quasi_newton(direct), origin[None], weight, linked, iterations=40, tolerance=tolerance, patience=1)
     if found.states[0] in (RUNNING, STALLED) and surface.blocks:
-        found = climb(partial(_exact, direct), found.points, weight, linked, iterations=25, tolerance=1e-11)
+        found = climb(direct.derivatives, found.points, weight, linked, iterations=25, tolerance=1e-11)
     point, value = found.points[0], float(found.values[0])
     if not (np.all((abs(found.steps) < 0.01 * found.units) | of_scales) and abs(value) > 1e-6):
         return start, -np.inf
     curvatures, gradient = abs(found.hessians[0].diagonal()), found.gradients[0]
     for block in surface.blocks.values():
         block.from_entries(point, curvatures if alone else None)
-    surface.integral.last = direct.integral.last
+    surface.integral.memory = direct.integral.memory
     if alone:
         ends = direct.of_sds & (curvatures < _SLIGHT) & (found.steps[0] < -2) & (gradient <= 0)
         return np.where(ends, surface.space.far[0], point), value
@@ -160,20 +161,15 @@ def climbed(surface: Surface, start: Floats, weight: Floats, alone: bool) -> tup
     return np.where(far, start, point), value
 
 
-def _exact(surface: Surface, points: Floats, _: Ints) -> Derivatives:
-    value, gradient = surface.slopes(points[0])
-    return np.array([value]), gradient[None], surface.hessian(points[0])[None]
-
-
 def _quasi_newton(surface: Surface) -> Evaluate:
     """The average information, corrected near the peak by the changes in the gradient (BFGS)."""
     seen: list[tuple[Floats, Floats]] = []
 
     def derivatives(points: Floats, _: Ints) -> Derivatives:
-        value, gradient = surface.slopes(points[0])
-        information = surface.for_steps(surface.information(points[0]), gradient)
-        if value > -np.inf:
-            seen.append((points[0].copy(), gradient))
+        values, gradients, hessians = surface.derivatives(points, exact=False)
+        information = -hessians[0]
+        if values[0] > -np.inf:
+            seen.append((points[0].copy(), gradients[0]))
         for (before, old), (after, new) in zip(seen[-7:], seen[-7:][1:]):
             step, change = after - before, old - new
             pressed, away = information @ step, points[0] - before
@@ -181,6 +177,6 @@ def _quasi_newton(surface: Surface) -> Evaluate:
             if fits and away @ information @ away < _NEAR and abs(away * surface.space.linked).max() < 1:
                 information = information + np.outer(change, change) / (step @ change)
                 information -= np.outer(pressed, pressed) / (step @ pressed)
-        return np.array([value]), gradient[None], -information[None]
+        return values, gradients, -information[None]
 
     return derivatives

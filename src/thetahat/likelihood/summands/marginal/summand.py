@@ -56,7 +56,7 @@ class Marginal(Charted):
         if binding.model.memory is not None:  # a loaded model only predicts
             return
         methods.refuse_unsuited(binding, self.graphs)
-        independent = self.problem(0)._surface.design.units and not binding.integration.restricted
+        independent = self._first._surface.design.units and not binding.integration.restricted
         self.sampling = self.sampling._replace(uncorrelated_scores=bool(independent))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,7 +128,7 @@ class Marginal(Charted):
         row, joint = self.space.graph(self.root), None
 
         def parts(fixed: tuple[str, ...]) -> tuple[LatentDesign, Conditional]:
-            design = self._design(fixed)
+            design = self._first._design(fixed)
             return design, Conditional(row, self.rows, self.layout, design.channels)
 
         if self.binding.integration.restricted:
@@ -144,54 +144,66 @@ class Marginal(Charted):
     def _without_effects(self) -> Independent:
         return Independent(self.binding, self.rows).in_space(self.space)
 
-    def _each(self, points: Floats, problems: Ints | None) -> list[tuple[Surface, Floats]]:
-        indices = [0] * len(points) if problems is None or len(self.weight) == 1 else problems.tolist()
-        for index in set(indices) - self._problems.keys() if len(self.weight) > 1 else ():
+    @property
+    def _first(self) -> Self:
+        return self if len(self.weight) == 1 else self._problem(0)
+
+    def _problem(self, index: int) -> Self:
+        if index not in self._problems:
             self._problems[index] = self.problem(index)
-        return [(self._problems.get(index, self)._surface, point) for index, point in zip(indices, points)]
+        return self._problems[index]
+
+    @cached_property
+    def _are_alike(self) -> bool:
+        """Whether the data sets share their latent design, as simulated ones do, and so can be taken together."""
+        rows, count = self.rows, len(self.weight)
+        if count == 1:
+            return True
+        if np.ptp(np.diff(rows.bounds)) or any(map(np.ndim, [*rows.scalars.values(), *self.space.known.values()])):
+            return False
+        own = [each for name, each in rows.columns.items() if name.startswith(LATENT) or name == "weight"]
+        own += [design.whole.times(np.cos(np.arange(design.width))[None]) for design in rows.designs.values()]
+        return all(np.ptp(each.reshape(count, -1), axis=0).max() < 1e-12 for each in own)
 
     @one_thread()
+    def _each(self, method: Callable[..., Any], points: Floats, problems: Ints | None, *options: Any) -> Any:
+        """A method of the surface, for points that may belong to different data sets."""
+        if problems is None or self._are_alike:
+            return method((self._first if problems is None else self)._surface, points, problems, *options)
+        pairs = zip(points, problems.tolist())
+        found = [method(self._problem(index)._surface, point[None], None, *options) for point, index in pairs]
+        return tuple(map(np.concatenate, zip(*found)))
+
     def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        found = [surface.slopes(point) for surface, point in self._each(points, problems)]
-        return np.array([own[0] for own in found]), np.array([own[1] for own in found]).reshape(points.shape)
+        values, gradients = self._each(Surface.slopes, points, problems)
+        return values, gradients
 
     def values(self, points: Floats) -> Floats:
         return self.gradients(points)[0]
 
-    @one_thread()
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        if self.geometry.nonsmooth_elsewhere and not any(map(self._has_spread, points)):
+        if self.geometry.nonsmooth_elsewhere and not self._has_spread(points):
             return self._without_effects.derivatives(points, problems)
-        values, gradients, hessians = (
-            np.empty(len(points)),
-            np.empty(points.shape),
-            np.empty((*points.shape, self.space.size)),
-        )
-        for k, (surface, point) in enumerate(self._each(points, problems)):
-            values[k], gradients[k] = surface.slopes(point)
-            hessians[k] = (
-                -surface.for_steps(surface.information(point), gradients[k]) if self._gentle else surface.hessian(point)
-            )
-        return values, gradients, hessians
+        found: Derivatives = self._each(Surface.derivatives, points, problems, not self._gentle)
+        return found
 
-    @one_thread()
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        found = [surface.unit_scores(point) for surface, point in self._each(points, problems)]
-        return np.array([own[0] for own in found]), np.array([own[1] for own in found])
+        values, scores = self._each(Surface.unit_scores, points, problems)
+        return values, scores
 
     def unit_weights(self) -> Floats:
-        units = self.problem(0)._design(()).units
+        units = self._first._design(()).units
         return np.ones(len(units.seen) if units and self.sampling.uncorrelated_scores else 1)
 
     @property
     def work(self) -> float:
-        surface = self._each(np.zeros((1, 0)), None)[0][0]
+        surface = self._first._surface
         rows, width = surface.design.index.shape
         once = 1e6 + rows * (150 + 10 * surface.integral.points + 3 * width**2) + surface.design.plan.form.dense**3 / 40
         return float((self.space.size + 2) * once * (2 if surface.joint else 1))
 
     def information_at_a_kink(self, point: Floats) -> Floats:
-        return self._each(point[None], None)[0][0].information(point)
+        return self._first._surface.information(point[None])[0]
 
     def far_from_peak(self) -> Self:
         other = self.__copy__()
@@ -200,11 +212,11 @@ class Marginal(Charted):
 
     # With no spread between groups nothing rounds a family's kinks off, and the rows are simply independent.
 
-    def _has_spread(self, point: Floats) -> bool:
-        return bool(self._each(point[None], None)[0][0].scales(point)[0].factors[0].any())
+    def _has_spread(self, points: Floats) -> bool:
+        return bool(self._first._surface.located(points)[1].factor.any())
 
     def smoothed(self, point: Floats, softness: float) -> Summand | None:
-        rough = self.geometry.nonsmooth_elsewhere and not self._has_spread(point)
+        rough = self.geometry.nonsmooth_elsewhere and not self._has_spread(point[None])
         return self._without_effects.smoothed(point, softness) if rough else None
 
     # Starts.
@@ -233,7 +245,7 @@ class Marginal(Charted):
 
     def _outgrows(self, point: Floats) -> bool:
         """Finding that a basis is too small before the exact curvature is taken saves taking it twice."""
-        return bool(self._surface.slopes(point)[0] > -np.inf and self.refine(point))
+        return bool(self._surface.slopes(point[None])[0][0] > -np.inf and self.refine(point))
 
     def _completed(self, point: Floats) -> Floats:
         surface, axes = self._surface, len(self.space.axes)
@@ -274,11 +286,11 @@ class Marginal(Charted):
     @one_thread()
     def refine(self, point: Floats) -> bool:
         """Takes more nodes where a finer rule disagrees, and more splines for a smooth that needs them."""
-        integration, surface = self.binding.integration, self._each(point[None], None)[0][0]
+        integration, surface = self.binding.integration, self._first._surface
         if isinstance(surface.integral, Hermite) and not (
             integration.nodes or (self.latent.mixed and self.latent.mixed.nodes)
         ):
-            if not (nodes := methods.finer_nodes(surface.integral, point, surface.scales(point)[0])):
+            if not (nodes := methods.finer_nodes(surface.integral, *surface.at(point))):
                 return False
             self._nodes = nodes
         elif grown := bases.grown(surface, self.latent, integration, point, self.space.declared.held):
@@ -312,7 +324,7 @@ class Marginal(Charted):
 
     @property
     def described(self) -> Described:
-        described, latent, surface = super().described, self.latent, self._each(np.zeros((1, 0)), None)[0][0]
+        described, latent, surface = super().described, self.latent, self._first._surface
         counts = {each.name: len(each.seen) for each in surface.design.groups}
         groups = listing(f"{counts[name]:,} of {name}" for name in latent.groupings)
         notes = [f"The groups are {groups}. {methods.wording(surface.integral)}"] * bool(groups)
@@ -331,7 +343,7 @@ class Marginal(Charted):
     def restricted(self) -> Restricted | None:
         family, arguments = self.binding.family, self.binding.arguments
         linear = isinstance(family, Normal) and methods.integrated(self.binding, required=False) == ("mu",)
-        linear = linear and CENSORING not in self.rows.columns and self.problem(0)._surface.conditional.quadratic
+        linear = linear and CENSORING not in self.rows.columns and self._first._surface.conditional.quadratic
         # For other families it rests on Laplace's approximation, whose error matters less than few groups do.
         few = any(each.count <= _FEW_GROUPS for each in self.latent.groupings.values())
         smooth = not (self.graphs.rough or self.graphs.moving_support or self.geometry.symmetric)
@@ -355,11 +367,11 @@ class Marginal(Charted):
     def posterior(self, point: Floats) -> Posterior:
         if (memory := self.binding.model.memory) is not None:
             return Posterior.from_dict(memory, lambda name: memory.array(name, self.space, point))
-        surface = self._each(point[None], None)[0][0]
+        surface = self._first._surface
         if not self._anchor:  # so that predictions do not depend, even by rounding, on what was evaluated before
-            surface.integral.last = None
-            self._anchor += [point.copy(), implied.posterior(surface, self.latent, point), surface.integral.last]
-        surface.integral.last = self._anchor[2]
+            surface.integral.forget()
+            self._anchor += [point.copy(), implied.posterior(surface, self.latent, point), surface.integral.memory]
+        surface.integral.memory = self._anchor[2]
         return (
             self._anchor[1]
             if np.array_equal(point, self._anchor[0])
@@ -407,15 +419,15 @@ class Marginal(Charted):
         """Given one draw of the effects from what the rows imply, the rows are again independent."""
         if not self.sampling.complete:
             return None
-        found: list[Value] = []
-        for surface, point in self._each(points, problems):
-            shifts = surface.integral.drawn(point, surface.scales(point)[0], rng)
-            rows = shifted(surface.conditional.rows, surface.design.channels, shifts)
-            found.append(self._without_effects.in_same_coordinates(rows).tails(point[None], None, rng))
-        return np.concatenate(found, axis=1)
+        which = np.zeros(len(points), np.int64) if problems is None else problems
+        shifts = self._each(Surface.drawn, points, problems, rng)[0].swapaxes(0, 1)
+        segments = self.rows.segments(which, len(points))
+        rows = self.rows.take(segments.rows(), np.append(segments.offsets, segments.total))
+        rows = shifted(rows, self._first._surface.design.channels, shifts.reshape(len(shifts), -1))
+        return self._without_effects.in_same_coordinates(rows).tails(points, np.arange(len(points)), rng)
 
     def group_effects(self, point: Floats, group: str | None) -> tuple[dict[str, Floats], list[Any]]:
         return self.posterior(point).table(self.latent, group)
 
 
-_CACHED = ("_surface", "_problems", "_without_effects", "_climbs", "_anchor")
+_CACHED = ("_surface", "_are_alike", "_problems", "_without_effects", "_climbs", "_anchor")

@@ -1,26 +1,29 @@
-"""The marginal log-likelihood of one data set as a function of the coordinates: value, gradient and curvature."""
+"""The marginal log-likelihood as a function of the coordinates: values, gradients and curvatures at many points."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
 from thetahat.engine.special import LOG_SQRT_2PI
+from thetahat.likelihood.summands.marginal.conditional import Place
 from thetahat.likelihood.summands.marginal.covariances import Block
 from thetahat.likelihood.summands.marginal.laplace import Integral, Mode, Scales, Slopes
 from thetahat.model.arguments import Arguments
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.inputs import PREDICTOR, SCALAR
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _STEP = 1e-6  # for differences of the gradient, in what moves one row's log-likelihood by about 1/2
 _THIN = 2e-3  # a scaled curvature below this is checked by a difference to the other side
 _INERT = 1e-13  # the curvature given to a coordinate at its end, so that a peak in the others is seen to be one
 _LONGEST_FALL = 3.0  # of the logarithm of a standard deviation, in one step
+_CELLS_AT_ONCE = 2**17  # of the points that are taken together, so that they stay in the processor's cache
 
 
 class Coupling(NamedTuple):
@@ -38,9 +41,6 @@ class Surface:
     Laplace's approximation to the integral over b, which for a linear model is exact (Harville, 1974).
     """
 
-    _last: tuple[bytes, float, Floats] = b"none", 0.0, np.zeros(0)  # a point, its value and its gradient
-    _informed: tuple[bytes, Floats] = b"none", np.zeros(0)
-
     def __init__(
         self,
         integral: Integral,
@@ -54,6 +54,9 @@ class Surface:
         self.blocks = {term: own for term in latent.random if (own := Block.of(term, space))}
         self._latent, self._direct, self._in_entries = latent, False, np.zeros(0)
         self._set_entries()
+        widest = (joint or integral).design
+        cells = widest.values.size + integral.points * len(widest.index) + widest.plan.form.cells
+        self._at_once = max(_CELLS_AT_ONCE // cells, 1) if integral.smooth else 1
         used = frozenset().union(*(space.graph(entry).inputs for entry in self._entries))
         self.of_scales = np.array([f"u{index}" in used for index in range(space.size)], bool)
         sds = {name for name, domain in latent.scalars().items() if domain.low == 0}
@@ -75,16 +78,14 @@ class Surface:
             self._constant += np.linalg.slogdet(change)[1] + len(change) * LOG_SQRT_2PI
 
     def _set_entries(self) -> None:
-        """The graph of every entry of each grouping's L, by rows, and then of each curve's standard deviation."""
+        """The graph of every entry of L, by rows, and then of each curve's standard deviation."""
         self._entries: list[Value] = []
-        for groups in self.design.groups:
-            before = 0
-            for term in self._latent.terms_of(groups.name):
-                lines = self.blocks[term].factor(self._direct) if term in self.blocks else term.factor()
-                self._entries += [
-                    own for line in lines for own in [*[0] * before, *line, *[0] * groups.size][: groups.size]
-                ]
-                before += len(lines)
+        self._latest: dict[Any, tuple[bytes, Any]] = {}  # for each method, its last points and its result
+        before, size = 0, self.design.effects
+        for term in (term for groups in self.design.groups for term in self._latent.terms_of(groups.name)):
+            lines = self.blocks[term].factor(self._direct) if term in self.blocks else term.factor()
+            self._entries += [own for line in lines for own in [*[0] * before, *line, *[0] * size][:size]]
+            before += len(lines)
         self._entries += [symbol(SCALAR + curve.sd) for curve in self.design.curves]
 
     def in_entries(self) -> Surface:
@@ -99,181 +100,199 @@ class Surface:
             np.where(own, [[-np.inf], [np.inf]], self.space.far),
         )
         other.integral, other.joint = copy.copy(self.integral), copy.copy(self.joint)
-        other._last, other._informed = Surface._last, Surface._informed
         other._set_entries()
         return other
 
     def _bend(self, scales: Scales, jacobian: Floats) -> Floats:
         """The curvature that comes of L L' being quadratic: 2 tr(dL' G dL), with G the slope in the covariance."""
-        total, first = np.zeros((self.space.size, self.space.size)), 0
-        for factor in scales.factors:
-            own = slice(first, first := first + factor.size)
-            moves = jacobian[own].T.reshape(-1, *factor.shape) * ~self.space.linked[:, None, None]
+        total, shape = np.zeros((self.space.size, self.space.size)), scales.factor.shape[1:]
+        in_factor = self._in_entries[0, : shape[0] ** 2].reshape(shape)
+        changes = jacobian[0, : shape[0] ** 2].T.reshape(-1, *shape) * ~self.space.linked[:, None, None]
+        for own in (groups.slots for groups in self.design.groups):
+            factor, moves = scales.factor[0, own, own], changes[:, own, own]
             if moves.any() and np.linalg.slogdet(factor)[0]:
-                moves, pull = np.linalg.solve(factor, moves), factor.T @ self._in_entries[own].reshape(factor.shape)
+                moves, pull = np.linalg.solve(factor, moves), factor.T @ in_factor[own, own]
                 sizes, ways = np.linalg.eigh(0.5 * (pull + pull.T))
                 roots = (np.sqrt(abs(sizes))[:, None] * ways.T @ moves).reshape(len(moves), -1)
                 total += roots @ roots.T
         return total
 
-    def scales(self, point: Floats) -> tuple[Scales, Floats]:
-        """And the slopes of all their entries in the coordinates."""
-        (values,), (slopes,) = self.space.functions(self._entries, point[None], self._known)
-        factors, first = [], 0
-        for groups in self.design.groups:
-            factors.append(values[first : (first := first + groups.size**2)].reshape(groups.size, -1))
-        return Scales(factors, values[first:]), np.where(np.isfinite(slopes), slopes, 0)
+    def located(self, points: Floats, problems: Ints | None = None) -> tuple[Place, Scales, Floats]:
+        """With the slopes of the scales' entries in the coordinates."""
+        (values, slopes), size = self.space.functions(self._entries, points, self._known), self.design.effects
+        scales = Scales(values[:, : size**2].reshape(len(points), size, size), values[:, size**2 :])
+        place = self.conditional.place(points, np.zeros(len(points), np.int64) if problems is None else problems)
+        return place, scales, np.where(np.isfinite(slopes), slopes, 0)
+
+    def at(self, point: Floats) -> tuple[Place, Scales]:
+        return self.located(point[None])[:2]
 
     def mode(self, point: Floats) -> Mode:
-        return self.integral.required_mode(point, self.scales(point)[0])
-
-    def _gradient(self, integral: Integral, found: Slopes) -> Floats:
-        """The slopes in the coordinates at fixed scales, and then those in the entries of the scales."""
-        values = integral.design.values
-        in_factors = [
-            np.einsum("cna,cni->ai", values[..., groups.slots], found.in_loadings[..., groups.slots]).ravel()
-            for groups in self.design.groups
-        ]
-        return np.concatenate([self.conditional.total(found.in_variables), *in_factors, found.in_sds])
+        return self.integral.required_mode(*self.at(point))
 
     @np.errstate(all="ignore")
-    def slopes(self, point: Floats) -> tuple[float, Floats]:
-        if point.tobytes() == self._last[0]:
-            return self._last[1], self._last[2].copy()
-        (scales, jacobian), integral, joint = self.scales(point), self.integral, self.joint
-        value, gradient = -np.inf, np.zeros(len(point))
-        if not all(np.isfinite(each).all() for each in (point, *scales.factors, scales.sds)):
-            return value, gradient
-        if joint is None and (found := integral.slopes(point, scales)):
-            value, gradient = found.value, self._gradient(integral, found)
-        elif joint and (mode := integral.mode(point, scales)) and (both := joint.mode(point, scales)):
-            height, rest = integral.of_height(mode), joint.of_determinant(both)
-            value = height.value + rest.value + self._constant
-            gradient = self._gradient(integral, height) + self._gradient(joint, rest)
-        if len(gradient) > len(point):
-            self._in_entries = gradient[len(point) :]
-            gradient = gradient[: len(point)] + self._in_entries @ jacobian
-        self._last = point.tobytes(), value, gradient
-        return value, gradient.copy()
+    def _in_parts(self, method: Callable[[Floats, Ints], Any], points: Floats, problems: Ints | None) -> Any:
+        """What a method gives, for a few of the points at a time."""
+        problems = np.zeros(len(points), np.int64) if problems is None else problems
+        key, found = self._latest.get(method.__name__, (None, ()))
+        if key != (key := points.tobytes() + problems.tobytes()):
+            spans = (slice(first, first + self._at_once) for first in range(0, len(points), self._at_once))
+            parts = [method(points[span].copy(), problems[span]) for span in spans]
+            found = parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts)))
+            self._latest[method.__name__] = key, found
+        return tuple(each.copy() for each in found)
 
-    @np.errstate(all="ignore")
-    def unit_scores(self, point: Floats) -> tuple[Floats, Floats]:
+    def slopes(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
+        values, gradients = self._in_parts(self._slopes, points, problems)
+        return values, gradients
+
+    def derivatives(self, points: Floats, problems: Ints | None = None, exact: bool = True) -> Derivatives:
+        """Unless `exact`, the curvature is the average information, as it suits a step."""
+        values, gradients, hessians = self._in_parts(self._exact if exact else self._for_steps, points, problems)
+        return values, gradients, hessians
+
+    def information(self, points: Floats, problems: Ints | None = None) -> Floats:
+        found: Floats = self._in_parts(self._information, points, problems)[0]
+        return found
+
+    def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         """The log-likelihood and score of each independent group; if there are none, of the whole."""
-        (scales, jacobian), design, conditional = self.scales(point), self.design, self.conditional
-        if self.joint or not design.units:
-            value, gradient = self.slopes(point)
-            return np.array([value]), gradient[None]
-        scores = np.zeros((len(design.units.seen), len(point)))
-        if not (found := self.integral.slopes(point, scales)):
-            return np.full(len(scores), -np.inf), scores
+        if self.joint or not self.design.units:
+            values, gradients = self.slopes(points, problems)
+            return values[:, None], gradients[:, None]
+        values, scores = self._in_parts(self._unit_scores, points, problems)
+        return values, scores
+
+    def drawn(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> tuple[Floats]:
+        """The shifts from one draw of the effects given the rows: points x channels x rows."""
+
+        def draws(points: Floats, problems: Ints) -> tuple[Floats]:
+            return (self.integral.drawn(*self.located(points, problems)[:2], rng).swapaxes(0, 1),)
+
+        self._latest.pop("draws", None)
+        return (self._in_parts(draws, points, problems)[0],)
+
+    def _in_scales(self, integral: Integral, found: Slopes) -> Floats:
+        columns = integral.design.values[:, None, :, : self.design.effects]
+        return np.hstack([(columns.mT @ found.in_loadings).sum(0).reshape(len(found.values), -1), found.in_sds])
+
+    def _slopes(self, points: Floats, problems: Ints) -> tuple[Floats, Floats]:
+        (place, scales, jacobian), integral, joint = self.located(points, problems), self.integral, self.joint
+        found = integral.of_height(integral.mode(place, scales)) if joint else integral.slopes(place, scales)
+        values, in_variables, self._in_entries = found.values, found.in_variables, self._in_scales(integral, found)
+        if joint:
+            found = joint.of_determinant(joint.mode(place, scales))
+            values, in_variables = values + found.values + self._constant, in_variables + found.in_variables
+            self._in_entries += self._in_scales(joint, found)
+        gradients = self.conditional.total(in_variables) + (self._in_entries[:, None] @ jacobian)[:, 0]
+        return np.fmax(values, -np.inf), np.where((values > -np.inf)[:, None], gradients, 0)
+
+    def _unit_scores(self, points: Floats, problems: Ints) -> tuple[Floats, Floats]:
+        (place, scales, jacobian), design, conditional = self.located(points, problems), self.design, self.conditional
+        found, columns = self.integral.slopes(place, scales), design.values[..., : design.effects]
+        in_factors = design.totals(np.einsum("cna,cpni->pain", columns, found.in_loadings))
+        scores = in_factors.reshape(len(points), design.effects**2, -1).mT @ jacobian
         for variable, slopes in enumerate(found.in_variables):
             block, columns = conditional.design(variable)
-            scores[:, block] = design.totals((columns * slopes).T)
-        in_factors = [
-            design.totals(np.einsum("cna,cni->nai", design.values[..., each.slots], found.in_loadings[..., each.slots]))
-            for each in design.groups
-        ]
-        scores += np.hstack([each.reshape(len(scores), -1) for each in in_factors]) @ jacobian
-        return self.integral.unit_values(self.mode(point)) if found.by_unit is None else found.by_unit, scores
+            scores[:, :, block] += design.totals(columns * slopes[:, None]).mT
+        values = (
+            self.integral.unit_values(self.integral.mode(place, scales)) if found.by_unit is None else found.by_unit
+        )
+        usable = (found.values > -np.inf)[:, None]
+        return np.where(usable, values, -np.inf), np.where(usable[..., None], scores, 0)
 
     def _working(self, mode: Mode, jacobian: Floats) -> Floats:
         """For each coordinate of the scales, dV times the rows' slopes, with V the covariance of the shifts."""
-        design, pulls, first = self.design, np.zeros(self.design.plan.size), 0
-        moves = np.zeros((jacobian.shape[1], design.plan.size))
-        for values, own in zip(design.values, mode.first) if design.groups else ():
-            design.plan.rows.add_transposed(values, own, pulls)
-        for groups, factor in zip(design.groups, mode.loadings.scales.factors):
-            change = jacobian[first : (first := first + factor.size)].T.reshape(-1, *factor.shape) @ factor.T
-            moved = (change + change.mT) @ pulls[groups.span].reshape(groups.size, -1)
-            moves[:, groups.span] = moved.reshape(len(moves), moved.shape[1] * moved.shape[2])
-        for curve, change in zip(design.curves, jacobian[first:]):
-            moves[:, design.plain :][:, curve.splines] = np.outer(
-                2 * change, curve.basis @ mode.u[design.plain :][curve.span]
+        design, (count, _, lines), size = self.design, jacobian.shape, self.design.effects
+        pulls, moves = np.zeros((count, design.plan.size)), np.zeros((count, lines, design.plan.size))
+        for values, own in zip(design.values, mode.first) if size else ():
+            design.plan.rows.add_transposed(values[None], own, pulls)
+        change = jacobian[:, : size**2].mT.reshape(count, lines, size, size) @ mode.loadings.scales.factor[:, None].mT
+        for groups in design.groups:
+            own, pulled = (
+                change[:, :, groups.slots, groups.slots],
+                pulls[:, groups.span].reshape(count, 1, groups.size, -1),
             )
-        return np.array([design.plan.rows.times(values, moves) for values in design.values])
+            moves[:, :, groups.span] = ((own + own.mT) @ pulled).reshape(count, lines, -1)
+        if design.curves:
+            rescaled = jacobian[:, size**2 :].mT @ design.owners.T * mode.u[:, None, design.plain :]
+            moves[:, :, design.plain :] = 2 * rescaled @ design.basis.T
+        return np.array([design.plan.rows.times(values[None], moves) for values in design.values])
 
     def coupling(self, mode: Mode, jacobian: Floats | None = None) -> Coupling:
         """With the scales' `jacobian`, each of their coordinates counts as the coefficient of a working column."""
         conditional, size, count = self.conditional, self.space.size, len(self.conditional.variables)
-        second = conditional.run(conditional.graphs.information, mode.place, mode.shifts).reshape(count, count, -1)
-        designs = [conditional.design(variable) for variable in range(count)]
-        direct, by_row = np.zeros((size, size)), np.zeros((len(mode.first), size, len(mode.values)))
-        for (block, columns), line in zip(designs, second):
-            by_row[:, block] = conditional.by_channel(line)[:, None] * columns
-            for (other, more), weights in zip(designs, line):
-                direct[block, other] = (columns * weights) @ more.T
+        second = conditional.run(conditional.graphs.information, mode.place, mode.shifts)
+        designs, (channels, points, rows) = [conditional.design(each) for each in range(count)], mode.first.shape
+        direct, by_row = np.zeros((points, size, size)), np.zeros((channels, points, size, rows))
+        for k, ((block, columns), line) in enumerate(zip(designs, second.reshape(count, count, points, rows))):
+            np.multiply(conditional.by_channel(line)[:, :, None], columns, out=by_row[:, :, block])
+            for (other, more), weights in zip(designs[k:], line[k:]):
+                direct[:, block, other] = own = (columns * weights[:, None]) @ more.T
+                direct[:, other, block] = own.mT
         if jacobian is not None and self.of_scales.any():
-            working = self._working(mode, jacobian[:, self.of_scales])
-            by_row[:, self.of_scales] = np.einsum("cen,ejn->cjn", mode.weights, working)
-            direct[self.of_scales] = (working @ by_row.mT).sum(0)
-            direct[:, self.of_scales] = direct[self.of_scales].T
+            working = self._working(mode, jacobian[:, :, self.of_scales])
+            by_row[:, :, self.of_scales] = np.einsum("cepn,epjn->cpjn", mode.weights, working)
+            direct[:, self.of_scales] = (working @ by_row.mT).sum(0)
+            direct[:, :, self.of_scales] = direct[:, self.of_scales].mT
         crossed = mode.loadings.cross(by_row)
         return Coupling(direct, crossed, mode.factor.solve(crossed))
 
-    def information(self, point: Floats) -> Floats:
-        if point.tobytes() != self._informed[0]:
-            self._informed = point.tobytes(), self._information(point)
-        return self._informed[1]
-
-    @np.errstate(all="ignore")
-    def _information(self, point: Floats) -> Floats:
+    def _information(self, points: Floats, problems: Ints) -> tuple[Floats]:
         """Nearly minus the Hessian: for a linear model, the average information (Gilmour and others, 1995).
 
         For coefficients it is the curvature of the log-integrand at its best u. For spreads it is half of that.
         """
-        scales, jacobian = self.scales(point)
         if not self.integral.smooth:
-            scores = self.unit_scores(point)[1]
-            return scores.T @ scores
-        if not (mode := self.integral.mode(point, scales)):
-            return np.eye(len(point))
-        (direct, crossed, solved), spreads, scaling = self.coupling(mode, jacobian), ~self._of_means, self.of_scales
-        shares = np.where(np.outer(spreads, spreads), 0.5, 1.0)
-        information = np.where(scaling | scaling[:, None], 0.5, 1) * direct - shares * (crossed @ solved.T)
-        information[np.outer(scaling, ~spreads) | np.outer(~spreads, scaling)] = 0
-        return information + self._bend(scales, jacobian) if self._direct else information
+            scores = self.unit_scores(points, problems)[1]
+            return (scores.mT @ scores,)
+        place, scales, jacobian = self.located(points, problems)
+        mode, spreads, scaling = self.integral.mode(place, scales), ~self._of_means, self.of_scales
+        (direct, crossed, solved), shares = self.coupling(mode, jacobian), np.where(spreads & spreads[:, None], 0.5, 1)
+        information = np.where(scaling | scaling[:, None], 0.5, 1) * direct - shares * (crossed @ solved.mT)
+        information[:, (scaling & ~spreads[:, None]) | (~spreads & scaling[:, None])] = 0
+        information[mode.heights == -np.inf] = np.eye(len(scaling))
+        return (information + self._bend(scales, jacobian) if self._direct else information,)
 
-    @np.errstate(all="ignore")
-    def for_steps(self, information: Floats, gradient: Floats) -> Floats:
+    def _for_steps(self, points: Floats, problems: Ints) -> Derivatives:
         """Changed for a standard deviation's logarithm: a rise is Newton's in the variance, a fall in its inverse."""
-        own, linked = information.diagonal(), self.space.linked
-        steps = np.maximum(0.5 * np.sign(gradient) * np.log1p(2 * abs(gradient / own)), -_LONGEST_FALL)
-        wanted = np.where(self.of_sds & linked & (abs(steps) > 1e-9), gradient / steps, own)
-        wanted += abs(gradient) * (self.of_scales & ~self.of_sds & linked)
+        (values, gradients), information = self.slopes(points, problems), self.information(points, problems)
+        own, linked = information.diagonal(0, 1, 2), self.space.linked
+        steps = np.maximum(0.5 * np.sign(gradients) * np.log1p(2 * abs(gradients / own)), -_LONGEST_FALL)
+        wanted = np.where(self.of_sds & linked & (abs(steps) > 1e-9), gradients / steps, own)
+        wanted += abs(gradients) * (self.of_scales & ~self.of_sds & linked)
         shrink = np.where((wanted > 0) & (wanted < own), np.sqrt(wanted / own), 1)
-        return information * shrink * shrink[:, None] + np.diag(np.fmax(wanted - own, 0))
+        added = np.fmax(wanted - own, 0)[:, None] * np.eye(len(linked))
+        return values, gradients, -information * shrink[:, None] * shrink[..., None] - added
 
-    @np.errstate(all="ignore")
-    def hessian(self, point: Floats) -> Floats:
-        """From differences of the gradient. For the coefficients of a linear model it is known."""
-        (value, gradient), space, conditional = self.slopes(point), self.space, self.conditional
-        if not value > -np.inf:
-            return np.zeros((len(point), len(point)))
-        information = self.information(point)
-        units = np.sqrt(self._weight / abs(information.diagonal()))
-        units = np.where(space.linked, np.fmin(units, 1), np.where(np.isfinite(units), units, 1e-3 + abs(point)))
+    def _exact(self, points: Floats, problems: Ints) -> Derivatives:
+        """The Hessian is from differences of the gradient. For the coefficients of a linear model it is known."""
+        (values, gradients), information = self.slopes(points, problems), self.information(points, problems)
+        linked, conditional, identity = self.space.linked, self.conditional, np.eye(self.space.size)
+        units = np.sqrt(self._weight / abs(information.diagonal(0, 1, 2)))
+        units = np.where(linked, np.fmin(units, 1), np.where(np.isfinite(units), units, 1e-3 + abs(points)))
         # Far from the origin, the predictors are rounded, and the step must be long enough to be felt.
-        steps = units * max(_STEP, np.sqrt(1e-16 * abs(point / units)[~space.linked].max(initial=0)))
-        steps = (point + steps) - point
-        known = self._of_means & ~self.conditional.layout.coordinates_of(conditional.in_weights) & ~self.of_scales
+        steps = units * np.fmax(_STEP, np.sqrt(1e-16 * abs(points / units)[:, ~linked].max(1, initial=0)))[:, None]
+        steps, at_ends, latest = (points + steps) - points, self.space.at_ends(points), dict(self._latest)
+        known = self._of_means & ~conditional.layout.coordinates_of(conditional.in_weights) & ~self.of_scales
         known &= conditional.quadratic and type(self.integral) is Integral
-        moved, centre, last = np.flatnonzero(~known & ~space.at_ends(point)), self.integral.last, self._last
 
-        def differences(side: int) -> Floats:
-            found = np.where(np.outer(known, known), -information, 0)
-            for index in moved:
-                other = self.slopes(point + side * steps * (np.arange(len(point)) == index))
-                found[index] = side * (other[1] - gradient) / steps[index] if other[0] > -np.inf else np.nan
-                self.integral.last = centre
-            found[known] = np.where(known, found[known], found[:, known].T)
-            return 0.5 * (found + found.T)
+        def differences(side: int, chosen: Flags) -> Floats:
+            which, axes = np.nonzero(~known & ~at_ends & chosen[:, None])
+            found, own = np.where(known & known[:, None], -information, 0), side * steps[which, axes, None]
+            if len(which):
+                heights, slopes = self.slopes(points[which] + own * identity[axes], problems[which])
+                found[which, axes] = np.where((heights > -np.inf)[:, None], (slopes - gradients[which]) / own, np.nan)
+            found[:, known] = np.where(known, found[:, known], found[:, :, known].mT)
+            return 0.5 * (found + found.mT)
 
-        hessian = differences(1)
-        felt = np.flatnonzero(abs(hessian.diagonal()) > 1e-4 * space.linked)
-        sizes = np.sqrt(abs(hessian.diagonal()[felt]))
-        if not np.isfinite(hessian).all():
-            hessian = differences(-1)
-        elif len(felt) and abs(np.linalg.eigvalsh(hessian[np.ix_(felt, felt)] / sizes / sizes[:, None])).min() < _THIN:
-            hessian = 0.5 * (hessian + np.where(np.isfinite(other := differences(-1)), other, hessian))
-        self._last = last
-        return hessian - np.diag(_INERT * space.at_ends(point))
+        hessians = differences(1, usable := values > -np.inf)
+        sizes, broken = np.sqrt(abs(hessians.diagonal(0, 1, 2))), ~np.isfinite(hessians).all((1, 2))
+        felt = (sizes > 1e-2 * linked) & ~broken[:, None]
+        scaled = np.where(felt[:, None] & felt[..., None], hessians / sizes[:, None] / sizes[..., None], identity)
+        if (again := usable & (broken | (abs(np.linalg.eigvalsh(scaled)).min(1) < _THIN))).any():
+            other = differences(-1, again)
+            both = 0.5 * (hessians + np.where(np.isfinite(other), other, hessians))
+            hessians[again] = np.where(broken[:, None, None], other, both)[again]
+        self._latest = latest
+        return values, gradients, (hessians - _INERT * at_ends[:, None] * identity) * usable[:, None, None]
