@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -170,32 +170,39 @@ class Pattern:
         lengths = self._run * (self.stops - self.starts)
         self.rows, self._work = len(starts), (int(lengths.sum()), int(lengths @ lengths))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: own for name, own in vars(self).items() if name != "_addresses"}
+
+    @cached_property
+    def _addresses(self) -> tuple[int, ...]:
+        return tuple(address(each, each.dtype) for each in (self.starts, self.stops, self.columns))
+
     def _call(
         self, form: Symmetric | None, flag: bool, left: Floats, right: Floats, by_row: Floats, whole: Floats
     ) -> None:
         """With a `form` the loop is over pairs. Where `whole` is added to, each piece of the rows has its own."""
-        pairs, matrices, entries = form is not None, len(whole), self._run * len(self.columns)
-        width = form.cells if form else self.width
-        count, sizes = whole.size // max(width, 1), [left[0].size, right[0].size]
         if not whole.size:
             return
-        shaped = {len(left), len(right)} <= {1, matrices} and min(sizes) >= entries and whole.shape[-1] == width
-        if not (shaped and by_row.size == count * self.rows and (form is None or form.size == self.width)):
+        pairs, width, matrices = form is not None, form.cells if form else self.width, len(whole)
+        count, to_left, to_right = whole.size // width, left.size // len(left), right.size // len(right)
+        shaped = {len(left), len(right)} <= {1, matrices} and min(to_left, to_right) >= self._run * len(self.columns)
+        if not (shaped and whole.shape[-1] == width and by_row.size == count * self.rows) or (
+            form and form.size != self.width
+        ):
             raise ValueError("the arrays do not match the pattern")
-        adds, work, entry = flag != pairs, self._work[pairs], _routine(self._loops[pairs], flag)[0]
-        pieces = max(min(count * work // _WORK_PER_PIECE, work // (4 * width) if adds else work, _MOST_PIECES), 1)
-        starts, stops, columns = (address(each, each.dtype) for each in (self.starts, self.stops, self.columns))
+        (starts, stops, columns), lefts, weights = self._addresses, address(left), address(by_row)
         matrix = (address(form.lines, np.int64), address(form.places, np.int32)) if form else (None, None)
-        arrays, weights = (columns, *matrix, address(left), address(right)), address(by_row)
+        arrays = columns, *matrix, lefts, lefts if right is left else address(right)
         numbers = (form.origin, form.sparse, form.dense) if form else (0, 0, 0)
-        strides = count // matrices, sizes[0] * (len(left) > 1), sizes[1] * (len(right) > 1), self.rows, width
+        strides = count // matrices, to_left * (len(left) > 1), to_right * (len(right) > 1), self.rows, width
+        adds, work, entry = flag != pairs, self._work[pairs], _routine(self._loops[pairs], flag)[0]
 
         def run(piece: tuple[int, int, Floats]) -> None:
             first, stop, total = piece
             own = starts + 8 * first, stops + 8 * first, *arrays, weights + 8 * first, address(total)
             entry(*own, stop - first, *numbers, count, *strides)
 
-        if pieces == 1:
+        if (pieces := min(count * work // _WORK_PER_PIECE, work // (4 * width) if adds else work, _MOST_PIECES)) < 2:
             return run((0, self.rows, whole))
         totals = [whole, *(np.zeros(whole.shape) if adds else whole for _ in range(1, pieces))]
         cuts = pairwise(self.rows * k // pieces for k in range(pieces + 1))

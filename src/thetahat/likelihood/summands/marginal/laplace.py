@@ -152,8 +152,7 @@ class Integral:
     def mode(self, place: Place, scales: Scales) -> Mode:
         """The search sets out from the effects and curves at the data set's last mode, and failing that from none."""
         (last, coefficients, heights), problems = self.memory, place.problems
-        key = place.points, problems, scales.factor
-        if last and all(map(np.array_equal, (*last.place[:2], last.loadings.scales.factor), key)):
+        if last and last.place is place:
             return last
         loadings, cold = Loadings(self.design, scales), np.full(len(problems), -np.inf)
         if self.conditional.quadratic or not last:
@@ -197,6 +196,9 @@ class Integral:
             weights, gradient = found[1 + count :].reshape(count, count, *found.shape[1:]), loadings.cross(first)
             gradient -= prior * u
             current &= conditional.quadratic
+            if current and (gradient * gradient).sum() < _SETTLED:  # H is at least I, so this bounds the decrement
+                settled[:] = True
+                break
             if factor:
                 decrements = ((step := factor.solve(gradient)) * gradient).sum(1)
                 going = ~(failed | settled | (decrements < _SETTLED))

@@ -119,10 +119,14 @@ class Surface:
 
     def located(self, points: Floats, problems: Ints | None = None) -> tuple[Place, Scales, Floats]:
         """With the slopes of the scales' entries in the coordinates."""
+        problems = np.zeros(len(points), np.int64) if problems is None else problems
+        found: tuple[Place, Scales, Floats] = self._recalled(self._located, points, problems)
+        return found
+
+    def _located(self, points: Floats, problems: Ints) -> tuple[Place, Scales, Floats]:
         (values, slopes), size = self.space.functions(self._entries, points, self._known), self.design.effects
         scales = Scales(values[:, : size**2].reshape(len(points), size, size), values[:, size**2 :])
-        place = self.conditional.place(points, np.zeros(len(points), np.int64) if problems is None else problems)
-        return place, scales, np.where(np.isfinite(slopes), slopes, 0)
+        return self.conditional.place(points.copy(), problems.copy()), scales, np.where(np.isfinite(slopes), slopes, 0)
 
     def at(self, point: Floats) -> tuple[Place, Scales]:
         return self.located(point[None])[:2]
@@ -130,17 +134,17 @@ class Surface:
     def mode(self, point: Floats) -> Mode:
         return self.integral.required_mode(*self.at(point))
 
+    def _recalled(self, method: Callable[[Floats, Ints], Any], points: Floats, problems: Ints) -> Any:
+        if (key := points.tobytes() + problems.tobytes()) != self._latest.get(method.__name__, [None])[0]:
+            self._latest[method.__name__] = key, method(points, problems)
+        return self._latest[method.__name__][1]
+
     @np.errstate(all="ignore")
     def _in_parts(self, method: Callable[[Floats, Ints], Any], points: Floats, problems: Ints | None) -> Any:
         """What a method gives, for a few of the points at a time."""
         problems = np.zeros(len(points), np.int64) if problems is None else problems
-        key, found = self._latest.get(method.__name__, (None, ()))
-        if key != (key := points.tobytes() + problems.tobytes()):
-            spans = (slice(first, first + self._at_once) for first in range(0, len(points), self._at_once))
-            parts = [method(points[span].copy(), problems[span]) for span in spans]
-            found = parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts)))
-            self._latest[method.__name__] = key, found
-        return tuple(each.copy() for each in found)
+        spans = (slice(first, first + self._at_once) for first in range(0, len(points), self._at_once))
+        return tuple(map(np.concatenate, zip(*(self._recalled(method, points[own], problems[own]) for own in spans))))
 
     def slopes(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         values, gradients = self._in_parts(self._slopes, points, problems)
@@ -273,7 +277,7 @@ class Surface:
         units = np.where(linked, np.fmin(units, 1), np.where(np.isfinite(units), units, 1e-3 + abs(points)))
         # Far from the origin, the predictors are rounded, and the step must be long enough to be felt.
         steps = units * np.fmax(_STEP, np.sqrt(1e-16 * abs(points / units)[:, ~linked].max(1, initial=0)))[:, None]
-        steps, at_ends, latest = (points + steps) - points, self.space.at_ends(points), dict(self._latest)
+        steps, at_ends, latest = (points + steps) - points, self.space.at_ends(points), self._latest["_slopes"]
         known = self._of_means & ~conditional.layout.coordinates_of(conditional.in_weights) & ~self.of_scales
         known &= conditional.quadratic and type(self.integral) is Integral
 
@@ -294,5 +298,5 @@ class Surface:
             other = differences(-1, again)
             both = 0.5 * (hessians + np.where(np.isfinite(other), other, hessians))
             hessians[again] = np.where(broken[:, None, None], other, both)[again]
-        self._latest = latest
+        self._latest["_slopes"] = latest
         return values, gradients, (hessians - _INERT * at_ends[:, None] * identity) * usable[:, None, None]
