@@ -5,7 +5,8 @@ import pytest
 from scipy import linalg
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from thetahat.engine.algebra.blas import one_thread, threads_for
+from thetahat.engine.algebra.blas import one_thread
+from thetahat.engine.algebra.dense import factorise, invert
 from thetahat.engine.algebra.elimination import Elimination, Factor
 
 
@@ -55,14 +56,23 @@ def test_products_in_runs_of_four_and_in_pieces(rows, splines):
     np.testing.assert_allclose(plan.rows.times(values, vectors), vectors @ dense.T, atol=1e-9)
 
 
+@pytest.mark.parametrize("order", [1, 144, 500])
+def test_dense_factor_and_inverse_by_tiles(order):
+    half = np.random.default_rng(0).normal(size=(order, order))
+    matrix, inverse = half @ half.T + np.eye(order), np.empty((order, order))
+    assert factorise(root := np.triu(matrix))
+    np.testing.assert_allclose(np.triu(root), np.linalg.cholesky(matrix).T, atol=1e-11)
+    invert(root, inverse)
+    np.testing.assert_allclose(inverse, np.linalg.inv(matrix), atol=1e-12)
+    matrix[-1, -1] = -1
+    assert not factorise(matrix)
+
+
 def test_blas_gets_its_threads_back():
     def counts():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
     with threadpool_limits(2, "blas"):
         with one_thread(), one_thread():
-            assert counts() == {1}
-            with threads_for(5000):
-                assert counts() == {2}
             assert counts() == {1}
         assert counts() == {2}

@@ -34,6 +34,10 @@ class Climbs:
     steps: Floats  # that step
     units: Floats  # the distance along each coordinate that changed a row's share of the value by about 1/2
 
+    def evaluated(self, which: Flags | bool = True) -> Floats:
+        """The points, these of them before that last step, for a climb that goes on from where the last left off."""
+        return self.points - self.steps * ((self.states == PEAK) & which)[:, None]
+
     def __getitem__(self, which: Ints | Flags | list[int]) -> Climbs:
         return Climbs(*(getattr(self, field.name)[which] for field in fields(self)))
 
@@ -144,6 +148,7 @@ class _Search:
         """Records the climbs that ended, and says whether that is all of them."""
         peak = states == PEAK
         points, values = np.where(peak[:, None], self.points + step, self.points), self.values + 0.5 * decrements * peak
+        step = np.where(peak[:, None], points - self.points, step)  # as it was rounded, so that it can be taken back
         units = np.where(self.linked, 1, np.sqrt(self.weight)[:, None] / self.largest)
         now = Climbs(points, values, self.gradients, self.hessians, states, decrements, step, units)
         if self.done is None:

@@ -167,7 +167,7 @@ def _climb(objective: Objective, route: _Route, iterations: int, tolerance: floa
         climbs = ascend(gentle, points, held, iterations=25 if dependent else 60, tolerance=close)
         if dependent and geometry.has_components and route.is_under_way and tolerance == _TOLERANCE:
             to_limits(gentle, climbs, held := held.copy())  # a probability that is at 0 needs no curvature
-        points = climbs.points
+        points = climbs.evaluated(climbs.decrements < tolerance * objective.weight[0])
         if dependent and len(points) > 1:
             points, origins, held = _Route.of(_leaders(objective, Candidate.each(climbs, origins, held)))
     if geometry.nonsmooth_at_data and geometry.symmetric:

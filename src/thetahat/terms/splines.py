@@ -60,7 +60,7 @@ class Margin:
         """For each row, the four splines that are not zero and their values."""
         place = self.scaled(x)
         inside = np.clip(place, 0, 1)
-        matrix = self._splines.design_matrix(inside, self._splines.t, 3)
+        matrix = self._splines.design_matrix(inside, self._splines.t, 3, extrapolate=True)  # which skips a slow check
         index, values, beyond = matrix.indices.reshape(-1, 4), matrix.data.reshape(-1, 4), place != inside
         slopes = self._splines([0, 1], 1)[inside[beyond].astype(int)[:, None], index[beyond]]
         values[beyond] += slopes * (place - inside)[beyond, None]
@@ -96,6 +96,14 @@ class Spline:
             index = (index[:, :, None] * margin.size + own[:, None]).reshape(len(x), -1)
             values = (values[:, :, None] * more[:, None]).reshape(len(x), -1)
         return index, values
+
+    def bins(self, columns: Sequence[Floats], first: Ints) -> Ints:
+        """Each row's bin, given its first spline. There are eight between two knots, or two by two."""
+        fineness, found = 8 if len(columns) == 1 else 2, np.zeros(len(first), np.int64)
+        for margin, x, own in zip(self.margins, columns, np.unravel_index(first, [each.size for each in self.margins])):
+            share = (margin.scaled(x) - margin.knots[own]) / np.diff(margin.knots)[own]
+            found = found * fineness + np.minimum(share * fineness, fineness - 1).astype(np.int64)
+        return found + first.astype(np.int64) * fineness ** len(columns)
 
     @cached_property
     def free(self) -> Floats:

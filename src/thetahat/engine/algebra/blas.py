@@ -1,6 +1,6 @@
-"""Keeps BLAS to one thread around many small products.
+"""Keeps BLAS to one thread.
 
-Its threads gain nothing on those, and spin for a while after each. That takes the cores from this package's own
+Its threads gain nothing on small products, and spin for a while after each. That takes the cores from this package's own
 threads, and on a busy machine it makes every call wait.
 """
 
@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-_LARGE = 1000  # the order of a matrix whose factorisation gains from threads
 _lock, _users = threading.Lock(), list[list[int]]()  # for each caller in `one_thread`, the numbers to go back to
 
 
@@ -42,14 +41,3 @@ def one_thread() -> Iterator[None]:
             usual = _users.pop()
             if not _users:
                 _set(usual)
-
-
-@contextmanager
-def threads_for(order: int) -> Iterator[None]:
-    """Within `one_thread`, gives the threads back for one large factorisation."""
-    usual = _users[0] if _users and order >= _LARGE else []
-    _set(usual)
-    try:
-        yield
-    finally:
-        _set([1] * len(usual))

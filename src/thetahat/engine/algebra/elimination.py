@@ -1,7 +1,7 @@
 """The factorisation H = L D L' of I + A' W A, and those entries of its inverse that lie in its own pattern.
 
 The leading columns are eliminated in rounds, within each of which no two are coupled, so that a round is one pass over
-a sparse matrix. What remains is factored densely by LAPACK. The inverse follows by the recursion of Takahashi, Fagan
+a sparse matrix. What remains is factored densely. The inverse follows by the recursion of Takahashi, Fagan
 and Chin (1973).
 """
 
@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from thetahat.engine.algebra.blas import threads_for
+from thetahat.engine.algebra.dense import factorise, invert
 from thetahat.engine.algebra.runs import Runs
 from thetahat.engine.algebra.sparse import Pattern, Symmetric
 from thetahat.spec.types import Floats, Ints
@@ -27,19 +27,16 @@ class Elimination:
     """
 
     def __init__(self, index: Ints, bounds: Sequence[int], size: int, splines: bool = False) -> None:
-        from scipy import sparse
-
-        (count, width), self.size = index.shape, size
+        self.size = size
         kind, entries = (Runs, index[:, ::4]) if splines and Runs.suit(index) else (Pattern, index)
-        starts = np.arange(count + 1) * entries.shape[1]
+        starts = np.arange(len(index) + 1) * entries.shape[1]
         self.rows = kind(starts[:-1], starts[1:], entries, size)
-        lengths, places = [np.zeros(1, np.int64)], [np.zeros(0, np.int32)]
+        lengths, places = [np.zeros(1, np.int64)], [np.zeros(0, np.int64)]
         for slot, (low, high) in enumerate(pairwise(bounds)):
-            pairs = np.repeat(index[:, slot] - low, width - slot), index[:, slot:].ravel()
-            filled = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), shape=(high - low, size))
-            filled.sum_duplicates()
-            lengths.append(np.diff(filled.indptr))
-            places.append(filled.indices)
+            keys = np.sort((index[:, slot, None] - low) * np.int64(size) + index[:, slot:], axis=None)
+            lines, columns = np.divmod(keys[np.append(True, keys[1:] > keys[:-1])], size)
+            lengths.append(np.bincount(lines, minlength=high - low))
+            places.append(columns)
         self.form = form = Symmetric(np.cumsum(np.concatenate(lengths)), np.concatenate(places), size)
         self.rounds = [
             (slice(low, high), Pattern(form.lines[low:high] + 1, form.lines[low + 1 : high + 1], form.places, size))
@@ -55,8 +52,6 @@ class Factor:
     """
 
     def __init__(self, plan: Elimination, cells: Floats, basis: Floats, prior: Floats) -> None:
-        from scipy.linalg.lapack import dpotrf
-
         self.plan, self.cells, self.basis, form = plan, cells, basis, plan.form
         self.pivots, self.plain = np.empty((len(cells), form.sparse)), plan.size - basis.shape[1]
         for span, pattern in plan.rounds:
@@ -76,9 +71,7 @@ class Factor:
         diagonals = np.einsum("pii->pi", square)
         diagonals[:, :kept] += 1
         diagonals[:, kept:] += prior
-        with threads_for(square.shape[1]):
-            failed = [dpotrf(each.T, lower=True, overwrite_a=True, clean=False)[1] for each in square]
-        self.log_determinant += np.where(failed, np.nan, 2 * np.log(diagonals).sum(1))
+        self.log_determinant += np.where(list(map(factorise, square)), 2 * np.log(diagonals).sum(1), np.nan)
 
     def solve(self, vectors: Floats) -> Floats:
         """H^-1 x, for each matrix's vectors."""
@@ -116,25 +109,20 @@ class Factor:
 
     @cached_property
     def _inverses(self) -> tuple[Floats, Floats]:
-        from scipy.linalg.lapack import dpotri
-
         form, cells, kept, basis = self.plan.form, np.zeros(self.cells.shape), self._kept, self.basis
         square, last_rows = form.square(cells), np.zeros((len(cells), 0, kept))
-        if form.dense:
-            upper = np.empty(self._root.shape) if basis.size else square
-            upper[:] = self._root
-            with threads_for(upper.shape[1]):
-                for each in upper:
-                    dpotri(each.T, lower=True, overwrite_c=True)
+        own = np.empty(self._root.shape) if basis.size else square
+        for pair in zip(self._root, own) if form.dense else ():
+            invert(*pair)
         if basis.size:
-            last_rows = np.concatenate([upper[:, :kept, kept:].mT, _mirrored(upper[:, kept:, kept:])], 2)
-            square[:, :kept, :kept], square[:, :kept, kept:] = upper[:, :kept, :kept], upper[:, :kept, kept:] @ basis.mT
+            last_rows = own[:, kept:]
+            square[:, :kept, :kept], square[:, :kept, kept:] = own[:, :kept, :kept], own[:, :kept, kept:] @ basis.mT
             square[:, kept:, kept:] = basis @ last_rows[..., kept:] @ basis.mT
         for span, pattern in reversed(self.plan.rounds):
             pivots, lines = self.pivots[:, span], form.lines[span]
             pattern.add_product(self.cells, -1 / pivots, form, cells, cells)
-            own = slice(lines[0], pattern.stops[-1])
-            cells[:, lines] = (1 - np.add.reduceat(cells[:, own] * self.cells[:, own], lines - lines[0], 1)) / pivots
+            products = cells[:, lines[0] : pattern.stops[-1]] * self.cells[:, lines[0] : pattern.stops[-1]]
+            cells[:, lines] = (1 - np.add.reduceat(products, lines - lines[0], 1)) / pivots
         return cells, last_rows
 
     @property

@@ -16,6 +16,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
 from thetahat.inference.confidence.student import Student
 from thetahat.inference.targets import Targets
+from thetahat.likelihood import proposals
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.sum import rebuilt
 from thetahat.spec.errors import EstimationError
@@ -75,11 +76,14 @@ def satterthwaite(fitted: Fitted, restricted: Fitted, coefficients: Flags) -> St
     roots = np.zeros((others.sum(), len(point)))
     roots[:, others] = np.linalg.cholesky(restricted.maximum.covariance[np.ix_(others, others)]).T
     steps = _STEP / np.maximum(abs(roots * restricted.objective.space.linked).max(1, initial=0), 1)
-    hessians = restricted.objective.derivatives(np.vstack([point, point + steps[:, None] * roots]))[2]
+    # The cheaper curvature, the expected or average information, is exact for the coefficients of a linear model.
+    cheaper = proposals.far_from_peak(restricted.objective) or restricted.objective
+    hessians = cheaper.derivatives(np.vstack([point, point + steps[:, None] * roots]))[2]
     covariances = inverse(-hessians, np.tile(~coefficients, (len(hessians), 1)))
+    covariance = inverse(inverse(restricted.maximum.covariance, pinned), ~coefficients)
     changes = (covariances[1:] - covariances[0]) / steps[:, None, None]
     freedom = partial(_satterthwaite, covariances[0], changes, float(fitted.nobs - coefficients.sum()))
-    return Student(fitted.objective, point, covariances[0], freedom, "t", coefficients)
+    return Student(fitted.objective, point, covariance, freedom, "t", coefficients)
 
 
 def _satterthwaite(covariance: Floats, changes: Floats, most: float, gradients: Floats) -> Floats:

@@ -10,9 +10,8 @@ import numpy as np
 from thetahat.likelihood.summands.marginal.design import splines_of
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.model.latent import Integration, Latent
-from thetahat.spec.types import Floats
+from thetahat.spec.types import Floats, Ints
 from thetahat.terms.latent import MOST_SPLINES
-from thetahat.terms.splines import Spline
 
 FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
 _PATTERN = 4.5  # the z-score at which its residuals show that it is
@@ -34,24 +33,20 @@ def grown(
         for k, curve in enumerate(each for each in design.curves if each.smooth == place):
             rows = which[:, 0] == k if np.ndim(which) else slice(None)
             full = mode.factor.last_leverages[0, curve.span].sum() > FULL * curve.basis.shape[1]
-            own, slopes = [x[rows] for x in columns], mode.first[channel, 0, rows]
-            if curve.sd not in held and (full or _has_pattern(design.splines[place], own, slopes)):
+            bins, slopes = design.bins[place][rows], mode.first[channel, 0, rows]
+            if curve.sd not in held and (full or _has_pattern(bins, slopes)):
                 distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns)
                 if size ** len(columns) < 2 * distinct:  # splines beyond those add nothing
                     found[place] = min(size * 2 if len(columns) == 1 else size * 3 // 2, most)
     return found
 
 
-def _has_pattern(spline: Spline, columns: list[Floats], slopes: Floats) -> bool:
-    """Whether the rows' slopes add up in bins finer than the knots."""
-    places = [np.interp(own.scaled(x), own.knots, np.arange(len(own.knots))) for own, x in zip(spline.margins, columns)]
-    for fineness in (2, 8)[: 3 - len(columns)]:
-        shape = [fineness * each.size for each in spline.margins]
-        bins = np.ravel_multi_index([(own * fineness).astype(int) for own in places], shape)
-        totals, squares, fourths = (np.bincount(bins, own) for own in (slopes, slopes**2, (slopes**2) ** 2))
-        used = squares > 0
+def _has_pattern(bins: Ints, slopes: Floats) -> bool:
+    """Whether the rows' slopes add up in their bins, or in those that are four times as wide."""
+    sums = np.array([np.bincount(bins, own) for own in (slopes, slopes**2, (slopes**2) ** 2)])
+    wider = np.add.reduceat(sums, np.arange(0, sums.shape[1], 4), axis=1)
+    for totals, squares, fourths in (own[:, own[1] > 0] for own in (sums, wider)):
         # If the signs of the slopes are random, each ratio has mean 1 and this variance.
-        variance = 2 * np.sum(1 - fourths[used] / squares[used] ** 2)
-        if np.sum(totals[used] ** 2 / squares[used] - 1) > _PATTERN * np.sqrt(variance + 1):
+        if np.sum(totals**2 / squares - 1) > _PATTERN * np.sqrt(2 * np.sum(1 - fourths / squares**2) + 1):
             return True
     return False

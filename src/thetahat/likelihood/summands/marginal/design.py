@@ -75,7 +75,7 @@ class LatentDesign:
     def __init__(self, latent: Latent, rows: Rows, integration: Integration, fixed: Sequence[str] = ()) -> None:
         self.channels = list(dict.fromkeys([*latent.channels, *((name,) for name in fixed)]))
         self.groups, self.chain = _ordered(latent, rows)
-        self.splines, self.curves = list[Spline](), list[Curve]()
+        self.splines, self.curves, self.bins = list[Spline](), list[Curve](), list[Ints]()
         entries: list[tuple[Any, Ints, Floats]] = [
             (
                 effect.channel,
@@ -140,6 +140,7 @@ class LatentDesign:
             spans = slice(start, start + spline.size), slice(taken, taken := taken + basis.shape[1])
             self.curves.append(Curve(len(self.splines), f"{term.parameter}.{name}", sd, basis, *spans))
         self.splines.append(spline)
+        self.bins.append(spline.bins(columns, index[:, 0]))
         return (
             (term.parameter,),
             index + (self.plain + first + which * spline.size),

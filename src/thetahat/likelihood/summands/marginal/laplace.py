@@ -65,16 +65,11 @@ class Loadings:
         found = [self.design.plan.rows.times(values, spread) for values in self.values]
         return found[0][None] if len(found) == 1 else np.array(found).reshape(-1, len(u), len(self.design.index))
 
-    def by_spline(self, slopes: Floats) -> Floats:
-        """As `cross`, short of taking the splines to the smooths' coefficients."""
-        total = np.zeros((*slopes.shape[1:-1], self.design.plan.size))
-        for values, own in zip(self.values, slopes):
-            self.design.plan.rows.add_transposed(values, own, total)
-        return total
-
     def cross(self, slopes: Floats) -> Floats:
         """A' s, for slopes that are channels x points x rows, or channels x points x lines x rows."""
-        total, plain = self.by_spline(slopes), self.design.plain
+        total, plain = np.zeros((*slopes.shape[1:-1], self.design.plan.size)), self.design.plain
+        for values, own in zip(self.values, slopes):
+            self.design.plan.rows.add_transposed(values, own, total)
         if not self.basis.size:
             return total
         rest = total[..., plain:].reshape(len(total), -1, self.basis.shape[1]) @ self.basis
@@ -232,14 +227,12 @@ class Integral:
         design, conditional = self.design, self.conditional
         in_variables = conditional.run(conditional.graphs.slopes, mode.place, mode.shifts)[1:]
         in_loadings = mode.first[..., None] * design.of_rows(mode.u)
-        return Slopes(mode.heights, in_variables, in_loadings, self._by_curve(mode, mode.first, mode.u))
+        return Slopes(mode.heights, in_variables, in_loadings, self._in_sds(mode, (mode.u + mode.gradient) * mode.u))
 
-    def _by_curve(self, mode: Mode, slopes: Floats, u: Floats) -> Floats:
-        """The slope of s'A u in each curve's standard deviation."""
-        design = self.design
-        if not design.curves:
-            return np.zeros((len(u), 0))
-        return mode.loadings.by_spline(slopes)[:, design.plain :] @ design.basis * u[:, design.plain :] @ design.owners
+    def _in_sds(self, mode: Mode, shares: Floats) -> Floats:
+        """Takes slopes in the logarithm of each column's scale to those in the curves' standard deviations."""
+        sds = mode.loadings.scales.sds
+        return np.where(sds == 0, 0, shares[:, shares.shape[1] - len(self.design.owners) :] @ self.design.owners / sds)
 
     def following(
         self, mode: Mode, values: Floats, direct: Floats | float = 1.0, mean: Value = None, inverse: Value = None
@@ -260,19 +253,19 @@ class Integral:
         if np.ndim(direct):
             slopes += direct
         in_loadings = np.einsum("cepn,epnm->cpnm", 2 * mode.weights, pressed[..., : design.effects])
-        in_sds = -np.where(
-            loadings.scales.sds == 0, 0, mode.factor.last_leverages @ design.owners / loadings.scales.sds
-        )
+        shares = np.zeros(u.shape)
         if not conditional.quadratic or inverse is not None:
             drift = mode.factor.solve(loadings.cross(conditional.by_channel(slopes)) - (u if mean is None else mean))
             inputs = {f"d {c}": each for c, each in enumerate(loadings.times(drift))}
             slopes += conditional.run(conditional.graphs.drifted, mode.place, mode.shifts, inputs)
             in_loadings += mode.first[..., None] * design.of_rows(drift)
-            in_sds += self._by_curve(mode, mode.first, drift)
+            shares = (design.prior * u + mode.gradient) * drift
             values = values + (drift * mode.gradient).sum(1)  # for the last step to the mode, which was not taken
         in_shifts = conditional.by_channel(slopes)
         in_loadings += in_shifts[..., None] * design.of_rows(u)
-        return Slopes(values, slopes, in_loadings, in_sds + self._by_curve(mode, in_shifts, u))
+        if design.curves:
+            shares = (shares + loadings.cross(in_shifts) * u)[:, design.plain :] - mode.factor.last_leverages
+        return Slopes(values, slopes, in_loadings, self._in_sds(mode, shares))
 
     def unit_values(self, mode: Mode) -> Floats:
         """The log-likelihood of each independent group."""

@@ -26,7 +26,6 @@ from thetahat.spec.types import Flags, Floats, Ints
 
 _WIDEST = 1.5  # start for a spread on the scale of a logarithm or a logit
 _NEAR = 25.0  # a step shorter than this, in squared standard errors, says something about the curvature at the peak
-_MANY_ROWS = 10_000
 _SLIGHT = 1e-3  # what a spread that is heading for zero has left to gain
 _INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
 _MOST_EXCHANGED = 6  # parameters of curves, whose every order is tried
@@ -142,12 +141,10 @@ def climbed(surface: Surface, start: Floats, weight: Floats, alone: bool) -> tup
     for block in surface.blocks.values():
         block.to_entries(origin)
     linked, of_scales = direct.space.linked, direct.of_scales
-    # With many rows the average information is so near the truth that the search's own steps on it will do.
-    tolerance = 1e-8 if weight[0] > _MANY_ROWS and not surface.blocks else 1e-11
-    found = climb(_quasi_newton(direct), origin[None], weight, linked, iterations=40, tolerance=tolerance, patience=1)
+    found = climb(_quasi_newton(direct), origin[None], weight, linked, iterations=40, patience=1)
     if found.states[0] in (RUNNING, STALLED) and surface.blocks:
         found = climb(direct.derivatives, found.points, weight, linked, iterations=25, tolerance=1e-11)
-    point, value = found.points[0], float(found.values[0])
+    point, value = found.evaluated()[0], float(found.values[0])
     if not (np.all((abs(found.steps) < 0.01 * found.units) | of_scales) and abs(value) > 1e-6):
         return start, -np.inf
     curvatures, gradient = abs(found.hessians[0].diagonal()), found.gradients[0]

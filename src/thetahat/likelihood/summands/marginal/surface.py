@@ -271,32 +271,34 @@ class Surface:
 
     def _exact(self, points: Floats, problems: Ints) -> Derivatives:
         """The Hessian is from differences of the gradient. For the coefficients of a linear model it is known."""
-        (values, gradients), information = self.slopes(points, problems), self.information(points, problems)
+        information = self.information(points, problems)
         linked, conditional, identity = self.space.linked, self.conditional, np.eye(self.space.size)
         units = np.sqrt(self._weight / abs(information.diagonal(0, 1, 2)))
         units = np.where(linked, np.fmin(units, 1), np.where(np.isfinite(units), units, 1e-3 + abs(points)))
         # Far from the origin, the predictors are rounded, and the step must be long enough to be felt.
         steps = units * np.fmax(_STEP, np.sqrt(1e-16 * abs(points / units)[:, ~linked].max(1, initial=0)))[:, None]
-        steps, at_ends, latest = (points + steps) - points, self.space.at_ends(points), self._latest["_slopes"]
+        steps, at_ends = (points + steps) - points, self.space.at_ends(points)
         known = self._of_means & ~conditional.layout.coordinates_of(conditional.in_weights) & ~self.of_scales
         known &= conditional.quadratic and type(self.integral) is Integral
 
-        def differences(side: int, chosen: Flags) -> Floats:
-            which, axes = np.nonzero(~known & ~at_ends & chosen[:, None])
+        def differences(side: int, chosen: Flags) -> Derivatives:
+            (which, axes), count = np.nonzero(~known & ~at_ends & chosen[:, None]), len(points)
             found, own = np.where(known & known[:, None], -information, 0), side * steps[which, axes, None]
-            if len(which):
-                heights, slopes = self.slopes(points[which] + own * identity[axes], problems[which])
-                found[which, axes] = np.where((heights > -np.inf)[:, None], (slopes - gradients[which]) / own, np.nan)
+            trials = np.vstack([points, points[which] + own * identity[axes]])
+            values, slopes = self.slopes(trials, np.append(problems, problems[which]))
+            found[which, axes] = np.where(
+                values[count:, None] > -np.inf, (slopes[count:] - slopes[which]) / own, np.nan
+            )
             found[:, known] = np.where(known, found[:, known], found[:, :, known].mT)
-            return 0.5 * (found + found.mT)
+            return values[:count], slopes[:count], 0.5 * (found + found.mT)
 
-        hessians = differences(1, usable := values > -np.inf)
+        values, gradients, hessians = differences(1, np.ones(len(points), bool))
+        usable = values > -np.inf
         sizes, broken = np.sqrt(abs(hessians.diagonal(0, 1, 2))), ~np.isfinite(hessians).all((1, 2))
         felt = (sizes > 1e-2 * linked) & ~broken[:, None]
         scaled = np.where(felt[:, None] & felt[..., None], hessians / sizes[:, None] / sizes[..., None], identity)
         if (again := usable & (broken | (abs(np.linalg.eigvalsh(scaled)).min(1) < _THIN))).any():
-            other = differences(-1, again)
+            other = differences(-1, again)[2]
             both = 0.5 * (hessians + np.where(np.isfinite(other), other, hessians))
             hessians[again] = np.where(broken[:, None, None], other, both)[again]
-        self._latest["_slopes"] = latest
-        return values, gradients, (hessians - _INERT * at_ends[:, None] * identity) * usable[:, None, None]
+        return values, gradients, np.where(usable[:, None, None], hessians - _INERT * at_ends[:, None] * identity, 0)

@@ -1,0 +1,54 @@
+"""Cholesky's factorisation of large dense matrices, and their inverses, by tiles that this package's threads share.
+
+BLAS's own threads spin while they wait for each other, which makes these some 20 times slower if one core is busy.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from thetahat.engine.threads import share
+from thetahat.spec.types import Floats
+
+
+def _tiles(order: int) -> list[slice]:
+    """Large enough for BLAS to be near its best, and small enough that the diagonal ones are little of the work."""
+    size = 144 if order < 3000 else 384
+    return [slice(first, min(first + size, order)) for first in range(0, order, size)]
+
+
+def factorise(matrix: Floats) -> bool:
+    """Overwrites the upper triangle by U, with U'U the matrix, and says whether that is definite."""
+    from scipy.linalg.lapack import dpotrf, dtrtri
+
+    def reduce(own: slice, tile: slice) -> None:
+        matrix[own, tile] -= matrix[: own.start, own].T @ matrix[: own.start, tile]
+
+    tiles = _tiles(len(matrix))
+    for k, own in enumerate(tiles):
+        if k:
+            share(partial(reduce, own), tiles[k:])
+        lower, failed = dpotrf(matrix[own, own].T, lower=True)
+        if failed:
+            return False
+        matrix[own, own] = lower.T
+        if tiles[k + 1 :]:
+            matrix[own, own.stop :] = dtrtri(lower, lower=True)[0] @ matrix[own, own.stop :]
+    return True
+
+
+def invert(root: Floats, inverse: Floats) -> None:
+    """Writes the whole of Z = (U'U)^-1. From the last tile up, U Z is lower triangular, and that gives each row."""
+    from scipy.linalg.lapack import dtrtri
+
+    def extend(own: slice, lines: Floats, tile: slice) -> None:
+        inverse[tile, own] = found = inverse[tile, own.stop :] @ lines.T
+        inverse[own, tile] = found.T
+
+    tiles = _tiles(len(root))
+    for k, own in reversed(list(enumerate(tiles))):
+        half = dtrtri(root[own, own].T, lower=True)[0].T
+        inverse[own, own] = half @ half.T
+        if tiles[k + 1 :]:
+            share(partial(extend, own, lines := -half @ root[own, own.stop :]), tiles[k + 1 :])
+            inverse[own, own] += lines @ inverse[own.stop :, own]
