@@ -146,7 +146,7 @@ def test_a_boundary_fit_predicts_from_its_limit():
     assert fit.simulate(reps=2000, seed=0).var() == pytest.approx(4, rel=0.1)
 
 
-def test_the_summary_mentions_a_rival_peak():
+def test_the_summary_mentions_a_second_local_maximum():
     assert "second local maximum" in th.fit(th.Cauchy(scale=1), [-10, -9.9, 10, 10.2]).summary()
 
 

@@ -236,3 +236,33 @@ def test_a_users_family_predicts_in_a_process_that_has_never_seen_it(tmp_path):
     code = "import sys, thetahat as th; print(th.load(sys.argv[1]).predict({'x': 1.0}, quantile=0.5)[0])"
     printed = subprocess.check_output([sys.executable, "-c", code, path], cwd=tmp_path)
     assert float(printed) == pytest.approx(fitted("own_family").quantile(0.5, at={"x": 1}).value)
+
+
+def test_long_arrays_are_packed_and_keep_their_digits():
+    rng = np.random.default_rng(0)
+    level = np.arange(1200) % 120
+    fit = th.fit(th.Normal(), "y ~ C(level)", {"y": rng.normal(size=1200), "level": level})
+    whole = saved(fit)
+    assert len(json.dumps(whole)) < 30 * fit.cov.size  # written out, its three matrices take about 85
+    loaded, at = th.load(whole), {"level": [0, 7]}
+    assert loaded.to_dict() == fit.to_dict()
+    assert_allclose(*(each.predict(at, level=0.95, method="wald")["upper"] for each in (loaded, fit)))
+    for damaged in (whole["cov"] | {"packed": "AAAA"}, whole["cov"] | {"shape": [120, 120]}):
+        with pytest.raises(th.DataError, match="damaged"):
+            th.load(whole | {"cov": damaged})
+
+
+def test_a_model_of_many_groups_predicts_as_it_did():
+    rng, group = np.random.default_rng(0), np.arange(4500) % 1500
+    fit = th.fit(th.Normal(), "y ~ (1 | g)", {"y": rng.normal(rng.normal(size=1500)[group]), "g": group})
+    whole = saved(fit)
+    assert "packed" in whole["parts"][0]["memory"]["means of g"]["there"]
+    found, wanted = (each.predict({"g": [3, 9999]}, level=0.9) for each in (th.load(whole), fit))
+    pd.testing.assert_frame_equal(found, wanted, rtol=1e-7)
+
+
+def test_coxs_model_with_delayed_entry_is_saved():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=50), "entry": rng.random(50), "t": 1 + rng.exponential(size=50)}
+    fit = th.fit(th.Cox("~ x", entry="entry"), "t", data)
+    assert_allclose(th.load(saved(fit)).predict({"x": [1]}, "hazard"), np.exp(fit.params["hazard.x"]))

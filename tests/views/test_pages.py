@@ -122,7 +122,10 @@ def test_the_other_examples_on_a_phone(opened, examples):
         tab.wait_for_function("() => scrollY > 50", timeout=5000)
 
         tab.goto("data:text/html,elsewhere")
-        for index, title, words in ((3, "One value: no maximum", "The single value"), (5, "Uniform: a corner", "Five")):
+        for index, title, words in (
+            (3, "One value: no maximum", "The single value"),
+            (5, "Uniform: a boundary", "Five"),
+        ):
             tab.go_back()
             tab.wait_for_function("index => scene === scenes[index]", arg=index)
             assert tab.input_value("#example") == title and tab.inner_text("#story").startswith(words)

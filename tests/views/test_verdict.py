@@ -11,6 +11,7 @@ from scipy import signal
 import thetahat as th
 from thetahat.cli.main import main
 from thetahat.views import report
+from thetahat.views.words import boundaries
 
 RNG = np.random.default_rng(5)
 X = RNG.uniform(0, 2, 50)
@@ -103,3 +104,17 @@ def test_only_the_terms_in_use_are_explained():
 
 def test_a_model_of_vectors_has_a_report():
     assert "Estimates" in th.fit(th.MultivariateNormal(), np.column_stack([X, LIFE])).report().html
+
+
+def test_a_straight_smooth_is_an_ordinary_result():
+    x = np.linspace(0, 1, 60)
+    fit = th.fit(th.Normal(), "y ~ s(x)", {"x": x, "y": 2 * x + np.resize([-0.1, 0.1], 60)})
+    assert fit.at_boundary == ("mu.sd.s(x)",) and boundaries(fit._fitted) == []
+    assert "boundary" not in fit.summary() and "s(x) is a straight line" in fit.summary()
+
+
+def test_fixing_an_effect_at_zero_removes_its_correlation():
+    rng, group = np.random.default_rng(0), np.arange(80) % 10
+    data = {"x": rng.normal(size=80), "g": group, "y": rng.normal(2 * rng.normal(size=10)[group])}
+    held = th.fit(th.Normal(), "y ~ (x | g)", data, fixed={"mu.sd.g.x": 0})
+    assert held.status == "converged" and held.aic == pytest.approx(th.fit(th.Normal(), "y ~ (1 | g)", data).aic)

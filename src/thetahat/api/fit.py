@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -205,16 +204,11 @@ class Fit(Immutable, Presenting, Answering):
 
     def forecast(self, steps: int | None = None, level: float = 0.95, *, at: Any = None) -> pd.DataFrame:
         """For a series, the next rows: `estimate`, `sd`, `lower` and `upper`. `at` holds any future covariates."""
-        model, into = self._fitted.only("A forecast")
-        ahead = partial(
-            model.forecast, steps=None if steps is None else replicates.checked_count(steps, "steps", 1), at=at
-        )
-        count = len(next(iter(ahead(into(self._fitted.point)).given.values())))
-        tables = predictions.new_value_tables(self._fitted, ahead, np.ones(count, bool), level)
+        tables, count = predictions.forecast(self._fitted, steps, at, level)
         return side_by_side(tables, np.arange(1, count + 1))
 
     def group_effects(self, group: str | None = None) -> pd.DataFrame:
-        """Each group's likeliest effects, with `<name>_sd` for the doubt about each. Of several groupings, name one."""
+        """Each group's likeliest effects, with `<name>_sd` for its uncertainty. Of several groupings, name one."""
         model, into = self._fitted.only("A table of group effects")
         return frame(*model.group_effects(into(self._fitted.point), group))
 

@@ -8,6 +8,7 @@ from typing import Any
 from thetahat import __version__
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_PAIRS: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=VALUE"}
 
 
 def _probability(text: str) -> float:
@@ -53,29 +54,16 @@ def _encoding(text: str) -> str:
 def _model_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the model").add_argument
     add("-c", "--column", help="the column to fit; not needed if only one holds numbers")
-    add("-f", "--family", help="one of `thetahat families`; without it, the best of those that suit the data")
+    add("-f", "--family", help="one of `thetahat families`, or cox; without it, the best of those that suit the data")
     add("--continuous", action="store_true", help="without --family: whole numbers are measurements, not counts")
     add("--formula", help="'y ~ x + s(z) + (1 | g)', or its right side with --column, for the main parameter")
-    add(
-        "--fix",
-        type=_assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="give a parameter as a number, a column or a '~ formula'; may be repeated",
-    )
-    add(
-        "--start",
-        type=_start,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a value from which the search also starts; may be repeated",
-    )
+    add("--fix", type=_assignment, **_PAIRS, help="give a parameter as a number, a column or a '~ formula'; repeatable")
+    add("--start", type=_start, **_PAIRS, help="a value from which the search also starts; repeatable")
     add("--event", metavar="COLUMN", help="1 where the value was observed, 0 where the true one is larger")
     add("--lower", metavar="COLUMN", help="each value is above this; an empty cell is an open end")
     add("--upper", metavar="COLUMN", help="each value is at most this; an empty cell is an open end")
     add("--entry", metavar="COLUMN", help="a row is in the data only because its value passed this")
+    add("--strata", metavar="COLUMN", help="with --family cox: each label in it has its own baseline")
     add("--weights", metavar="COLUMN", help="how many times each row occurs")
     add("--levels", nargs="+", metavar="LABEL", help="of an Ordinal or Categorical response, from the lowest")
     add("--zero-inflated", action="store_true", help="give zero an extra probability of its own")

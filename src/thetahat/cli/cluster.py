@@ -17,7 +17,7 @@ from thetahat.tables.files.opening import starts_with
 from thetahat.tables.files.parquet import SUFFIXES, Folder, files_in, reading
 
 _CONNECT_SECONDS = 5
-_DEPENDENT = ("states", "arma", "garch", "local_level", "group")
+_DEPENDENT = ("states", "arma", "arima", "garch", "local_level", "structural", "group")
 
 
 @contextmanager

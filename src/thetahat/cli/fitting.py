@@ -7,6 +7,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from thetahat.api import fitting
 from thetahat.api.fit import Fit, fitted_of
 from thetahat.cli.answers import answers
@@ -17,45 +19,45 @@ from thetahat.families.specification import Specification
 from thetahat.inference import comparison
 from thetahat.inference.checking import Checked
 from thetahat.inference.comparison import Entry
-from thetahat.inference.intervals import intervals
-from thetahat.inference.targets import parameters
+from thetahat.inference.intervals import tabulate
+from thetahat.inference.prediction import quantile_targets
+from thetahat.inference.targets import Targets, parameters
 from thetahat.spec.errors import DataError, ModelError, NoMLEError, listing, unknown
 from thetahat.tables.files import cells
+from thetahat.tables.files.writing import Records
 from thetahat.tables.table import as_table
 from thetahat.views.checked import check_or_reason
 from thetahat.views.grid import Grid
 from thetahat.views.numbers import number
-from thetahat.views.quantiles import Quantile, quantile_grid, quantiles
-from thetahat.views.summary import check_summary, stored, summary, verdict
+from thetahat.views.summary import cells_of, check_summary, stored, summary, verdict
 
-# Their main parameter is an end of the support, which is no place for a formula or a truncation.
-_EDGED = ("Uniform", "Triangular", "Pareto")
+# An end of the support is no place for a formula or a truncation.
+_MAIN_IS_AN_END = ("Uniform", "Triangular", "Pareto")
+_FIELDS = ("estimate", "se", "lower", "upper", "method")
 
 
 def fit_request(request: Request) -> tuple[Fitted, list[Entry]]:
     """The fit, and the ranking that chose its family if none was named."""
     options, y, data = request.options, request.y, request.data
     if request.family is not None:
-        model, start = request.model(request.family), dict(options.start) or None
-        return fitted_of(
-            fitting.fit(
-                model,
-                y,
-                data,
-                weights=options.weights,
-                start=start,
-                fixed=request.fixed or None,
-                reml=options.reml,
-                nodes=None if options.group else options.nodes,
-            )
-        ), []
+        fit = fitting.fit(
+            request.model(request.family),
+            y,
+            data,
+            weights=options.weights,
+            start=dict(options.start) or None,
+            fixed=request.fixed or None,
+            reml=options.reml,
+            nodes=None if options.group else options.nodes,
+        )
+        return fitted_of(fit), []
     families: Sequence[Specification] = comparison.suitable(
         y, as_table(data), options.weights, False if options.continuous else None
     )
     if families[0].traits.discrete:
         note("The values are whole numbers, so they are taken for counts. If they are measurements, give --continuous.")
     if request.is_shaped:
-        families = [request.model(family) for family in families if family.name not in _EDGED]
+        families = [request.model(family) for family in families if family.name not in _MAIN_IS_AN_END]
     ranking = comparison.rank(y, families, data, options.weights, None, 0, checked=False)
     if ranking[0].fitted is None:
         raise NoMLEError(f"No family has one. {ranking[0].label}: {ranking[0].message}")
@@ -66,12 +68,15 @@ def run_fit(request: Request) -> None:
     options = request.options
     fitted, ranking = fit_request(request)
     at = _place(request, fitted)
-    found, asked = quantiles(fitted, options.quantile, at, options.level), answers(fitted, options, at)
+    found = [{"q": q} | _records(fitted, quantile_targets(fitted, q, at), options.level)[0] for q in options.quantile]
+    labels, asked = [f"quantile {q:g}" for q in options.quantile], answers(fitted, options, at)
     checked = check_or_reason(fitted) if ranking or options.report else None
     tables = {}
     if found:
         where = [f"At {listing(f'{name} = {value}' for name, value in options.at)}:"] if options.at else []
-        tables["Quantiles"] = quantile_grid(found, options.level, where)
+        tables["Quantiles"] = Grid(
+            cells_of({"": labels} | {key: [own[key] for own in found] for key in _FIELDS}, options.level), where
+        )
     tables |= {each.title: each.grid(options.level, titled=False) for each in asked}
     if ranking:
         tables["Families tried"] = _ranking_grid(ranking)
@@ -79,7 +84,9 @@ def run_fit(request: Request) -> None:
         Fit(fitted).save(options.save)
         note(f"Wrote {options.save}.")
     if options.out:
-        write_table(options.out, _ranking_records(ranking) or _estimate_records(fitted, found, options))
+        rows = zip([*fitted.names, *labels], _records(fitted, parameters(fitted.objective), options.level) + found)
+        estimates = [{"name": name} | {key: own[key] for key in _FIELDS} for name, own in rows]
+        write_table(options.out, _ranking_records(ranking) or estimates)
     if options.report:
         from thetahat.views.report import report
 
@@ -113,7 +120,7 @@ def _place(request: Request, fitted: Fitted) -> dict[str, list[Any]] | None:
         label = {str(level): level for level in column.levels or ()}.get(cells.clean(text), cells.clean(text))
         label = cells.moment(name, text) if column.dates else label
         row[name] = [label if column.levels else bool(value) if column.boolean else value]
-    if options.quantile and (absent := [name for name in used if name not in row]):
+    if options.quantile and (absent := [name for name in used if name not in (*row, *fitted.bindings[0].model.tying)]):
         raise ModelError(f"The quantiles depend on {listing(absent)}. Say where, with --at {absent[0]}=VALUE.")
     return row or None
 
@@ -130,9 +137,9 @@ def _ranking_grid(ranking: Sequence[Entry]) -> Grid:
         lines.append([entry.label, str(fitted.objective.space.size), *figures, entry.status])
     failed = [f"{entry.label} ({entry.status})" for entry in ranking if not entry.fitted]
     below = [f"No estimate: {listing(failed, 30)}."] if failed else []
-    if edged := [entry.label for entry in ranking if entry.ends]:
+    if charged := [entry.label for entry in ranking if entry.ends]:
         below.append(
-            f"For {listing(edged)}, AICc has {comparison.END_CHARGE} more for each fitted end that rests on a row."
+            f"For {listing(charged)}, AICc has {comparison.END_CHARGE} more for each fitted end that rests on a row."
         )
     below.append(
         "Behind is AICc less the lowest, and under 2 is close to a tie. The intervals take the first as given."
@@ -149,27 +156,19 @@ def _ranking_records(ranking: Sequence[Entry]) -> list[dict[str, Any]]:
     return list(table.to_dict("records"))
 
 
-def _estimate_records(fitted: Fitted, found: Sequence[Quantile], options: Namespace) -> list[dict[str, Any]]:
-    lower, upper, methods = intervals(fitted, parameters(fitted.objective), options.level)
-    numbers = (each.tolist() for each in (fitted.values, fitted.errors, lower, upper))
-    rows = [*zip(fitted.names, *numbers, methods), *((f"quantile {each.q:g}", *each[1:]) for each in found)]
-    return [dict(zip(("name", *Quantile._fields[1:]), row)) for row in rows]
+def _records(fitted: Fitted, targets: Targets, level: float) -> Records:
+    table = tabulate(fitted, targets, level)
+    return [dict(zip(_FIELDS, row)) for row in zip(*(np.asarray(table[key]).tolist() for key in _FIELDS))]
 
 
 def _document(
-    fitted: Fitted,
-    found: Sequence[Quantile],
-    ranking: Sequence[Entry],
-    checked: Checked | str | None,
-    options: Namespace,
+    fitted: Fitted, found: Records, ranking: Sequence[Entry], checked: Checked | str | None, options: Namespace
 ) -> dict[str, Any]:
-    ends = {
-        record["name"]: {field: record[field] for field in ("lower", "upper", "method")}
-        for record in _estimate_records(fitted, [], options)
-    }
+    records = _records(fitted, parameters(fitted.objective), options.level)
+    ends = {name: {key: own[key] for key in ("lower", "upper", "method")} for name, own in zip(fitted.names, records)}
     document = stored(fitted) | {"level": options.level, "intervals": ends}
     if found:
-        document["quantiles"] = [each._asdict() for each in found]
+        document["quantiles"] = found
     if ranking:
         document["ranking"] = _ranking_records(ranking)
     if isinstance(checked, Checked):

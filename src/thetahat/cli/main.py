@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from thetahat.cli.arguments import parse
@@ -23,7 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
-        COMMANDS[options.command](options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *args, **options: note(as_flags(str(message)))
+            COMMANDS[options.command](options)
         sys.stdout.flush()
     except EstimationError as error:
         return _fail(f"no estimate: {error}", NO_ESTIMATE)

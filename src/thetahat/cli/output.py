@@ -23,6 +23,7 @@ _AS_FLAGS = {
     "th.Mixture(th.Poisson(), k=2)": "--family poisson --components 2",
     "fit.robust(lags=), or a model of a series such as th.ARMA or th.HiddenMarkov": "--arma 1 0 or --states 2",
     "params and conf_int() have them all": "--out writes them all",
+    'fit.survival(times, at=), fit.ratios() or fit.predict(what="hazard")': "--ratios, or predict with --what hazard",
     "check() needs": "a check needs",
 }
 

@@ -27,7 +27,7 @@ def run_predict(options: Namespace) -> None:
         raise ModelError("Give the FILE of rows to predict.")
     at = None if options.file is None else _read(options, model.binding, in_time)
     if not in_time:
-        table = _predicted(fit, at, options)
+        table = _predicted(fit, at, options, labels=bool(model.binding.levels))
     elif options.what != "mean" or options.quantile is not None:
         raise ModelError("A forecast gives the mean and a range, so it takes --level, and no --what or --quantile.")
     else:
@@ -41,9 +41,10 @@ def run_predict(options: Namespace) -> None:
     sys.stdout.write(encoder("printed.csv")(records).decode("utf-8-sig"))
 
 
-def _predicted(fit: Fit, at: Any, options: Namespace) -> Any:
+def _predicted(fit: Fit, at: Any, options: Namespace, labels: bool) -> Any:
+    interval = "confidence" if labels else None  # a label has no range, but its probability has
     try:
-        return fit.predict(at, options.what, quantile=options.quantile, level=options.level)
+        return fit.predict(at, options.what, quantile=options.quantile, level=options.level, interval=interval)
     except ModelError as error:
         table = fit.predict(at, options.what, quantile=options.quantile)  # which raises if the fault is another
         note(f"There are no intervals. {error}")

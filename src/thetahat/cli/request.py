@@ -12,6 +12,7 @@ import numpy as np
 
 from thetahat.cli.output import note
 from thetahat.cli.structure import base_family, is_series, structured
+from thetahat.dependence.partial import Cox
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import REGISTRY
@@ -65,7 +66,7 @@ class Request:
             raise ModelError(f"{family.name} needs --fix {absent[0]}=NUMBER or --fix {absent[0]}=COLUMN.")
         family, rest = _fixed(structured(family, options), rest)  # those of one component, such as mu[1]
         family = family(**rest)  # which refuses any name that is left
-        return Truncated(family, low=options.entry) if options.entry else family
+        return Truncated(family, low=options.entry) if options.entry and not isinstance(family, Cox) else family
 
 
 def _fixed(family: Specification, values: dict[str, Any]) -> tuple[Specification, dict[str, Any]]:
@@ -75,24 +76,26 @@ def _fixed(family: Specification, values: dict[str, Any]) -> tuple[Specification
     return family(**own), {name: value for name, value in values.items() if name.casefold() not in names}
 
 
-def find_family(name: str) -> Specification:
-    def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, text.casefold()))
-
-    for known, family in REGISTRY.items():
-        if plain(known) == plain(name):
-            return family()
-    raise ModelError(unknown("family", name, sorted(REGISTRY)))
+def _named_family(options: Namespace) -> Specification | None:
+    name = "".join(filter(str.isalnum, (options.family or "").casefold()))
+    if name == "cox":
+        return Cox(strata=options.strata, entry=options.entry)
+    if options.strata:
+        raise ModelError("--strata goes with --family cox.")
+    family = next((own for known, own in REGISTRY.items() if known.casefold() == name), None)
+    if options.family and family is None:
+        raise ModelError(unknown("family", options.family, sorted([*REGISTRY, "Cox"])))
+    return family() if family else None
 
 
 def read_request(options: Namespace, folder: Named | None = None) -> Request:
     """The columns come from `folder` if there is one, and otherwise from the file."""
-    family = base_family(find_family(options.family) if options.family else None, options)
+    family = base_family(_named_family(options), options)
     response, predictor = _sides(options)
     _refuse_conflicts(options, family, response)
     formulas = [split(text)[1] for text in (predictor, options.random) if text]
     roles = [options.event, options.lower, options.upper, options.entry, options.weights]
-    groups = [name for name in (options.by, options.group, options.sequence) if name]
+    groups = [name for name in (options.by, options.group, options.sequence, options.strata) if name]
     for _, value in options.fix:
         if isinstance(value, str):
             formulas += [split(value)[1]] if "~" in value else []

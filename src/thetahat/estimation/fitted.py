@@ -205,7 +205,8 @@ class Fitted:
 
 def estimate(objective: Objective, start: Any = None, penalty: Any = None, fixed: Any = None, seed: int = 0) -> Fitted:
     if fixed is not None:
-        objective = fix(objective, checked_values(objective.space, fixed, "fixed value"))
+        held = checked_values(objective.space, fixed, "fixed value")
+        objective = fix(objective, _idle_correlations(objective, held) | held)
     if penalty is not None:
         objective = penalise(objective, penalty)
     given = {} if start is None else checked_values(objective.space, start, "start")
@@ -219,6 +220,17 @@ def estimate(objective: Objective, start: Any = None, penalty: Any = None, fixed
     if restricted:
         found = found._replace(covariance=_given_the_spreads(found.covariance, len(objective.space.axes)))
     return Fitted(objective, found, seed)
+
+
+def _idle_correlations(objective: Objective, held: dict[str, float]) -> dict[str, float]:
+    """A correlation with an effect whose standard deviation is fixed at 0 is not in the likelihood."""
+    idle = [
+        (into.names.get(name, name), any(held.get(into.names.get(sd, sd)) == 0 for sd in sds))
+        for part, into in objective.summands
+        for term in (part.binding.arguments.latent.random if isinstance(part, Bound) else ())
+        for name, sds in term.sds_of_correlations().items()
+    ]
+    return {name: 0.0 for name, _ in idle if (name, False) not in idle}
 
 
 def _given_the_spreads(covariance: Floats, scalars: int) -> Floats:

@@ -15,6 +15,7 @@ from thetahat.likelihood.assembly import of_estimates, of_stored, single
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.sum import combined, fixed_in
 from thetahat.model.model import Memory
+from thetahat.model.packing import unpacked
 from thetahat.model.saving import read_model, unobserved
 from thetahat.model.sharing import Embedding
 from thetahat.spec.errors import DataError, ModelError, ThetahatError
@@ -75,7 +76,7 @@ def loaded(document: Any, source: str) -> Loaded:
     if "groups" in document:
         raise DataError(f"{source} is a table of fits by group, not one fit. Read it with json.load.")
     try:
-        return _read(document if number > 1 else _from_format_1(document) | dict(document), document)
+        return _read(unpacked(document) if number > 1 else _from_format_1(document) | dict(document), document)
     except (
         ThetahatError,
         LookupError,
@@ -134,7 +135,7 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         point, inner, pinned = values, np.where(np.isnan(covariance), 0, covariance), np.isnan(errors)
     else:
         finite = by_name | {name: float(value) for name, value in stored["stand_ins"].items()}
-        parts = [of_stored(read_model(part, Memory(part["memory"]))) for part in stored["parts"]]
+        parts = [of_stored(read_model(part, Memory(unpacked(part["memory"])))) for part in stored["parts"]]
         held = {name: finite[name] for name in stored["constant"]}
         objective = combined(parts, [dict(part["names"]) for part in stored["parts"]], held)
         if list(objective.space.names) != names:
@@ -142,7 +143,7 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         point = objective.space.point(_numbers(list(finite.values()), count))
         moving = ~objective.space.constant
         (origin,), (slopes,) = objective.space.parameters(np.zeros((1, len(point))))
-        if around := stored.get("plausible"):
+        if len(around := stored.get("plausible", ())):
             plausible = np.linalg.solve(slopes[moving], (_numbers(around, len(around), count) - origin)[:, moving].T).T
         root = np.linalg.solve(slopes[moving], np.array(stored["cov_root"], float, ndmin=2)[:count][moving])
         inner, pinned = root @ root.T, np.zeros(len(point), bool)

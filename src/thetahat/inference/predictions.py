@@ -18,6 +18,7 @@ from thetahat.inference.confidence import new_values
 from thetahat.inference.confidence.student import critical
 from thetahat.inference.intervals import Route, tabulate, tail_area
 from thetahat.inference.prediction import spread
+from thetahat.inference.replicates import checked_count
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.types import Flags, Floats
 
@@ -77,6 +78,14 @@ def _confidence(fitted: Fitted, at: Any, what: str, quantile: float | None, leve
 
 
 @np.errstate(all="ignore")
+def forecast(fitted: Fitted, steps: int | None, at: Any, level: float) -> tuple[Tables, int]:
+    """The tables of a series' next rows, and how many those are."""
+    model, into = fitted.only("A forecast")
+    ahead = partial(model.forecast, steps=None if steps is None else checked_count(steps, "steps", 1), at=at)
+    count = len(next(iter(ahead(into(fitted.point)).given.values())))
+    return new_value_tables(fitted, ahead, np.ones(count, bool), level), count
+
+
 def new_value_tables(
     fitted: Fitted, distribution: Callable[[Floats], Family], complete: Flags, level: float, at: Any = None
 ) -> Tables:

@@ -113,6 +113,9 @@ class RandomTerm:
         pairs = combinations(self.effects * self.written.correlated, 2)
         return Correlation(tuple(self._named("corr", f"{a.name}.{b.name}") for a, b in pairs))
 
+    def sds_of_correlations(self) -> dict[str, tuple[str, str]]:
+        return dict(zip(self.correlation.names, combinations([each.sd for each in self.effects], 2)))
+
     def centres(self, rows: Rows) -> tuple[float, ...]:
         """Those of the slopes' columns, if any is so far from zero that the intercept at zero is nearly a slope's."""
         if not (self.correlation.names and self.effects[0].name == "Intercept"):

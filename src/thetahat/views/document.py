@@ -15,13 +15,14 @@ from thetahat.estimation.loaded import FORMAT, Loaded, loaded
 from thetahat.inference.confidence.new_values import plausible_points
 from thetahat.inference.confidence.student import root_of
 from thetahat.likelihood.bound import Bound
+from thetahat.model.packing import packed
 from thetahat.model.saving import written_model
 from thetahat.model.sharing import Embedding
 from thetahat.spec.errors import DataError, ModelError
 from thetahat.spec.types import Floats
 from thetahat.views.numbers import strict
 from thetahat.views.saving import write_whole
-from thetahat.views.summary import stored
+from thetahat.views.summary import entries
 
 _STEP = 1e-3  # of a standard error
 _ROWS_TRIED = 5
@@ -44,7 +45,7 @@ def _document(fitted: Fitted) -> dict[str, Any]:
         "fixed": list(fitted.fixed),
         "coefficients": names[fitted.objective.space.coefficients > 0],
     }
-    document = stored(fitted, fitted.has_covariance) | dict(strict(more))
+    document = dict(strict(packed(entries(fitted, fitted.has_covariance) | more)))
     parts = [(part, into) for part, into in fitted.objective.summands if isinstance(part, Bound)]
     if not parts:
         return document | {"unsaved": "a whole-data function has no rows to predict"}
@@ -70,13 +71,14 @@ def _with_models(
         "stand_ins": {
             name: own for name, own in zip(fitted.names, finite) if name in fitted.maximum.ends or name in fitted.fixed
         },
-        "plausible": [fitted.objective.space.parameters(point[None])[0][0] for point in around],
-        "cov_root": slopes @ directions,
+        "plausible": np.array([fitted.objective.space.parameters(point[None])[0][0] for point in around]),
+        "cov_root": np.asarray(np.linalg.qr((slopes @ directions).T, "r")).T,  # triangular, so half of it is 0
         "parts": [
-            own | {"memory": _memory(*pair, fitted.point, directions, around)} for own, pair in zip(models, parts)
+            own | {"memory": packed(_memory(*pair, fitted.point, directions, around))}
+            for own, pair in zip(models, parts)
         ],
     }
-    copy = loaded(document | strict(more), "The model as it would be saved")
+    copy = loaded(document | strict(packed(more)), "The model as it would be saved")
     for pair, (part, into) in zip(parts, copy.objective.summands):
         assert isinstance(part, Bound)
         _require_same(pair[0], pair[1](fitted.point), part, into(copy.point))
@@ -103,9 +105,18 @@ def _memory(part: Bound, into: Embedding, point: Floats, directions: Floats, aro
     places, there = part.space.parameters(into(around))[0], list(map(part.memory, into(around)))
     for name in arrays:
         changes = np.reshape([high[name] - low[name] for high, low in pairs], (len(pairs), *memory[name].shape))
-        memory[name] = {"value": memory[name], "at": centre, "slopes": np.tensordot(solve, np.nan_to_num(changes), 1)}
-        memory[name] |= {"places": places, "there": np.array([each[name] for each in there])}
+        memory[name] = {"value": memory[name], "at": centre, "places": places}
+        memory[name]["slopes"] = np.tensordot(solve, np.nan_to_num(changes), 1)
+        memory[name]["there"] = _rounded(np.array([each[name] for each in there]))
     return memory
+
+
+@np.errstate(all="ignore")
+def _rounded(values: Floats) -> Floats:
+    """To a ten-millionth of how far each entry moves along the first axis. Further digits would fill the file."""
+    unit = 2 ** np.floor(np.log2(np.ptp(values, axis=0)) - 23)
+    rounded = np.round(values / unit) * unit
+    return np.where(np.isfinite(rounded), rounded, values)
 
 
 def _require_same(part: Bound, point: Floats, copy: Bound, copied: Floats) -> None:

@@ -31,10 +31,21 @@ _MOST_SHOWN = 100
 _FEW = 30  # rows or events, below which a check has little power
 
 
+def ends_of_note(fitted: Fitted) -> dict[str, float]:
+    """The estimates on a boundary, but for those that only make a smooth straight, which is an ordinary result."""
+    of_smooths = _of_smooths(fitted) if fitted.maximum.ends else set()
+    return {name: value for name, value in fitted.maximum.ends.items() if name not in of_smooths}
+
+
+def _of_smooths(fitted: Fitted) -> set[str]:
+    return {name for each in regressions(fitted) for name in each.of_smooths}
+
+
 def status_line(fitted: Fitted) -> str:
-    ends = fitted.maximum.ends
-    if ends:
+    if ends := ends_of_note(fitted):
         return f"Maximum on a boundary: {listing(f'{name} = {value:.8g}' for name, value in ends.items())}."
+    if fitted.maximum.ends:
+        return "Converged to a maximum at which a smooth has no curvature."
     return f"Converged to {'a non-differentiable' if fitted.maximum.kinked else 'an interior'} maximum."
 
 
@@ -54,7 +65,7 @@ def notes(fitted: Fitted) -> list[str]:
         lines.append("The likelihood has no Hessian at its maximum, so standard errors use expected information.")
     if fitted.corrected:
         lines.append(f"Estimates are corrected for bias ({fitted.corrected.label}).")
-    if fitted.maximum.ends:
+    if ends_of_note(fitted):
         lines.append("A parameter on a boundary has no standard error, and its interval may be one-sided.")
     return [*lines, *fitted.maximum.notes]
 
@@ -87,8 +98,7 @@ class Summary(Grid):
 
 
 def summary(fitted: Fitted, level: float = 0.95, method: str = "auto") -> Summary:
-    # A smooth has a line of its own, in place of its parameters.
-    of_smooths = {name for each in regressions(fitted) for name in each.of_smooths}
+    of_smooths = _of_smooths(fitted)  # a smooth has a line of its own, in place of its parameters
     shown = everything = np.flatnonzero([name not in of_smooths for name in fitted.names])
     if not fitted.has_covariance:
         shown = shown[:10]
@@ -201,7 +211,11 @@ def check_summary(checked: Checked) -> Grid:
 
 def stored(fitted: Fitted, covariance: bool = True) -> dict[str, Any]:
     """Format 1, in strict JSON types."""
-    document = {
+    return dict(strict(entries(fitted, covariance)))
+
+
+def entries(fitted: Fitted, covariance: bool) -> dict[str, Any]:
+    return {
         "format": 1,
         "model": fitted.model,
         "status": fitted.status,
@@ -217,4 +231,3 @@ def stored(fitted: Fitted, covariance: bool = True) -> dict[str, Any]:
         "covariance": fitted.robust.label if fitted.robust else "information",
         "bias_correction": fitted.corrected.label if fitted.corrected else None,
     }
-    return dict(strict(document))

@@ -9,10 +9,13 @@ from os.path import commonprefix
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.views.numbers import number
+from thetahat.views.summary import ends_of_note
 
 # By a name in the model, a parameter and its value: what the data show when the maximum lies there.
 _LIMITS = {
     ("NegativeBinomial", "size", inf): "These counts vary no more than a Poisson's, so the fit is a Poisson",
+    ("NegativeBinomial1", "phi", 0): "These counts vary no more than a Poisson's, so the fit is a Poisson",
+    ("Gompertz", "shape", 0): "The hazard does not rise, so the fit is an exponential",
     ("StudentT", "df", inf): "These values have tails no heavier than a normal's, so the fit is a normal",
     ("SkewNormal", "shape", inf): "These values are as skewed as the family allows, so the fit is a half-normal",
     ("SkewNormal", "shape", -inf): "These values are as skewed as the family allows, so the fit is a half-normal",
@@ -24,7 +27,7 @@ _LIMITS = {
 def boundaries(fitted: Fitted) -> list[str]:
     """A sentence for each estimate that lies on a boundary, after what that says of the data."""
     families, lines = re.findall(r"\w+(?=\()", fitted.model), list[str]()
-    for name, value in fitted.maximum.ends.items():
+    for name, value in ends_of_note(fitted).items():
         if isfinite(value):
             fact = f"estimate of {name} is {number(value, 12)}, at the edge of what the model and the data allow."
         else:

@@ -151,7 +151,8 @@ class ProportionalHazards(Contrasted):
             )
         for entry in (binding.columns[COLUMN + name] for name in binding.family.entry):
             columns[_ENTRY] = entry.numbers()
-            entry.refuse(columns[_ENTRY] >= binding.rows.columns["y"], f"must be before {binding.response.name}")
+            late = (columns[_ENTRY] >= binding.rows.columns["y"]) & (not binding.blank)
+            entry.refuse(late, f"must be before {binding.response.name}")
         return columns
 
     def _prepare(self, rows: Rows) -> _Timed:

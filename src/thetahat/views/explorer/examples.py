@@ -58,9 +58,9 @@ def worked_examples() -> Page:
             _fitted(Bernoulli(), [1, 1, 1, 1, 1, 0, 0], [(0, 1)], [0.5]),
         ),
         (
-            "Uniform: a corner",
+            "Uniform: a boundary",
             "Five values from Uniform(0, high). Every one votes for a smaller high, until it would leave the largest "
-            "outside. The maximum is that corner, where the score is not zero.",
+            "outside. The maximum is on that boundary, where the score is not zero.",
             _fitted(Uniform(low=0), [0.9, 1.7, 2.4, 3.1, 4.2], [(2, 10)], [5]),
         ),
     ]

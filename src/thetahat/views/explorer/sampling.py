@@ -76,10 +76,10 @@ def _outcomes(fitted: Fitted, drawable: Drawable) -> dict[int, Outcome]:
 
 
 def _refits_quickly(fitted: Fitted, drawable: Drawable) -> bool:
-    """A sample whose maximum is not a plain peak leaves the batch for a search of its own."""
+    """A sample whose maximum is not smooth and single leaves the batch for a search of its own."""
     objective = drawable.objective
-    corners = objective.geometry.nonsmooth_elsewhere or objective.geometry.nonsmooth_at_data
-    rough = corners or objective.geometry.multimodal or objective.geometry.unbounded or drawable.family.traits.limits
+    nonsmooth = objective.geometry.nonsmooth_elsewhere or objective.geometry.nonsmooth_at_data
+    rough = nonsmooth or objective.geometry.multimodal or objective.geometry.unbounded or drawable.family.traits.limits
     near_rounding = np.any(fitted.errors < 1e-11 * abs(fitted.values))
     return drawable.alike and not (rough or near_rounding)
 

@@ -161,7 +161,7 @@ def _reach(fitted: Fitted, natural: Objective, centre: Floats, place: int, direc
         distance = steps[fallen.argmax()] if fallen.any() else steps[-1]
         # With a second slider the peak is wider, and a small sample's tail must not dwarf it.
         distances.append(np.clip(distance, _ERRORS * error, 2 * _ERRORS * error) if error > 0 else distance)
-    below, above = np.maximum(distances, max(distances) / 4)  # a view beyond a corner
+    below, above = np.maximum(distances, max(distances) / 4)  # a view beyond a boundary
     return max(estimate - below, low), min(estimate + above, high)
 
 

@@ -16,8 +16,8 @@ from thetahat.views.plots.empirical import Empirical, of_censored, of_exact
 from thetahat.views.plots.style import BLUE, COLOURS, GREY, ORANGE, PALE, finish, label_levels, literal
 
 _MOST_BARS = 60
-_MOST_RIVALS = 4
-_RIVAL_STYLES = ((ORANGE, "-"), (COLOURS[2], "--"), (COLOURS[3], "-."), (GREY, ":"))
+_MOST_COMPARED = 4
+_STYLES = ((ORANGE, "-"), (COLOURS[2], "--"), (COLOURS[3], "-."), (GREY, ":"))
 
 
 def empirical(drawable: Drawable) -> Empirical:
@@ -36,11 +36,11 @@ def plot_comparison(fits: Mapping[str, tuple[Fitted, float]], ax: Axes) -> None:
     """Each fit comes with the AICc that it was ranked by."""
     if not fits:
         raise ModelError("No family could be fitted, so there is nothing to plot.")
-    best = sorted(fits, key=lambda name: fits[name][1])[:_MOST_RIVALS]
+    best = sorted(fits, key=lambda name: fits[name][1])[:_MOST_COMPARED]
     lowest = fits[best[0]][1]
     labels = [name if name == best[0] else f"{name} (AICc +{fits[name][1] - lowest:.1f})" for name in best]
-    rivals = {label: Drawable.of(fits[name][0], "A plot of rival fits") for label, name in zip(labels, best)}
-    overlay(rivals, ax, "The best families")
+    compared = {label: Drawable.of(fits[name][0], "A plot of several fits") for label, name in zip(labels, best)}
+    overlay(compared, ax, "The best families")
 
 
 def overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: bool = False) -> None:
@@ -53,7 +53,7 @@ def overlay(models: Mapping[str, Drawable], ax: Axes, title: str, survival: bool
     else:
         x, what, label = _histogram(data, ax), "pdf", "probability" if data.family.traits.discrete else "density"
     top, marked = ax.get_ylim()[1], data.family.traits.discrete and what == "pdf" and len(x) <= _MOST_BARS
-    for (name, model), (colour, dashes) in zip(models.items(), _RIVAL_STYLES):
+    for (name, model), (colour, dashes) in zip(models.items(), _STYLES):
         ax.plot(
             x,
             model.average(what, x),
@@ -120,18 +120,18 @@ def _survival_steps(data: Drawable, ax: Axes) -> Floats:
     if not data.has_tails:
         raise ModelError(f"{data.family.name} needs support= before its survival curve can be drawn.")
     steps = empirical(data)
-    x, curve, (lower, upper) = corners(steps, data.y.min(), data.y.max())
+    x, curve, (lower, upper) = step_line(steps, data.y.min(), data.y.max())
     ax.fill_between(x, lower, upper, color=PALE, linewidth=0)
     ax.plot(x, curve, color=BLUE, linewidth=1.3, label=steps.method)
     grid = np.linspace(x[0], x[-1], 300)
     return np.unique(np.round(grid)) if data.family.traits.discrete else grid
 
 
-def corners(steps: Empirical, low: float, high: float) -> tuple[Floats, Floats, list[Floats]]:
+def step_line(steps: Empirical, low: float, high: float) -> tuple[Floats, Floats, list[Floats]]:
     """The line of the share above, for data in this range: its places, its heights and its band."""
     high = max(high, steps.x.max(initial=-np.inf))
     low = 0 if 0 < low < high / 4 else low - 0.03 * (high - low)
-    # Each step has two corners: where it begins, at the height before it, and where it ends.
+    # Each step has two points: where it begins, at the height before it, and where it ends.
     x = np.concatenate([[low], np.column_stack([steps.begins.clip(low), steps.x]).ravel(), [high]])
     heights = np.vstack([steps.cdf, (steps.band + steps.cdf - steps.middle).clip(0, 1)])
     curve, *band = 1 - np.repeat(np.hstack([np.zeros((3, 1)), heights]), 2, axis=1)

@@ -25,6 +25,7 @@ from thetahat.tables.columns import Column, plain_label
 from thetahat.tables.table import as_table
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.plots.columns import Group, explanatory, groups_of, is_factor, said, typical
+from thetahat.views.plots.empirical import binned_means
 from thetahat.views.plots.style import (
     BLUE,
     COLOURS,
@@ -40,7 +41,7 @@ from thetahat.views.plots.style import (
 )
 
 _POINTS = 150  # along each curve
-_MOST_DOTS, _MOST_STRETCHES = 1500, 12
+_MOST_DOTS = 1500
 _CENTILES, _MOST_WITH_CENTILES = (0.05, 0.95), 3
 _MARKERS = {EXACT: "o", RIGHT: "^", LEFT: "v", INTERVAL: "d"}
 
@@ -204,14 +205,9 @@ def _dots(ax: Axes, x: Floats, y: Floats, kinds: Floats, width: float, colour: s
 
 
 def _shares(ax: Axes, x: Floats, y: Floats, weights: Floats, colour: str, by_level: bool) -> None:
-    """Zeros and ones say little to the eye, so each dot is the share in a stretch of the rows."""
-    stretches, edges = int(np.clip(weights.sum() // 15, 2, _MOST_STRETCHES)), np.unique(x)
-    if not by_level and len(edges) > _MOST_STRETCHES:
-        edges = np.unique(np.quantile(x, np.arange(stretches) / stretches))
-    stretch = np.searchsorted(edges[1:], x, "right")
-    totals = np.bincount(stretch, weights)
-    places, shares = (np.bincount(stretch, weights * each)[totals > 0] / totals[totals > 0] for each in (x, y))
-    ax.plot(places, shares, "o", color=colour, markersize=5, alpha=0.7, mew=0)
+    """Zeros and ones say little to the eye, so each dot is the share in a bin of the rows."""
+    count = None if by_level else max(int(weights.sum() // 15), 2)
+    ax.plot(*binned_means(x, y, weights, count, x), "o", color=colour, markersize=5, alpha=0.7, mew=0)
 
 
 def _curve(ax: Axes, x: Floats, heights: Floats, by_level: bool, banded: bool, style: dict[str, Any]) -> None:

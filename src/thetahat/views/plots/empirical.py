@@ -15,6 +15,7 @@ _MOST_POINTS = 600
 _KAPLAN_MEIER_ROWS = 200_000
 _TURNBULL_ROWS = 2000
 _RESAMPLES = 100
+_MOST_BINS = 12
 _MOMENTUM = 0.9
 _TAILS = np.array([[(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
 
@@ -36,6 +37,16 @@ def thinned(count: int) -> Ints:
         return np.arange(count)
     tail = np.geomspace(1, count / 2, _MOST_POINTS // 3).astype(np.int64) - 1
     return np.unique(np.concatenate([tail, count - 1 - tail, np.linspace(0, count - 1, _MOST_POINTS // 3).astype(int)]))
+
+
+def binned_means(x: Floats, y: Floats, weights: Floats, count: int | None, sample: Floats) -> list[Floats]:
+    """Of x and of y, in `count` bins of equally many of the `sample` of x; or at each x, if None or they are few."""
+    edges = np.unique(sample)
+    if count and len(edges) > _MOST_BINS:
+        edges = np.unique(np.quantile(sample, np.linspace(0, 1, min(count, _MOST_BINS), endpoint=False)))
+    bins = np.searchsorted(edges[1:], x, "right")
+    totals = np.bincount(bins, weights)
+    return [np.bincount(bins, weights * each)[totals > 0] / totals[totals > 0] for each in (x, y)]
 
 
 def of_exact(y: Floats, weights: Floats) -> Empirical:

@@ -15,15 +15,14 @@ from thetahat.spec.inputs import PREDICTOR
 from thetahat.spec.types import Floats
 from thetahat.tables.columns import Column
 from thetahat.views.drawable import require_rows, some_rows
-from thetahat.views.plots.empirical import of_exact
+from thetahat.views.plots.empirical import binned_means, of_exact
 from thetahat.views.plots.style import GREY, LEVEL, ORANGE, PALE, dots, finish, label_levels
 
 _MOST_DOTS = 1500
-_MOST_STRETCHES = 12
 
 
 def _residuals(fitted: Fitted) -> tuple[Floats, Floats]:
-    """With their weights. A row on an edge of the support has an infinite one, which is drawn as the most extreme."""
+    """With their weights. A row at an end of the support has an infinite one, which is drawn as the most extreme."""
     require_rows(fitted, "A plot of residuals")
     residuals, weights = quantile_residuals(fitted, fitted.seed), fitted.plain.unit_weights()
     weights = weights if len(weights) == len(residuals) else np.ones(len(residuals))
@@ -94,12 +93,6 @@ def plot_residuals(fitted: Fitted, ax: Axes, name: str | None = None) -> None:
 
 
 def _local_means(ax: Axes, x: Floats, residuals: Floats, weights: Floats, sample: Floats, joined: bool) -> None:
-    stretches, edges = min(len(x) // 12, _MOST_STRETCHES), np.unique(sample)
-    if stretches < 2:
-        return
-    if joined and len(edges) > stretches:
-        edges = np.unique(np.quantile(sample, np.arange(stretches) / stretches))
-    stretch = np.searchsorted(edges[1:], x, "right")
-    totals = np.bincount(stretch, weights)
-    places, means = (np.bincount(stretch, weights * each)[totals > 0] / totals[totals > 0] for each in (x, residuals))
-    ax.plot(places, means, "o-" if joined else "o", color=ORANGE, linewidth=2, markersize=4, label="local mean")
+    if (count := len(x) // 12) >= 2:
+        means = binned_means(x, residuals, weights, count if joined else None, sample)
+        ax.plot(*means, "o-" if joined else "o", color=ORANGE, linewidth=2, markersize=4, label="local mean")

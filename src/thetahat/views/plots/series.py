@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import matplotlib.dates
@@ -14,8 +13,7 @@ from matplotlib.axes import Axes
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.averages import covariates
 from thetahat.inference.prediction import values_at
-from thetahat.inference.predictions import new_value_tables
-from thetahat.inference.replicates import checked_count
+from thetahat.inference.predictions import forecast
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Ints
 from thetahat.tables.columns import Column, plain_label
@@ -55,7 +53,7 @@ def plot_series(fitted: Fitted, ax: Axes, *names: str, steps: int | None = None,
             if steps is None and at is None and not covariates(model):
                 steps = int(np.clip(len(rows) // 8, *_STEPS))
     if steps is not None or at is not None:
-        _forecast(fitted, ax, x, place, None if steps is None else checked_count(steps, "steps", 1), at)
+        _forecast(fitted, ax, x, place, steps, at)
     if data.levels:
         ax.set_yticks(range(len(data.levels)), data.levels, parse_math=False)
     finish(ax, "Series and states" if hidden else "Series", "row" if times is None else times.name, response)
@@ -103,10 +101,8 @@ def _one_step(fitted: Fitted, data: Drawable, ax: Axes, x: Floats, rows: Ints) -
 
 
 def _forecast(fitted: Fitted, ax: Axes, x: Floats, place: int, steps: int | None, at: Any) -> None:
-    model, into = fitted.only("A forecast")
-    ahead = partial(model.forecast, steps=steps, at=at)
-    count = len(next(iter(ahead(into(fitted.point)).given.values())))
-    table = list(new_value_tables(fitted, ahead, np.ones(count, bool), LEVEL).values())[place]
+    tables, count = forecast(fitted, steps, at, LEVEL)
+    table = list(tables.values())[place]
     later = x[-1] + np.nanmedian(np.diff(x)) * np.arange(1, count + 1)
     ax.fill_between(later, table["lower"], table["upper"], color=ORANGE, alpha=0.22, linewidth=0.8)
     ax.plot(later, table["estimate"], color=ORANGE, linewidth=2, marker="o" * (count == 1), label="forecast")

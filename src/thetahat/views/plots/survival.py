@@ -42,7 +42,7 @@ def plot_survival(fitted: Fitted, ax: Axes, *, by: Any = None) -> None:
     for group, (table, weights), colour in zip(groups, tables, cycle(COLOURS)):
         rows = group.rows
         steps = of_censored(low[rows], high[rows], data.weights[rows], None if entries is None else entries[rows])
-        x, seen, (lower, upper) = distribution.corners(steps, data.y.min(), data.y[rows].max())
+        x, seen, (lower, upper) = distribution.step_line(steps, data.y.min(), data.y[rows].max())
         step: Any = None
         times, places = _times(data, x[0], x[-1], stepped), x
         if alike:
