@@ -60,7 +60,8 @@ def test_products_in_runs_of_four_and_in_pieces(rows, splines):
 def test_dense_factor_and_inverse_by_tiles(order):
     half = np.random.default_rng(0).normal(size=(order, order))
     matrix, inverse = half @ half.T + np.eye(order), np.empty((order, order))
-    assert factorise(root := np.triu(matrix))
+    root = np.triu(matrix)
+    assert factorise(root)
     np.testing.assert_allclose(np.triu(root), np.linalg.cholesky(matrix).T, atol=1e-11)
     invert(root, inverse)
     np.testing.assert_allclose(inverse, np.linalg.inv(matrix), atol=1e-12)

@@ -1,7 +1,7 @@
 """Keeps BLAS to one thread.
 
-Its threads gain nothing on small products, and spin for a while after each. That takes the cores from this package's own
-threads, and on a busy machine it makes every call wait.
+Its threads gain nothing on small products, and spin for a while after each. That takes the cores from this package's
+own threads, and on a busy machine it makes every call wait.
 """
 
 from __future__ import annotations

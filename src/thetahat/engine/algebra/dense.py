@@ -5,8 +5,6 @@ BLAS's own threads spin while they wait for each other, which makes these some 2
 
 from functools import partial
 
-import numpy as np
-
 from thetahat.engine.threads import share
 from thetahat.spec.types import Floats
 

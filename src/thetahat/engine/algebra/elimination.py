@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -106,6 +107,19 @@ class Factor:
         for span, pattern in reversed(self.plan.rounds):
             x[..., span] = (x[..., span] - pattern.times(self.cells, x)) / self.pivots[:, None, span]
         return np.concatenate([x[..., :sparse], rest], axis=2) if self.basis.size else x
+
+    def regression(self) -> Any:
+        """With the first matrix as a precision, the sparse slopes of each column's mean in the dense columns."""
+        from scipy import sparse
+
+        form = self.plan.form
+        cells = self.cells[0, : len(form.places)] / -np.repeat(self.pivots[0], np.diff(form.lines))
+        cells[form.lines[:-1]] = 0
+        step = sparse.csr_array((cells, form.places, form.lines), (form.sparse, form.size))
+        found = sparse.eye_array(form.size, form.dense, k=-form.sparse, format="csr")
+        for _ in self.plan.rounds:  # each substitution settles one more round, from the last
+            found = sparse.vstack([step @ found, found[form.sparse :]], format="csr")
+        return found
 
     @cached_property
     def _inverses(self) -> tuple[Floats, Floats]:

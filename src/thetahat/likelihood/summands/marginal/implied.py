@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from thetahat.likelihood.summands.marginal.design import LatentDesign
 from thetahat.likelihood.summands.marginal.laplace import Loadings, Scales
 from thetahat.likelihood.summands.marginal.surface import Surface
 from thetahat.model.latent import Latent
-from thetahat.model.posterior import GroupPosterior, Posterior
-from thetahat.spec.types import Floats
+from thetahat.model.posterior import GroupPosterior, Posterior, with_unseen
+from thetahat.spec.types import Floats, Ints, Value
 
 
 def _factors(design: LatentDesign, scales: Scales) -> list[Floats]:
@@ -19,22 +22,47 @@ def _factors(design: LatentDesign, scales: Scales) -> list[Floats]:
 def posterior(surface: Surface, latent: Latent, point: Floats) -> Posterior:
     design, (at, scales), found = surface.design, surface.at(point), dict[str, GroupPosterior]()
     ((u,), (inverse,)), factors = surface.integral.moments(at, scales), _factors(design, scales)
-    for place, (groups, factor) in enumerate(zip(design.groups, factors)):
-        lines, own = latent.groupings[groups.name].count + 1, np.arange(len(groups.seen))
-        means, covariances = np.zeros((lines, groups.size)), np.tile(factor @ factor.T, (lines, 1, 1))
-        means[groups.seen] = (factor @ u[groups.span].reshape(groups.size, -1)).T
-        covariances[groups.seen] = factor @ inverse[design.positions(groups, groups, own)] @ factor.T
-        within = {}
-        for other, more in zip(design.groups[place + 1 :], factors[place + 1 :]):
-            if (parents := groups.parents(other)) is not None:
-                within[other.name] = holders, between = np.full(lines, -1), np.zeros((lines, groups.size, other.size))
-                holders[groups.seen] = other.seen[parents]
-                between[groups.seen] = factor @ inverse[design.positions(groups, other, parents)] @ more.T
-        found[groups.name] = GroupPosterior(factor, means, covariances, groups.seen, within)
-    loadings = Loadings(design, scales)
-    root, splines = loadings.basis[0], loadings.spread(u[None])[0, design.plain :]
-    root = root @ np.linalg.cholesky(surface.mode(point).factor.last_inverse[0]) if design.curves else root
-    return Posterior({name: found[name] for name in latent.groupings}, tuple(design.splines), splines, root)
+    loadings, by_smooths, crossed = Loadings(design, scales), np.zeros((len(u), 0)), None
+    if design.curves:  # with C C' their block of H^-1, the smooths' u is C e, and all of u covaries with e as this
+        factor = surface.mode(point).factor
+        halves = np.linalg.inv(np.linalg.cholesky(factor.last_inverse[0]))
+        by_smooths = factor.solve(np.pad(halves, ((0, 0), (design.plain, 0)))[None])[0].T
+    if (own := by_smooths[design.plan.form.sparse : design.plain]).shape[0]:
+        crossed = design.plan.form.square(inverse[None])[0, : len(own), : len(own)] - own @ own.T
+        by_crossed = surface.mode(point).factor.regression()[:, : len(own)]
+    slopes = [by_smooths[each.span].reshape(each.size, len(each.seen), -1).swapaxes(0, 1) for each in design.groups]
+
+    def between(first: int, second: int, others: Ints) -> Floats:
+        cells = inverse[design.positions(design.groups[first], design.groups[second], others)]
+        return factors[first] @ (cells - slopes[first] @ slopes[second][others].mT) @ factors[second].T
+
+    for place, (groups, scale) in enumerate(zip(design.groups, factors)):
+        lines, within = latent.groupings[groups.name].count + 1, {}
+        each_line = partial(with_unseen, groups.seen, lines)
+        for later, other in list(enumerate(design.chain))[place + 1 :]:
+            parents: Value = groups.parents(other)
+            within[other.name] = each_line(other.seen[parents], -1), each_line(between(place, later, parents))
+        found[groups.name] = GroupPosterior(
+            scale,
+            each_line((scale @ u[groups.span].reshape(groups.size, -1)).T),
+            each_line(between(place, place, np.arange(len(groups.seen))), scale @ scale.T),
+            each_line(scale @ slopes[place]),
+            groups.seen,
+            within,
+            None if crossed is None else _rescaled(by_crossed[groups.span], scale, groups.seen, lines),
+        )
+    splines, root = loadings.spread(u[None])[0, design.plain :], loadings.basis[0] @ by_smooths[design.plain :]
+    return Posterior(found, tuple(design.splines), splines, root, crossed)
+
+
+def _rescaled(slopes: Any, scale: Floats, seen: Ints, lines: int) -> Any:
+    """From those of a grouping's u to those of its effects L u, in a pattern that does not depend on L."""
+    from scipy import sparse
+
+    own, effects = slopes.tocoo(), np.arange(len(scale))[:, None]
+    columns, groups = np.divmod(own.row, len(seen))
+    places = (effects * lines + seen[groups]).ravel(), np.tile(own.col, len(scale))
+    return sparse.csr_array(((scale[:, columns] * own.data).ravel(), places), (len(scale) * lines, own.shape[1]))
 
 
 def freedom(surface: Surface, point: Floats) -> Floats:

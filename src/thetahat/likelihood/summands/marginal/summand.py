@@ -394,8 +394,7 @@ class Marginal(Charted):
         """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
         (rows, complete), posterior = self.binding.rows_for(at), self.posterior(point)
         if self._nudge and self._nudge[0] == "smooths":
-            _, direction, size = self._nudge
-            posterior = replace(posterior, coefficients=posterior.coefficients + size * posterior.root[:, direction])
+            posterior = posterior.moved(*self._nudge[1:])
         elif self._nudge:
             moved, direction, size = self._nudge
             doubts = posterior.doubts(self.latent, rows, groups=moved == "rows")

@@ -294,7 +294,7 @@ class Surface:
 
         values, gradients, hessians = differences(1, np.ones(len(points), bool))
         usable = values > -np.inf
-        sizes, broken = np.sqrt(abs(hessians.diagonal(0, 1, 2))), ~np.isfinite(hessians).all((1, 2))
+        sizes, broken = np.sqrt(abs(hessians.diagonal(0, 1, 2))), ~np.isfinite(hessians.sum((1, 2)))
         felt = (sizes > 1e-2 * linked) & ~broken[:, None]
         scaled = np.where(felt[:, None] & felt[..., None], hessians / sizes[:, None] / sizes[..., None], identity)
         if (again := usable & (broken | (abs(np.linalg.eigvalsh(scaled)).min(1) < _THIN))).any():
