@@ -154,3 +154,13 @@ def test_a_plain_fit_loads_no_heavy_library():
     code = "import sys, thetahat as th; th.fit(th.Weibull(), [1, 2, 4]); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pandas", "matplotlib", "formulaic", "scipy.stats", "narwhals", "thetahat.inference"} & set(loaded)
+
+
+def test_a_term_is_dropped_from_every_transition_since_states_can_swap():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.normal(5 * (np.arange(120) // 15 % 2)), "z": rng.normal(size=120)}
+    plain, fit = (th.fit(th.HiddenMarkov(th.Normal(), k=2, transition=each), "y", data) for each in ("~ 1", "~ z"))
+    (row,) = fit.anova().itertuples()
+    assert (row.Index, row.df) == ("transition.z", 2)
+    assert row.statistic == pytest.approx(2 * (fit.loglik - plain.loglik), abs=1e-5)
+    assert len(fit.ratios()) == 2

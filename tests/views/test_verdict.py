@@ -61,7 +61,7 @@ def test_a_passed_check_claims_no_more_than_it_shows():
         (Rayleigh, LIFE, "model is unchecked"),
         (th.NegativeBinomial(), [3, 4, 4, 5, 3, 5], "These counts vary no more than a Poisson's"),
         (th.StudentT(), X, "no heavier than a normal's"),
-        (th.Uniform(low=0), X, "at the edge of what the model and the data allow"),
+        (th.Uniform(low=0), X, "on the boundary of what the model and the data allow"),
         (th.Gamma(), TWO_PEAKS, "th.Mixture(th.Normal(), k=2)"),
     ],
     ids=lambda value: getattr(value, "name", ""),

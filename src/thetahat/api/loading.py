@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 import os
 from collections.abc import Callable, Mapping
 from functools import wraps
@@ -38,6 +37,8 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Fit:
         return LoadedFit(loaded.loaded(strict(source), "The dict"))
     if not isinstance(source, (str, os.PathLike)):
         raise ModelError(f"th.load takes a path or a dict, not {type(source).__name__}.")
+    import json  # a plain fit does without it
+
     try:
         document = json.loads(Path(source).expanduser().read_bytes(), parse_constant=lambda text: strict(float(text)))
     except (ValueError, RecursionError) as error:

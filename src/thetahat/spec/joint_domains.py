@@ -44,7 +44,6 @@ class JointDomain:
         return None
 
 
-@dataclass(frozen=True)
 class Simplex(JointDomain):
     """Probabilities that add up to 1. By stick breaking, each coordinate is a share of what those before it left."""
 
@@ -103,7 +102,6 @@ def _times_transpose(root: Triangle, i: int, j: int) -> Value:
     return sum(a * b for a, b in zip(root[i], root[j]))
 
 
-@dataclass(frozen=True)
 class Covariance(JointDomain):
     """The lower triangle of a positive definite matrix, by rows.
 
@@ -130,7 +128,6 @@ class Covariance(JointDomain):
         return Parameterisation(coordinates, to_parameters, from_parameters)
 
 
-@dataclass(frozen=True)
 class Correlation(JointDomain):
     """The correlations of each pair of variables. The coordinates are partial correlations (Joe, 2006)."""
 
@@ -204,9 +201,8 @@ class Stationary(JointDomain):
         )
 
 
-@dataclass(frozen=True)
 class Reparameterised(JointDomain):
-    """No restriction, but coordinates in which the peak is rounder. A subclass gives both ways, for values in order."""
+    """No restriction, but coordinates in which the log-likelihood is nearer a quadratic. A subclass gives both maps."""
 
     coordinates: ClassVar[tuple[Between, ...]]
     to_parameters: ClassVar[Callable[..., Sequence[Value]]]

@@ -29,7 +29,7 @@ def boundaries(fitted: Fitted) -> list[str]:
     families, lines = re.findall(r"\w+(?=\()", fitted.model), list[str]()
     for name, value in ends_of_note(fitted).items():
         if isfinite(value):
-            fact = f"estimate of {name} is {number(value, 12)}, at the edge of what the model and the data allow."
+            fact = f"estimate of {name} is {number(value, 12)}, on the boundary of what the model and the data allow."
         else:
             way, end = ("grows", "infinite") if value > 0 else ("falls", "minus infinity")
             fact = f"likelihood rises for as long as {name} {way}, and its estimate is {end}."

@@ -48,7 +48,9 @@ def regressions(fitted: Fitted) -> list[Regression]:
         for predictor in part.binding.arguments.predictors.values() if isinstance(part, Bound) else ():
             assert isinstance(part, Bound) and predictor.terms.formula
             family, parameter = _owner(part.binding.family.row_family.innermost, predictor.parameter)
-            alike = parameter if part.binding.family.traits.symmetric else predictor.parameter
+            # Components and states can swap their numbers, so a term is dropped from all of them or none.
+            symmetric = part.binding.family.traits.symmetric
+            alike = re.sub(r"\[\d+,\d+\]$", "", parameter) if symmetric else predictor.parameter
             name = family.main if isinstance(family, Categorical) else alike
             # A vector's mean has a copy of the formula for each column, as in mu[height].x.
             starts = [own.removesuffix(predictor.basis.names[0]) for own in part.space.names if predictor.basis.names]

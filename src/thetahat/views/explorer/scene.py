@@ -40,9 +40,8 @@ def scene_of(given: Fitted, names: Sequence[str] = (), spans: Sequence[Span] = (
     grid = _Grid(natural, sliders)
     scene: Scene = grid.scene(fitted.loglik)
     scene |= {"story": " ".join(boundaries(fitted)), "sampling": sampling(fitted, sliders.places)}
-    scene["notes"] += _notes(fitted, sliders) + ["The estimates here are not corrected for bias."] * bool(
-        given.corrected
-    )
+    scene["notes"] += _notes(fitted, sliders)
+    scene["notes"] += ["The estimates here are not corrected for bias."] * bool(given.corrected)
     estimates = fitted.values[sliders.places]
     nearest = [min(int(np.searchsorted(axis, value)), len(axis) - 1) for axis, value in zip(sliders.axes, estimates)]
     scene["start"] = nearest
