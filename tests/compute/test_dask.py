@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 
 import thetahat as th
 
+dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 
@@ -81,12 +83,67 @@ CASES = {
     "far from zero": (th.Poisson(), "count ~ year"),
     "missing values": (th.Normal(sigma="~ x"), "real ~ gappy"),
     "censored": (th.Weibull(scale="~ x + group"), th.censored("time", event="failed")),
+    "constants": (th.Poisson(), "count ~ scale(year) + poly(gappy, 2):center(site) + I(site > site.median())"),
+    "knots": (th.Normal(sigma="~ ns(sorted, df=3)"), "real ~ bs(gappy, df=5)"),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_fit_is_the_one_in_memory(rows, case):
     assert_same(th.fit(*CASES[case], data=spread(rows)), th.fit(*CASES[case], data=rows))
+
+
+@pytest.fixture
+def in_this_process():
+    """For fits of many passes, each of which takes a cluster far longer."""
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def waves(rows):
+    rng, x = np.random.default_rng(1), rows["x"]
+    extremes = th.GEV(loc=0, scale=0.3, shape=-0.15).rvs(len(x), seed=rng)
+    return rows.assign(wave=np.sin(2 * x) + extremes, ripple=rng.normal(np.sin(14 * x), 0.5))[::4]
+
+
+SMOOTHS = {
+    "weights": (th.Poisson(), "count ~ s(gappy) + group", {"weights": "repeats"}),
+    "by a factor, on two parameters": (th.Normal(sigma="~ s(sorted, k=6)"), "wave ~ s(x, by=C(yes), k=8)", {}),
+    "a basis that grows": (th.Normal(), "ripple ~ s(x)", {}),
+    "a moving support": (th.GEV(), "wave ~ s(x)", {"fixed": {"shape": -0.15}}),
+}
+
+
+@pytest.mark.parametrize("case", SMOOTHS)
+def test_smooths_are_those_in_memory(rows, case, in_this_process):
+    (model, y, options), rows = SMOOTHS[case], waves(rows)
+    found, expected = (th.fit(model, y, data=data, **options) for data in (dd.from_pandas(rows, npartitions=2), rows))
+    assert (found.status, found.nobs) == (expected.status, expected.nobs)
+    assert (found.loglik, found.edf) == pytest.approx((expected.loglik, expected.edf), abs=1e-4)
+    assert dict(found.params) == pytest.approx(dict(expected.params), rel=1e-4)
+    assert dict(found.se) == pytest.approx(dict(expected.se), rel=1e-3, nan_ok=True)
+
+
+def test_a_smooth_predicts_on_a_cluster_and_after_pickling(rows):
+    call, at = (th.Poisson(), "count ~ s(x, k=6)"), {"x": [-1, 0.5]}
+    found, expected = th.fit(*call, data=dd.from_pandas(rows, npartitions=1)), th.fit(*call, data=rows)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(found)).predict(at), expected.predict(at), rtol=1e-6)
+
+
+def test_a_rare_component_that_a_sample_would_miss(in_this_process, monkeypatch):
+    monkeypatch.setattr("thetahat.model.frames._SAMPLE_ROWS", 2000)
+    rng = np.random.default_rng(2)
+    rows = pd.DataFrame({"y": rng.permutation(np.append(rng.normal(size=100_000), rng.normal(2.5, 0.001, 40)))})
+    model = th.Mixture(th.Normal(), k=2)
+    found, expected = (th.fit(model, "y", data=data) for data in (dd.from_pandas(rows, npartitions=10), rows))
+    assert found.loglik == pytest.approx(expected.loglik, abs=1e-5)
+    assert found.params["mu[2]"] == pytest.approx(2.5, abs=0.001)
+
+
+def test_too_many_values_for_the_client_are_refused(rows, monkeypatch):
+    monkeypatch.setattr("thetahat.model.frames.MOST_GATHERED", 1000)
+    with pytest.raises(th.ModelError, match="4,000 values"):
+        th.fit(th.Poisson(), "count ~ scale(x)", data=spread(rows))
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +169,9 @@ def test_the_summary_counts_every_row(fits):
     assert f"{fits[1].nobs:,}" in fits[0].summary()
 
 
-@pytest.mark.parametrize("model, y", [(th.Gamma(), "sorted"), (th.Poisson(), "count ~ x")], ids=["plain", "formula"])
+@pytest.mark.parametrize(
+    "model, y", [(th.Gamma(), "sorted"), (th.Poisson(), "count ~ scale(x)")], ids=["plain", "formula"]
+)
 def test_groups_that_span_partitions(rows, model, y):
     found, expected = (th.fit_groups(model, y, data=data, by="group") for data in (spread(rows), rows))
     pd.testing.assert_frame_equal(found, expected, rtol=1e-6, check_index_type=False)
@@ -141,10 +200,11 @@ def test_no_rows_is_an_error(rows):
         (th.Cox("~ x"), "sorted", "in memory"),
         (th.ConditionalLogit(group="year"), "count ~ x", "in memory"),
         (th.Laplace(), "real", "in memory"),
-        (th.Poisson(), "count ~ scale(year)", "Compute those columns"),
-        (th.Poisson(), "count ~ I(x - x.mean())", "rows"),
+        (th.Poisson(), "count ~ x + (1 | site)", "in memory"),
+        (th.Normal(), "scale(real) ~ x", "Compute that column"),
+        (th.Poisson(), "count ~ I(x.rank())", "Compute that column"),
     ],
-    ids=["series", "Cox", "matched sets", "kink", "scale", "mean of a column"],
+    ids=["series", "Cox", "matched sets", "kink", "random effects", "scaled response", "ranks"],
 )
 def test_what_needs_all_rows_at_once_is_refused(rows, model, y, message):
     with pytest.raises(th.ModelError, match=message):

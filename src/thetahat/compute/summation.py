@@ -8,8 +8,8 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -34,38 +34,27 @@ class Summation(ABC):
         return False
 
 
-def _added(parts: Iterable[Derivatives]) -> Derivatives:
-    values, gradients, hessians = (np.sum(own, axis=0) for own in zip(*parts))
-    return values, gradients, hessians
-
-
 class Sums(Summation):
     def __init__(self, parts: Sequence[Summation]) -> None:
         self._parts = parts
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        return _added(part.derivatives(points) for part in self._parts)
+        found = zip(*(part.derivatives(points) for part in self._parts))
+        values, gradients, hessians = (np.sum(own, axis=0) for own in found)
+        return values, gradients, hessians
 
     def totals(self, points: Floats) -> Floats:
         return np.sum([part.totals(points) for part in self._parts], axis=0)
 
 
-def _derivatives_of(points: Floats, part: Summation) -> Derivatives:
-    return part.derivatives(points)
-
-
-def _totals_of(points: Floats, part: Summation) -> Floats:
-    return part.totals(points)
-
-
 class PartitionSum(Summation):
-    """`on_each` applies a function to each partition's own sum, wherever that partition is."""
+    """`total` adds up a function of each partition's own sum, wherever that partition is."""
 
-    def __init__(self, on_each: Callable[[Callable[[Summation], Any]], list[Any]]) -> None:
-        self._on_each = on_each
+    def __init__(self, total: Callable[[Callable[[Summation], Any]], Any]) -> None:
+        self._total = total
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        return _added(self._on_each(partial(_derivatives_of, points)))
+        return self._total(methodcaller("derivatives", points))  # type: ignore[no-any-return]
 
     def totals(self, points: Floats) -> Floats:
-        return np.sum(self._on_each(partial(_totals_of, points)), axis=0)
+        return self._total(methodcaller("totals", points))

@@ -108,9 +108,9 @@ def fit_partitioned_groups(model: Any, y: Any, frame: Any, by: Any, weights: Any
     for key in keys:
         if not isinstance(key, str) or key not in frame.columns:
             raise ModelError(unknown("column", key if isinstance(key, str) else "given by value", frame.columns))
-    source = Source.of(model, y, frame, weights, None)
+    source = replace(Source.of(model, y, frame, weights, None), skip_infinite=True)
     columns = list(dict.fromkeys(source.columns + keys))
-    work = partial(_fit_partition, y=y, by=keys, weights=weights, like=source.skeleton(model, skip_infinite=True)[0])
+    work = partial(_fit_partition, y=y, by=keys, weights=weights, like=source.skeleton(model)[0])
     parts = [
         part
         for part in replace(source, frame=frame[columns].shuffle(on=keys), columns=columns).over_partitions(work)

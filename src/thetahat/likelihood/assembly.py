@@ -31,6 +31,7 @@ from thetahat.likelihood.summands.marginal.summand import Marginal
 from thetahat.likelihood.summands.partial import Conditional, ProportionalHazards
 from thetahat.likelihood.summands.partitioned import Partitioned
 from thetahat.likelihood.summands.sequential import Sequential
+from thetahat.likelihood.summands.smoothed_partitions import SmoothedPartitions
 from thetahat.likelihood.summands.smoothed_risks import with_smooths
 from thetahat.likelihood.summands.spatial import Spatial
 from thetahat.likelihood.summands.stored import Estimates, Stored
@@ -104,7 +105,8 @@ def assemble(parts: Sequence[Renamed], natural: bool = False, device: str = "cpu
 
 def of_frame(model: Any, y: Any, frame: Any, weights: Any, sampling_weights: Any) -> Bound:
     """The likelihood of the rows of a Dask frame."""
-    return Partitioned(Source.of(model, y, frame, weights, sampling_weights), model)
+    plain = Partitioned(Source.of(model, y, frame, weights, sampling_weights), model)
+    return SmoothedPartitions(plain) if plain.binding.arguments.latent else plain
 
 
 def of_function(function: Callable[..., Any], start: Any, domains: Any, nobs: int | None) -> Function:

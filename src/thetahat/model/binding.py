@@ -114,11 +114,6 @@ class Binding:
             lines.append("The sampling weights are scaled to average 1, and the log-likelihood is a weighted one.")
         return lines
 
-    def from_all_rows(self) -> list[str]:
-        """The parts of the formulas that take constants, such as a mean or knots, from all the rows at once."""
-        formulas = filter(None, (each.terms.formula for each in self.arguments.predictors.values()))
-        return [*self.response.from_all_rows, *(name for formula in formulas for name in formula.from_all_rows)]
-
     def part(self, positions: Ints, used: Ints) -> Binding:
         """The same model for some of the user's rows, which are these of the rows in use."""
         response = self.response._replace(columns={key: each.take(used) for key, each in self.response.columns.items()})

@@ -66,7 +66,7 @@ def _alike(variables: Sequence[Variable]) -> bool:
 
 
 def _from_all(expression: Expression, bindings: Sequence[Binding]) -> Variable:
-    columns = {name: _joined([each.columns[COLUMN + name] for each in bindings]) for name in expression.columns}
+    columns = {name: joined([each.columns[COLUMN + name] for each in bindings]) for name in expression.columns}
     variable = Variable.fit(expression, columns, sum(len(each.rows) for each in bindings))[0]
     if not variable.predicts:
         raise ModelError(
@@ -76,7 +76,7 @@ def _from_all(expression: Expression, bindings: Sequence[Binding]) -> Variable:
     return variable
 
 
-def _joined(columns: Sequence[Column]) -> Column:
+def joined(columns: Sequence[Column]) -> Column:
     first = columns[0]._replace(row_numbers=None, row_labels=None, extent=None)
     if all(each.levels == first.levels and each.integers is None for each in columns):
         return first._replace(values=np.concatenate([each.values for each in columns]))

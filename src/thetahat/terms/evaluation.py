@@ -64,6 +64,8 @@ def plain(value: Any) -> Any:
 class Evaluation:
     """One pass over some rows. With no `constants` they are the fitted rows, and the constants are learnt."""
 
+    _unwanted: Any = None  # the node whose value nothing reads
+
     def __init__(
         self, expression: Expression, columns: Mapping[str, Column], rows: int, constants: Constants | None = None
     ) -> None:
@@ -90,6 +92,12 @@ class Evaluation:
                 cause += f". Note that {worded[0]} holds {self._constants.kinds[worded[0]]}"
             raise ModelError(f"In the formula, {self._expression.name} failed: {cause}.") from None
 
+    def learn(self) -> Constants:
+        """The constants alone, without the memory that all the columns of a spline would take."""
+        self._unwanted = self._expression.tree
+        self.of(self._unwanted)
+        return self.learnt()
+
     def learnt(self) -> Constants:
         """The constants that new rows need, which leaves out any steps on the way to a summary."""
         kinds, summaries, states = self._constants
@@ -110,6 +118,8 @@ class Evaluation:
         return value
 
     def _is_summary(self, node: Any, value: Any) -> bool:
+        if node is self._unwanted and node.text in self._constants.states:  # a transform, of one row only
+            return False
         if isinstance(value, (Number, str, np.generic, dt.date, dt.timedelta, tuple)):
             return True
         listed = isinstance(value, list) or getattr(value, "__array__", None) is not None
@@ -162,7 +172,8 @@ class Evaluation:
             state = states.setdefault(node.text, {}) if self._learning else dict(states[node.text])
             if getattr(getattr(args[0], "dtype", None), "kind", "?") in "Mm":
                 raise ValueError("dates need a unit, as in (day - day.min()).dt.days")
-            return transform(np.asarray(args[0], float), *args[1:], **options, state=state)
+            x = np.asarray(args[0], float)
+            return transform(x[:1] if node is self._unwanted else x, *args[1:], **options, state=state, fitted=x)
         function = self._value(node.func)
         if isinstance(function, np.ufunc) and not function.signature:
             if len(args) > function.nin or options:

@@ -91,10 +91,6 @@ class Formula:
         """The columns of the data that it uses."""
         return _columns_of(self.variables)
 
-    @property
-    def from_all_rows(self) -> list[str]:
-        return [each.name for each in self.variables.values() if each.uses_all_rows]
-
     @cached_property
     def _blocks(self) -> list[list[Block]]:
         terms = [[self.variables[part] for part in term] for term in self.parsed.terms]

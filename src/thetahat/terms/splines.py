@@ -133,7 +133,10 @@ class Spline:
         matrix = sparse.csr_array(
             (values.ravel(), index.ravel(), np.arange(len(index) + 1) * index.shape[1]), (len(index), self.size)
         )
-        crossed = (matrix.T @ (matrix @ self.free * weights[:, None])).T
+        return self.centred((matrix.T @ (matrix @ self.free * weights[:, None])).T)
+
+    def centred(self, crossed: Floats) -> Floats:
+        """The same, from the sums over the rows of each free function times each spline."""
         return self._whitened - self.free @ np.linalg.lstsq(crossed @ self.free, crossed @ self._whitened)[0]
 
     def to_dict(self) -> list[dict[str, Any]]:

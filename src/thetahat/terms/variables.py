@@ -60,6 +60,12 @@ class Variable:
             return replace(variable, predicts=False, constants=Constants(variable.constants.kinds, {}, {})), values
         return variable, values
 
+    def learn_from(self, columns: Mapping[str, Column], rows: int) -> None:
+        """Takes its constants from these rows, of which those that it was fitted to are a sample."""
+        _, summaries, states = Evaluation(self.expression, columns, rows).learn()
+        self.constants.summaries.update(summaries)
+        self.constants.states.update(states)
+
     def _shaped(self, made: Column | Expansion, columns: Mapping[str, Column], rows: int) -> tuple[Variable, Values]:
         wrapper = self.expression.wrapper
         if isinstance(made, Expansion):

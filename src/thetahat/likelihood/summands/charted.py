@@ -230,9 +230,12 @@ class Charted(Bound):
 
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         rows, complete = self.binding.rows_for(at)
+        return self.family_at(point, rows), complete
+
+    def family_at(self, point: Floats, rows: Rows) -> Family:
         values = self.parameter_values(point, rows).items()
-        given = {name: value.item() if value.size == 1 else value for name, value in values}
-        return self.binding.family.row_family.with_given(given), complete
+        family: Family = self.binding.family.row_family
+        return family.with_given({name: own.item() if own.size == 1 else own for name, own in values})
 
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         return self._draw(self.binding.family.row_family, self.parameter_values(point, rows), len(rows), rng)

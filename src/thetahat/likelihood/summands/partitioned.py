@@ -1,77 +1,77 @@
-"""The log-likelihood of a Dask data frame. Workers bind their own partitions and return only sums."""
+"""Independent rows in a Dask data frame. Each worker has an `Independent` for its partition, and returns only sums."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any, Self
 
 import numpy as np
 
+from thetahat.compute.rows import Rows
+from thetahat.compute.strata import Strata
 from thetahat.compute.summation import Derivatives, PartitionSum, Summation
-from thetahat.engine.graph import symbol
 from thetahat.families.family import Family
 from thetahat.families.specification import as_model
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Described, Starts
 from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.independent import Independent
-from thetahat.model.arguments import NoRowsError
-from thetahat.model.binding import Binding, bind, check_response
+from thetahat.model.binding import Binding, check_response
 from thetahat.model.frames import Source
 from thetahat.model.space import ParameterSpace
-from thetahat.spec.errors import CannotSimulateError, DataError, ModelError
+from thetahat.spec.errors import CannotSimulateError, ModelError
 from thetahat.spec.types import Floats, Ints
 
-
-@dataclass(frozen=True, eq=False)
-class _Task:
-    """What a worker does with a partition: binds it like the skeleton, and asks one thing of it."""
-
-    skeleton: Independent
-    y: Any
-    weights: Any
-    sampling_weights: Any
-    ask: Callable[[Independent, Binding], Any]
-
-    def local(self, part: Any) -> tuple[Independent, Binding]:
-        binding = bind(self.skeleton.binding.model, self.y, part, self.weights, self.sampling_weights)
-        check_response(binding)
-        return self.skeleton.in_same_coordinates(binding.rows), binding
-
-    def __call__(self, part: Any, index: int) -> Any:
-        try:
-            return self.ask(*self.local(part))
-        except NoRowsError:
-            return None
-        except DataError as error:
-            raise DataError(f"In partition {index}: {error}") from None
+Ask = Callable[[Independent], Any]
+_MOST_RANKED = 20_000_000  # values of a mixture's response that the client sorts
+_BANDS_FOR_CHECKS = 16_000
 
 
-def _size(local: Independent, binding: Binding) -> Any:
-    return len(local.rows), local.weight[0]
+def _on_partition(skeleton: Independent, ask: Ask, binding: Binding) -> Any:
+    check_response(binding)
+    local = skeleton.in_same_coordinates(binding.rows)
+    local.binding = binding
+    return ask(local)
 
 
-def _counted(ask: Callable[[Summation], Any], local: Independent, binding: Binding) -> Any:
-    return ask(local.summation), _size(local, binding)
+def _counted(ask: Ask, local: Independent) -> Any:
+    return ask(local), len(local.rows), local.weight
 
 
-def _outer_product(point: Floats, power: int, local: Independent, binding: Binding) -> Any:
-    return local.outer_product(point, power)
+def _of_sum(summed: Callable[[Independent], Summation], ask: Callable[[Summation], Any], local: Independent) -> Any:
+    return ask(summed(local))
 
 
-def _by_cluster(point: Floats, name: str, local: Independent, binding: Binding) -> Any:
+def _by_cluster(point: Floats, name: str, local: Independent) -> Any:
     import pandas as pd
 
-    column = binding.align(name, "cluster").labelled()
+    column = local.binding.align(name, "cluster").labelled()
     column.refuse(np.isnan(column.values), "must name a cluster for every row of the fit")
     scores = np.nan_to_num(np.concatenate(list(local.score_blocks(point)))) * local.unit_weights()[:, None]
     return pd.DataFrame(scores).groupby(column.values).sum().set_axis(list(column.levels or ()))
 
 
+def _ranked(source: Source, model: Any, step: int, part: Any, index: int) -> Floats:
+    """Each `step`th value of the response in order, the weight of those it stands for, its partition and its row."""
+    if (binding := source.asked(model, lambda own: own, part, index)) is None:
+        return np.zeros((4, 0))
+    y, order = binding.rows.columns["y"], np.argsort(binding.rows.columns["y"])
+    firsts = np.union1d(np.arange(1, len(y), step), [0, len(y) - 1])
+    weights = np.add.reduceat(binding.rows.columns.get("weight", np.ones(len(y)))[order], firsts)
+    middles = order[(firsts + np.append(firsts[1:], len(y))) // 2]
+    places = middles if binding.kept is None else binding.kept[middles]
+    return np.array([y[middles], weights, np.full(len(places), index), places])
+
+
+def _picked(partitions: Floats, places: Floats, part: Any, index: int) -> Any:
+    return part.iloc[places[partitions == index].astype(np.int64)]
+
+
 class Partitioned(Charted):
-    """Its own `rows` are the skeleton."""
+    """Its own `rows` are the skeleton. Rows that come to the client only propose, and the workers' sums decide."""
 
     traced = True
 
@@ -79,7 +79,7 @@ class Partitioned(Charted):
         if not isinstance(given := as_model(model), Family):
             raise ModelError(f"{given.name} is not a sum over independent rows, so it needs its data in memory.")
         self.source = source
-        binding, sample, self._total = source.skeleton(model)
+        binding, sample, self._length = source.skeleton(model)
         if "y" not in binding.rows.columns or binding.family.traits.yields:
             raise ModelError(
                 f"{binding.family!r} is not a plain sum over rows of single numbers, so it needs its data in memory."
@@ -88,12 +88,12 @@ class Partitioned(Charted):
         super().__init__(binding)
         if self.geometry.nonsmooth_at_data or self.geometry.nonsmooth_elsewhere:
             raise ModelError(f"{binding.family.name} is not differentiable everywhere, so it needs its data in memory.")
-        self._refuse_whole_columns(sample)
         if binding.sampling:
-            rows, weight = np.sum(self._gather(_size), axis=0)
-            binding.model = replace(binding.model, mean_weight=binding.model.mean_weight * weight / rows)
-        self._sampled = self._task(_size).local(sample)[1].rows
-        self.weight, self._rows = self._sampled.weight * self._total / max(len(sample), 1), self._total
+            weight = self.total(attrgetter("weight"))[0]
+            binding.model = replace(binding.model, mean_weight=binding.model.mean_weight * weight / self.count)
+        check_response(sampled := source.bound(binding.model, sample))
+        self._sampled, self._bands = sampled.rows, dict[int, Rows]()
+        self.weight, self.count = self._sampled.weight * self._length / max(len(sample), 1), self._length
 
     def _sampling(self, sampling: Sampling) -> Sampling:
         return sampling._replace(complete=False, in_memory=False)
@@ -106,81 +106,50 @@ class Partitioned(Charted):
         other.weight = self.weight
         return other
 
-    @property
-    def skeleton(self) -> Independent:
-        return Independent(self.binding).in_space(self.space)
+    # Passes over the partitions.
 
-    @property
-    def _sample(self) -> Independent:
-        return self.skeleton.in_same_coordinates(self._sampled)
+    def each(self, ask: Ask, also: str | None = None) -> list[Any]:
+        return self.source.each(self.binding.model, partial(_on_partition, self.skeleton, ask), also)
 
-    def _refuse_whole_columns(self, sample: Any) -> None:
-        """A term such as x - x.mean() would differ between partitions. It shows as a row that depends on the others."""
-        if not self.binding.rows.designs:
-            return
-        rows = sample.dropna().iloc[:: max(len(sample) // 200, 1)]
-        if len(rows) < 4:
-            return
-        point = np.nan_to_num(self.skeleton.starts({}, False).points[0]) + 0.01 * np.cos(
-            np.arange(self.skeleton.space.size)
-        )
-        predictors = sum(symbol(key) for key in self.binding.rows.designs)
-        everything, *halves = (
-            self._task(_size).local(part)[0].of(predictors).values(point)[0]
-            for part in (rows, rows.iloc[: len(rows) // 2], rows.iloc[len(rows) // 2 :])
-        )
-        if not np.allclose(everything, np.concatenate(halves), rtol=1e-9, atol=1e-9, equal_nan=True):
-            raise ModelError("A term of the formula reads all the rows at once. Compute that column in Dask first.")
-
-    def _task(self, ask: Callable[[Independent, Binding], Any]) -> _Task:
-        return _Task(self.skeleton, self.source.y, self.source.weights, self.source.sampling_weights, ask)
-
-    def _gather(self, ask: Callable[[Independent, Binding], Any], also: str | None = None) -> list[Any]:
-        return [part for part in self.source.over_partitions(self._task(ask), also) if part is not None]
-
-    def _on_each(self, ask: Callable[[Summation], Any]) -> list[Any]:
+    def total(self, ask: Ask) -> Any:
         """Rows are left out only as they are read, so each pass also counts them."""
-        found, sizes = zip(*self._gather(partial(_counted, ask)))
-        counts = np.sum(sizes, axis=0)
-        self._rows, self.weight = int(counts[0]), counts[1:]
-        return list(found)
+        task = partial(_on_partition, self.skeleton, partial(_counted, ask))
+        found, self.count, self.weight = self.source.total(self.binding.model, task)
+        return found
+
+    def summation(self, summed: Callable[[Independent], Summation] = attrgetter("summation")) -> Summation:
+        return PartitionSum(lambda ask: self.total(partial(_of_sum, summed, ask)))
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        return PartitionSum(self._on_each).derivatives(points)
+        return self.summation().derivatives(points)
 
     def values(self, points: Floats) -> Floats:
-        return PartitionSum(self._on_each).totals(points)
+        return self.summation().totals(points)
 
     def outer_product(self, point: Floats, power: int = 1) -> Floats:
-        return np.sum(self._gather(partial(_outer_product, point, power)), axis=0)
+        return self.total(methodcaller("outer_product", point, power))
 
     def cluster_scores(self, point: Floats, name: Any) -> Floats:
         import pandas as pd
 
         if not isinstance(name, str) or name not in getattr(self.source.frame, "columns", [name]):
             raise ModelError("With a Dask frame, cluster must be the name of a column.")
-        return pd.concat(self._gather(partial(_by_cluster, point, name), name)).groupby(level=0).sum().to_numpy()
+        return pd.concat(self.each(partial(_by_cluster, point, name), name)).groupby(level=0).sum().to_numpy()
 
     @property
     def described(self) -> Described:
-        left_out = [f"{self._total - self._rows:,} of {self._total:,} rows were left out."] * (self._rows < self._total)
-        notes = [*left_out, *(line for line in self.binding.notes() if " rows " not in line)]
-        return Described(
-            repr(self.binding.family), self._rows if self.binding.sampling else round(self.weight[0]), tuple(notes)
-        )
+        lost = self._length - self.count
+        notes = [f"{lost:,} of {self._length:,} rows were left out."] * (lost > 0)
+        notes += [line for line in self.binding.notes() if " rows " not in line]
+        nobs = self.count if self.binding.sampling else round(self.weight[0])
+        return Described(repr(self.binding.family), nobs, tuple(notes))
 
     @property
     def work(self) -> float:
-        return self._total * (100 + self.space.size**2 / 20)
-
-    def subsample(self, rows: int, fair: bool = True) -> Independent:
-        return self._sample.subsample(rows, fair) or self._sample if rows < 10_000 else self._sample
+        return self._length * (100 + self.space.size**2 / 20)
 
     def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Self:
         raise CannotSimulateError("The rows of a Dask frame are not in memory, so they cannot be simulated.")
-
-    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        return (self.skeleton if self.skeleton.graphs.moving_support else self._sample).starts(given, rest)
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         raise ModelError("That needs a result for every row, and the rows of a Dask frame are not in memory.")
@@ -188,8 +157,47 @@ class Partitioned(Charted):
     def unit_weights(self) -> Floats:
         return np.ones(1)
 
+    def is_current(self, point: Floats, value: float) -> bool:
+        return self.source.frame is not None
+
+    # Rows on the client.
+
+    @property
+    def skeleton(self) -> Independent:
+        return Independent(self.binding).in_space(self.space)
+
+    def subsample(self, rows: int, fair: bool = True) -> Independent:
+        if self.geometry.has_components and not fair:
+            return self.skeleton.in_same_coordinates(self._banded(max(rows, 100 * self.space.size)))
+        sample = self.skeleton.in_same_coordinates(self._sampled)
+        return sample.subsample(rows, fair) or sample if rows < 10_000 else sample
+
+    def _banded(self, count: int) -> Rows:
+        """One weighted row from each narrow band of the response, since a sample can miss a rare component."""
+        import pandas as pd
+
+        if count not in self._bands:
+            step = -(-self._length // _MOST_RANKED)
+            found = np.hstack(self.source.over_partitions(partial(_ranked, self.source, self.binding.model, step)))
+            rows = Rows(dict(zip(("y", "weight", "partition", "place"), found)), {}, {}, np.array([0, found.shape[1]]))
+            bands = (Strata(rows).rows(count) if len(rows) >= 4 * count else rows).columns
+            picked = self.source.over_partitions(partial(_picked, bands["partition"], bands["place"]))
+            weights = bands["weight"][np.argsort(bands["partition"], kind="stable")]
+            bound = self.source.bound(self.binding.model, pd.concat(picked, ignore_index=True))
+            self._bands[count] = bound.rows.with_columns({"weight": weights})
+        return self._bands[count]
+
+    @property
+    def _few(self) -> Independent:
+        return self.subsample(_BANDS_FOR_CHECKS, fair=False)
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        if self.graphs.moving_support:
+            return self.skeleton.starts(given, rest)
+        return (self.subsample(2000, fair=False) if self.geometry.has_components else self._few).starts(given, rest)
+
     def trials(self, rng: np.random.Generator, points: Floats) -> Floats:
-        return self._sample.trials(rng, points)
+        return self._few.trials(rng, points)
 
     def refuse_early(self) -> None:
         """Columns that are collinear in the skeleton are refused if they are so in all the rows too."""
@@ -200,11 +208,9 @@ class Partitioned(Charted):
                 return
         self.skeleton.refuse_early()
 
-    def is_current(self, point: Floats, value: float) -> bool:
-        return self.source.frame is not None
-
     def is_spike(self, point: Floats, value: float) -> bool:
-        return self._sample.is_spike(point, value * self._sample.weight[0] / self.weight[0])
+        few = self._few
+        return few.is_spike(point, value * few.weight[0] / self.weight[0])
 
     def settles(self, before: Floats, after: Floats) -> bool:
-        return self._sample.settles(before, after)
+        return self._few.settles(before, after)

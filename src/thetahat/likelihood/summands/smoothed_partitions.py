@@ -1,0 +1,253 @@
+"""Smooths on the rows of a Dask data frame. The workers add up the likelihood with the splines as further columns."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from thetahat.compute.rows import Rows
+from thetahat.compute.rowsum import Layout, RowSum
+from thetahat.compute.summation import Derivatives
+from thetahat.engine.derivative import slope
+from thetahat.engine.graph import Expr, lift, substitute, symbol
+from thetahat.families.family import Family
+from thetahat.likelihood.geometry import Sampling
+from thetahat.likelihood.objective import Described, Objective, Starts
+from thetahat.likelihood.summands.independent import Independent
+from thetahat.likelihood.summands.marginal import bases, methods
+from thetahat.likelihood.summands.marginal.design import Curve, splines_of
+from thetahat.likelihood.summands.partitioned import Partitioned
+from thetahat.likelihood.summands.smoothed import Mode, Smoothed, Sums
+from thetahat.model.frames import require_room
+from thetahat.model.latent import SmoothTerm, shifted
+from thetahat.model.space import ParameterSpace
+from thetahat.spec.errors import EstimationError, ModelError
+from thetahat.spec.inputs import OFFSET
+from thetahat.spec.types import Flags, Floats, Value
+from thetahat.terms.design import Design
+from thetahat.terms.splines import Margin, Spline
+
+_MOST_SPLINES = 2000  # in all, since each partition returns their Hessian
+
+
+class _Design(NamedTuple):
+    splines: list[Spline]
+    curves: list[Curve]
+    basis: Floats
+    distinct: list[int]  # for each smooth, the product of the numbers of its columns' values
+
+
+# What is asked of each partition.
+
+
+def _matrix(term: SmoothTerm, spline: Spline, rows: Rows, times_by: bool = True) -> Any:
+    """Rows x the splines of each of its curves in turn."""
+    from scipy import sparse
+
+    columns, curve, by = term.inputs(rows)
+    index, values = spline.entries(columns)
+    entries = (values * by if times_by else values).ravel(), (index + curve * spline.size).ravel()
+    starts = np.arange(len(rows) + 1) * index.shape[1]
+    return sparse.csr_matrix((*entries, starts), (len(rows), spline.size * len(term.sds)))
+
+
+def _distinct(term: SmoothTerm, local: Independent) -> list[Floats]:
+    return [np.unique(x) for x in term.inputs(local.rows)[0]]
+
+
+def _products(splines: list[Spline], local: Independent) -> tuple[Floats, ...]:
+    terms, weights = local.binding.arguments.latent.smooths, local.unit_weights()[:, None]
+    matrices = (_matrix(term, spline, local.rows, times_by=False) for term, spline in zip(terms, splines))
+    return tuple((each.T @ each.multiply(weights)).toarray() for each in matrices)
+
+
+def _widened(splines: list[Spline], local: Independent) -> RowSum:
+    """Each smooth is one more predictor, which is added to its parameter's offset."""
+    terms, rows, layout = local.binding.arguments.latent.smooths, local.rows, local.layout
+    designs = {
+        term.key: Design(np.zeros((0, len(rows))), _matrix(term, spline, rows)) for term, spline in zip(terms, splines)
+    }
+    offsets: dict[str, Any] = {}
+    for term in terms:
+        key = OFFSET + term.parameter
+        offsets[key] = offsets.get(key, symbol(key)) + symbol(term.key)
+    widths = tuple(design.width for design in designs.values())
+    return RowSum(
+        substitute([local.space.graph(local.root)], offsets)[0],
+        Rows(rows.columns, rows.scalars, {**rows.designs, **designs}, rows.bounds),
+        Layout(layout.scalars, (*layout.predictors, *designs), layout.widths + widths),
+    )
+
+
+def _trace_slopes(splines: list[Spline], wholes: Floats, roots: Floats, local: Independent) -> Floats:
+    """The trace is the sum over the rows of each pair of smooths' covariance times minus the curvature in them."""
+    widened = _widened(splines, local)
+    keys, rows = widened.layout.predictors[-len(splines) :], widened.rows
+    pairs = [(a, b) for a in keys for b in keys if a <= b]
+    trace: Expr = lift(sum(-symbol(f"{a} with {b}") * slope(slope(widened.root, a), b) for a, b in pairs))
+    found = []
+    for whole, root in zip(wholes, roots):
+        parts = dict(zip(keys, np.split(root, np.cumsum(widened.layout.widths[-len(splines) :]))))
+        covariances = {
+            f"{a} with {b}": (2 - (a == b)) * _paired(rows.designs[a], parts[a] @ parts[b].T, rows.designs[b])
+            for a, b in pairs
+        }
+        found.append(RowSum(trace, rows.with_columns(covariances), widened.layout).total_gradients(whole[None])[1][0])
+    return np.array(found)
+
+
+def _paired(left: Design, between: Floats, right: Design) -> Floats:
+    """x' between z for each row, which has the same number of entries as every other."""
+    rows = left.sparse.shape[0]
+    others, more = right.sparse.indices.reshape(rows, -1), right.sparse.data.reshape(rows, -1)
+    entries = zip(left.sparse.indices.reshape(rows, -1).T, left.sparse.data.reshape(rows, -1).T)
+    return sum(values * (between[own[:, None], others] * more).sum(1) for own, values in entries)
+
+
+def _by_row(splines: list[Spline], whole: Floats, place: int, local: Independent) -> Floats:
+    """For one smooth, each row's slope, curvature, shift and curve, and then its columns."""
+    term, widened = local.binding.arguments.latent.smooths[place], _widened(splines, local)
+    first, (columns, curve, _) = slope(widened.root, term.key), term.inputs(local.rows)
+    shift = sum(symbol(each.key) for each in local.binding.arguments.latent.smooths if each.parameter == term.parameter)
+    graphs = first, -slope(first, term.key), shift
+    found = [RowSum(lift(each), widened.rows, widened.layout).values(whole[None])[0] for each in graphs]
+    return np.array([*found, np.broadcast_to(np.ravel(curve), len(local.rows)), *columns])
+
+
+class SmoothedPartitions(Smoothed):
+    _first = 0
+    _sample: Independent | None = None  # the rows that it adds up in place of the frame's
+    _pooled: Mapping[str, float] = {}  # the sample's estimates without the smooths
+
+    def __init__(self, plain: Partitioned) -> None:
+        methods.refuse_unsuited(plain.binding, plain.graphs)
+        if plain.geometry.has_components:
+            raise ModelError("A mixture with smooths needs its data in memory.")
+        self._plain, self._on_the_sample = plain, dict[str, Mode]()
+        super().__init__(plain.binding)
+        self._set_design()
+
+    def _sampling(self, sampling: Sampling) -> Sampling:
+        return super()._sampling(self._plain.sampling)
+
+    def _set_space(self, space: ParameterSpace, rows: Rows) -> None:
+        self._plain, self._on_the_sample = self._plain.in_space(space), {}
+        super()._set_space(space, rows)
+
+    def _set_rows(self, rows: Rows, root: Value) -> None:
+        super()._set_rows(rows, root)
+        self.weight = (self._sample or self._plain).weight
+
+    def _set_design(self) -> None:
+        from scipy.linalg import block_diag
+
+        plain, splines, curves, distinct = self._plain, list[Spline](), list[Curve](), []
+        plain.total(attrgetter("weight"))  # which counts the rows in use
+        for place, term in enumerate(self.latent.smooths):
+            require_room(plain.count * len(term.smooth.inputs), term.smooth.name, "Fit a sample of the rows.")
+            values = [np.unique(np.concatenate(own)) for own in zip(*plain.each(partial(_distinct, term)))]
+            size = splines_of(term, place, self.binding.integration, plain.count)
+            splines.append(Spline(tuple(Margin.of(x, size, term.smooth.period) for x in values)))
+            distinct.append(math.prod(map(len, values)))
+        if (count := sum(own.size * len(term.sds) for own, term in zip(splines, self.latent.smooths))) > _MOST_SPLINES:
+            raise ModelError(f"The smooths have {count:,} coefficients, and a Dask frame takes {_MOST_SPLINES:,}.")
+        raw = penalised = 0
+        for place, (term, products) in enumerate(zip(self.latent.smooths, plain.total(partial(_products, splines)))):
+            for k, (name, sd) in enumerate(zip(term.smooth.curves, term.sds)):
+                spline = splines[place]
+                own = slice(k * spline.size, (k + 1) * spline.size)
+                basis = spline.centred(spline.free.T @ products[own, own])
+                spans = slice(raw, raw := raw + spline.size), slice(penalised, penalised := penalised + basis.shape[1])
+                curves.append(Curve(place, f"{term.parameter}.{name}", sd, basis, *spans))
+        self._design = _Design(splines, curves, block_diag(*(curve.basis for curve in curves)), distinct)
+        self.weight, self._on_the_sample = plain.weight, {}
+
+    def _sums(self, wholes: Floats) -> Derivatives:
+        widened = partial(_widened, self._design.splines)
+        return (widened(self._sample) if self._sample else self._plain.summation(widened)).derivatives(wholes)
+
+    def _trace_slopes(self, wholes: Floats, roots: Floats) -> Floats:
+        ask = partial(_trace_slopes, self._design.splines, wholes, roots)
+        return ask(self._sample) if self._sample else self._plain.total(ask)
+
+    @property
+    def _guess(self) -> Sums | None:
+        return self._on_the_sample["highest"].sums if self._on_the_sample and not self._known else super()._guess
+
+    @property
+    def described(self) -> Described:
+        return self._plain.described
+
+    @property
+    def work(self) -> float:
+        return (2 * self.space.size + 1) * 10 * (self._sample or self._plain).work
+
+    def subsample(self, rows: int, fair: bool = True) -> Self:
+        other = copy.copy(self)
+        other._sample = self._plain.subsample(rows, fair)
+        other.weight, other._known, other._units = other._sample.weight, self._on_the_sample, None
+        return other
+
+    def begin_with(self, search: Callable[[Objective], tuple[Floats, Flags, float]]) -> None:
+        sample = Independent(self.binding, self._plain.subsample(10_000).rows)
+        with suppress(EstimationError):
+            point, pinned, _ = search(sample)
+            point = np.where(pinned & sample.space.linked, np.clip(point, -4, 4), point)  # not from a limit
+            self._pooled = dict(zip(sample.space.names, sample.space.parameters(point[None])[0][0]))
+
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        sample = Independent(self.binding, self._plain.subsample(10_000).rows)
+        point = np.nan_to_num(sample.starts(None, False).points[0])
+        first = dict(zip(sample.space.names, sample.space.parameters(point)[0][0]))
+        return self.subsample(10_000)._start({**first, **self._pooled, **(given or {})})
+
+    def refine(self, point: Floats) -> bool:
+        design = self._design
+
+        @cache
+        def by_row(place: int) -> Floats:
+            return np.hstack(self._plain.each(partial(_by_row, design.splines, self._mode(point).sums.whole, place)))
+
+        def needs_more(curve: Curve, full: bool) -> bool:
+            term, spline = self.latent.smooths[curve.smooth], design.splines[curve.smooth]
+            slopes, weights, shifts, curves, *columns = by_row(curve.smooth)
+            own, size = curves == term.sds.index(curve.sd), spline.margins[0].size
+            if (
+                weights.mean() * shifts.var() > bases._EXACT
+                or size ** len(columns) >= 2 * design.distinct[curve.smooth]
+            ):
+                return False
+            return full or bases._has_pattern(spline, [x[own] for x in columns], slopes[own])
+
+        if grown := self._grow(point, self._plain.count, needs_more):
+            self._set_design()
+        return grown
+
+    def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
+        rows, complete = self.binding.rows_for(at)
+        return self.family_at(point, shifted(rows, self.latent.channels, self._shifts(point, rows))), complete
+
+    def cluster_scores(self, point: Floats, cluster: Any) -> Floats:
+        raise ModelError("Smooths tie the rows together, so clusters of them have no scores of their own.")
+
+    def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Any:
+        return self._plain.simulated(point, rng, times)
+
+    def refuse_early(self) -> None:
+        self._plain.skeleton.refuse_early()
+
+    def is_current(self, point: Floats, value: float) -> bool:
+        return self._plain.is_current(point, value)
+
+    def is_spike(self, point: Floats, value: float) -> bool:
+        return self._plain.is_spike(point, value * self._plain.weight[0] / self.weight[0])
+
+    def settles(self, before: Floats, after: Floats) -> bool:
+        return self._plain.settles(before, after)
