@@ -74,6 +74,7 @@ class Partitioned(Charted):
     """Its own `rows` are the skeleton. Rows that come to the client only propose, and the workers' sums decide."""
 
     traced = True
+    count: int  # of the rows in use
 
     def __init__(self, source: Source, model: Any) -> None:
         if not isinstance(given := as_model(model), Family):

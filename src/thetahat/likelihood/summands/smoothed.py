@@ -64,6 +64,7 @@ class _Climb:
     """Newton's method for the mode in u, with step halving. The caller evaluates, so that many climbs share a pass."""
 
     found: Sums | None = None
+    evaluated: Floats  # the whole at which it last had sums
 
     def __init__(self, fixed: Floats, loadings: Floats, near: Sums | None) -> None:
         self.fixed, self.loadings, self.own = fixed, loadings, slice(len(fixed), None)
@@ -87,7 +88,7 @@ class _Climb:
         return step, step @ slope, sizes[0] > 0
 
     def goes_on(self, value: float, score: Floats, hessian: Floats) -> bool:
-        height = value - 0.5 * self.u @ self.u
+        height = float(value - 0.5 * self.u @ self.u)
         if not (height >= self._height - 1e-10 * (1 + abs(self._height)) and np.isfinite(height + hessian.sum())):
             if self._decrement == np.inf:  # the guess has failed, so begin again from no curve
                 moved, self.u, self._height = self.u.any(), np.zeros(len(self.u)), -np.inf
@@ -95,11 +96,13 @@ class _Climb:
             self.step = 0.5 * self.step
             self.u = self.u - self.step
             return bool(abs(self.step).max() > 1e-14)
-        before, (self.step, decrement, concave) = self.whole, self._newton(score[self.own], hessian[self.own, self.own])
+        self.evaluated = self.whole
+        self.step, decrement, concave = self._newton(score[self.own], hessian[self.own, self.own])
         settled = decrement < _SETTLED or 0.1 * self._decrement < decrement < _ROUNDING
         self.u, self._height, self._decrement = self.u + self.step, height, decrement
         if settled and concave:
-            self.found = Sums(before, value, score, hessian)
+            last = self.whole - self.evaluated
+            self.found = Sums(self.whole, float(value + score @ last), score + hessian @ last, hessian)
         return not settled
 
 
@@ -183,7 +186,7 @@ class Smoothed(Dependent):
             traces = self._trace_slopes(wholes, np.array([mode.root for mode in ended.values()]))
             for (key, mode), slopes in zip(ended.items(), traces):
                 # The determinant was taken just short of the mode.
-                value = mode.value - 0.5 * slopes @ (climbs[key].whole - climbs[key].found.whole)
+                value = mode.value - 0.5 * slopes @ (mode.sums.whole - climbs[key].evaluated)
                 known[key] = mode = mode._replace(value=value, gradient=mode.gradient - 0.5 * slopes @ mode.moves)
                 if value > (self._known["highest"].value if "highest" in self._known else -np.inf):
                     self._known["highest"] = mode
@@ -192,8 +195,7 @@ class Smoothed(Dependent):
     def _at(self, point: Floats, climb: _Climb) -> Mode:
         """All but the part of the gradient that comes of J changing."""
         assert climb.found
-        (before, value, score, hessian), whole = climb.found, climb.whole
-        value, score = value + score @ (whole - before), score + hessian @ (whole - before)
+        whole, value, score, hessian = sums = climb.found
         u, loadings, own, size, first = climb.u, climb.loadings, climb.own, len(climb.fixed), self._first
         basis, members, (sds, by_sds) = self._design.basis, self._members, self._sds(point)
         crossed = -loadings.T @ hessian[own]
@@ -213,7 +215,6 @@ class Smoothed(Dependent):
         tied = solved[:, axes - first :]
         freedom = shares.diagonal() - np.sum(tied @ np.linalg.pinv(information[axes:, axes:]) * tied, axis=1)
         value -= 0.5 * u @ u + np.log(factor.diagonal()).sum()
-        sums = Sums(whole, climb.found.value, score, hessian)
         return Mode(
             point.copy(), value, gradient, information, sums, moves, loadings @ half.T, shares.diagonal(), freedom
         )
@@ -303,8 +304,7 @@ class Smoothed(Dependent):
         """What the smooths add to the predictors: channels x rows."""
         posterior, (moved, direction, size) = self._posterior(point), self._nudge or ("smooths", 0, 0.0)
         if moved == "smooths":
-            posterior = replace(posterior, coefficients=posterior.coefficients + size * posterior.root[:, direction])
-            return posterior.smooth_shifts(self.latent, rows)
+            return posterior.moved(direction, size).smooth_shifts(self.latent, rows)
         doubts = posterior.doubts(self.latent, rows, groups=False)
         return posterior.smooth_shifts(self.latent, rows) + size * doubts[:, :, direction].T
 

@@ -112,13 +112,14 @@ def _paired(left: Design, between: Floats, right: Design) -> Floats:
 
 
 def _by_row(splines: list[Spline], whole: Floats, place: int, local: Independent) -> Floats:
-    """For one smooth, each row's slope, curvature, shift and curve, and then its columns."""
+    """For one smooth, each row's slope, curvature, shift, curve and bin."""
     term, widened = local.binding.arguments.latent.smooths[place], _widened(splines, local)
     first, (columns, curve, _) = slope(widened.root, term.key), term.inputs(local.rows)
     shift = sum(symbol(each.key) for each in local.binding.arguments.latent.smooths if each.parameter == term.parameter)
     graphs = first, -slope(first, term.key), shift
     found = [RowSum(lift(each), widened.rows, widened.layout).values(whole[None])[0] for each in graphs]
-    return np.array([*found, np.broadcast_to(np.ravel(curve), len(local.rows)), *columns])
+    bins = splines[place].bins(columns, splines[place].entries(columns)[0][:, 0])
+    return np.array([*found, np.broadcast_to(np.ravel(curve), len(bins)), bins])
 
 
 class SmoothedPartitions(Smoothed):
@@ -217,14 +218,11 @@ class SmoothedPartitions(Smoothed):
 
         def needs_more(curve: Curve, full: bool) -> bool:
             term, spline = self.latent.smooths[curve.smooth], design.splines[curve.smooth]
-            slopes, weights, shifts, curves, *columns = by_row(curve.smooth)
-            own, size = curves == term.sds.index(curve.sd), spline.margins[0].size
-            if (
-                weights.mean() * shifts.var() > bases._EXACT
-                or size ** len(columns) >= 2 * design.distinct[curve.smooth]
-            ):
+            slopes, weights, shifts, curves, bins = by_row(curve.smooth)
+            own, size = curves == term.sds.index(curve.sd), spline.margins[0].size ** len(spline.margins)
+            if weights.mean() * shifts.var() > bases._EXACT or size >= 2 * design.distinct[curve.smooth]:
                 return False
-            return full or bases._has_pattern(spline, [x[own] for x in columns], slopes[own])
+            return full or bases._has_pattern(bins[own].astype(np.int64), slopes[own])
 
         if grown := self._grow(point, self._plain.count, needs_more):
             self._set_design()
