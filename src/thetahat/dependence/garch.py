@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,9 @@ from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.errors import ModelError
 from thetahat.spec.joint_domains import JointDomain, Parameterisation
 from thetahat.spec.types import Value
+
+# A grid of starts: the total of the betas, and the alphas' share of the rest.
+MEMORIES, SHARES = (0.8, 0.1, 0.4, 0.65, 0.88, 0.94, 0.97, 0.99), (0.5, 0.15, 0.8, 0.95)
 
 
 @dataclass(frozen=True)
@@ -130,18 +134,16 @@ class GARCH(Series):
 
     def starts(self, sample: Sample) -> list[Start]:
         shapes = self.errors.starts(sample) if self.errors else [{}]
-        count, variance = sample.count, sample.sd**2
+        variance = sample.sd**2
 
-        def start(alpha: float, beta: float, shape: Start = shapes[0]) -> Start:
+        def start(beta: float, share: float, shape: Start = shapes[0]) -> Start:
+            """The alphas take a share of what the betas leave, and omega keeps the variance."""
             beta *= bool(self.beta)
             return (
-                {"mu": sample.mean, "omega": variance * max(1 - alpha - beta, 0.1 / count), **shape}
-                | dict.fromkeys(self.alpha, alpha / len(self.alpha))
+                {"mu": sample.mean, "omega": variance * (1 - beta) * (1 - share), **shape}
+                | dict.fromkeys(self.alpha, share * (1 - beta) / len(self.alpha))
                 | dict.fromkeys(self.gamma, 0.0)
                 | dict.fromkeys(self.beta, beta / max(len(self.beta), 1))
             )
 
-        # With no clustering, the best may be a variance that only drifts from its first value.
-        drifting = [(0.01 / count, 1 - 0.5 / count)] * bool(self.beta)
-        found = [start(*own) for own in ((0.1, 0.8), (0.03, 0.96), (0.3, 0.3), (0.05, 0.05), *drifting)]
-        return found + [start(0.1, 0.8, own) for own in shapes[1:]]
+        return [start(*own) for own in product(MEMORIES, SHARES)] + [start(0.8, 0.5, own) for own in shapes[1:]]

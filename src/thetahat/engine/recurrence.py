@@ -50,15 +50,18 @@ class AlongRows:
 
     def _gather(self, out: Emitter, row: object) -> None:
         """Reads each lane's value of every column, this many rows from its first."""
-        firsts, pointers = out.assign(f"load {out.integers}, ptr %firsts, align 8"), f"<{self._lanes} x ptr>"
-        here = out.assign(f"add {out.integers} {firsts}, {out.broadcast(str(row), 'i64')}")
+        # Separate loads are quicker than the gather instruction, on AMD's processors by far.
+        firsts = (out.assign(f"getelementptr i64, ptr %firsts, i64 {lane}") for lane in range(self._lanes))
+        places = [out.assign(f"add i64 {out.assign(f'load i64, ptr {first}')}, {row}") for first in firsts]
         for index, name in enumerate(self.columns):
-            base = out.assign(f"load ptr, ptr {out.assign(f'getelementptr ptr, ptr %columns, i64 {index}')}")
-            addresses = out.assign(f"getelementptr double, ptr {base}, {out.integers} {here}")
-            args = (pointers, addresses), ("i32", "8"), (out.bits, "splat (i1 true)"), (out.vector, "zeroinitializer")
-            out.names[symbol(name)] = out.intrinsic(
-                out.vector, f"llvm.masked.gather.v{self._lanes}f64.v{self._lanes}p0", *args
+            base, vector = (
+                out.assign(f"load ptr, ptr {out.assign(f'getelementptr ptr, ptr %columns, i64 {index}')}"),
+                "poison",
             )
+            for lane, place in enumerate(places):
+                value = out.assign(f"load double, ptr {out.assign(f'getelementptr double, ptr {base}, i64 {place}')}")
+                vector = out.assign(f"insertelement {out.vector} {vector}, double {value}, i32 {lane}")
+            out.names[symbol(name)] = vector
 
     def _finish(self, out: Emitter) -> None:
         out.line("ret void")

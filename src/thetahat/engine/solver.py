@@ -19,6 +19,7 @@ RUNNING, PEAK, LEVEL, STALLED, INVALID = range(5)
 
 _LONGEST_LINKED_STEP = 4.0
 _FARTHEST_LINKED = 700.0
+_OPTIMISM, _SAME_PEAK = 10, 0.01  # a racing climb may yet gain this many Newton decrements, and must win by this
 
 
 @dataclass
@@ -56,16 +57,18 @@ def climb(
     iterations: int = 200,
     tolerance: float = 1e-12,
     patience: int = 3,
+    racing: bool = False,
 ) -> Climbs:
     """Climbs from each start, leaving `held` coordinates alone.
 
     `weight` is the number of terms in each sum. A step of 1 is moderate in a `linked` coordinate; the others may have
     any units. A climb stops when the Newton decrement is below `tolerance` per term and the step is short,
-    or has stayed that low for more than `patience` steps.
+    or has stayed that low for more than `patience` steps. If they are `racing` on one function, a climb also stops once
+    it cannot expect to pass a peak that another has reached.
     """
     held = held if held is not None and np.count_nonzero(held) else None
     with np.errstate(all="ignore"):
-        return _Search(evaluate, starts, weight, linked, held).run(iterations, tolerance, patience)
+        return _Search(evaluate, starts, weight, linked, held).run(iterations, tolerance, patience, racing)
 
 
 def _is_final(length: Value, decrement: Value, previous: Value, least: Value, tolerance: float) -> Value:
@@ -97,13 +100,13 @@ class _Search:
             hessians = np.where(usable[:, None, None], hessians, -np.eye(len(self.linked)))
         return values, gradients, hessians
 
-    def run(self, iterations: int, tolerance: float, patience: int) -> Climbs:
+    def run(self, iterations: int, tolerance: float, patience: int, racing: bool) -> Climbs:
         self.values, self.gradients, self.hessians = self._evaluate(self.points)
         count, root = len(self.points), np.sqrt(self.weight)[:, None]
         self.floor = np.where(self.linked, 0.3 * root, 1e-150)
         self.scale, self.largest = self.floor, self.floor
         self.radius, self.idle = np.full(count, np.nan), np.zeros(count)
-        self.previous = np.full(count, np.inf)
+        self.previous, best = np.full(count, np.inf), -np.inf
         for iteration in range(iterations + 1):
             curvature = np.sqrt(abs(self.hessians.diagonal(0, 1, 2)))
             if not iteration and not curvature.all():
@@ -117,9 +120,12 @@ class _Search:
             )
             step, decrements = self._unscaled(model.newton), model.decrements
             small = decrements < tolerance * self.weight
-            if iteration == iterations or small.any() or not (self.radius > 0).all():
+            if iteration == iterations or best > -np.inf or small.any() or not self.radius.all():
                 states = self._states(model, step, small, tolerance, patience)
                 ended = (states != RUNNING) | (iteration == iterations)
+                if racing:
+                    best = self.values[states == PEAK].max(initial=best)
+                    ended |= self.values + _OPTIMISM * decrements < best + _SAME_PEAK
                 if ended.any():
                     if self._retire(ended, states, decrements, step):
                         break

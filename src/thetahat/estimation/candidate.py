@@ -27,6 +27,7 @@ def ascend(
     *,
     iterations: int = 200,
     tolerance: float = 1e-12,
+    racing: bool = False,
 ) -> Climbs:
     """Climbs an objective from each start."""
     weight = objective.weight
@@ -36,7 +37,8 @@ def ascend(
     def evaluate(points: Floats, members: Ints) -> tuple[Floats, Floats, Floats]:
         return objective.derivatives(points, None if problems is None else problems[members])
 
-    return climb(evaluate, starts, weight, objective.space.linked, held, iterations=iterations, tolerance=tolerance)
+    linked = objective.space.linked
+    return climb(evaluate, starts, weight, linked, held, iterations=iterations, tolerance=tolerance, racing=racing)
 
 
 def race(

@@ -108,9 +108,7 @@ def _at_best_neighbours(objective: Objective, route: _Route) -> _Route:
     points, held = route.points.copy(), route.held.copy()
     for index, point in enumerate(route.points):
         if others := proposals.neighbours(objective, point):
-            best = np.nan_to_num(objective.values(np.vstack([point, others.points[:, 0]])), nan=-np.inf).argmax()
-            if best:
-                points[index], held[index] = others.points[best - 1, 0], held[index] | others.held[best - 1, 0]
+            points[index], held[index] = others.points[0, 0], held[index] | others.held[0, 0]
     return _Route(points, route.origins, held)
 
 
@@ -164,7 +162,10 @@ def _climb(objective: Objective, route: _Route, iterations: int, tolerance: floa
         # Near the peak, a few more cheap steps save passes for the exact curvature, where those are costly.
         costly = geometry.has_components or (len(points) == 1 and objective.weight[0] > 30_000)
         close = 0.1 * tolerance if route.is_under_way and costly else 1e-7
-        climbs = ascend(gentle, points, held, iterations=25 if dependent else 60, tolerance=close)
+        racing = bool(dependent) and not geometry.has_components  # whose highest peak may be a spike
+        climbs = ascend(gentle, points, held, iterations=25 if dependent else 60, tolerance=close, racing=racing)
+        if dependent and tolerance == _TOLERANCE_ON_A_SAMPLE and (climbs.states == PEAK).all():
+            return Candidate.each(climbs, origins, held)
         if dependent and geometry.has_components and route.is_under_way and tolerance == _TOLERANCE:
             to_limits(gentle, climbs, held := held.copy())  # a probability that is at 0 needs no curvature
         points = climbs.evaluated(climbs.decrements < tolerance * objective.weight[0])

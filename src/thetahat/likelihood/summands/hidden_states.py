@@ -107,6 +107,11 @@ class HiddenStates(Sequential):
             return True
         if self.family.traits.discrete:
             return False
+        if (
+            len(self.rows) > _MOST_KEPT_ROWS
+            and self.run(self.filtered(), point[None], pieces=16, summed=True).min() > 500
+        ):
+            return False
         shares = self.run(self.filtered(), point[None], summed=True).T
         return checks.collapsed(shares, self.family.row_family.free_counts(self.binding.arguments.widths()))
 
@@ -160,6 +165,7 @@ class HiddenStates(Sequential):
         own = [alone and axis.joint and axis.name.startswith("initial[") for axis in self.space.axes]
         return np.array(own + [False] * (self.space.size - len(own)), bool)
 
+    @np.errstate(all="ignore")
     def neighbours(self, point: Floats) -> Starts | None:
         own = self._first_state
         if not own.any():
@@ -168,6 +174,11 @@ class HiddenStates(Sequential):
         points[:, own] = np.where(
             np.eye(own.sum() + 1, own.sum(), dtype=bool), self.space.far[1, own], self.space.far[0, own]
         )
-        heights = self.values(points)
-        points = points[(heights > heights.max() - 1) & (points != point).any(axis=1)]
+        # The first state stops mattering once the chain has forgotten it, and the rows after that add the same to each.
+        kernel, scalars, inputs, firsts, length = self.prepared([self.term], points, summed=True)
+        half, heights = (kernel(scalars, inputs, firsts, min(rows, length))[:, 0] for rows in (500, 1000))
+        if length > 1000 and not np.ptp(heights - half) < 1e-9:
+            heights = self.values(points)
+        order = np.argsort(-heights)
+        points = points[order][((heights > heights.max() - 1) & (points != point).any(axis=1))[order]]
         return Starts(points[:, None], np.tile(own, (len(points), 1, 1))) if len(points) else None

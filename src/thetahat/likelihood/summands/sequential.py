@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from thetahat.compute.rows import Rows
-from thetahat.compute.rowsum import Derivatives, Layout
+from thetahat.compute.rowsum import Derivatives, RowSum, Layout
 from thetahat.dependence.recursion import Recursion
 from thetahat.dependence.series import Series
 from thetahat.engine.graph import Expr, hold, lift, substitute, symbol, where
@@ -69,7 +69,7 @@ class Sequential(Dependent):
         if self.timeline is None:
             self.timeline = self._timeline()
         self._set_graphs()
-        for cached in ("_columns", "_replaced"):
+        for cached in ("_columns", "_replaced", "_averaged"):
             self.__dict__.pop(cached, None)
 
     def _set_graphs(self) -> None:
@@ -128,6 +128,10 @@ class Sequential(Dependent):
             replaced | _linear_inputs(self.layout) | ({} if memory is None else {"average": memory.get("average", 0)})
         )
 
+    @cached_property
+    def _averaged(self) -> RowSum:
+        return self.of(self.family.average(symbol("y"), self.binding.params()))
+
     def _compiled(self, *arguments: Any) -> AlongRows:
         return compile_recurrence(*arguments)
 
@@ -155,13 +159,14 @@ class Sequential(Dependent):
         steps = Steps(graphs[:first], graphs[first:second])
         kernel = self._compiled(steps, graphs[second:], names * slopes, frozenset(columns), summed, products)
         known = dict(known or {}) | dict(zip(names, points.T))
-        known |= {name: np.broadcast_to(value, len(self.weight))[own] for name, value in self.rows.scalars.items()}
+        known |= {name: value[own] if np.ndim(value) else value for name, value in self.rows.scalars.items()}
         if "average" in kernel.known:
-            averaged = self.of(self.family.average(symbol("y"), self.binding.params()))
-            totals, gradients, _ = averaged.derivatives(points, own)
+            totals, gradients, _ = self._averaged.derivatives(points, own)
             known |= {"average": totals / self.weight[own]}
             known |= {f"average {name}": slope / self.weight[own] for name, slope in zip(names, gradients.T)}
-        scalars = np.array([known[name] for name in (*names * slopes, *kernel.known)]).reshape(-1, len(points)).T
+        scalars = np.empty((len(points), len(names) * slopes + len(kernel.known)))
+        for place, name in enumerate((*names * slopes, *kernel.known)):
+            scalars[:, place] = known[name]
         length = len(columns["observed"]) // (len(self.weight) if columns is self._columns else problems.max() + 1)
         return kernel, scalars, [columns[name] for name in kernel.columns], problems * length, length
 
@@ -204,13 +209,8 @@ class Sequential(Dependent):
         cut = products and len(self.rows) > 10_000 * len(self.weight) and self._forgets(points)
         pieces = max(16 // len(points), 1) if cut else 1
         sums = self.run([self.term], points, problems, slopes=True, summed=True, products=products, pieces=pieces)
-        information, (i, j) = (
-            np.zeros((len(points), *(self.space.size,) * 2 * products)),
-            np.triu_indices(self.space.size * products),
-        )
-        if products:
-            information[:, i, j] = information[:, j, i] = sums[:, self.space.size + 1 :]
-        return sums[:, 0], sums[:, 1 : self.space.size + 1], information
+        size = self.space.size
+        return sums[:, 0], sums[:, 1 : size + 1], sums[:, size + 1 + _packed(size * products)]
 
     def values(self, points: Floats) -> Floats:
         with np.errstate(all="ignore"):
@@ -340,6 +340,14 @@ def _linear_inputs(layout: Layout) -> dict[str, Value]:
     }
     tangent = sum(symbol(f"average {name}") * (symbol(name) - hold(symbol(name))) for name in names)
     return found | {"average": symbol("average") + tangent}
+
+
+@lru_cache(maxsize=32)
+def _packed(size: int) -> Ints:
+    """Where each entry of a symmetric matrix is, in its upper triangle by rows."""
+    places, (i, j) = np.zeros((size, size), np.int64), np.triu_indices(size)
+    places[i, j] = places[j, i] = np.arange(len(i))
+    return places
 
 
 @lru_cache(maxsize=256)

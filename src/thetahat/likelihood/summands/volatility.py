@@ -13,18 +13,19 @@ from itertools import product
 
 import numpy as np
 
-from thetahat.dependence.garch import GARCH
+from thetahat.dependence.garch import GARCH, MEMORIES, SHARES
 from thetahat.engine.graph import symbol
 from thetahat.likelihood.objective import Starts
 from thetahat.likelihood.summands.sequential import Sequential
 from thetahat.spec.types import Flags, Floats
 
-_CLEAR = 12.0  # of log-likelihood: clustering that gains this, besides its worst row, has no rival near constancy
+_CLEAR = 12.0  # of log-likelihood: clustering that gains this, besides twice its worst row, has no other peak
 _CRASH = 8.0  # of log-likelihood below the median row: four deviations
 _RATIO = 4.0  # between the memories 1 / (1 - beta) of neighbouring starts
 _SHORT_MEMORY = 0.95  # a total of the betas that forgets the start within the run-in of a piece
 _ZERO = 1e-40  # stands for zero on the scale of a weight, where the slope in its logarithm still has digits
 _STEP, _LENGTHS = 1e-5, np.array([2, 1, 0.5, 0.2, 0.05, 0.01, 1e-3])  # for differences; and along a Newton step
+_GRID_ROWS, _COARSENESS = 4000, 3.0  # the log-likelihood by which the grid may miss the profile
 _HELD_STEPS, _MOST_STEPS, _NO_GAIN = 2, 40, 1e-8
 
 
@@ -49,6 +50,21 @@ class Volatility(Sequential):
         points = np.array([space.point(np.array(list(own.values()))) for own in changed])
         return np.where(np.isnan(points), point, points)
 
+    def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
+        """Of the family's grid, the points that may be local maxima of the profile of the betas."""
+        found, size = super().starts(given, rest), len(MEMORIES) * len(SHARES)
+        if len(self.weight) > 1 or len(found.points) < size or np.isnan(found.points).any():
+            return found
+        grid = np.arange(size).reshape(len(MEMORIES), -1)[np.argsort(MEMORIES)]
+        heights = np.fmax((self.subsample(_GRID_ROWS) or self).values(found.points[:size, 0]), -np.inf)[grid]
+        profile = np.pad(heights.max(1), 1, constant_values=-np.inf)
+        local = (profile[1:-1] > profile[:-2]) & (profile[1:-1] >= profile[2:])
+        # With a short memory the alphas can be far larger than any on the grid, which then says little.
+        local |= (np.sort(MEMORIES) < 0.7) & (np.take(SHARES, heights.argmax(1)) > 0.5)
+        peaks = np.flatnonzero(local | (profile[1:-1] > profile.max() - _COARSENESS))
+        kept = [*(grid[peaks, heights[peaks].argmax(1)] if len(peaks) else [0]), *range(size, len(found.points))]
+        return Starts(found.points[kept], found.held[kept])
+
     def neighbours(self, point: Floats) -> Starts | None:
         family = self.family
         now = {name: float(np.mean(own)) for name, own in self.parameter_values(point, self.rows).items()}
@@ -64,13 +80,13 @@ class Volatility(Sequential):
         ways = [_shared_out(names, sum(now[name] for name in names)) for names in (family.alpha, family.beta)]
         starts = [first | second | dict.fromkeys(family.gamma, 0.0) for first, second in product(*ways)]
         starts *= len(starts) > 1
-        if own - constant < _CLEAR + worst:
-            rests = _RATIO ** -np.arange(np.log(rows) / np.log(_RATIO) + 1) if family.beta else np.ones(1)
-            # The alphas take little of the rest, or after a crash also nearly all of it.
-            shares = [min(0.2, rows**-0.5), *[0.9] * (worst > _CRASH)]
+        if own - constant < _CLEAR + 2 * worst:
+            rests = [1.0, 0.55, *_RATIO ** -np.arange(1, np.log(rows) / np.log(_RATIO) + 1)] if family.beta else [1.0]
+            # The alphas take little of the rest, or after a crash nearly all of it, or more.
+            shares = [min(0.2, rows**-0.5), *[0.9, 2.0] * (worst > _CRASH)]
             for name, rest, share in product(family.beta or [""], rests, shares):
                 alphas = dict.fromkeys(family.alpha, share * rest / len(family.alpha))
-                starts.append(blank | alphas | {name: 1 - rest, "omega": variance * (rest - sum(alphas.values()))})
+                starts.append(blank | alphas | {name: 1 - rest, "omega": variance * rest * max(1 - share, 0.1)})
             usual = 1.5 * float(np.median(abs(shocks)))
             for name, shift in product(family.alpha * (worst > _CRASH), (-0.6, 0, 0.6)):
                 mean = now["mu"] + float(np.median(shocks)) + shift * usual
