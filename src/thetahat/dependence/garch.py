@@ -96,7 +96,11 @@ class GARCH(Series):
             other.row_family = other.errors = self.errors.traced()
             # An `abs` in a user's density need not make a corner.
             known = not isinstance(self.errors.base, UsersOwn)
-            if known and other.errors.corners(symbol("y"), symbols_of(other.errors)) and "mu" not in self.given:
+            if (
+                known
+                and other.errors.boundaries(symbol("y"), symbols_of(other.errors)).nonsmooth
+                and "mu" not in self.given
+            ):
                 raise ModelError(
                     f"The density of {self.errors.base.name} is not smooth, so GARCH cannot estimate the mean with it. "
                     "Give mu=0, or use th.StudentT() or th.Logistic()."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import gamma
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class GaussianField(Dependence):
     domains = {"mu": REAL, "sigma_field": POSITIVE, "range": POSITIVE, "sigma_nugget": POSITIVE}
     row_family = Normal()
     traits = Traits(
+        censorable=False,
         limits={"sigma_nugget": (0,)},
         dependence="the correlation between nearby places",
         position=("mu", same, same),
@@ -81,9 +82,6 @@ class GaussianField(Dependence):
         x = np.clip(x, 1e-12, 700)
         front = 2 ** (1 - nu) / gamma(nu) * x**nu
         return np.minimum(front * kv(nu, x), 1), front * x * kv(nu - 1, x)
-
-    def for_censoring(self, open_ended: bool) -> Self:
-        raise ModelError("GaussianField does not take a censored response.")
 
     def starts(self, sample: Sample) -> list[Start]:
         extent = sample.known["extent"]

@@ -69,7 +69,7 @@ class GaussianSeries(Series):
         if self.differences and formula.formula.split() == ["~", "1"]:
             return self
         other = self.with_given(self.given)
-        other.made_by = self.made_by
+        other.origin = self.origin._replace(written=None)
         other._with_mean()
         return super(GaussianSeries, other).with_formula(formula)
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from thetahat.dependence.series import Judge, Series
-from thetahat.engine.graph import Expr, lift, symbol, where
-from thetahat.families.description import Params, Start
+from thetahat.engine.graph import symbol, where
+from thetahat.families.description import Boundaries, Params, Start
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.mixture import Mixture, all_alike, as_formula, components_of
 from thetahat.families.partitions import Partition
@@ -22,7 +22,7 @@ from thetahat.spec.domains import PROBABILITY
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.joint_domains import Simplex
 from thetahat.spec.parameters import Linear
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Value
 
 MAX_STATES = 8
 
@@ -111,9 +111,6 @@ class HiddenMarkov(Series):
         assert isinstance(self.row_family, VectorMixture)
         return self._changed(self.row_family.resolved(labels))
 
-    def for_censoring(self, open_ended: bool) -> Self:
-        return self
-
     @property
     def labelled(self) -> Labelled | None:
         return self.row_family.labelled
@@ -138,24 +135,9 @@ class HiddenMarkov(Series):
             options.append(f", transition={lines[0][1] if self._exchangeable else whole}")
         return f"HiddenMarkov({self.row_family.arguments_shown()}{''.join(options)})"
 
-    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
-        return (
-            super().invalid(name, values)
-            if name.startswith(("transition", "initial"))
-            else self.row_family.invalid(name, values)
-        )
-
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        return self.row_family.constraints(p)
-
-    def jumps(self, p: Params) -> list[tuple[int, Expr]]:
-        """Not the ends of a density that rises to a corner, as a triangle does: smooth climbs find those sooner."""
-        cornered = [(each, own) for each, own in self.row_family.parts(p) if each.corners(symbol("y"), own)]
-        gentle = {lift(end) for each, own in cornered for end in each.support(own)}
-        return [(side, end) for side, end in self.row_family.jumps(p) if end not in gentle]
-
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return self.row_family.inner_corners(y, p) + [y - end for _, end in self.jumps(p)]
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        """The ends of a density with a non-smooth peak, such as a triangle, are no jumps: climbs find those sooner."""
+        return self.row_family.boundaries(y, p, jumping=lambda own: not own.nonsmooth)
 
     def transitions(self, p: Mapping[str, Value]) -> list[list[Value]]:
         return [[p[name] for name in line] for line in self._transitions]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn, Self
 
 from thetahat.dependence.dependence import Dependence
-from thetahat.families.description import Params, Start, Traits
+from thetahat.families.description import Boundaries, Params, Start, Traits
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
@@ -95,15 +95,14 @@ class ConditionalLogit(Partial):
         if not (sets := _names("group", group)):
             raise ModelError("Say which column holds the sets, with group=.")
         self.sets = sets
-        self.traits = Traits(discrete=True, complete=False, intercepts=("group",), columns=sets, dependence="the sets")
+        self.traits = Traits(
+            discrete=True, complete=False, intercepts=("group",), columns=sets, dependence="the sets", censorable=False
+        )
         super().__init__(p=p)
 
     def __repr__(self) -> str:
         group = self.sets[0] if len(self.sets) == 1 else list(self.sets)
         return f"ConditionalLogit({', '.join([*map(shown, self.given.values()), f'group={group!r}'])})"
 
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        return [(0, 1, True)]
-
-    def for_censoring(self, open_ended: bool) -> Self:
-        raise ModelError("ConditionalLogit takes a response of 0 and 1, which cannot be censored.")
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return Boundaries([(0, 1, True)])

@@ -12,14 +12,14 @@ from thetahat.dependence.series import Judge, Series
 from thetahat.engine.graph import Expr, lift, substitute, symbol, where
 from thetahat.families import agreement
 from thetahat.families.custom import UsersOwn
-from thetahat.families.description import Params
+from thetahat.families.description import Boundaries, Params
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family
 from thetahat.families.function import arguments_of, keywords, trial_values
 from thetahat.families.specification import ordering
 from thetahat.families.vector import VectorFamily
 from thetahat.families.whole_line import log_density_anywhere
-from thetahat.spec.calls import Call, code, storable
+from thetahat.spec.calls import Call, Origin, code, storable
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.types import Value
 
@@ -46,7 +46,7 @@ class Recursion(Series, UsersOwn):
                 f"Write {self._name}(state, y, *, a, b): the state, the response, any columns, then parameters."
             )
         self.domains = {name: parameter.domain for name, parameter in self.parameters.items()}
-        self.required, self.written = data[2:], code(step, "model")
+        self.required = data[2:]
         self.given = {column: column for column in self.required}
         self._source: tuple[Callable[..., Any], Any] | None = step, start
 
@@ -135,13 +135,14 @@ class Recursion(Series, UsersOwn):
         names = (*self.row_family.domains, *self.row_family.required)
         return Params(zip(names, self._at(self._graphs.row, state, 0, p)))
 
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        """Those that the data can be checked against before the fit."""
-        found = self.row_family.constraints(self.conditional((), p)) if self._gives_family else []
-        return [
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        """The ranges that the data can be checked against before the fit."""
+        found = self.row_family.boundaries(y, self.conditional((), p)).ranges if self._gives_family else []
+        ranges = [
             (low if lift(low).op == "const" else -inf, high if lift(high).op == "const" else inf, closed)
             for low, high, closed in found
         ]
+        return Boundaries(ranges)
 
     def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
         if not self._gives_family:
@@ -189,7 +190,7 @@ def recursion(*, start: Any) -> Callable[[Callable[..., Any]], Recursion]:
 
     def make(step: Callable[..., Any]) -> Recursion:
         made = Recursion(step, start)
-        made.made_by = Call(Call("recursion", (), {"start": start}), (step,))
+        made.origin = Origin(Call(Call("recursion", (), {"start": start}), (step,)), code(step, "model"))
         return made
 
     return make

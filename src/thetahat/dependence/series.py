@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 from thetahat.dependence.dependence import Dependence
 from thetahat.families.continuous.normal import Normal
@@ -23,7 +23,7 @@ Judge = Callable[[Family, Params], Value]
 class Series(Dependence):
     """The rows are in time order. A row with a missing value is a gap, at which the input "observed" is 0."""
 
-    traits = Traits(dependence="the order of the rows in a series")
+    traits = Traits(dependence="the order of the rows in a series", censorable=False)
     row_family: Family = Normal()
     # Whether a row after a gap has the distribution that `conditional` says; or if not, at least its mean and variance.
     gaps_are_exact = True
@@ -51,9 +51,6 @@ class Series(Dependence):
     def stationary(self, p: Params) -> Params:
         """The parameters of `row_family` for a row about whose past nothing is known."""
         raise ModelError(f"{self.name} has no long-run distribution to describe. Use fit.forecast().")
-
-    def for_censoring(self, open_ended: bool) -> Self:
-        raise ModelError(f"{self.name} does not take a censored response.")
 
     @property
     def settings(self) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.families.description import Params
-from thetahat.families.family import Family, formula_at
+from thetahat.families.family import Family, as_numbers, formula_at
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Value
 
@@ -38,7 +38,7 @@ class Averaged(Family, register=False):
     def _evaluate(self, what: str, y: Value = 0.0) -> Any:
         if what in self.given:
             return self.given[what]
-        if np.ndim(y) > 1:
+        if np.ndim(y := as_numbers(self, y)) > 1:
             return np.array([self._evaluate(what, own) for own in y])
         with np.errstate(all="ignore"):
             if what != "ppf":

@@ -16,14 +16,14 @@ from thetahat.engine.elementary import log1mexp
 from thetahat.engine.graph import Expr, lift, substitute, symbol
 from thetahat.engine.tracer import Tracer
 from thetahat.families import agreement
-from thetahat.families.description import Pair, Params, Traits
+from thetahat.families.description import Boundaries, Pair, Params, Traits
 from thetahat.families.family import Family
 from thetahat.families.function import Traced, arguments_of, corners_of, data_for, keywords, trial_values
 from thetahat.families.numeric import Numeric
 from thetahat.families.products import without_products
 from thetahat.families.specification import Specification, symbols_of
 from thetahat.families.vector import VectorFamily, numbered
-from thetahat.spec.calls import Call, code, storable
+from thetahat.spec.calls import Call, Origin, code, storable
 from thetahat.spec.domains import REAL, Between, domain_of
 from thetahat.spec.entries import column_names, entry_names, gathered, matrix_of, shapes_of
 from thetahat.spec.errors import DataError, ModelError, unknown
@@ -111,7 +111,7 @@ class Custom(UsersOwn, Family, register=False):
             multimodal=True,
             has_starts=False,
         )
-        self.__doc__, self.written = source.logpdf.__doc__, code(source.logpdf, "model")
+        self.__doc__ = source.logpdf.__doc__
         self._source: _Source | None = source
 
     @property
@@ -200,7 +200,8 @@ class Custom(UsersOwn, Family, register=False):
         self.required = tuple(name for name in self.required if name not in spent)
         self.given = {name: value for name, value in self.given.items() if name not in spent}
 
-    def for_vectors(self) -> Specification:
+    def for_vectors(self) -> Family:
+        """The same function, for a response with several values in each row."""
         if (source := self._source) is None:
             return self
         if self.has_support or source.logcdf or source.logsf:
@@ -216,7 +217,7 @@ class Custom(UsersOwn, Family, register=False):
             if self._source is None or not is_matrix(y):
                 raise
             with agreement.tracing_for(Table(None), read_matrix(y, "y")):  # it may take each line of y as one value
-                return self.for_vectors().traced().logpdf(y)  # type: ignore[attr-defined]
+                return self.for_vectors().traced().logpdf(y)
         return Family.logpdf(traced, y)
 
     _graphs: _Graphs
@@ -249,8 +250,8 @@ class Custom(UsersOwn, Family, register=False):
     def log_density(self, y: Value, p: Params) -> Value:
         return self.as_written(y, p) - (self.log_total(p) if self.normalize else 0)
 
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return corners_of(self.as_written(y, p))
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return super().boundaries(y, p)._replace(nonsmooth=corners_of(self.as_written(y, p)))
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         lower, upper = (None if g is None else self._at(g, y, p) for g in (self._graphs.logcdf, self._graphs.logsf))
@@ -404,7 +405,7 @@ def family(
         made = Custom(_Source(function, support, logcdf, logsf, sampler), normalize=normalize, discrete=discrete)
         options = dict(support=support, normalize=normalize, discrete=discrete, logcdf=logcdf, logsf=logsf)
         options |= {} if sampler is None else {"sampler": False}  # it is not traced, and so not saved
-        made.made_by = Call("family", (function,), options)
+        made.origin = Origin(Call("family", (function,), options), code(function, "model"))
         return made
 
     return make if logpdf is None else make(logpdf)

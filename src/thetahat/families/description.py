@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +24,16 @@ class Params(dict[str, Value]):
             raise AttributeError(name) from None
 
 
+class Boundaries(NamedTuple):
+    """Where a density ends or is not smooth. A wrapper starts from those of the family inside it."""
+
+    ranges: Sequence[tuple[Value, Value, bool]] = ()  # that y must lie in: the ends, and whether they are included
+    exempt: Value = False  # where y is possible whatever the ranges say
+    nonsmooth: Sequence[Value] = ()  # expressions that are zero where the density has no derivative
+    # The ends of components' supports that lie inside a mixture's, each after -1 if it is a lower one or else 1.
+    jumps: Sequence[tuple[int, Value]] = ()
+
+
 class Traits(NamedTuple):
     """What a model says of itself besides its formulas. A wrapper starts from those of the model inside it."""
 
@@ -36,10 +46,12 @@ class Traits(NamedTuple):
     opaque: bool = False  # whether its formulas cannot be read, so that any non-smooth points in them are unknown
     # Ends of a domain at which the family is still a distribution. An empty entry says that there is none.
     limits: Mapping[str, tuple[float, ...]] = {}
+    counts: tuple[str, ...] = ()  # given parameters that are numbers of trials
     intercepts: tuple[str, ...] = ()  # parameters that take the place of the main predictor's intercept
     yields: tuple[str, ...] = ()  # parameters whose sum is the Poisson mean of the number of rows
     dependence: str = ""  # what ties the rows together, if they are not independent
     columns: tuple[str, ...] = ()  # that the dependence reads, such as groups or coordinates
+    censorable: bool = True  # whether it takes a censored response
 
     # The shape of the likelihood.
     multimodal: bool = False

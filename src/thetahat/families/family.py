@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.elementary import clip, floor, log, log1mexp, log1p
+from thetahat.engine.elementary import clip, log, log1p
 from thetahat.engine.graph import Expr, hold, lift, node, rewrite, substitute, symbol, where
 from thetahat.engine.kernel import evaluate
 from thetahat.engine.tracer import Tracer, is_traced
-from thetahat.families.description import Pair, Params, per_structure
+from thetahat.families.description import Boundaries, Pair, Params, per_structure
 from thetahat.families.function import Traced
 from thetahat.families.numeric import Numeric
 from thetahat.families.specification import Specification, as_model, known_value, ordering, symbols_of
@@ -46,34 +46,9 @@ class Family(Specification):
 
     # Those that a family may leave to be derived.
 
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        """Ranges that y must lie in, each as its ends and whether they are included."""
-        return [] if self.traits.periodic else [(*self.support(p), self.traits.closed or self.traits.discrete)]
-
-    def inside(self, y: Value, p: Params) -> Value:
-        within = (abs(y) < inf) & (y == floor(y)) if self.traits.discrete else abs(y) < inf
-        for low, high, closed in self.constraints(p):
-            within &= (y >= low) & (y <= high) if closed else (y > low) & (y < high)
-        return within | self.exempt(y, p)
-
-    def log_between(self, low: Value, high: Value, p: Params, may_be_wide: bool = False) -> Value:
-        """log P(low < Y <= high), from whichever tail is smaller.
-
-        With `may_be_wide`, a tiny probability that matters may come from a long interval and a thinly spread density.
-        """
-        (cdf_low, sf_low), (cdf_high, sf_high) = log_tails_anywhere(self, low, p), log_tails_anywhere(self, high, p)
-        use_cdf = cdf_high < sf_low
-        outer, inner = where(use_cdf, cdf_high, sf_low), where(use_cdf, cdf_low, sf_high)
-        difference = where(outer == -inf, -inf, outer + log1mexp(inner - outer))
-        if self.traits.discrete:
-            return difference
-        # The tails cancel over a very short interval, where the midpoint rule is exact enough.
-        middle = log_density_anywhere(self, 0.5 * (low + high), p)
-        short = middle + log(high - low)
-        if may_be_wide:
-            uneven = abs(log_density_anywhere(self, 0.9 * low + 0.1 * high, p) - middle) > 1e-4
-            short = where(uneven, where(outer - inner < 1e-9, np.nan, difference), short)
-        return where(outer - inner < 1e-6, short, difference)
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        closed = self.traits.closed or self.traits.discrete
+        return Boundaries([] if self.traits.periodic else [(*self.support(p), closed)])
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         """log P(Y <= y) and log P(Y > y)."""
@@ -95,48 +70,20 @@ class Family(Specification):
         """The name and the arguments of the same distribution in scipy.stats."""
         return None
 
-    def encode(self, values: Any) -> Floats:
-        """The numbers that stand for a user's values of the response."""
-        try:
-            return values if is_traced([values]) else np.asarray(values, dtype=float)
-        except (TypeError, ValueError):
-            raise DataError(f"{self.name} takes numbers, not {values!r:.60}.") from None
-
-    def decode(self, values: Floats) -> Any:
-        return values.astype(np.int64) if self.traits.discrete and np.all(np.abs(values) < 2.0**63) else values
-
     # A family with every parameter given is a distribution.
 
-    def _given_names(self) -> tuple[str, ...]:
-        names = (*self.domains, *self.required)
-        absent = [n for n in names if isinstance(self.given.get(n), (type(None), str, Linear, Param, Traced))]
-        if absent:
-            raise ModelError(
-                f"{self.name} is not a distribution until {listing(absent)} is given as a number. "
-                "To use the estimates, call fit.distribution()."
-            )
-        return names
-
-    def values(self) -> Params:
-        """Every parameter as an array."""
-        p = Params({name: known_value(self, name, self.given[name]) for name in self._given_names()})
-        holds, wording = ordering(self, p)
-        if not np.all(holds):
-            raise ModelError(f"{self.name} needs {wording}.")
-        return p
-
     def _evaluate(self, what: str, y: Value = 0.0) -> Any:
-        family = self.traced()
+        family, y = self.traced(), as_numbers(self, y)
         if is_traced([y, *family.given.values()]):  # inside a user's function
             traced = {name for name, value in family.given.items() if is_traced([value])}
-            graph, names = _traced_formula(family, what), family._given_names()
+            graph, names = _traced_formula(family, what), _given_names(family)
             p = {
                 name: family.given[name] if name in traced else known_value(family, name, family.given[name])
                 for name in names
             }
             inputs = ["y", *(f"={name}" for name in names)]
             return Tracer.through(lambda *own: substitute([graph], dict(zip(inputs, own)))[0], y, *p.values())
-        p = family.values()
+        p = given_values(family)
         try:
             np.broadcast_shapes(np.shape(y), *(value.shape for value in p.values()))
         except ValueError:
@@ -145,7 +92,7 @@ class Family(Specification):
 
     def logpdf(self, y: Any) -> Any:
         """The log-density, or the log-probability for a discrete family."""
-        return self._evaluate("logpdf", self.encode(y))
+        return self._evaluate("logpdf", y)
 
     def pdf(self, y: Any) -> Any:
         """The density, or the probability for a discrete family."""
@@ -153,11 +100,11 @@ class Family(Specification):
 
     def logcdf(self, y: Any) -> Any:
         """log P(Y <= y), accurate far into the tail."""
-        return self._evaluate("logcdf", self.encode(y))
+        return self._evaluate("logcdf", y)
 
     def logsf(self, y: Any) -> Any:
         """log P(Y > y), accurate far into the tail."""
-        return self._evaluate("logsf", self.encode(y))
+        return self._evaluate("logsf", y)
 
     def cdf(self, y: Any) -> Any:
         """P(Y <= y)."""
@@ -169,7 +116,7 @@ class Family(Specification):
 
     def ppf(self, q: Any) -> Any:
         """The smallest y with P(Y <= y) >= q."""
-        return self._evaluate("ppf", Family.encode(self, q))
+        return self._evaluate("ppf", q)
 
     def mean(self) -> Any:
         """The mean: infinite where it diverges, and NaN where it is undefined."""
@@ -182,29 +129,61 @@ class Family(Specification):
     def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = None) -> Any:
         """Random values, which are fresh on every call unless `seed` is given."""
         family = self.traced()
-        p = family.values()
+        p = given_values(family)
         shapes = [value.shape for value in p.values()]
         shape = np.broadcast_shapes(*shapes) if size is None else np.broadcast_shapes(size)
         try:
             np.broadcast_to(np.empty(np.broadcast_shapes(*shapes), "V0"), shape)
         except ValueError:
             raise ModelError(f"A size of {size} does not match the parameters of {self!r}.") from None
-        return family.decode(np.asarray(family.draw(np.random.default_rng(seed), p, shape), float))[()]
+        return as_drawn(family, np.asarray(family.draw(np.random.default_rng(seed), p, shape), float))[()]
 
     def to_scipy(self) -> Any:
         """The same distribution as a frozen scipy.stats one."""
         from scipy import stats
 
         family = self.traced()
-        form = family.scipy_form(Params({name: value[()] for name, value in family.values().items()}))
+        form = family.scipy_form(Params({name: value[()] for name, value in given_values(family).items()}))
         return getattr(stats, form[0])(**form[1]) if form else _as_scipy(family)
+
+
+def _given_names(family: Family) -> tuple[str, ...]:
+    names = (*family.domains, *family.required)
+    absent = [n for n in names if isinstance(family.given.get(n), (type(None), str, Linear, Param, Traced))]
+    if absent:
+        raise ModelError(
+            f"{family.name} is not a distribution until {listing(absent)} is given as a number. "
+            "To use the estimates, call fit.distribution()."
+        )
+    return names
+
+
+def given_values(family: Family) -> Params:
+    """Every parameter of a distribution, as an array."""
+    p = Params({name: known_value(family, name, family.given[name]) for name in _given_names(family)})
+    holds, wording = ordering(family, p)
+    if not np.all(holds):
+        raise ModelError(f"{family.name} needs {wording}.")
+    return p
+
+
+def as_numbers(family: Family, values: Any) -> Floats:
+    try:
+        return values if is_traced([values]) else np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise DataError(f"{family.name} takes numbers, not {values!r:.60}.") from None
+
+
+def as_drawn(family: Family, values: Floats) -> Any:
+    """Counts become integers."""
+    return values.astype(np.int64) if family.traits.discrete and np.all(np.abs(values) < 2.0**63) else values
 
 
 def _as_scipy(family: Family) -> Any:
     """A scipy.stats distribution that calls the family's own methods."""
     from scipy import stats
 
-    p = family.values()
+    p = given_values(family)
     low, high = evaluate(family.support(symbols_of(family)), {f"={name}": value for name, value in p.items()})
     if low.ndim:
         raise ModelError(
@@ -239,7 +218,7 @@ def formula(family: Family, what: str) -> Expr:
 
 @per_structure
 def _traced_formula(family: Family, what: str) -> Expr:
-    """The formula for a user's function: NaN outside the domains, and with only its true kinks visible as such."""
+    """The formula for a user's function: NaN outside the domains, and showing only its true non-smooth points."""
     graph, y, p = formula(family, what), symbol("y"), symbols_of(family)
     valid = lift(ordering(family, p)[0])
     for name, domain in family.domains.items():
@@ -247,7 +226,7 @@ def _traced_formula(family: Family, what: str) -> Expr:
             domain.high == inf or hold(p[name]) <= domain.high
         )
     if not (
-        family.corners(y, p)
+        family.boundaries(y, p).nonsmooth
         or any(lift(end).inputs & {f"={name}" for name in family.domains} for end in family.support(p))
     ):
         graph = rewrite(

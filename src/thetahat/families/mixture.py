@@ -13,10 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from thetahat.engine.elementary import exp, log, maximum, minimum
-from thetahat.engine.graph import Expr, hold, lift, symbol, where
+from thetahat.engine.graph import hold, lift, symbol, where
 from thetahat.engine.incomplete import both_tails
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal, NormalMixture
-from thetahat.families.description import Pair, Params, Start, Traits
+from thetahat.families.custom import Custom
+from thetahat.families.description import Boundaries, Pair, Params, Start, Traits
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family, as_family, formula_at
 from thetahat.families.function import Traced
@@ -30,7 +31,7 @@ from thetahat.spec.domains import POSITIVE, PROBABILITY
 from thetahat.spec.errors import ModelError
 from thetahat.spec.joint_domains import Simplex
 from thetahat.spec.parameters import Linear
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Value
 
 
 def components_of(families: Any, k: Any, most: int) -> list[Family]:
@@ -146,6 +147,7 @@ class Mixture(Family, register=False):
             complete=all(traits.complete for traits in own),
             drawable=all(traits.drawable for traits in own),
             limits=limits | dict.fromkeys(self.weight_names, (0,) if self.extended else (0, 1)),
+            counts=tuple(self.name_in(name, j) for j, each in self._numbered() for name in each.traits.counts),
             yields=tuple(self.weight_names) * self.extended,
             multimodal=True,
             symmetric=True,
@@ -190,9 +192,10 @@ class Mixture(Family, register=False):
         return other
 
     def for_vectors(self) -> Mixture:
+        """The mixture for a response with several values in each row."""
         from thetahat.families.vector_mixture import VectorMixture
 
-        components = [each.for_vectors() for each in self._given_components()]
+        components = [each.for_vectors() if isinstance(each, Custom) else each for each in self._given_components()]
         if isinstance(self, VectorMixture) or not all(isinstance(each, VectorFamily) for each in components):
             return self
         other = VectorMixture(components, extended=self.extended)
@@ -240,13 +243,6 @@ class Mixture(Family, register=False):
     def labelled(self) -> Labelled | None:
         return next((each for each in self.components if isinstance(each, Labelled)), None)
 
-    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
-        for j, each in self._numbered():
-            for own in (*each.domains, *each.required):
-                if name == self.name_in(own, j):
-                    return each.invalid(own, values)
-        return super().invalid(name, values)
-
     def parts(self, p: Mapping[str, Value]) -> list[tuple[Family, Params]]:
         return [
             (each, Params({name: p[self.name_in(name, j)] for name in (*each.domains, *each.required)}))
@@ -284,21 +280,15 @@ class Mixture(Family, register=False):
         )
         return both_tails(lower < upper, where(lower < upper, lower, upper))
 
-    def jumps(self, p: Params) -> list[tuple[int, Expr]]:
-        whole = set(map(lift, self.support(p)))
-        return [
-            (side, end)
-            for each, own in self.parts(p)
-            if each.traits.closed and not (each.traits.discrete or each.innermost.traits.unbounded)
-            for side, end in zip((-1, 1), map(lift, each.support(own)))
-            if end.inputs and end not in whole
-        ]
-
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return self.inner_corners(y, p) + [y - end for _, end in self.jumps(p)]
-
-    def inner_corners(self, y: Value, p: Params) -> list[Value]:
-        return [corner for each, own in self.parts(p) for corner in each.corners(y, own)]
+    def boundaries(self, y: Value, p: Params, jumping: Callable[[Boundaries], bool] = bool) -> Boundaries:
+        """The closed ends of the components that are `jumping`, which is by default all, count as jumps."""
+        whole, nonsmooth, jumps = set(map(lift, self.support(p))), list[Value](), list[tuple[int, Value]]()
+        for each, own in self.parts(p):
+            nonsmooth += (found := each.boundaries(y, own)).nonsmooth
+            if each.traits.closed and not (each.traits.discrete or each.innermost.traits.unbounded) and jumping(found):
+                ends = zip((-1, 1), map(lift, each.support(own)))
+                jumps += [(side, end) for side, end in ends if end.inputs and end not in whole]
+        return super().boundaries(y, p)._replace(nonsmooth=nonsmooth + [y - end for _, end in jumps], jumps=jumps)
 
     def moments(self, p: Params) -> Pair:
         shares, moments = self._shares(p), [each.moments(own) for each, own in self.parts(p)]
@@ -338,6 +328,10 @@ class Mixture(Family, register=False):
     def conventional(
         self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
     ) -> dict[str, float] | None:
+        """The equivalent of the estimates `values` that results report, or None if they are that already.
+
+        `typical` holds the family's own parameters at some rows, and `plain` names the estimate that each simply is.
+        """
         order = self.order(typical)
         if order == sorted(order):
             return None

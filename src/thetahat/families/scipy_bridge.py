@@ -15,9 +15,9 @@ from thetahat.engine.elementary import clip, exp, log, minimum
 from thetahat.engine.foreign import Foreign
 from thetahat.engine.graph import where
 from thetahat.families.description import Pair, Params, Start, Traits
-from thetahat.families.family import Family
+from thetahat.families.family import Family, given_values
 from thetahat.families.sample import Sample
-from thetahat.spec.calls import Call, arguments, storable
+from thetahat.spec.calls import Call, Origin, arguments, storable
 from thetahat.spec.domains import POSITIVE, REAL, Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Floats, Value
@@ -132,7 +132,6 @@ def _standard(distribution: Any) -> _Standard:
 class FromScipy(Family, register=False):
     def __init__(self, distribution: Any, **given: Any) -> None:
         self.standard = _standard(distribution)
-        self.written = f"th.from_scipy(stats.{distribution.name}, {arguments(**given)})".replace(", )", ")")
         self.traits = Traits(discrete=self.standard.is_discrete, closed=True, opaque=True, multimodal=True)
         self.required = self.standard.whole + ("loc",) * self.traits.discrete
         shapes = {name: domain for name, domain in self.standard.domains.items() if name not in self.required}
@@ -192,7 +191,7 @@ class FromScipy(Family, register=False):
         return self.standard.distribution.rvs(**own, size=size, random_state=rng)
 
     def to_scipy(self) -> Any:
-        return self.standard.distribution(**{name: value[()] for name, value in self.values().items()})
+        return self.standard.distribution(**{name: value[()] for name, value in given_values(self).items()})
 
     def starts(self, sample: Sample) -> list[Start]:
         """Shapes from a short list, each with the location and scale that match the quartiles and cover the data."""
@@ -245,7 +244,8 @@ def from_scipy(distribution: Any, /, **given: Any) -> Family:
     made = FromScipy(distribution, **given)
     stock = getattr(sys.modules.get("scipy.stats"), str(distribution.name), None) is distribution
     named = Call("scipy_distribution", (distribution.name,)) if stock else distribution
-    made.made_by = Call.of("from_scipy", (), given, made.given)._replace(args=(named,))
+    written = f"th.from_scipy(stats.{distribution.name}, {arguments(**given)})".replace(", )", ")")
+    made.origin = Origin(Call.of("from_scipy", (), given, made.given)._replace(args=(named,)), written)
     return made
 
 

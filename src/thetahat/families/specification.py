@@ -15,12 +15,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from thetahat.engine.graph import Expr, symbol
-from thetahat.families.description import Params, Start, Traits
+from thetahat.engine.graph import symbol
+from thetahat.families.description import Boundaries, Params, Start, Traits
 from thetahat.families.function import Traced
 from thetahat.families.sample import Sample
-from thetahat.spec.calls import Call, Recorded, arguments, code, made_by
-from thetahat.spec.domains import Between
+from thetahat.spec.calls import Call, Origin, Recorded, arguments, code, made_by
+from thetahat.spec.domains import REAL, Between
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
 from thetahat.spec.joint_domains import JointDomain, Ordered
 from thetahat.spec.parameters import Linear, Param
@@ -39,8 +39,7 @@ class Specification(metaclass=Recorded):
     required: tuple[str, ...] = ()  # parameters that are always given, such as a number of trials
     joint_domains: tuple[JointDomain, ...] = ()
     traits = Traits()
-    made_by: Call | None = None  # the user's call, for saving
-    written: str | None = None  # the same, as Python
+    origin = Origin()
 
     def __init__(self, *positional: Any, **given: Any) -> None:
         self.given: dict[str, Any] = {}
@@ -50,9 +49,10 @@ class Specification(metaclass=Recorded):
         """A copy with more parameters given."""
         other = self.with_given(self.given)
         other._give(positional, given)
-        other.made_by = Call.of(made_by(self), (), given, other.given) if given else self.made_by
-        if given or self.written:
-            other.written = code(self, "model") + f"({arguments(**given)})" * bool(given)
+        other.origin = self.origin
+        if given:
+            written = f"{code(self, 'model')}({arguments(**given)})"
+            other.origin = Origin(Call.of(made_by(self), (), given, other.given), written)
         return other
 
     def _give(self, positional: Sequence[Any], given: Mapping[str, Any]) -> None:
@@ -69,8 +69,7 @@ class Specification(metaclass=Recorded):
 
     def with_given(self, given: Mapping[str, Any]) -> Self:
         other = copy.copy(self)
-        other.given = dict(given)
-        other.written = other.made_by = None
+        other.given, other.origin = dict(given), Origin()
         return other
 
     def with_formula(self, formula: Linear) -> Self:
@@ -78,16 +77,8 @@ class Specification(metaclass=Recorded):
         if self.main in self.given:
             raise ModelError(f"{self.main} is given twice: in {self!r} and by the formula. Keep one of them.")
         other = self.with_given(self.given | {self.main: formula})
-        other.made_by = self.made_by and Call(self.made_by, (), {self.main: formula})
+        other.origin = Origin(self.origin.call and Call(self.origin.call, (), {self.main: formula}))
         return other
-
-    def for_censoring(self, open_ended: bool) -> Self:
-        """The family for a response in which some rows may be open at one end."""
-        return self
-
-    def for_vectors(self) -> Specification:
-        """The model for a response with several values in each row, if it has another form for that."""
-        return self
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
@@ -142,16 +133,6 @@ class Specification(metaclass=Recorded):
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(f'{name}={shown(value)}' for name, value in self.given.items())})"
 
-    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
-        """Which values a parameter cannot take, and what it must be."""
-        if name not in self.domains:
-            return np.isinf(values), "finite"
-        domain = self.domains[name]
-        outside = (values <= domain.low) | (values >= domain.high)
-        for limit in self.traits.limits.get(name, ()):
-            outside &= values != limit
-        return outside, str(domain)
-
     @property
     @abstractmethod
     def row_family(self) -> Any:
@@ -166,30 +147,8 @@ class Specification(metaclass=Recorded):
         """Starting values, the most promising first. With none, the search finds its own."""
         return []
 
-    def conventional(
-        self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
-    ) -> dict[str, float] | None:
-        """The equivalent of the estimates `values` that results report, or None if they are that already.
-
-        `typical` holds the family's own parameters at some rows, and `plain` names the estimate that each simply is.
-        """
-        return None
-
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        """Expressions that are zero where the density has a kink."""
-        return []
-
-    def jumps(self, p: Params) -> list[tuple[int, Expr]]:
-        """Where a component stops short inside the support: each end, after -1 if it is a lower one or else 1."""
-        return []
-
-    def exempt(self, y: Value, p: Params) -> Value:
-        """Where y is possible whatever the constraints say."""
-        return False
-
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        """Ranges that y must lie in, each as its ends and whether they are included."""
-        return []
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return Boundaries()
 
 
 def _holds_function(value: Any) -> bool:
@@ -211,6 +170,17 @@ def ordering(model: Specification, p: Params) -> tuple[Value, str]:
     return holds, listing(dict.fromkeys(domain.wording for domain in domains))
 
 
+def invalid(model: Specification, name: str, values: Floats) -> tuple[Value, str]:
+    """Which values a parameter cannot take, and what it must be."""
+    if name in model.traits.counts:
+        return (values < 0) | (values > np.floor(values)) | (values == inf), "a whole number of trials"
+    domain = model.domains.get(name, REAL)
+    outside = (values <= domain.low) | (values >= domain.high)
+    for limit in model.traits.limits.get(name, ()):
+        outside &= values != limit
+    return outside, str(domain) if name in model.domains else "finite"
+
+
 def known_value(model: Specification, name: str, value: Any) -> Floats:
     """A given value as an array of its own, checked against the parameter's domain. NaN passes, as missing."""
     try:
@@ -219,7 +189,7 @@ def known_value(model: Specification, name: str, value: Any) -> Floats:
         raise ModelError(
             f"{name} must be a number, an array, a column name, a formula or a function, not {value!r:.60}."
         ) from None
-    bad, wanted = model.invalid(name, values)
+    bad, wanted = invalid(model, name, values)
     if values.ndim == 0 and (bad or np.isnan(values)):
         raise ModelError(f"{name} must be {wanted} in {model.name}, not {float(values):g}.")
     if np.any(bad):

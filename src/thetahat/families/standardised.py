@@ -9,10 +9,10 @@ import numpy as np
 
 from thetahat.engine.graph import lift
 from thetahat.families.continuous.student_t import StudentT
-from thetahat.families.description import Pair, Params, Start
+from thetahat.families.description import Boundaries, Pair, Params, Start
 from thetahat.families.family import Family, as_family
 from thetahat.families.sample import Held, Sample
-from thetahat.families.specification import symbols_of
+from thetahat.families.specification import invalid, symbols_of
 from thetahat.families.vector import VectorFamily
 from thetahat.spec.domains import POSITIVE, REAL, Between
 from thetahat.spec.errors import ModelError, listing
@@ -80,8 +80,8 @@ class Standardised(Family, register=False):
     def moments(self, p: Params) -> Pair:
         return p.mu, p.sigma**2
 
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return self.base.corners(self._to_base(y, p)[0], self._own(p))
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return self.base.boundaries(self._to_base(y, p)[0], self._own(p))._replace(ranges=())
 
     def starts(self, sample: Sample) -> list[Start]:
         """Of the shapes alone."""
@@ -89,5 +89,5 @@ class Standardised(Family, register=False):
         return [
             own
             for own in found
-            if not any(self.invalid(name, each)[0] for name, each in own.items() if not isinstance(each, Held))
+            if not any(invalid(self, name, each)[0] for name, each in own.items() if not isinstance(each, Held))
         ] or [{}]

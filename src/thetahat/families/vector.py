@@ -7,8 +7,8 @@ import numpy as np
 
 from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
-from thetahat.families.description import Params
-from thetahat.families.family import Family
+from thetahat.families.description import Boundaries, Params
+from thetahat.families.family import Family, as_numbers, given_values
 from thetahat.families.specification import symbols_of
 from thetahat.families.whole_line import log_density_anywhere
 from thetahat.spec.errors import DataError, ModelError
@@ -40,20 +40,23 @@ class VectorFamily(Family, register=False):
         """The distribution of each column alone."""
         raise NotImplementedError
 
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        return []
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return super().boundaries(y, p)._replace(ranges=())
 
     def inside(self, y: Value, p: Params) -> Value:
+        """Whether a vector is possible."""
         return True
 
     def columns(self) -> dict[str, Family]:
         """With every parameter given, each column's distribution."""
-        return {label: each.with_given(own) for label, (each, own) in zip(self.labels, self.marginals(self.values()))}
+        return {
+            label: each.with_given(own) for label, (each, own) in zip(self.labels, self.marginals(given_values(self)))
+        }
 
     def logpdf(self, y: Any) -> Any:
-        columns, p = np.moveaxis(self.encode(y), -1, 0), symbols_of(self)
+        columns, p = np.moveaxis(self._vectors(y), -1, 0), symbols_of(self)
         inputs = [symbol(f"y{index}") for index in range(len(columns))]
-        values = {f"={name}": value for name, value in self.values().items()}
+        values = {f"={name}": value for name, value in given_values(self).items()}
         values |= {own.data: column for own, column in zip(inputs, columns)}
         return evaluate([log_density_anywhere(self, inputs, p)], values)[0][()]
 
@@ -63,9 +66,9 @@ class VectorFamily(Family, register=False):
     def var(self) -> Any:
         return np.stack(np.broadcast_arrays(*(each.var() for each in self.columns().values())), -1)
 
-    def encode(self, values: Any) -> Floats:
-        self.values()
-        vectors = super().encode(values)
+    def _vectors(self, values: Any) -> Floats:
+        given_values(self)
+        vectors = as_numbers(self, values)
         if vectors.shape[-1:] != (len(self.labels),):
             raise DataError(f"{self.name} needs vectors of {len(self.labels)} values, not shape {vectors.shape}.")
         return vectors

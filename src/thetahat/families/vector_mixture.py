@@ -48,8 +48,7 @@ class VectorMixture(Mixture, VectorFamily, register=False):
         return other
 
     def inside(self, y: Value, p: Params) -> Value:
-        first, own = self.parts(p)[0]
-        return first.inside(y, own)
+        return self.components[0].inside(y, self.parts(p)[0][1])
 
     def marginals(self, p: Params) -> list[tuple[Family, Params]]:
         found: list[tuple[Family, Params]] = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from math import inf
 from typing import Any, Self
 
@@ -12,17 +11,17 @@ import numpy as np
 from thetahat.engine.elementary import floor, log, log1p, logaddexp, maximum, minimum
 from thetahat.engine.graph import lift, where
 from thetahat.engine.incomplete import both_tails
-from thetahat.families.description import Pair, Params, Start, Traits
+from thetahat.families.description import Boundaries, Pair, Params, Start, Traits
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.family import Family, as_family
 from thetahat.families.sample import Held, Sample, off_the_ends
 from thetahat.families.specification import Specification, as_model, shown
 from thetahat.families.vector import VectorFamily
-from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
+from thetahat.families.whole_line import log_between, log_density_anywhere, log_tails_anywhere
 from thetahat.spec.domains import PROBABILITY, REAL, Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.parameters import Linear
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Value
 
 
 class Extension(Specification):
@@ -60,11 +59,6 @@ class Extension(Specification):
     def with_formula(self, formula: Linear) -> Self:
         return self.with_given(self.base.with_given(self.given).with_formula(formula).given)
 
-    def conventional(
-        self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
-    ) -> dict[str, float] | None:
-        return self.base.conventional(values, typical, plain)
-
     @property
     def innermost(self) -> Specification:
         return self.base.innermost
@@ -81,12 +75,6 @@ class Extension(Specification):
         base = self.base.with_given({name: value for name, value in self.given.items() if name not in self.own})
         own = [f"{name.split()[-1]}={shown(self.given[name])}" for name in self.own if name in self.given]
         return f"{self.name}({', '.join([repr(base), *own])})"
-
-    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
-        return super().invalid(name, values) if name in self.own else self.base.invalid(name, values)
-
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return self.base.corners(y, p)
 
     def starts(self, sample: Sample) -> list[Start]:
         return self.base.starts(sample)
@@ -117,11 +105,10 @@ class Truncated(Wrapper, register=False):
         given = {name: limit for name, limit in ((self._low, low), (self._high, high)) if limit is not None}
         super().__init__(base, dict.fromkeys(given), given)
 
-    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
-        return (False, "a number") if name in self.own else super().invalid(name, values)
-
     def _changed(self, traits: Traits) -> Traits:
-        return traits._replace(closed=True, periodic=False)
+        return traits._replace(
+            closed=True, periodic=False, limits={**traits.limits, **dict.fromkeys(self.own, (-inf, inf))}
+        )
 
     def window(self, p: Params) -> Pair:
         return lift(p.get(self._low, -inf)), lift(p.get(self._high, inf))
@@ -134,12 +121,10 @@ class Truncated(Wrapper, register=False):
             low, high = where(own_low > -inf, own_low, low), where(own_high < inf, own_high, high)
         return maximum(low, own_low) if self._low in p else low, minimum(high, own_high) if self._high in p else high
 
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        return [*self.base.constraints(p), (*self.window(p), True)]
-
-    def exempt(self, y: Value, p: Params) -> Value:
-        low, high = self.window(p)
-        return lift(self.base.exempt(y, p)) & (y >= low) & (y <= high)
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        base, (low, high) = self.base.boundaries(y, p), self.window(p)
+        exempt = lift(base.exempt) & (y >= low) & (y <= high)
+        return base._replace(ranges=[*base.ranges, (low, high, True)], exempt=exempt)
 
     def _floor(self, p: Params) -> Value:
         """The largest value that the lower limit leaves out."""
@@ -155,12 +140,12 @@ class Truncated(Wrapper, register=False):
     def _log_from(self, y: Value, p: Params) -> Value:
         """The base family's log-probability from y up to the upper limit."""
         if self._high in p:
-            return self.base.log_between(y, p[self._high], p, may_be_wide=True)
+            return log_between(self.base, y, p[self._high], p, may_be_wide=True)
         return log_tails_anywhere(self.base, y, p)[1]
 
     def _log_up_to(self, y: Value, p: Params) -> Value:
         if self._low in p:
-            return self.base.log_between(self._floor(p), y, p, may_be_wide=True)
+            return log_between(self.base, self._floor(p), y, p, may_be_wide=True)
         return log_tails_anywhere(self.base, y, p)[0]
 
     def _log_kept(self, p: Params) -> Value:
@@ -204,8 +189,8 @@ class Shifted(Wrapper, register=False):
     def log_tails(self, y: Value, p: Params) -> Pair:
         return self.base.log_tails(y - p.shift, p)
 
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return self.base.corners(y - p.shift, p)
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return self.base.boundaries(y - p.shift, p)._replace(ranges=super().boundaries(y, p).ranges)
 
     def inverse(self, log_cdf: Value, log_sf: Value, p: Params) -> Value:
         return p.shift + self.base.inverse(log_cdf, log_sf, p)
@@ -247,11 +232,8 @@ class ZeroInflated(Wrapper, register=False):
         low, high = self.base.support(p)
         return minimum(low, 0), maximum(high, 0)
 
-    def exempt(self, y: Value, p: Params) -> Value:
-        return y == 0
-
-    def constraints(self, p: Params) -> list[tuple[Value, Value, bool]]:
-        return self.base.constraints(p)
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return self.base.boundaries(y, p)._replace(exempt=y == 0)
 
     def log_density(self, y: Value, p: Params) -> Value:
         rest = log1p(-p.zero) + self.base.log_density(y, p)

@@ -16,7 +16,7 @@ from thetahat.engine.graph import hold, lift, symbol
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.description import Params
 from thetahat.families.discrete.labelled import Labelled
-from thetahat.families.family import Family, formula_at, quantile_of
+from thetahat.families.family import Family, as_drawn, formula_at, quantile_of
 from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
 from thetahat.families.whole_line import log_tails_anywhere
@@ -253,5 +253,7 @@ def simulate(fitted: Fitted, at: Any, times: int, seed: int | None) -> Any:
     values = model.drawn(into(fitted.point), copies(place.rows, binding.sampling, times), np.random.default_rng(seed))
     values = values.reshape(times, -1, *values.shape[1:])
     return (
-        np.asarray(binding.levels)[values.astype(int)] if binding.levels else binding.family.row_family.decode(values)
+        np.asarray(binding.levels)[values.astype(int)]
+        if binding.levels
+        else as_drawn(binding.family.row_family, values)
     )

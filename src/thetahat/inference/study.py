@@ -16,7 +16,7 @@ from thetahat.estimation.batch import Peaks
 from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted, checked_values
 from thetahat.estimation.search import maximise
-from thetahat.families.family import Family, as_family
+from thetahat.families.family import Family, as_family, given_values
 from thetahat.inference import information
 from thetahat.inference import targets as target_of
 from thetahat.inference.confidence.profile import Profiles
@@ -251,7 +251,7 @@ def checked_source(source: Any) -> Family | None:
     if source is None:
         return None
     family = as_family(source).traced()
-    family.values()
+    given_values(family)
     return family
 
 

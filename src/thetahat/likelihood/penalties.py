@@ -12,7 +12,7 @@ from thetahat.compute.rowsum import Derivatives, RowSum
 from thetahat.engine.derivative import gradient_and_hessian, slope
 from thetahat.engine.graph import ZERO, Expr, lift, symbol
 from thetahat.families.description import Params
-from thetahat.families.family import as_family
+from thetahat.families.family import as_family, given_values
 from thetahat.families.whole_line import log_density_anywhere
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.quantity import Symbols, of_parameters
@@ -67,7 +67,7 @@ class _Priors(_Informative):
         families = {name: as_family(prior).traced() for name, prior in priors.items()}
         self.names, self.centres = frozenset(families), {}
         for name, family in families.items():
-            values = family.values()
+            values = given_values(family)
             if family.traits.discrete or any(value.ndim for value in values.values()):
                 raise ModelError(f"The prior for {name} must be one continuous distribution, which {family!r} is not.")
             p = Params({key: lift(value) for key, value in values.items()})

@@ -21,7 +21,7 @@ from thetahat.engine.special import ndtr, normal_quantile
 from thetahat.families.function import Traced
 from thetahat.families.line import Line
 from thetahat.families.products import without_products
-from thetahat.families.specification import Specification, known_value
+from thetahat.families.specification import Specification, invalid, known_value
 from thetahat.model.latent import Latent
 from thetahat.spec.domains import POSITIVE, PROBABILITY, REAL, Between
 from thetahat.spec.errors import DataError, ModelError, listing
@@ -305,7 +305,7 @@ class Arguments:
         numbers = {key: column.numbers() for key, column in columns.items() if key in self.inputs}
         for name, graph in self.graphs.items():
             if graph.op == "input" and graph.data in numbers:
-                bad, wanted = self.family.invalid(name, numbers[graph.data])
+                bad, wanted = invalid(self.family, name, numbers[graph.data])
                 columns[graph.data].refuse(
                     bad, f"must be {wanted}" + f" to serve as {name}" * graph.data.startswith(COLUMN)
                 )
@@ -343,7 +343,7 @@ class Arguments:
     def may_be_infinite(self, key: str) -> bool:
         """Whether an input is only ever used as a limit."""
         users = [name for name, graph in self.graphs.items() if key in graph.inputs]
-        return bool(users) and all(not np.any(self.family.invalid(name, np.array(inf))[0]) for name in users)
+        return bool(users) and all(not np.any(invalid(self.family, name, np.array(inf))[0]) for name in users)
 
 
 def is_estimated(graph: Expr) -> bool:

@@ -11,10 +11,11 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.dependence.mixed import Mixed
 from thetahat.dependence.series import Series
-from thetahat.engine.graph import Expr, lift, symbol
+from thetahat.engine.graph import Expr, lift
 from thetahat.engine.kernel import evaluate
 from thetahat.families.agreement import recording, tracing_for
 from thetahat.families.continuous.multivariate_normal import MultivariateNormal
+from thetahat.families.continuous.von_mises import VonMises
 from thetahat.families.description import Params
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
@@ -25,7 +26,18 @@ from thetahat.model.graphs import Graphs, response_symbol
 from thetahat.model.latent import Integration
 from thetahat.model.model import Model, missing_rows
 from thetahat.model.recipe import recipe_of
-from thetahat.model.response import EXACT, INTERVAL, KINDS, LEFT, RIGHT, Response, encode, is_vector, read_response
+from thetahat.model.response import (
+    EXACT,
+    INTERVAL,
+    KINDS,
+    LEFT,
+    RIGHT,
+    Response,
+    encode,
+    for_vectors,
+    is_vector,
+    read_response,
+)
 from thetahat.spec.calls import data_arguments
 from thetahat.spec.errors import DataError, ModelError, listing
 from thetahat.spec.inputs import CENSORING
@@ -179,7 +191,7 @@ def bind(
     """
     like = model if isinstance(model, Model) else None
     family, table = like.family if like else as_model(model), as_table(data)
-    family = family.for_vectors() if is_vector(y, table) else family
+    family = for_vectors(family) if is_vector(y, table) else family
     response = read_response(y, table, family)
     mixed = family.random if isinstance(family, Mixed) else None
     with tracing_for(table, [each for key, each in response.columns.items() if key[0] == "y"]), recording() as tracings:
@@ -239,8 +251,14 @@ def _shaped_by(family: Specification, response: Response) -> Specification:
         family = family.with_formula(Linear(f"~ {response.formula}"))
     if isinstance(family, Mixed):
         family = family.unwrapped()
-    if CENSORING in response.columns:
-        return family.for_censoring(bool(np.isin(response.columns[CENSORING].values, (RIGHT, LEFT)).any()))
+    if CENSORING not in response.columns:
+        return family
+    if not family.traits.censorable:
+        raise ModelError(f"{family.name} does not take a censored response.")
+    if isinstance(family, VonMises) and np.isin(response.columns[CENSORING].values, (RIGHT, LEFT)).any():
+        # "Above" and "below" mean something only on a line, so with them every angle must lie within pi of mu.
+        family = family.with_given(family.given)
+        family.traits = family.traits._replace(periodic=False, closed=True)
     return family
 
 
@@ -281,7 +299,7 @@ def numeric(graph: Expr, rows: Rows) -> Value:
 
 def exempt_rows(binding: Binding, rows: Rows) -> Flags:
     """The rows that are possible wherever the support ends; one flag if it is the same for all."""
-    return np.asarray(numeric(lift(binding.family.exempt(symbol("y"), binding.params())), rows) != 0)
+    return np.asarray(numeric(binding.graphs(rows).exempt, rows) != 0)
 
 
 def impossible_rows(binding: Binding, rows: Rows) -> list[tuple[Flags, str]]:

@@ -14,9 +14,10 @@ from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, whe
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
 from thetahat.families.function import corners_of
+from thetahat.families.mixture import Mixture
 from thetahat.families.specification import Specification, ordering
 from thetahat.families.vector import VectorFamily
-from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
+from thetahat.families.whole_line import log_between, log_density_anywhere, log_tails_anywhere
 from thetahat.model.arguments import is_estimated
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.inputs import CENSORING, COLUMN, ESTIMATED, PREDICTOR, SCALAR
@@ -43,6 +44,7 @@ class Graphs(NamedTuple):
     slants: tuple[tuple[str, Expr], ...]  # changes of coordinates that make a constraint a bound
     jumps: tuple[tuple[int, Expr], ...]  # where a component stops short: the side, as in a Limit, and the end
     ends_on_rows: tuple[Expr, ...]  # the estimated ends, of the support or of a component, that may lie on a row
+    exempt: Expr  # whether a row is possible wherever the support ends
 
 
 def response_symbol(family: Family) -> Value:
@@ -60,9 +62,10 @@ def build_graphs(
     weighted: bool,
 ) -> Graphs:
     p, y = Params(zip((*family.domains, *family.required), arguments)), response_symbol(family.row_family)
+    boundaries = family.boundaries(y, p)
     limits = [
         Limit(side, lift(end), closed)
-        for low, high, closed in family.constraints(p)
+        for low, high, closed in boundaries.ranges
         for side, end in ((-1, low), (1, high))
         if lift(end) is not lift(side * inf)
     ]
@@ -84,17 +87,17 @@ def build_graphs(
         allowed &= wall >= 0
     row = where(allowed, row, -inf)
     if EXACT in kinds:
-        applies = ~lift(family.exempt(y, p)) & (symbol(CENSORING) == EXACT if len(kinds) > 1 else True)
+        applies = ~lift(boundaries.exempt) & (symbol(CENSORING) == EXACT if len(kinds) > 1 else True)
         walls += [where(applies, limit.side * (limit.end - y), 1) for limit in free_limits if limit.closed]
 
-    corners = [*family.corners(y, p), *(corner for name in unchecked for corner in corners_of(p[name]))]
+    corners = [*boundaries.nonsmooth, *(corner for name in unchecked for corner in corners_of(p[name]))]
     kinks, rough = _sort_corners(map(lift, corners))
     bounded = {name for name, _ in edges}
     if kinds == (EXACT,):
         kinks = {name: column for name, column in kinks.items() if name not in bounded or column != "y"}
     else:
         kinks |= dict.fromkeys(sorted(bounded) if any(limit.closed for _, limit in edges) else (), "y")
-    jumps = tuple(family.innermost.jumps(p))
+    jumps = tuple(boundaries.jumps)
     return Graphs(
         symbol("weight") * row if weighted else row,
         row,
@@ -107,6 +110,7 @@ def build_graphs(
         tuple(each for limit in free_limits if limit.closed for each in _slants(limit.end) if each[0] not in kinks),
         jumps,
         (*(limit.end for limit in moving if limit.closed), *(end for _, end in jumps if is_estimated(end))),
+        lift(boundaries.exempt),
     )
 
 
@@ -117,12 +121,18 @@ def row_likelihood(family: Family, p: Params, kinds: tuple[int, ...], guarded: b
         EXACT: lambda: log_density_anywhere(family, y, p) if guarded else family.log_density(y, p),
         RIGHT: lambda: log_tails_anywhere(family, y, p)[1],
         LEFT: lambda: log_tails_anywhere(family, y, p)[0],
-        INTERVAL: lambda: family.log_between(y, symbol("upper"), p),
+        INTERVAL: lambda: _log_interval(family, p),
     }
     row = forms[kinds[0]]()
     for kind in kinds[1:]:
         row = where(symbol(CENSORING) == kind, forms[kind](), row)
     return lift(row)
+
+
+def _log_interval(family: Family, p: Params) -> Value:
+    if isinstance(family, Mixture) and family.traits.periodic:  # each component's circle begins at its own place
+        return family.shares_given(p, [_log_interval(*part) for part in family.parts(p)])[0]
+    return log_between(family, symbol("y"), symbol("upper"), p)
 
 
 @per_structure

@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.families.agreement import is_names
+from thetahat.families.custom import Custom
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.discrete.labelled import Labelled
 from thetahat.families.mixture import Mixture
@@ -51,6 +52,11 @@ def is_vector(y: Any, table: Table) -> bool:
         left = y if y in table or "~" not in y else split(y)[0].strip("`")
         return table.matrix(left) is not None
     return is_matrix(y) or (is_names(y) and len(y) > 1 and all(name in table for name in y))
+
+
+def for_vectors(model: Specification) -> Specification:
+    """The model for such a response, if it has another form for that."""
+    return model.for_vectors() if isinstance(model, (Custom, Mixture, HiddenMarkov)) else model
 
 
 def read_response(y: Any, table: Table, family: Specification) -> Response:

@@ -16,7 +16,7 @@ from thetahat.model.arguments import Arguments
 from thetahat.model.binding import Binding, for_arguments
 from thetahat.model.model import Memory, Model
 from thetahat.model.recipe import read
-from thetahat.model.response import Response, encode
+from thetahat.model.response import Response, encode, for_vectors
 from thetahat.spec.inputs import CENSORING, COLUMN, OFFSET
 from thetahat.spec.parameters import Linear
 from thetahat.tables.columns import Column, plain_label
@@ -54,7 +54,7 @@ def read_model(stored: Mapping[str, Any], memory: Memory) -> Binding:
         [Column(str(name), np.full(1, np.nan)) for name in stored["response"]],
     )
     with tracing_for(Table(dict.fromkeys(stored.get("columns", ()), np.full(1, np.nan))), blanks):
-        family = (family.for_vectors() if len(blanks) > 1 else family).traced()
+        family = (for_vectors(family) if len(blanks) > 1 else family).traced()
     if stored["formula"] is not None:
         family = family.with_formula(Linear(f"~ {stored['formula']}"))
     family, mixed = (family.unwrapped(), family.random) if isinstance(family, Mixed) else (family, None)

@@ -57,15 +57,22 @@ class Call(NamedTuple):
         return Call(called, tuple(map(kept, args)), {name: kept(value) for name, value in options.items()})
 
 
+class Origin(NamedTuple):
+    """The user's call that made a model."""
+
+    call: Call | None = None  # for saving
+    written: str | None = None  # as Python
+
+
 def made_by(model: Any) -> Call:
     """One that the library made, such as a fitted distribution, is taken to be its class with its parameters."""
     if isinstance(model, type):
         return Call(model.__name__)
-    return model.made_by or Call.of(type(model).__name__, (), model.given, model.given)
+    return model.origin.call or Call.of(type(model).__name__, (), model.given, model.given)
 
 
 class Recorded(ABCMeta):
-    """An instance of such a class keeps the call that made it: in `made_by`, and as text in `written`."""
+    """An instance of such a class keeps the call that made it, in `origin`."""
 
     def __init__(cls, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -79,9 +86,10 @@ class Recorded(ABCMeta):
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
         made = super().__call__(*args, **options)
-        if cls is not type(made) or ((args or options) and made.written is None):
-            made.written = f"th.{cls.__name__}({arguments(*args, lists=cls.__name__ in _TAKE_LISTS, **options)})"
-        made.made_by = Call.of(cls.__name__, args, options, made.given)
+        written = made.origin.written
+        if cls is not type(made) or ((args or options) and written is None):
+            written = f"th.{cls.__name__}({arguments(*args, lists=cls.__name__ in _TAKE_LISTS, **options)})"
+        made.origin = Origin(Call.of(cls.__name__, args, options, made.given), written)
         return made
 
 
@@ -118,7 +126,7 @@ def code(value: Any, role: str, lists: bool = False) -> str:
         return f"th.{value.__name__}()"
     if isinstance(type(value), Recorded):
         # One that the library made, such as a fitted distribution, is written from its parameters.
-        return value.written or f"th.{type(value).__name__}({arguments(**value.given)})"
+        return value.origin.written or f"th.{type(value).__name__}({arguments(**value.given)})"
     if isinstance(value, Censored):
         time = [] if value.time is None else [code(value.time, "time")]
         return f"th.censored({', '.join([*time, arguments(event=value.event, lower=value.lower, upper=value.upper)])})"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetahat.families.description import Pair, Params, Start, Traits, same
+from thetahat.families.description import Boundaries, Pair, Params, Start, Traits, same
 from thetahat.families.family import Family
 from thetahat.families.sample import Held, Sample
 from thetahat.spec.domains import POSITIVE, REAL
@@ -18,8 +18,8 @@ class Laplace(Family):
     def log_density(self, y: Value, p: Params) -> Value:
         return -abs(y - p.loc) / p.scale - (np.log(p.scale) + np.log(2))
 
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return [y - p.loc]
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return super().boundaries(y, p)._replace(nonsmooth=[y - p.loc])
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         z = (y - p.loc) / p.scale

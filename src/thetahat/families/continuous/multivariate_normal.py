@@ -8,7 +8,7 @@ import numpy as np
 from thetahat.engine.special import LOG_SQRT_2PI
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.description import Params
-from thetahat.families.family import Family
+from thetahat.families.family import Family, given_values
 from thetahat.families.specification import known_value
 from thetahat.families.vector import VectorFamily, numbered
 from thetahat.spec.domains import REAL
@@ -59,21 +59,21 @@ class MultivariateNormal(VectorFamily):
         return log_normal_density(y - p.mu, np.linalg.cholesky(p.cov))
 
     def logpdf(self, y: Any) -> Any:
-        return self.log_density(self.encode(y), self.values())[()]
+        return self.log_density(self._vectors(y), given_values(self))[()]
 
     def columns(self) -> dict[str, Family]:
-        p = self.values()
+        p = given_values(self)
         pairs = zip(np.moveaxis(p.mu, -1, 0), np.sqrt(np.diag(p.cov)))
         return {label: Normal(mu=mean, sigma=spread) for label, (mean, spread) in zip(self.labels, pairs)}
 
     def mean(self) -> Any:
-        return self.values().mu
+        return given_values(self).mu
 
     def var(self) -> Any:
-        return np.diag(self.values().cov).copy()
+        return np.diag(given_values(self).cov).copy()
 
     def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = None) -> Any:
-        p = self.values()
+        p = given_values(self)
         return self.draw(np.random.default_rng(seed), p, p.mu.shape[:-1] if size is None else np.broadcast_shapes(size))
 
     def draw(self, rng: np.random.Generator, p: Params, size: tuple[int, ...]) -> Value:

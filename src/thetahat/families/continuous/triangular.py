@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.engine.incomplete import both_tails
-from thetahat.families.description import Pair, Params, Start, Traits
+from thetahat.families.description import Boundaries, Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
 from thetahat.spec.domains import REAL
@@ -29,8 +29,8 @@ class Triangular(Family):
         rising, falling = np.log(y - p.low) - np.log(p.mode - p.low), np.log(p.high - y) - np.log(p.high - p.mode)
         return np.where(y < p.mode, rising, np.where(y > p.mode, falling, 0)) + np.log(2 / (p.high - p.low))
 
-    def corners(self, y: Value, p: Params) -> list[Value]:
-        return [y - p.mode]
+    def boundaries(self, y: Value, p: Params) -> Boundaries:
+        return super().boundaries(y, p)._replace(nonsmooth=[y - p.mode])
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         rising = y < p.mode

@@ -1,11 +1,9 @@
 """The von Mises family, for angles."""
 
 from math import pi
-from typing import Self
 
 import numpy as np
 
-from thetahat.engine.elementary import logaddexp
 from thetahat.engine.graph import hold
 from thetahat.engine.incomplete import both_tails
 from thetahat.engine.quadrature import gauss_rule
@@ -14,7 +12,6 @@ from thetahat.engine.special import log_i0e
 from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample
-from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.types import Value
 
@@ -47,12 +44,6 @@ class VonMises(Family):
     domains = {"mu": REAL, "kappa": POSITIVE}
     traits = Traits(sufficient={"cos(y)": np.cos, "sin(y)": np.sin}, limits={"kappa": (0,)}, periodic=True)
 
-    def for_censoring(self, open_ended: bool) -> Self:
-        """ "Above" and "below" mean something only on a line, so with them every angle must lie within pi of mu."""
-        other = self.with_given(self.given)
-        other.traits = self.traits._replace(periodic=not open_ended, closed=open_ended)
-        return other
-
     @property
     def structure(self) -> object:
         return type(self), self.traits.periodic
@@ -67,12 +58,6 @@ class VonMises(Family):
         angle = abs(y - p.mu)
         tail = self.log_density(y, p) + _log_arc(angle, p.kappa)
         return both_tails(y < p.mu, tail)
-
-    def log_between(self, low: Value, high: Value, p: Params, may_be_wide: bool = False) -> Value:
-        turns = 2 * pi * np.floor((low - p.mu + pi) / (2 * pi))
-        low, high = low - turns, high - turns
-        wrapped = log_tails_anywhere(self, high - 2 * pi, p)[0]
-        return np.minimum(logaddexp(super().log_between(low, high, p, may_be_wide), wrapped), 0)
 
     def moments(self, p: Params) -> Pair:
         return p.mu, super().moments(p)[1]

@@ -1,7 +1,5 @@
 """The binomial family."""
 
-from math import inf
-
 import numpy as np
 
 from thetahat.engine.incomplete import beta_tails
@@ -10,7 +8,7 @@ from thetahat.families.description import Pair, Params, Start, Traits
 from thetahat.families.family import Family
 from thetahat.families.sample import Sample, off_the_ends
 from thetahat.spec.domains import PROBABILITY
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Value
 
 
 def log_binomial(y: Value, n: Value, p: Value, q: Value, log_p: Value, log_q: Value) -> Value:
@@ -22,12 +20,7 @@ class Trials(Family, register=False):
     """Successes in n trials."""
 
     required = ("n",)
-    traits = Traits(discrete=True)
-
-    def invalid(self, name: str, values: Floats) -> tuple[Value, str]:
-        if name == "n":
-            return (values < 0) | (values > np.floor(values)) | (values == inf), "a whole number of trials"
-        return super().invalid(name, values)
+    traits = Traits(discrete=True, counts=("n",))
 
     def support(self, p: Params) -> Pair:
         return 0, p.n

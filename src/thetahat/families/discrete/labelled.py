@@ -11,7 +11,7 @@ from thetahat.engine.graph import where
 from thetahat.families.description import Pair, Params, Traits
 from thetahat.families.family import Family
 from thetahat.spec.errors import DataError, ModelError, unknown
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Value
 
 MAX_LEVELS = 100
 
@@ -55,18 +55,23 @@ class Labelled(Family, register=False):
         """The choice at each row's level, as a sum, whose derivatives stay small."""
         return sum(where(y == code, choice, 0) for code, choice in enumerate(choices))
 
-    def encode(self, values: Any) -> Floats:
-        codes = {level: code for code, level in enumerate(self.levels or ())}
-        labels = np.asarray(values, dtype=object)
+    def _evaluate(self, what: str, y: Value = 0.0) -> Any:
+        if what not in ("logpdf", "logcdf", "logsf"):
+            return super()._evaluate(what, y)
+        codes, labels = {level: code for code, level in enumerate(self.levels or ())}, np.asarray(y, dtype=object)
         try:
-            return np.array([codes[label] for label in labels.flat], float).reshape(labels.shape)
+            numbers = np.array([codes[label] for label in labels.flat], float).reshape(labels.shape)
         except KeyError as error:
             raise DataError(unknown("level", error.args[0], codes)) from None
+        return super()._evaluate(what, numbers)
 
-    def decode(self, values: Floats) -> Any:
-        return np.asarray(np.asarray(self.levels)[values.astype(int)])
+    def _labels(self, codes: Any) -> Any:
+        return np.asarray(np.asarray(self.levels)[np.asarray(codes).astype(int)])[()]
 
     def ppf(self, q: Any) -> Any:
         if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
             raise DataError(f"A quantile must be between 0 and 1, not {q!r:.60}.")
-        return self.decode(np.asarray(super().ppf(q)))[()]
+        return self._labels(super().ppf(q))
+
+    def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = None) -> Any:
+        return self._labels(super().rvs(size, seed))

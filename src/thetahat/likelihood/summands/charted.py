@@ -12,6 +12,7 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Layout, RowSum
+from thetahat.dependence.arima import ARIMA
 from thetahat.dependence.hidden_markov import HiddenMarkov
 from thetahat.engine.graph import symbol
 from thetahat.families.description import Params
@@ -274,8 +275,8 @@ class Charted(Bound):
         return checks.evident_cause(self)
 
     def canonical(self, point: Floats) -> Floats | None:
-        family, arguments = self.binding.family, self.binding.arguments
-        if not self.geometry.symmetric:
+        family, arguments = self.binding.family.innermost, self.binding.arguments
+        if not (self.geometry.symmetric and isinstance(family, (Mixture, HiddenMarkov, ARIMA))):
             return None
         one = self.problem(0)
         values = dict(zip(self.space.names, one.space.parameters(point[None])[0][0]))

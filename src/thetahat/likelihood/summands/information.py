@@ -147,8 +147,8 @@ def _by_component(family: Family, p: Params) -> tuple[Value, Value, dict[str, Fl
 
 def _quantiles(family: Family, p: Params, density: int) -> tuple[Value, Value, dict[str, Floats]]:
     """One rule on each side of the density's non-smooth point, or of its median."""
-    corners = [lift(corner) for corner in family.corners(symbol("y"), p)]
-    places = [-substitute([corner], {"y": 0})[0] for corner in corners if slope(corner, "y") is ONE]
+    gaps = map(lift, family.boundaries(symbol("y"), p).nonsmooth)
+    places = [-substitute([gap], {"y": 0})[0] for gap in gaps if slope(gap, "y") is ONE]
     places += [lift(0)] * family.traits.mass_at_zero
     split: Pair = log_tails_anywhere(family, places[0], p) if places else (log(0.5), log(0.5))
     lower = symbol("lower side") != 0

@@ -31,7 +31,9 @@ def corners(binding: Binding) -> list[Expr]:
     """Expressions that are zero where a row's density has a kink, and that the latent coefficients move."""
     p, moved = binding.params(), _shifted(binding)
     own = [corner for name in binding.arguments.unchecked for corner in corners_of(p[name])]
-    return [each for each in map(lift, [*binding.family.corners(symbol("y"), p), *own]) if each.inputs & moved]
+    return [
+        each for each in map(lift, [*binding.family.boundaries(symbol("y"), p).nonsmooth, *own]) if each.inputs & moved
+    ]
 
 
 def integrated(binding: Binding, required: bool = True) -> tuple[str, ...]:
@@ -60,7 +62,7 @@ def refuse_unsuited(binding: Binding, graphs: Graphs) -> None:
     holds, wording = ordering(family, p)
     if lift(holds).inputs & moved:
         raise ModelError(f"{family.name} needs {wording}, which normal effects would break.")
-    for *ends, closed in family.constraints(p):
+    for *ends, closed in family.boundaries(symbol("y"), p).ranges:
         # A family that can be unbounded at an end is one whose density otherwise falls to zero there.
         if closed and not family.traits.unbounded and any(lift(end).inputs & moved for end in ends):
             raise ModelError(
