@@ -21,7 +21,6 @@ _ENTRY = ctypes.CFUNCTYPE(None, _POINTER, _INTEGER, _INTEGER, *[_POINTER] * 5, _
 _NO_BYTES = ctypes.c_char * 0
 _FLOAT64 = np.dtype(np.float64)
 _WIDEN_AFTER_ROWS, _WIDEN_BELOW_NODES = 3_500_000, 1000
-_FEW_ROWS = 4096  # over more, a call costs little beside its work
 _BLOCKS_PER_TABLE, _MOST_TABLES = 16, 32
 _OPERATIONS_PER_THREAD = 10_000_000  # less work than this is done before another thread wakes
 

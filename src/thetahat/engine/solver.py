@@ -78,17 +78,24 @@ def _is_final(length: Value, decrement: Value, previous: Value, least: Value, to
     return collapsed & (length < 100 * tolerance**0.5)
 
 
+def _kept(array: Value, which: Ints) -> Value:
+    """In the same memory order."""
+    return array.T.take(which, -1).T if array.flags.f_contiguous else array.take(which, 0)
+
+
 class _Search:
     """Holds only the climbs that are still running, and moves each to `done` as it ends."""
 
     def __init__(self, evaluate: Evaluate, starts: Floats, weight: Floats, linked: Flags, held: Flags | None) -> None:
         self.evaluate, self.linked, self.held, self.weight = evaluate, linked, held, weight
-        self.members, self.points = np.arange(len(starts)), np.array(starts, float)
+        self.members, self.points = np.arange(len(starts)), np.array(starts, float, order="F")
         self.done: Climbs | None = None
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """As `evaluate`, but held coordinates look settled and any unusable point has the value -inf."""
-        values, gradients, hessians = self.evaluate(points, self.members)
+        values, gradients, hessians = self.evaluate(np.ascontiguousarray(points), self.members)
+        if len(points) > 10 * len(self.linked):  # NumPy is slow along a short last axis
+            gradients, hessians = np.asfortranarray(gradients), np.asfortranarray(hessians)
         if self.held is not None:
             gradients = np.where(self.held, 0, gradients)
             settled = -np.eye(len(self.linked)) * self.weight[:, None, None]
@@ -103,7 +110,7 @@ class _Search:
     def run(self, iterations: int, tolerance: float, patience: int, racing: bool) -> Climbs:
         self.values, self.gradients, self.hessians = self._evaluate(self.points)
         count, root = len(self.points), np.sqrt(self.weight)[:, None]
-        self.floor = np.where(self.linked, 0.3 * root, 1e-150)
+        self.floor = np.where(self.linked[:, None], 0.3 * root.T, 1e-150).T
         self.scale, self.largest = self.floor, self.floor
         self.radius, self.idle = np.full(count, np.nan), np.zeros(count)
         self.previous, best = np.full(count, np.inf), -np.inf
@@ -158,14 +165,15 @@ class _Search:
         units = np.where(self.linked, 1, np.sqrt(self.weight)[:, None] / self.largest)
         now = Climbs(points, values, self.gradients, self.hessians, states, decrements, step, units)
         if self.done is None:
-            self.done = now if ended.all() else now[self.members]
+            self.done = Climbs(*(each.copy() for each in vars(now).values()))
         else:
             self.done[self.members[ended]] = now[ended]
         if ended.all():
             return True
+        going = np.flatnonzero(~ended)
         running = "members points values gradients hessians weight floor scale largest radius idle previous"
         for name in running.split() + ["held"] * (self.held is not None):
-            setattr(self, name, getattr(self, name)[~ended])
+            setattr(self, name, _kept(getattr(self, name), going))
         return False
 
     def _advance(self, model: _Model) -> None:
@@ -180,7 +188,7 @@ class _Search:
             scaled, step = scaled * shrink, step * shrink
         trial = self.points + step
         values, gradients, hessians = self._evaluate(trial)
-        foreseen = (scaled * (model.gradients - 0.5 * (model.curvatures @ scaled[:, :, None])[:, :, 0])).sum(1)
+        foreseen = (scaled * (model.gradients - 0.5 * (model.curvatures * scaled[:, None]).sum(2))).sum(1)
         gain, noise = values - self.values, 1e-14 * (abs(self.values) + self.weight)
         length = np.sqrt((scaled * scaled).sum(1))
         if (gain > 0.7 * foreseen).all():
@@ -236,7 +244,7 @@ class _Model:
     def subset(self, which: Flags) -> _Model:
         other = object.__new__(_Model)
         for name in ("gradients", "curvatures", "concave", "newton", "decrements"):
-            setattr(other, name, getattr(self, name)[which])
+            setattr(other, name, _kept(getattr(self, name), np.flatnonzero(which)))
         other._eigen = self._eigen and (self._eigen[0][which], self._eigen[1][which])
         return other
 

@@ -40,7 +40,9 @@ def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
     labelled, codes = [column.labelled() for column in columns], np.zeros(same_rows(columns)[0], np.int64)
     own = [np.nan_to_num(column.values, nan=len(column.levels or ())).astype(np.int64) for column in labelled]
     for column, values in zip(labelled, own):
-        codes = Column("group", codes * (len(column.levels or ()) + 1.0) + values).labelled().values.astype(np.int64)
+        codes = codes * (len(column.levels or ()) + 1) + values
+        if column is not labelled[0] or not np.bincount(codes).all():
+            codes = Column("group", codes.astype(float)).labelled().values.astype(np.int64)
     member = np.zeros(codes.max(initial=-1) + 1, np.int64)
     member[codes] = np.arange(len(codes))
     return codes, {
@@ -148,10 +150,11 @@ def _fit_partition(part: Any, index: int, y: Any, by: list[str], weights: Any, l
 
 def _pooled_start(pooled: Objective) -> Floats | None:
     """The fit to all groups together, for a model that has no starts of its own."""
+    pooled = pooled.subsample(2000) or pooled
     if not np.isnan(proposals.starts(pooled, {}, False).points).any():
         return None
     try:
-        return maximise(pooled.subsample(2000) or pooled).point
+        return maximise(pooled).point
     except ModelError:
         raise
     except ThetahatError:
