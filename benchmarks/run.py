@@ -16,7 +16,7 @@ from harness import CHECK_HEADER, HEADER, LONGEST, PATIENCE, Check
 
 import thetahat as th
 
-SUITES = ["core", "families", "regression", "inference", "groups", "structure", "terms", "printed"]
+SUITES = ["core", "families", "regression", "inference", "groups", "structure", "terms", "printed", "calls"]
 
 
 def run_suite(suite, words):
