@@ -18,6 +18,7 @@ from thetahat.spec.types import Flags, Floats
 
 _ROWS_FOR_MANY_STARTS, _ROWS_FOR_ONE_START = 2000, 16_000
 _TOLERANCE, _TOLERANCE_ON_A_SAMPLE = 1e-12, 1e-8  # what a climb may leave to gain, for each row
+_COSTLY = 1e6  # nanoseconds for the curvature
 _MOST_MOVES = 6  # from one maximum to a higher neighbour
 _MOST_FOLLOWED = 6  # ends of climbs that go on to more rows, or to the exact curvature
 _NO_CURVATURE, _WAY_BACK = 1e-2, 5  # a linked coordinate that has run off returns to within this of its start
@@ -160,8 +161,8 @@ def _climb(objective: Objective, route: _Route, iterations: int, tolerance: floa
     geometry, dependent, (points, origins, held) = objective.geometry, objective.sampling.dependence, route
     if (not route.is_under_way or dependent) and (gentle := proposals.far_from_peak(objective)):
         # Near the peak, a few more cheap steps save passes for the exact curvature, where those are costly.
-        costly = geometry.has_components or (len(points) == 1 and objective.weight[0] > 30_000)
-        close = 0.1 * tolerance if route.is_under_way and costly else 1e-7
+        costly = route.is_under_way if geometry.has_components else dependent and objective.work > _COSTLY
+        close = 0.1 * tolerance if costly else 1e-7
         racing = bool(dependent) and not geometry.has_components  # whose highest peak may be a spike
         climbs = ascend(gentle, points, held, iterations=25 if dependent else 60, tolerance=close, racing=racing)
         if dependent and tolerance == _TOLERANCE_ON_A_SAMPLE and (climbs.states == PEAK).all():

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse
-from thetahat.estimation.diagnosis import examine
+from thetahat.estimation.diagnosis import examine, plain_peak
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
 from thetahat.likelihood import degeneracy
@@ -19,6 +19,7 @@ from thetahat.spec.errors import ConvergenceError, ModelError, NoMLEError, listi
 from thetahat.spec.types import Flags, Floats
 
 _NEWTON_ALONE = 6  # parameters, up to which a Hessian costs no more than the steps that it saves
+_STEPS_TO_A_PEAK = 12  # a climb that takes more is often on its way to an end of a domain
 MOST_FOR_NEWTON = 200  # above this a Hessian takes longer than the rest of the fit
 _NUDGE, _STRIDE = 0.01, 0.1  # of each coordinate's size
 _TIE = 1e-11  # of the log-likelihood's size: what two runs to the top of one ridge may differ by
@@ -85,6 +86,10 @@ def estimate_function(objective: Function) -> Fitted:
     if small and not objective.space.linked.any():
         return Fitted(objective, maximise(objective))
     origin = objective.starts(None, False).points[0, 0]
+    if small:
+        first = Candidate.climbed(objective, origin, np.zeros(len(origin), bool), iterations=_STEPS_TO_A_PEAK)
+        if found := plain_peak(objective, first):
+            return Fitted(objective, found)
     result, held = _limited_memory(objective, origin)
     # It is sensitive to units, so a small problem keeps its result only where that saves a long walk to an end.
     if small and not (held.any() and result.success):
