@@ -1,4 +1,4 @@
-"""Chooses the summand for each model, and combines them."""
+"""Chooses the summand for each model, and combines them. The large ones are imported when they are first needed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -23,20 +23,13 @@ from thetahat.likelihood.penalties import penalty_for
 from thetahat.likelihood.sum import combined, fixed_in, rebuilt
 from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.filtered import Filtered
-from thetahat.likelihood.summands.gaussian import Gaussian
-from thetahat.likelihood.summands.gaussian_mixture import GaussianMixture
 from thetahat.likelihood.summands.hidden_states import HiddenStates
 from thetahat.likelihood.summands.independent import Independent
-from thetahat.likelihood.summands.marginal.summand import Marginal
 from thetahat.likelihood.summands.partial import Conditional, ProportionalHazards
-from thetahat.likelihood.summands.partitioned import Partitioned
 from thetahat.likelihood.summands.sequential import Sequential
-from thetahat.likelihood.summands.smoothed_partitions import SmoothedPartitions
-from thetahat.likelihood.summands.smoothed_risks import with_smooths
 from thetahat.likelihood.summands.spatial import Spatial
 from thetahat.likelihood.summands.stored import Estimates, Stored
 from thetahat.likelihood.summands.volatility import Volatility
-from thetahat.likelihood.summands.whole_data import WholeData
 from thetahat.model.binding import Binding
 from thetahat.model.frames import Source
 from thetahat.model.pooling import pooled
@@ -67,13 +60,20 @@ def single(binding: Binding, rows: Rows | None = None, natural: bool = False) ->
     family = binding.family
     if binding.arguments.latent or binding.integration.restricted:
         if isinstance(family, (Cox, ConditionalLogit)):
+            from thetahat.likelihood.summands.smoothed_risks import with_smooths
+
             return with_smooths(ProportionalHazards if isinstance(family, Cox) else Conditional, binding, rows, natural)
         if not isinstance(family, Family) or isinstance(family, MultivariateNormal) or family.traits.yields:
             raise ModelError(
                 f"{family.name} takes no random effects, smooths or reml=True. For a curve, use ns(x, df=)."
             )
+        from thetahat.likelihood.summands.marginal.summand import Marginal
+
         return Marginal(binding, rows, natural)
     if isinstance(family, MultivariateNormal):
+        from thetahat.likelihood.summands.gaussian import Gaussian
+        from thetahat.likelihood.summands.gaussian_mixture import GaussianMixture
+
         return (GaussianMixture if isinstance(family, NormalMixture) else Gaussian)(binding, rows, natural)
     kind = next(own for base, own in _KINDS.items() if isinstance(family, base))
     return kind(binding, rows, natural)
@@ -105,11 +105,16 @@ def assemble(parts: Sequence[Renamed], natural: bool = False, device: str = "cpu
 
 def of_frame(model: Any, y: Any, frame: Any, weights: Any, sampling_weights: Any) -> Bound:
     """The likelihood of the rows of a Dask frame."""
+    from thetahat.likelihood.summands.partitioned import Partitioned
+    from thetahat.likelihood.summands.smoothed_partitions import SmoothedPartitions
+
     plain = Partitioned(Source.of(model, y, frame, weights, sampling_weights), model)
     return SmoothedPartitions(plain) if plain.binding.arguments.latent else plain
 
 
 def of_function(function: Callable[..., Any], start: Any, domains: Any, nobs: int | None) -> Function:
+    from thetahat.likelihood.summands.whole_data import WholeData
+
     return WholeData(function, start, domains, nobs)
 
 

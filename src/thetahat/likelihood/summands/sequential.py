@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from thetahat.compute.rows import Rows
-from thetahat.compute.rowsum import Derivatives, RowSum, Layout
+from thetahat.compute.rowsum import Derivatives, Layout, RowSum
 from thetahat.dependence.recursion import Recursion
 from thetahat.dependence.series import Series
 from thetahat.engine.graph import Expr, hold, lift, substitute, symbol, where
