@@ -7,7 +7,7 @@ For a new value it yields the true chance of the interval instead, which has the
 from functools import partial
 
 import numpy as np
-from scipy import special, stats
+from scipy import signal, special, stats
 from scipy.spatial.distance import cdist
 
 import thetahat as th
@@ -62,6 +62,76 @@ def tobit(rng):
     yield from holds(fit.marginal_effects(response="seen"), {"x": special.ndtr(0.5 + x).mean()}, "seen effect of ")
 
 
+def layout(rng):
+    g, rates = np.repeat(list("abc"), [4, 6, 10]), np.array([4, 6, 3])
+    fit = th.fit(th.Poisson(), "y ~ g", data={"g": g, "y": rng.poisson(rates.repeat([4, 6, 10]))})
+    yield from holds(fit.means("g"), {"a": 4}, "mean of ")
+    together = list(holds(fit.contrasts("g"), {"b - a": 2, "c - a": -1, "c - b": -3}))
+    yield "all three contrasts", together[0][1], all(hit for *_, hit in together)
+
+
+def overdispersed(rng):
+    x = np.linspace(-1, 1, 40)
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(1.5 + 0.5 * x)))
+    yield from holds(th.fit(th.NegativeBinomial(), "y ~ x", data={"x": x, "y": y}).conf_int(), {"mu.x": 0.5, "size": 2})
+
+
+def zero_inflated(rng):
+    x = np.linspace(-1, 1, 60)
+    data = {"x": x, "y": rng.poisson(np.exp(1 + 0.5 * x)) * (rng.random(60) > 0.3)}
+    yield from holds(th.fit(th.ZeroInflated(th.Poisson()), "y ~ x", data=data).conf_int(), {"rate.x": 0.5, "zero": 0.3})
+
+
+def ordinal(rng):
+    x = np.linspace(-2, 2, 50)
+    fit = th.fit(th.Ordinal(), "y ~ x", data={"x": x, "y": np.digitize(rng.logistic(0.8 * x), [-1, 0, 1.2])})
+    yield from holds(fit.conf_int(), {"eta.x": 0.8, "cut[1]": -1})
+
+
+def lifetimes(cox, rng):
+    """The hazard ratio for each unit of x is exp(0.75)."""
+    x = np.linspace(-1.5, 1.5, 30)
+    life, limit = np.exp(-0.5 * x) * rng.weibull(1.5, 30), rng.exponential(1.8, 30)
+    model = th.Cox("~ x") if cox else th.Weibull(scale="~ x")
+    fit = th.fit(model, th.censored(np.minimum(life, limit), event=life <= limit), data={"x": x})
+    yield from holds(fit.conf_int(), {"hazard.x": 0.75} if cox else {"scale.x": -0.5, "shape": 1.5})
+    survival = fit.survival([0.7], at={"x": 0}).reset_index().assign(**{"method": "wald"} if cox else {})
+    yield from holds(survival, {0: np.exp(-(0.7**1.5))}, "survival")
+
+
+def matched(rng):
+    x = np.cos(np.arange(90) ** 2).reshape(30, 3)
+    chosen = (x + rng.gumbel(size=x.shape)).argmax(1)[:, None] == np.arange(3)
+    data = {"set": np.arange(90) // 3, "x": x.ravel(), "y": chosen.ravel()}
+    yield from holds(th.fit(th.ConditionalLogit(group="set"), "y ~ x", data=data).conf_int(), {"p.x": 1})
+
+
+SATURATING = th.Normal(mu=lambda x, *, top, half: top * x / (half + x))
+STICK = th.Normal(mu=lambda x, *, level, slope, knot: level + slope * np.maximum(x - knot, 0))
+
+
+def curve(rng):
+    x = np.geomspace(0.2, 8, 12)
+    fit = th.fit(SATURATING, rng.normal(10 * x / (1.5 + x), 0.7), data={"x": x})
+    yield from holds(fit.conf_int(), {"top": 10, "half": 1.5})
+    yield chance("a new value", fit.predict({"x": 6}, interval="prediction"), stats.norm(8, 0.7))
+
+
+def broken_stick(rng):
+    x = np.linspace(0, 10, 40)
+    fit = th.fit(STICK, rng.normal(np.maximum(x - 4, 0)), data={"x": x})
+    yield from holds(fit.conf_int(), {"slope": 1, "knot": 4})
+
+
+def many_columns(rng):
+    data = {f"x{k}": own for k, own in enumerate(np.random.default_rng(0).normal(size=(61, 300)))}
+    y = rng.random(300) < special.expit(0.6 * data["x0"])
+    fit = th.fit(th.Bernoulli(p="~ " + " + ".join(data)), y, data=data)
+    for name, truth in {"p.x0": 0.6, "p.x1": 0}.items():
+        low, high = fit.derive(lambda t, name=name: t[name]).conf_int()
+        yield name, "rstar", low <= truth <= high
+
+
 def pairs(family, rng):
     subject, x = np.divmod(np.arange(300), 2)
     level = 0.3 * x + rng.normal(size=150)[subject]
@@ -95,6 +165,12 @@ def unequal_spread(rng):
     yield from holds(fit.conf_int(), {"mu.Intercept": 0, "mu.x": 1})
 
 
+def lagged(rng):
+    x, noise = signal.lfilter([1], [1, -0.4], rng.normal(size=(2, 80)))[:, 20:]
+    fit = th.fit(th.Normal(), "y ~ x", data={"x": x, "y": x + noise}).robust(lags=4)
+    yield from holds(fit.conf_int(), {"mu.Intercept": 0, "mu.x": 1})
+
+
 def mixed(sizes, counts, rng):
     g, sd = np.repeat(np.arange(len(sizes)), sizes), 0.6 if counts else 1
     x, treated, effects = np.cos(np.arange(len(g))), g % 2, rng.normal(0, sd, len(sizes))
@@ -109,6 +185,26 @@ def mixed(sizes, counts, rng):
         yield chance("a new group's value", fit.predict(at, level=0.95), stats.norm(1.5, np.hypot(1, sd)))
 
 
+def random_slopes(rng):
+    g, x = np.arange(48) // 6, np.tile(np.linspace(-1.5, 1.5, 6), 8)
+    data = {"g": g, "x": x, "y": rng.normal(rng.normal(size=8)[g] + rng.normal(1, 0.8, 8)[g] * x)}
+    yield from holds(th.fit(th.Normal(), "y ~ x + (x || g)", data=data).conf_int(), {"mu.x": 1, "mu.sd.g.x": 0.8})
+
+
+def crossed(rng):
+    a, b = np.divmod(np.flatnonzero(np.arange(48) % 7), 8)
+    data = {"a": a, "b": b, "x": a % 2, "y": rng.normal(a % 2 + rng.normal(size=6)[a] + rng.normal(size=8)[b])}
+    fit = th.fit(th.Normal(), "y ~ x + (1 | a) + (1 | b)", data=data)
+    yield from holds(fit.conf_int(), {"mu.Intercept": 0, "mu.x": 1, "mu.sd.b.Intercept": 1})
+
+
+def logistic_mixed(rng):
+    g, x = np.arange(120) // 10, np.cos(np.arange(120))
+    y = rng.random(120) < special.expit(0.8 * x + 0.5 * (g % 2) + rng.normal(size=12)[g])
+    fit = th.fit(th.Bernoulli(), "y ~ x + treated + (1 | g)", data={"g": g, "x": x, "treated": g % 2, "y": y})
+    yield from holds(fit.conf_int(), {"p.x": 0.8, "p.treated": 0.5, "p.sd.g.Intercept": 1})
+
+
 def smooth(rng):
     x, grid = np.linspace(0, 1, 60), np.linspace(0.05, 0.95, 10)
     fit = th.fit(th.Normal(), "y ~ s(x)", data={"x": x, "y": rng.normal(np.sin(6 * x), 0.4)})
@@ -121,16 +217,23 @@ def smooth(rng):
     yield chance("a new value", fit.predict({"x": 0.3}, interval="prediction"), stats.norm(np.sin(1.8), 0.4))
 
 
-def autoregression(rows, rng):
-    y = [rng.normal() / 0.8]
-    while len(y) < rows:
-        y.append(0.6 * y[-1] + rng.normal())
+def autoregression(rows, ar, rng):
+    sd = 1 / np.sqrt(1 - ar**2)
+    y = signal.lfilter([1], [1, -ar], rng.normal(0, np.append(sd, np.ones(rows - 1))))
     fit = th.fit(th.ARMA(1, 0), y)
-    yield from holds(fit.conf_int(), {"mu": 0, "ar[1]": 0.6, "sigma": 1})
+    yield from holds(fit.conf_int(), {"mu": 0, "ar[1]": ar, "sigma": 1})
     ahead = fit.forecast(5)
     for step in (1, 5):
-        truth = stats.norm(0.6**step * y[-1], np.sqrt(1 - 0.36**step) / 0.8)
+        truth = stats.norm(ar**step * y[-1], sd * np.sqrt(1 - ar ** (2 * step)))
         yield chance(f"a forecast {step} ahead", ahead, truth, step - 1)
+
+
+def integrated(rng):
+    shocks = rng.normal(size=51)
+    y = np.cumsum(shocks[1:] - 0.4 * shocks[:-1])
+    fit = th.fit(th.ARIMA(0, 1, 1), y)
+    yield from holds(fit.conf_int(), {"ma[1]": -0.4, "sigma": 1})
+    yield chance("a forecast 5 ahead", fit.forecast(5), stats.norm(y[-1] - 0.4 * shocks[-1], np.hypot(1, 1.2)), 4)
 
 
 def garch(rng):
@@ -170,6 +273,16 @@ DESIGNS = {
     "Gamma line, 9 rows": gamma_line,
     "Logistic with a step, 60 rows": logistic,
     "Censored line, 30 rows": tobit,
+    "Poisson layout, 3 groups of 4 to 10": layout,
+    "Negative binomial, 40 rows": overdispersed,
+    "Zero-inflated Poisson, 60 rows": zero_inflated,
+    "Ordinal, 50 rows": ordinal,
+    "Weibull, 30 rows, 40% censored": partial(lifetimes, False),
+    "Cox, 30 rows, 40% censored": partial(lifetimes, True),
+    "Matched sets, 30 of 3": matched,
+    "A saturating curve, 12 rows": curve,
+    "A broken stick, 40 rows": broken_stick,
+    "Logistic, 300 rows and 61 columns": many_columns,
     "Normal pairs, 150 subjects": partial(pairs, th.Normal),
     "Gamma pairs, 150 subjects": partial(pairs, th.GammaMean),
     "Robust, unequal spread, 20 rows": unequal_spread,
@@ -177,11 +290,17 @@ DESIGNS = {
     "Robust, 8 clusters of 2 to 17": partial(clusters, UNEVEN, False),
     "Robust Poisson, 8 clusters of 2 to 17": partial(clusters, UNEVEN, True),
     "Robust, 12 by 10 crossed clusters": two_way,
+    "Robust, 4 lags, 60 rows": lagged,
     "Linear mixed, 6 groups of 5": partial(mixed, [5] * 6, False),
     "Linear mixed, 6 groups of 2 to 12": partial(mixed, UNEVEN[:6], False),
     "Poisson mixed, 8 groups of 2 to 17": partial(mixed, UNEVEN, True),
+    "Linear mixed, 8 slopes": random_slopes,
+    "Linear mixed, 6 by 8 crossed groups": crossed,
+    "Logistic mixed, 12 groups of 10": logistic_mixed,
     "Smooth, 60 rows": smooth,
-    "AR(1), 30 rows": partial(autoregression, 30),
+    "AR(1), 30 rows": partial(autoregression, 30, 0.6),
+    "AR(1) of 0.95, 600 rows": partial(autoregression, 600, 0.95),
+    "ARIMA(0, 1, 1), 50 rows": integrated,
     "GARCH, 500 rows": garch,
     "Two hidden states, 150 rows": two_states,
     "Field, 50 places": field,

@@ -1,25 +1,24 @@
-"""How often `check()` and the tests of terms reject a true model at the 5% level. Prints a Markdown table.
+"""How often tests and `check()` reject a true model at the 5% level. Prints Markdown tables.
 
-python benchmarks/rejection_study.py check                2,000 data sets for each design
-python benchmarks/rejection_study.py terms --reps 500
+python benchmarks/rejection_study.py                               both tables, from 2,000 data sets each
+python benchmarks/rejection_study.py mixed --only tests --reps 500 the models whose name holds these words
 """
 
 import argparse
+from collections import defaultdict
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
 import thetahat as th
 
+GROUPS = np.repeat(np.arange(8), [2, 3, 4, 6, 9, 12, 3, 9])
 
-def columns(rows, rng):
-    groups = np.sort(rng.permutation(np.arange(rows) % 10).clip(0, 7))  # unbalanced
-    return {
-        "x": rng.normal(size=rows),
-        "z": rng.exponential(size=rows),
-        "f": np.array(list("abc"))[np.arange(rows) % 3],
-        "g": groups,
-    }
+
+def columns(rows):
+    rng, levels = np.random.default_rng(0), np.array(list("abc"))
+    return {"x": rng.normal(size=rows), "z": rng.exponential(size=rows), "f": levels[np.arange(rows) % 3]}
 
 
 def lifetimes(x, rng):
@@ -27,43 +26,100 @@ def lifetimes(x, rng):
     return th.censored(np.minimum(life, limit), event=life <= limit)
 
 
+def regression(model, rows, draw, rng):
+    """Only x has an effect."""
+    data = columns(rows)
+    return th.fit(model, draw(data["x"], rng), data=data)
+
+
+def terms(*design):
+    pvalues = regression(*design).anova()["pvalue"]
+    yield "`anova()`, a skewed column", pvalues.iloc[1]
+    yield "`anova()`, a factor of 3 levels", pvalues.iloc[2]
+
+
+def grouped(family, sd, rng):
+    """A function that fits terms to one data set, in which only x has an effect."""
+    data = columns(len(GROUPS)) | {"g": GROUPS, "treated": GROUPS % 2}
+    level = 1 + 0.3 * data["x"] + rng.normal(0, sd, 8)[GROUPS]
+    data["y"] = rng.normal(level) if family is th.Normal else rng.poisson(np.exp(level))
+    return lambda terms="x + treated + f + (1 | g)": th.fit(family(), f"y ~ {terms}", data=data)
+
+
+def grouped_terms(family, sd, rng):
+    """`anova()` gives the same p-values, with more fits."""
+    fit = grouped(family, sd, rng)
+    yield "`lr_test`, between groups", th.lr_test(fit("x + f + (1 | g)"), large := fit()).pvalue
+    yield "`lr_test`, a factor within groups", th.lr_test(fit("x + treated + (1 | g)"), large).pvalue
+    fit = grouped(family, 0, rng)
+    yield "`lr_test`, a variance of 0", th.lr_test(fit("x + treated + f"), fit()).pvalue
+
+
+def shapes(rng):
+    y = rng.exponential(size=10)
+    yield (
+        "`lr_test`, exponential against Weibull",
+        th.lr_test(th.fit(th.Exponential(), y), th.fit(th.Weibull(), y)).pvalue,
+    )
+
+
+def dispersion(rng):
+    data = columns(60)
+    data["y"] = rng.poisson(np.exp(1 + 0.5 * data["x"]))
+    small, large = (th.fit(family(), "y ~ x", data=data) for family in (th.Poisson, th.NegativeBinomial))
+    yield "`lr_test`, against negative binomial", th.lr_test(small, large).pvalue
+
+
 TERMS = "~ x + z + f"
-# The model, the rows, and the response from the columns. Only x has an effect.
-DESIGNS = {
-    "Normal": (th.Normal(mu=TERMS), 15, lambda c, rng: rng.normal(c["x"])),
-    "Poisson": (th.Poisson(rate=TERMS), 30, lambda c, rng: rng.poisson(np.exp(1 + 0.5 * c["x"]))),
-    "Logistic": (th.Bernoulli(p=TERMS), 100, lambda c, rng: rng.random(100) < expit(c["x"])),
-    "Weibull, 35% censored": (th.Weibull(scale=TERMS), 60, lambda c, rng: lifetimes(c["x"], rng)),
-    "Normal, 8 random intercepts": (
-        th.Mixed(th.Normal(mu=TERMS), group="g"),
-        40,
-        lambda c, rng: rng.normal(c["x"] + rng.normal(size=8)[c["g"]]),
-    ),
+REGRESSIONS = {
+    "Normal, 15 rows": (th.Normal(mu=TERMS), 15, lambda x, rng: rng.normal(x)),
+    "Gamma, 20 rows": (th.GammaMean(mu=TERMS), 20, lambda x, rng: rng.gamma(3, np.exp(0.5 * x))),
+    "Poisson, 30 rows": (th.Poisson(rate=TERMS), 30, lambda x, rng: rng.poisson(np.exp(1 + 0.5 * x))),
+    "Logistic, 100 rows": (th.Bernoulli(p=TERMS), 100, lambda x, rng: rng.random(100) < expit(x)),
+    "Weibull, 60 rows, 35% censored": (th.Weibull(scale=TERMS), 60, lifetimes),
 }
+MIXED = {"Linear mixed, 8 groups of 2 to 12": (th.Normal, 1), "Poisson mixed, 8 groups of 2 to 12": (th.Poisson, 0.6)}
+TESTS = {name: partial(terms, *design) for name, design in REGRESSIONS.items()}
+TESTS |= {"Exponential, 10 rows": shapes, "Poisson, 60 rows": dispersion}
+TESTS |= {name: partial(grouped_terms, *design) for name, design in MIXED.items()}
+FITS = {name: partial(regression, *design) for name, design in REGRESSIONS.items()}
+FITS |= {name: lambda rng, design=design: grouped(*design, rng)() for name, design in MIXED.items()}
 
 
-def pvalues(what, fit, refits, seed):
-    return [fit.check(refits, seed=seed).pvalue] if what == "check" else fit.anova()["pvalue"].iloc[1:3]
+def checked(fit, refits, rng):
+    yield f"`check(reps={refits})`", fit(rng).check(refits, seed=int(rng.integers(2**32))).pvalue
+
+
+def table(designs, seeds):
+    print("| Model | Data sets | No estimate | Test | Rejects |\n|---|--:|--:|---|--:|")
+    for name, design in designs.items():
+        found, failed = defaultdict(list), 0
+        for seed in seeds:
+            try:
+                for test, pvalue in list(design(np.random.default_rng([seed, 1]))):
+                    found[test].append(pvalue <= 0.05)
+            except th.EstimationError:
+                failed += 1
+        lead = f"{name} | {len(seeds):,} | {failed}"
+        for test, rejected in found.items():
+            print(f"| {lead} | {test} | {np.mean(rejected):.1%} |", flush=True)
+            lead = "| |"
+    print()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["check", "terms"])
-    parser.add_argument("words", nargs="?", default="", help="only the designs whose name holds these")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*", type=str.lower)
+    parser.add_argument("--only", choices=["tests", "checks"])
     parser.add_argument("--reps", type=int, default=2000)
-    parser.add_argument("--refits", type=int, default=99, help="for each check, which is as exact with few")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--refits", type=int, default=19, help="for each check, whose level is as exact with few")
     options = parser.parse_args()
-    for name, (model, rows, draw) in DESIGNS.items():
-        if options.words.lower() in name.lower():
-            rng, found = np.random.default_rng(0), []
-            data = columns(rows, rng)
-            for seed in range(1, options.reps + 1):
-                try:
-                    found.append(pvalues(options.what, th.fit(model, draw(data, rng), data=data), options.refits, seed))
-                except th.EstimationError:
-                    continue
-            shares = " | ".join(f"{share:.1%}" for share in np.mean(np.array(found) <= 0.05, axis=0))
-            print(f"| {name} | {rows} | {len(found):,} | {shares} |", flush=True)
+    checks = {name: partial(checked, fit, options.refits) for name, fit in FITS.items()}
+    for part, designs in (("tests", TESTS), ("checks", checks)):
+        chosen = {name: own for name, own in designs.items() if all(word in name.lower() for word in options.words)}
+        if chosen and options.only in (None, part):
+            table(chosen, range(options.first, options.first + options.reps))
 
 
 if __name__ == "__main__":

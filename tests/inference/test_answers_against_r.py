@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import thetahat as th
 
@@ -51,7 +52,10 @@ def test_means_of_counts():
     ],
 )
 def test_terms_are_those_of_drop1(fit, prefix, key):
-    assert_columns(fit().anova().loc[[f"{prefix}.{term}" for term in R[key]["term"]]], R[key], rtol=1e-5)
+    """R's p-values make no allowance for a small sample."""
+    table = fit().anova().loc[[f"{prefix}.{term}" for term in R[key]["term"]]]
+    plain = table["pvalue"].mask(table["reference"].str.contains("Skovgaard"), stats.chi2.sf(table.statistic, table.df))
+    assert_columns(table.assign(pvalue=plain), R[key], rtol=1e-5)
 
 
 def test_a_main_effect_is_tested_without_its_interaction():

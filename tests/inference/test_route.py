@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, optimize, special, stats
+from scipy import linalg, optimize, signal, special, stats
 from scipy.spatial.distance import cdist
 
 import thetahat as th
@@ -67,15 +67,34 @@ def test_an_interval_just_reaches_zero_at_the_level_of_its_p_value(fit):
 
 
 @pytest.mark.parametrize("cluster", ["g", None])
-def test_robust_intervals_are_bell_and_mccaffreys(cluster):
+def test_robust_intervals_are_cr2_with_a_fitted_working_covariance(cluster):
     codes, remainder = DATA.g.to_numpy() if cluster else np.arange(36), np.eye(36) - DESIGN @ INVERSE @ DESIGN.T
-    weights = np.zeros((codes.max() + 1, 36))
+    weights, slope, same = np.zeros((codes.max() + 1, 36)), DESIGN @ INVERSE[1], 1.0 * (codes[:, None] == codes)
     for code, own in enumerate(np.arange(codes.max() + 1)[:, None] == codes):
-        weights[code, own] = linalg.inv(linalg.sqrtm(remainder[np.ix_(own, own)])).real @ DESIGN[own] @ INVERSE[1]
-    sizes = np.linalg.eigvalsh(weights @ remainder @ weights.T)
-    wanted = stats.t.interval(0.95, sizes.sum() ** 2 / (sizes @ sizes), SLOPES[1], np.linalg.norm(weights @ RESIDUALS))
-    fit = pickle.loads(pickle.dumps(line().robust(cluster=cluster)))
-    assert_allclose(ends(fit.conf_int(), "mu.x"), wanted, rtol=1e-6)
+        weights[code, own] = linalg.inv(linalg.sqrtm(remainder[np.ix_(own, own)])).real @ slope[own]
+    if cluster:
+        parts = np.array([np.eye(36), same])
+        moments = np.einsum("aij,bij->ab", remainder @ parts @ remainder, parts)
+        working = parts.T @ np.linalg.solve(moments, RESIDUALS @ parts @ RESIDUALS)
+    else:
+        scaled = stats.zscore(slope)
+        working = np.diag(np.exp(scaled * np.average(scaled, weights=RESIDUALS**2 / remainder.diagonal())))
+    sizes = np.linalg.eigvalsh(weights @ remainder @ working @ remainder @ weights.T) / (slope @ working @ slope)
+    lower, upper = ends(pickle.loads(pickle.dumps(line().robust(cluster=cluster))).conf_int(), "mu.x")
+    critical = (upper - lower) / 2 / np.linalg.norm(weights @ RESIDUALS)
+    assert (lower + upper) / 2 == pytest.approx(SLOPES[1])
+    if cluster:
+        squares = np.random.default_rng(0).chisquare(1, (100_000, 6)) @ sizes.clip(0)
+        assert 2 * special.ndtr(-critical * np.sqrt(squares)).mean() == pytest.approx(0.05, abs=1e-3)
+    else:
+        assert critical == pytest.approx(stats.t.isf(0.025, sizes.sum() ** 2 / (sizes @ sizes)) / sizes.sum() ** 0.5)
+
+
+def test_lags_give_the_long_run_variance_of_an_autoregression():
+    """Bartlett's weights alone would give 60% of it."""
+    y = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=20_000))
+    found = ends(th.fit(th.Normal(), y).robust(lags=4).conf_int(), "mu")
+    assert np.ptp(found) == pytest.approx(2 * 1.96 / 0.3 / np.sqrt(20_000), rel=0.04)
 
 
 def test_two_clustering_columns():

@@ -34,6 +34,7 @@ class Robust(NamedTuple):
     covariance: Floats
     freedom: float = math.inf  # if every cluster, or row, has the same leverage
     clusters: tuple[Ints, ...] | None = None  # each row's, in no, one or two ways; None where leverage is not known
+    lags: int = 0
 
 
 class Corrected(NamedTuple):

@@ -5,13 +5,13 @@ The method follows from the fit and the target, and never from which other targe
 - Student's t, for a robust fit and for functions of the coefficients of a normal model that is linear in them;
 - chi-square, or the profile of the restricted likelihood, for the spreads of such a model;
 - Student's t or Wald's, for a prediction that depends on smooths or on a seen group's effects;
-- otherwise r*, or on large data the profile with Cox and Reid's adjustment, which is then as accurate.
+- otherwise r*, or a profile where that is as accurate, as `confidence.default` chooses.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import erfc
 from numbers import Real
 from statistics import NormalDist
@@ -22,10 +22,11 @@ import numpy as np
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.bootstrap import bootstrap_intervals
 from thetahat.inference.confidence import latent, restricted
+from thetahat.inference.confidence.default import Default
+from thetahat.inference.confidence.interpolation import interpolated
 from thetahat.inference.confidence.leverage import robust_student
 from thetahat.inference.confidence.likelihood import ByLikelihood
 from thetahat.inference.confidence.peak import is_regular
-from thetahat.inference.confidence.rstar import is_quick
 from thetahat.inference.confidence.student import Student, critical, largest_of, root_of, two_sided
 from thetahat.inference.targets import Targets, estimates, in_parts, reported
 from thetahat.likelihood import degeneracy, replication
@@ -95,14 +96,10 @@ class Route:
         return None
 
     @cached_property
-    def _likelihood(self) -> ByLikelihood:
+    def _likelihood(self) -> ByLikelihood | Default:
         if self._restricted:
             return ByLikelihood(self._restricted, "profile", "restricted")
-        if self.method != "auto" or is_quick(self.fitted.objective):
-            return ByLikelihood(self.fitted, self.method)
-        plain = is_regular(self.fitted) and not self.fitted.objective.geometry.constrained
-        adjusted = restricted.adjusted_fit(self.fitted) if plain else None
-        return ByLikelihood(adjusted or self.fitted, "profile", "adjusted" if adjusted else "profile")
+        return Default(self.fitted) if self.method == "auto" else ByLikelihood(self.fitted, self.method)
 
     def _own(self, targets: Targets) -> Targets:
         """A restricted likelihood need not be a model that can predict."""
@@ -212,7 +209,8 @@ class Route:
             keep(which, restricted.exact_spread(self.fitted, self._linear[0], targets, which, tail), "exact")
             left &= ~of_spread
         if self.method != "wald" and len(which := np.flatnonzero(left)):
-            keep(which, *self._likelihood.ends(self._own(targets), which, tail, alpha))
+            solve = partial(self._likelihood.ends, self._own(targets), tail=tail, alpha=alpha)
+            keep(which, *interpolated(self._likelihood.fitted, self._own(targets), which, solve))
         return ends, methods.tolist()
 
     def _constant(self, targets: Targets) -> Flags:
@@ -232,7 +230,7 @@ class Route:
         by_student &= (kinds != "wald") & (kinds != "fixed")
         for kind in {"profile", "rstar", "restricted", "adjusted"} & set(methods):
             which = np.flatnonzero(kinds == kind)
-            found = self._likelihood.roots_of_zero(self._own(targets), which, kind == "rstar")
+            found = self._likelihood.roots_of_zero(self._own(targets), which, kind)
             # A zero too far out for the profile to reach is beyond any doubt, and the Wald figure stands for it.
             roots[which] = np.where(np.isnan(found) & (abs(roots[which]) > 6), roots[which], found)
         chances = np.where((kinds == "bootstrap") | (kinds == "fixed"), np.nan, normal_tail(roots))

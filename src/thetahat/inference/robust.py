@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation.fitted import Fitted, Robust
+from thetahat.inference.confidence.autocorrelation import in_time_order, newey_west
 from thetahat.inference.confidence.leverage import cells, positive_part, sandwich
 from thetahat.likelihood import replication
 from thetahat.spec.errors import DataError, ModelError
@@ -28,7 +29,7 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
         )
     if objective.sampling.counts_rows:
         raise ModelError("In an extended mixture the number of rows is random too, which a sandwich would ignore.")
-    clusters: tuple[Ints, ...] | None = None
+    clusters: tuple[Ints, ...] | None = ()
     if cluster is not None:
         label, (filling, freedom, clusters) = "clustered", _clustered(fitted, cluster)
     elif lags is not None:
@@ -36,9 +37,9 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
         label, filling = f"HAC ({lags} lags)", _autocorrelated(fitted, lags)
         freedom = min(1.5 * fitted.nobs / (lags + 1), fitted.nobs - 1)
     else:
-        label, freedom, clusters = "sandwich", (fitted.nobs or np.inf) - 1, ()
+        label, freedom = "sandwich", (fitted.nobs or np.inf) - 1
         filling = replication.outer_product(objective, point, 1 + any(each.sampling for each in fitted.bindings))
-    return replace(fitted, robust=Robust(label, sandwich(fitted, filling), max(freedom, 1), clusters))
+    return replace(fitted, robust=Robust(label, sandwich(fitted, filling), max(freedom, 1), clusters, lags or 0))
 
 
 def _clustered(fitted: Fitted, cluster: Any) -> tuple[Floats, float, tuple[Ints, ...] | None]:
@@ -59,22 +60,10 @@ def _clustered(fitted: Fitted, cluster: Any) -> tuple[Floats, float, tuple[Ints,
 
 
 def _autocorrelated(fitted: Fitted, lags: int) -> Floats:
-    """Newey and West's estimate. Rows that were left out stay as gaps."""
-    model, into = fitted.only("A HAC covariance")
+    model = fitted.only("A HAC covariance")[0]
     binding, weights = model.binding, model.unit_weights()
     if not isinstance(lags, Integral) or not 0 <= lags < binding.length:
         raise ModelError(f"lags must be a whole number from 0 to {binding.length - 1:,}, not {lags!r}.")
     if not binding.sampling and np.any(weights != 1):
         raise ModelError("A row that stands for several has no one place in time, so lags= takes no weights=.")
-    scores = (
-        into.back(np.nan_to_num(np.concatenate(list(model.score_blocks(into(fitted.maximum.point))))))
-        * weights[:, None]
-    )
-    padded = np.zeros((binding.length + 2 * lags + 1, scores.shape[1]))
-    padded[
-        lags + 1 + (np.arange(len(scores)) if binding.kept is None or len(scores) == binding.length else binding.kept)
-    ] = scores
-    # Bartlett's weights are what moving sums of lags + 1 rows give.
-    running = np.cumsum(padded, axis=0)
-    windows = running[lags + 1 :] - running[: -lags - 1]
-    return windows.T @ windows / (lags + 1)
+    return newey_west(in_time_order(fitted), lags)

@@ -23,7 +23,7 @@ def jumps_of(fitted: Fitted) -> list[Kink]:
         place, beside = maximum.point[kink.coordinate], np.tile(maximum.point, (2, 1))
         beside[:, kink.coordinate] = place + np.array([-2, 2]) * least_step(fitted.objective, kink.coordinate, place)
         held = inside[kink.coordinate] and not kink.is_edge and place in kink.places
-        if held and np.isfinite(fitted.objective.values(beside)).all():  # or else it is a wall
+        if held and np.isfinite(fitted.objective.values(beside)).all():  # or else it is a constraint
             found.append(kink)
     return found
 

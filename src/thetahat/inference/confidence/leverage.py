@@ -3,17 +3,23 @@
 A fit pulls each cluster's residuals towards zero. For each parameter of the family, take the weighted least squares
 problem that Newton's method solves, with design Z (Z'Z = I) and residuals e. CR2 replaces the rows Z_g of a cluster by
 Z*_g = (I - Z_g Z_g')^(-1/2) Z_g in its score Z_g' e_g. With each row its own cluster, this is HC2.
+
+The degrees of freedom come from a working covariance S of the errors, which is fitted to the residuals: a random
+intercept for each cluster (Imbens and Kolesar, 2016), or for single rows a variance that is log-linear in their weight
+in the target. The clusters' terms then have the covariance W = A'(I - ZZ') S (I - ZZ')A, for their weights A.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.engine.derivative import slope
 from thetahat.engine.graph import symbol
 from thetahat.estimation.fitted import Fitted
+from thetahat.inference.confidence.autocorrelation import in_time_order, prewhitened
 from thetahat.inference.confidence.student import Student, root_of
 from thetahat.likelihood import replication
 from thetahat.spec.types import Floats, Ints
@@ -22,6 +28,9 @@ from thetahat.terms.design import spread_rows
 _MOST_CELLS = 2e7  # rows x coordinates, beyond which clusters are taken to have equal leverage
 _SLIGHT = 2e-3  # a leverage that changes a standard error by 0.1%, and leaves 500 degrees of freedom or more
 _MOST_TARGETS = 200
+_LARGEST = 60  # clusters, whose terms are taken exactly
+_LEVEL = 0.05  # at which Student's distribution is matched to the statistic's own
+_SINES = np.sin((np.arange(16) + 0.5) * np.pi / 32) ** 2  # the midpoint rule on (0, pi / 2)
 
 
 def sandwich(fitted: Fitted, filling: Floats) -> Floats:
@@ -45,6 +54,7 @@ def positive_part(fitted: Fitted, filling: Floats) -> Floats:
 class _Block(NamedTuple):
     design: Floats  # Z
     residuals: Floats
+    roots: Floats  # of the weights
     to_coordinates: Floats  # takes Z'e to the score
 
 
@@ -66,7 +76,7 @@ def _blocks(fitted: Fitted, written_out: bool) -> list[_Block]:
         roots = np.sqrt(np.maximum(weights, 1e-8 * abs(weights).mean())) if weights.any() else np.sqrt(shares)
         if (used := columns.any(0)).any():
             design, triangle = np.linalg.qr(columns[:, used] * roots[:, None])
-            found.append(_Block(design, slopes[index] / roots, triangle @ np.eye(columns.shape[1])[used]))
+            found.append(_Block(design, slopes[index] / roots, roots, triangle @ np.eye(columns.shape[1])[used]))
     return found
 
 
@@ -89,22 +99,86 @@ class _Way:
         from scipy import sparse
 
         self._members = sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))).tocsr()
+        self._codes, self._alone = codes, np.bincount(codes).max() == 1
         self._blocks = [(block, _stretched(block.design, codes)) for block in blocks]
-        scores = sum(
+        self.scores: Any = sum(
             self._members @ (own * block.residuals[:, None]) @ block.to_coordinates for block, own in self._blocks
         )
-        self.filling: Floats = np.transpose(scores) @ scores
+        self.filling: Floats = self.scores.T @ self.scores
+
+    def _sums(self, values: Floats, weights: Floats) -> Floats:
+        return self._members @ (values * weights[:, None])
+
+    @cached_property
+    def _components(self) -> list[Floats]:
+        """For each block, the variances within and between clusters, by matching the expected sums of squares."""
+        found = []
+        for (design, residuals, roots, _), _ in self._blocks:
+            sizes, parts = self._members @ roots**2, self._sums(design, roots)
+            left = sizes - (parts**2).sum(1)
+            square = (left**2 - (sizes - left) ** 2).sum() + ((parts.T @ parts) ** 2).sum()
+            moments = np.array([[len(roots) - design.shape[1], left.sum()], [left.sum(), square]])
+            seen = np.array([residuals @ residuals, ((self._members @ (roots * residuals)) ** 2).sum()])
+            # A coefficient for each cluster leaves nothing between them.
+            apart = np.linalg.det(moments) > 1e-9 * moments[0, 0] * (sizes @ sizes)
+            own = np.linalg.solve(moments, seen).clip(0) if apart else np.zeros(2)
+            found.append(own if own[1] > 0 else np.array([seen[0] / moments[0, 0], 0]))
+        return found
+
+    def _working(self, index: int, weights: Floats, values: Floats) -> Floats:
+        """S times each column, for one block and a target in which the rows have these weights."""
+        design, residuals, roots, _ = self._blocks[index][0]
+        if not self._alone:
+            within, between = self._components[index]
+            return within * values + between * roots[:, None] * self._sums(values, roots)[self._codes]
+        squares = residuals**2 / np.maximum(1 - np.einsum("ij,ij->i", design, design), 1e-9)
+        scaled = np.nan_to_num((weights - weights.mean()) / (weights.std() + 1e-6 * abs(weights).max()))
+        logs = scaled * np.nan_to_num(squares @ scaled / squares.sum())  # one step of Fisher's scoring
+        variances = np.exp(logs - logs.max())
+        return (variances * squares.mean() / variances.mean())[:, None] * values
 
     def freedom(self, influence: Floats) -> float:
-        """tr(W)^2 / tr(W^2), for the covariance W = diag(q) - TT' of the clusters' terms under the model."""
-        own, shared = np.zeros(self._members.shape[0]), []
-        for block, stretched in self._blocks:
-            weights = stretched @ (block.to_coordinates @ influence)
-            own += self._members @ weights**2
-            shared.append(self._members @ (block.design * weights[:, None]))
-        terms = np.hstack(shared)
-        sizes, products = (terms**2).sum(1), terms.T @ terms if len(terms) > terms.shape[1] else terms @ terms.T
-        return float((own - sizes).sum() ** 2 / ((own**2 - 2 * own * sizes).sum() + (products**2).sum()))
+        """Those of the t that has the statistic's critical value. W is diag(q) - TF' - FT'."""
+        from scipy import special
+
+        own, variance, pieces = np.zeros(self._members.shape[0]), 0.0, []
+        for index, (block, stretched) in enumerate(self._blocks):
+            direction = block.to_coordinates @ influence
+            weights = stretched @ direction
+            times = self._working(index, block.design @ direction, np.column_stack([weights, block.design]))
+            terms, sums = self._sums(block.design, weights), self._sums(times, weights)
+            inner = block.design.T @ times[:, 1:]
+            own, variance = own + sums[:, 0], variance + direction @ inner @ direction
+            pieces.append((terms, sums[:, 1:] - 0.5 * terms @ inner))
+        t, f = map(np.hstack, zip(*pieces))
+        crossed, products = (t * f).sum(1), t.T @ f
+        trace = (own - 2 * crossed).sum()
+        square = own @ (own - 4 * crossed) + 2 * (products * products.T + (t.T @ t) * (f.T @ f)).sum()
+        if not (trace > 0 and square > 0):
+            return np.nan
+        # Satterthwaite's errs on the wide side, which suits variances that rest on the same few rows as the estimate.
+        critical = -special.stdtrit(trace**2 / square, _LEVEL / 2)
+        if not self._alone:
+            largest = np.argsort(own - 2 * crossed)[-_LARGEST:]
+            shared = t[largest] @ f[largest].T
+            sizes = np.linalg.eigvalsh(np.diag(own[largest]) - shared - shared.T).clip(0) / trace
+            critical = _exact_critical(sizes, square / trace**2, critical)
+        size = critical * np.sqrt(variance / trace)  # CR2 is unbiased only if S is the identity
+        return float(special.stdtridf(_LEVEL / 2, -size)) if size > 1.001 * -special.ndtri(_LEVEL / 2) else np.inf
+
+
+def _exact_critical(sizes: Floats, square: float, most: float) -> float:
+    """The c for which Z^2 > c^2 sum(l X) has the chance `_LEVEL`, where each X is chi-square on 1 degree of freedom.
+
+    By Craig's (1991) form of the normal tail, that is the mean over an angle a of prod(1 + c^2 l / sin^2 a)^-1/2.
+    The l add up to 1 and their squares to `square`. Those that are not among `sizes` are taken to be equal.
+    """
+    from scipy.optimize import brentq
+
+    rest, rest_squared = np.maximum([1 - sizes.sum(), square - sizes @ sizes], 1e-12)
+    sizes, counts = np.append(sizes, rest_squared / rest), np.append(np.ones(len(sizes)), rest**2 / rest_squared)
+    ratios = sizes[:, None] / _SINES
+    return float(brentq(lambda c: np.exp(-0.5 * counts @ np.log1p(c * c * ratios)).mean() - _LEVEL, 1.9, 2 * most))
 
 
 def _ways(fitted: Fitted) -> list[_Way]:
@@ -128,7 +202,9 @@ def _ways(fitted: Fitted) -> list[_Way]:
 def robust_student(fitted: Fitted) -> Student:
     assert fitted.robust
     ways, covariance, most = _ways(fitted), fitted.robust.covariance, fitted.robust.freedom
-    if ways:
+    if lags := fitted.robust.lags:
+        covariance = sandwich(fitted, prewhitened(in_time_order(fitted, ways[0].scores if ways else None), lags))
+    elif ways:
         # Neither way of clustering is let make the estimate smaller than that of the cells.
         *larger, least = (way.filling for way in ways)
         covariance = sandwich(fitted, least + sum(positive_part(fitted, each - least) for each in larger))
@@ -140,6 +216,8 @@ def robust_student(fitted: Fitted) -> Student:
         count = max(_MOST_TARGETS, len(fitted.names))
         sample = gradients if len(gradients) <= count else gradients[spread_rows(len(gradients), count)]
         found = np.array([min(way.freedom(own) for way in ways[:2]) for own in sample @ fitted.maximum.covariance])
+        if lags:  # the window and the leverages each add to the estimate's variance
+            found = 1 / (1 / found + 1 / most - 1 / fitted.nobs)
         found = np.clip(np.nan_to_num(found, nan=most), 1, most)
         return found if sample is gradients else np.full(len(gradients), found.min())
 

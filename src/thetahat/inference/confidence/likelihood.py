@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -10,17 +11,13 @@ from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.confidence.ends import solved
 from thetahat.inference.confidence.jumps import jump_interval, jumps_of
-from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of, rounded, without_mirrors
+from thetahat.inference.confidence.local_maxima import lower_maxima
+from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of, smoothed, without_mirrors
 from thetahat.inference.confidence.profile import Profiles
-from thetahat.inference.confidence.rivals import rivals_of
-from thetahat.inference.confidence.rstar import Modifier, is_quick, modifier_for
-from thetahat.inference.confidence.student import root_of
+from thetahat.inference.confidence.rstar import Modifier, is_small, modifier_for
 from thetahat.inference.targets import Targets, estimates, in_parts
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags, Floats, Ints
-
-_AGREEMENT = 0.02  # in standard errors, which is half a percent of the width
-_FIRST_SOLVED, _MOST_SOLVED = 12, 200
 
 
 class ByLikelihood:
@@ -30,57 +27,29 @@ class ByLikelihood:
         self.fitted, self.method, self.name, self.jumps = fitted, method, name, jumps_of(fitted)
         self.peaks = peaks_of(fitted)
         self.peaks = without_mirrors(fitted) or self.peaks
-        self.modifier = modifier_for(self.peaks) if method in ("auto", "rstar") and is_regular(fitted) else None
-        mixture = fitted.objective.geometry.symmetric and not fitted.objective.sampling.dependence
-        self.rivals = rivals_of(self.peaks) if method == "auto" and mixture and self.modifier else []
 
-    def ends(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
-        """Lower and upper ends (2 x targets), or NaN, and the method of each."""
-        if targets.are_parameters or len(which) <= (2 * _FIRST_SOLVED if targets.by_differences else _MOST_SOLVED):
-            return self._each(targets, which, tail, alpha)
-        return self._from_neighbours(targets, which, tail, alpha)
+    @cached_property
+    def modifier(self) -> Modifier | None:
+        return modifier_for(self.peaks) if self.method in ("auto", "rstar") and is_regular(self.fitted) else None
 
-    def _from_neighbours(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
-        """Each of many targets reaches as many standard errors as the solved one that it is most correlated with.
+    @cached_property
+    def _lower_maxima(self) -> list[tuple[Peaks, float]]:
+        mixture = self.fitted.objective.geometry.symmetric and not self.fitted.objective.sampling.dependence
+        return lower_maxima(self.peaks) if self.method == "auto" and mixture and self.modifier else []
 
-        More are solved, the least correlated first, until those before them foretold their ends.
-        """
-        maximum = self.fitted.maximum
-        values, gradients = (part[which] for part in targets.at(self.fitted.objective, maximum.point))
-        loadings = np.where(maximum.pinned, 0, gradients) @ root_of(maximum.covariance)
-        errors, centres = np.linalg.norm(loadings, axis=1), targets.to_line(values, which)
-        loadings = np.nan_to_num(loadings / errors[:, None])
-        errors = (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
-        closeness, nearest, chosen = np.full(len(which), -2.0), np.zeros(len(which), int), list[int]()
-        ends, methods = np.empty((2, 0)), list[str]()
-        while len(chosen) < _MOST_SOLVED and closeness.min() < 1 - 1e-12:
-            known, before = len(chosen), nearest.copy()
-            while len(chosen) < max(2 * known, _FIRST_SOLVED) and closeness.min() < 1 - 1e-12:
-                own = loadings @ loadings[new := int(closeness.argmin())]
-                own[values == values[new]] += ~loadings[new].any()  # those that rest on a boundary
-                own[new] = 2
-                nearest[own > closeness], closeness = len(chosen), np.maximum(own, closeness)
-                chosen.append(new)
-            found = self._each(targets, which[chosen[known:]], tail, alpha)
-            ends, methods = np.hstack([ends, found[0]]), methods + found[1]
-            reaches = (targets.to_line(ends, which[chosen]) - centres[chosen]) / errors[chosen]
-            if known and not (abs(reaches[:, known:] - reaches[:, before[chosen[known:]]]) > _AGREEMENT).any():
-                break
-        scaled = targets.from_line(centres + reaches[:, nearest] * errors, which)
-        return np.where(errors > 0, scaled, ends[:, nearest]), [methods[place] for place in nearest]
-
-    def _each(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
-        fitted, peaks, modifier, z = self.fitted, self.peaks, self.modifier, NormalDist().inv_cdf(1 - tail)
-        ends, methods, left = (
-            np.full((2, len(which)), np.nan),
-            np.full(len(which), self.name, object),
-            np.arange(len(which)),
-        )
+    def ends(
+        self, targets: Targets, which: Ints, tail: float, alpha: float, modified: bool = True
+    ) -> tuple[Floats, list[str]]:
+        """Lower and upper ends (2 x targets), or NaN, and the method of each. Unless `modified`, they are from r."""
+        fitted, peaks, z = self.fitted, self.peaks, NormalDist().inv_cdf(1 - tail)
+        modifier, others = (self.modifier, self._lower_maxima) if modified else (None, [])
+        ends, methods = np.full((2, len(which)), np.nan), np.full(len(which), self.name, object)
+        left = np.arange(len(which))
         for name, own in (jump_interval(fitted, jump, -np.log(alpha)) for jump in self.jumps if targets.are_parameters):
             named = np.array(targets.labels)[which] == name
             ends[:, named], left = own[:, None], left[~named[left]]
-        if is_regular(fitted) and _meets_a_wall(peaks, targets, which, 1.3 * z):
-            peaks, modifier = rounded(fitted, peaks), None  # so that a profile can go on along it
+        if is_regular(fitted) and _meets_a_constraint(peaks, targets, which, 1.3 * z):
+            peaks, modifier = smoothed(fitted, peaks), None  # so that a profile can go on along it
         if self.method == "rstar" and modifier is None:
             raise ModelError(
                 "r* needs a smooth interior maximum, no penalty, and a family with support=. Use 'profile'."
@@ -95,46 +64,44 @@ class ByLikelihood:
             )
         for part in in_parts(left, fitted.objective.space.size):
             both, signed = np.tile(which[part], 2), np.outer([-1, 1], goals[part]).ravel()
-            places, modified, points = _reach(peaks, targets, both, signed, modifier)
+            places, trusted, points = _reach(peaks, targets, both, signed, modifier)
             found = targets.from_line(places, both).reshape(2, -1)
             if peaks.pinned.any() and not self.jumps:
                 found = _widened(fitted, peaks, targets, both, signed, found.ravel(), points)
-            elif fitted.maximum.ends:  # rounding the corners moved the peak a little way in from the boundary
-                centres = estimates(fitted, targets)[0][which[part]]
-                found = np.array([np.fmin(found[0], centres), np.fmax(found[1], centres)]) + 0 * np.fmin(*found).clip(
-                    -1, 1
-                )
-            for rival, share in self.rivals:
+            elif fitted.maximum.ends:  # smoothing moved the maximum a little way in from the boundary
+                centres = estimates(fitted, targets)[0][both]
+                found = np.where(np.isnan(found).all(0), np.nan, _outer(signed, found.ravel(), centres).reshape(2, -1))
+            for other, share in others:
                 if tail < share / 2:
                     sides = np.sign(signed) * NormalDist().inv_cdf(1 - tail / share)
-                    own = targets.from_line(_of_rival(rival, targets, both, sides, sides * np.nan)[0], both)
+                    own = targets.from_line(_around(other, targets, both, sides, sides * np.nan)[0], both)
                     found = _outer(signed, found.ravel(), own).reshape(2, -1)
-            ends[:, part], methods[part[modified.reshape(2, -1).all(0)]] = found, "rstar"
+            ends[:, part], methods[part[trusted.reshape(2, -1).all(0)]] = found, "rstar"
         methods[exact] = "exact"
         return ends, methods.tolist()
 
-    def roots_of_zero(self, targets: Targets, which: Ints, modified: bool) -> Floats:
-        modifier, roots = self.modifier if modified else None, np.full(len(which), np.nan)
+    def roots_of_zero(self, targets: Targets, which: Ints, method: str) -> Floats:
+        modifier, roots = self.modifier if method == "rstar" else None, np.full(len(which), np.nan)
         for part in in_parts(np.arange(len(which)), self.peaks.objective.space.size):
             places = targets.to_line(np.zeros(len(part)), which[part])
             roots[part] = solved(self.peaks, targets, which[part], places * np.nan, places, modifier)[1]
             if (failed := np.isnan(roots[part])).any():
                 walk = Profiles(self.peaks, targets, which[part[failed]])
                 roots[part[failed]] = walk.roots_at(places[failed], modifier)[0]
-            for rival, share in self.rivals:
+            for other, share in self._lower_maxima if modifier else ():
                 from scipy.special import ndtr, ndtri
 
-                own = _of_rival(rival, targets, which[part], places * np.nan, places)[1]
+                own = _around(other, targets, which[part], places * np.nan, places)[1]
                 # The chance beyond zero on the side away from the estimate, as each end of an interval has it.
                 chances = share * np.minimum(ndtr(-np.sign(roots[part]) * own), 0.5)
                 roots[part] = np.fmin(abs(roots[part]), -ndtri(chances)) * np.sign(roots[part])
         return roots
 
 
-def _of_rival(rival: Peaks, targets: Targets, which: Ints, goals: Floats, places: Floats) -> Floats:
+def _around(other: Peaks, targets: Targets, which: Ints, goals: Floats, places: Floats) -> Floats:
     """The places and the roots, by r* where that holds. NaN where the way leads to a higher maximum."""
     plain, modified = (
-        np.array(solved(rival, targets, which, goals, places, own)[:2]) for own in (None, modifier_for(rival))
+        np.array(solved(other, targets, which, goals, places, own)[:2]) for own in (None, modifier_for(other))
     )
     return np.where(np.isnan(modified), plain, modified)
 
@@ -147,17 +114,16 @@ def _reach(
     points = np.full((len(which), peaks.objective.space.size), np.nan)
     geometry = peaks.objective.geometry
     # With an end of the support and few rows, the likelihood has a local maximum at many of them.
-    if not (geometry.profiles_branch or (geometry.edge_parameters and is_quick(peaks.objective))):
+    if not (geometry.profiles_branch or (geometry.edge_parameters and is_small(peaks.objective))):
         places, _, points = solved(peaks, targets, which, goals, places, modifier)
     if (failed := np.isnan(places)).any():
         places[failed], modified[failed] = Profiles(peaks, targets, which[failed]).reach(goals[failed], modifier)
     return places, modified, points
 
 
-def _meets_a_wall(peaks: Peaks, targets: Targets, chosen: Ints, root: float) -> bool:
-    if (
-        not peaks.objective.geometry.constrained or peaks.objective.geometry.unbounded
-    ):  # the wall of such a family is a spike
+def _meets_a_constraint(peaks: Peaks, targets: Targets, chosen: Ints, root: float) -> bool:
+    geometry = peaks.objective.geometry
+    if not geometry.constrained or geometry.unbounded:  # there the likelihood rises without limit
         return False
     profiles = Profiles(peaks, targets, np.tile(chosen, 2))
     profiles.reach(np.repeat([-root, root], len(chosen)))

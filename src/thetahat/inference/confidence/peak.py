@@ -18,30 +18,29 @@ _SOFTNESS = 0.003
 
 
 def peaks_of(fitted: Fitted) -> Peaks:
-    """The maximum to profile around. Corners are rounded very slightly, so that the other parameters can move."""
+    """The maximum to profile around. Kinks are smoothed very slightly, so that the other parameters can move."""
     objective, maximum = fitted.objective, fitted.examined().maximum
     if not degeneracy.is_current(objective, maximum.point, maximum.value):
         changed = ModelError("The function no longer gives the value that it gave in the fit. Fit it again.")
         raise changed if objective.sampling.in_memory else needs_rows("A profile")
     peaks = Peaks.of(objective, maximum)
-    on_a_kink = (objective.geometry.nonsmooth_at_data or objective.geometry.nonsmooth_elsewhere) and maximum.kinked
-    if jumps_of(fitted) or not (
-        on_a_kink or (objective.geometry.constrained and maximum.ends and not _at_end(peaks).any())
-    ):
-        return peaks
-    return rounded(fitted, peaks)
+    # A profile meets kinks even if the maximum lies between them.
+    geometry = objective.geometry
+    kinks = (geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere) and (maximum.kinked or is_regular(fitted))
+    active = geometry.constrained and maximum.ends and not _at_end(peaks).any()
+    return smoothed(fitted, peaks) if (kinks or active) and not jumps_of(fitted) else peaks
 
 
 def _at_end(peaks: Peaks) -> Flags:
     return peaks.special[0].at_limits(peaks.objective)
 
 
-def rounded(fitted: Fitted, peaks: Peaks) -> Peaks:
+def smoothed(fitted: Fitted, peaks: Peaks) -> Peaks:
     objective, maximum, start = fitted.objective, peaks.special[0], inside_point(peaks)
     smooth = objective.smoothed(start, _SOFTNESS)
     if smooth is None or (found := ascend(smooth, start[None])).states[0] == INVALID:
         return peaks
-    # What ran to its end again stays there, and the rest take their scale from the rounded likelihood.
+    # What ran to its end again stays there, and the rest take their scale from the smoothed likelihood.
     point, pinned = found.points[0], _at_end(peaks) & (abs(found.points[0] - start) > 10)
     covariance = inverse(-found.hessians[0], pinned) if maximum.pinned.any() else maximum.covariance
     return Peaks.of(smooth, maximum._replace(point=point, value=found.values[0], covariance=covariance, pinned=pinned))

@@ -38,7 +38,7 @@ class Profiles:
     ) -> None:
         self.objective, self.targets, self.which = peaks.objective, targets, which
         self.problems = np.zeros(len(which), int) if problems is None else problems
-        self.stopped = np.zeros(len(which), bool)  # whether a walk was brought up short of its goal
+        self.stopped = np.zeros(len(which), bool)  # whether a constraint ended a walk before its goal
         self._batch = None if len(self.objective.weight) == 1 else self.problems
         self.top, self.origins = peaks.values[self.problems], peaks.points[self.problems]
         self.held, covariances = peaks.pinned[self.problems], peaks.covariances[self.problems]
@@ -82,7 +82,7 @@ class Profiles:
     ) -> tuple[Floats, Floats, Slices]:
         """The likelihood root, which rises with the target, and its adjustment."""
         if self.objective.geometry.constrained and self._batch is None:
-            starts = self._within_walls(entries, places, starts)
+            starts = self._feasible(entries, places, starts)
         slices = self.constraints(entries, places).maximise(starts, self.held[entries])
         drops = self.top[entries] - slices.values
         if np.any(drops < -1e-4) and not self._has_warned:
@@ -95,8 +95,8 @@ class Profiles:
         )
         return roots, np.where(slices.plain, adjustments, np.nan), slices
 
-    def _within_walls(self, entries: Ints, places: Floats, starts: Floats) -> Floats:
-        """Where a profile turns a corner its next start is beyond a wall, and a step in one coordinate returns it."""
+    def _feasible(self, entries: Ints, places: Floats, starts: Floats) -> Floats:
+        """Where a constraint becomes active the next start breaks it, and a step in one coordinate mends that."""
         starts, size = (
             self.constraints(entries, places).meet(starts, np.arange(len(entries)))[0],
             self.objective.space.size,

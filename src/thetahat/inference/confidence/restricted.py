@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.solver import PEAK
 from thetahat.estimation.candidate import Maximum, ascend, inverse, is_healthy
 from thetahat.estimation.fitted import Fitted
@@ -18,13 +14,10 @@ from thetahat.inference.confidence.student import Student
 from thetahat.inference.targets import Targets
 from thetahat.likelihood import proposals
 from thetahat.likelihood.objective import Objective
-from thetahat.likelihood.sum import rebuilt
 from thetahat.spec.errors import EstimationError
 from thetahat.spec.types import Flags, Floats, Ints
 
 _STEP = 1e-3  # of a standard error
-_MOST_SPREADS = 10
-_NEGLIGIBLE = 0.01  # a shift in a likelihood root, which moves an interval by 0.3% of its width
 
 
 def residual_freedom(fitted: Fitted, coefficients: Flags) -> float:
@@ -89,51 +82,3 @@ def satterthwaite(fitted: Fitted, restricted: Fitted, coefficients: Flags) -> St
 def _satterthwaite(covariance: Floats, changes: Floats, most: float, gradients: Floats) -> Floats:
     variances, slopes = (((gradients @ each) * gradients).sum(-1) for each in (covariance, changes))
     return np.clip(np.nan_to_num(2 * variances**2 / (slopes**2).sum(0), nan=most), 1, most)
-
-
-@dataclass(frozen=True)
-class _Tilt:
-    """A term that is linear in the coordinates."""
-
-    slopes: Floats
-    label: str = "Cox-Reid"
-    names: frozenset[str] = frozenset()
-    centres: Mapping[str, float] = field(default_factory=dict)
-    informative: bool = True
-
-    def derivatives(self, objective: Objective, points: Floats, problems: Ints | None) -> Derivatives:
-        return points @ self.slopes, np.broadcast_to(self.slopes, points.shape), np.zeros((len(points), 1, 1))
-
-    def refine(self, point: Floats) -> bool:
-        return False
-
-
-def adjusted_fit(fitted: Fitted) -> Fitted | None:
-    """Cox and Reid's l - log|j| / 2, for the information j in the coefficients of the widest formula.
-
-    The term is replaced by its tangent in the few other coordinates, such as a log sigma or a log shape, in which it
-    is linear or nearly so. None if there are no such coordinates, or if it would change nothing.
-    """
-    objective, maximum, space = fitted.objective, fitted.maximum, fitted.objective.space
-    formulas = np.array([name.partition(".")[0] for name in space.names])
-    if not (counts := Counter(formulas[space.coefficients > 0])):
-        return None
-    many = fitted.at_point[1][(formulas == counts.most_common(1)[0][0]) & (space.coefficients > 0)].any(0)
-    few = np.flatnonzero(~many if (~many).sum() <= _MOST_SPREADS else space.linked)
-    if not len(few) or many.sum() < _NEGLIGIBLE * np.sqrt(2 * fitted.nobs):
-        return None
-    for _ in range(3):
-        # Each move takes the coefficients along with it, to stay at their best.
-        own = maximum.covariance[np.ix_(few, few)]
-        steps = _STEP * np.sqrt(own.diagonal())
-        moves = steps[:, None] * np.linalg.solve(own, maximum.covariance[few])
-        hessians = fitted.objective.derivatives(np.vstack([maximum.point, maximum.point + moves]))[2]
-        sizes, slopes = np.linalg.slogdet(-hessians[:, many][:, :, many])[1], np.zeros(space.size)
-        slopes[few] = -0.5 * (sizes[1:] - sizes[0]) / steps
-        objective = rebuilt(fitted.objective, [part for part, _ in fitted.objective.summands], penalty=_Tilt(slopes))
-        if (found := _climbed(objective, maximum.point)) is None:
-            return None
-        moved, maximum = abs(found.point - maximum.point)[few] * _STEP / steps, found
-        if moved.max() < 0.5:
-            break
-    return Fitted(objective, maximum)

@@ -18,19 +18,21 @@ _SIMULATED_ROWS = 3000
 _SIMULATED_SETS = 200
 _MOST_TRUSTED = 2.5  # adjustment, for mixtures and dependent rows
 _CELLS_AT_ONCE = 2**22
-_QUICK_CELLS, _QUICK_SERIES_CELLS, _QUICK_SIZE = 1e5, 1500, 60  # rows x coordinates, and coordinates
-MAX_CELLS = 5e7  # rows x coordinates
+_SMALL_CELLS, _SMALL_SERIES_CELLS, _SMALL_SIZE = 1e5, 1500, 60  # rows x coordinates, and coordinates
+_MOST_CELLS = 5e7  # rows x coordinates
+_MOST_WORK = 5e9  # rows x coordinates^3, roughly, which for every parameter's interval is several seconds
 
 
 class Modifier:
     def __init__(self, peaks: Peaks, tangents: Tangents, most: float) -> None:
-        self._most = most
+        self.most = most
         self._tangents, self._batched = tangents, len(peaks.points) > 1
-        self._at_peak, slopes = self._canonical(peaks.points, np.arange(len(peaks.points)))
+        self.at_peak, slopes = self.canonical(peaks.points, np.arange(len(peaks.points)))
         with np.errstate(all="ignore"):
-            self._log_scale = -_log_size(slopes) - 0.5 * _log_size(peaks.covariances)
+            self.log_scale = -_log_size(slopes) - 0.5 * _log_size(peaks.covariances)
 
-    def _canonical(self, points: Floats, problems: Ints) -> tuple[Floats, Floats]:
+    def canonical(self, points: Floats, problems: Ints) -> tuple[Floats, Floats]:
+        """The local canonical parameter at each point, and its Jacobian."""
         values, slopes = np.zeros(points.shape), np.zeros((*points.shape, points.shape[1]))
         for directions, by_row in self._tangents:
             at_once = max(_CELLS_AT_ONCE // directions[0].size, 1)
@@ -47,13 +49,13 @@ class Modifier:
         self, roots: Floats, points: Floats, bases: Floats, information: Floats, leads: Ints, problems: Ints
     ) -> Floats:
         """r* - r at constrained maxima, described as in `Slices`; or NaN where it cannot be trusted."""
-        values, slopes = self._canonical(points, problems)
+        values, slopes = self.canonical(points, problems)
         with np.errstate(all="ignore"):
             departure = slopes @ bases
-            departure[np.arange(len(leads)), :, leads] = self._at_peak[problems] - values
-            log_q = _log_size(departure) + self._log_scale[problems] - 0.5 * _log_size(information)
+            departure[np.arange(len(leads)), :, leads] = self.at_peak[problems] - values
+            log_q = _log_size(departure) + self.log_scale[problems] - 0.5 * _log_size(information)
             adjustment = (log_q - np.log(abs(roots))) / roots
-        return np.where((abs(roots) > 2e-3) & (abs(adjustment) < self._most), adjustment, np.nan)
+        return np.where((abs(roots) > 2e-3) & (abs(adjustment) < self.most), adjustment, np.nan)
 
 
 def _log_size(matrices: Floats) -> Floats:
@@ -61,15 +63,23 @@ def _log_size(matrices: Floats) -> Floats:
     return np.where(usable, np.linalg.slogdet(np.where(usable[:, None, None], matrices, 0))[1], np.nan)
 
 
-def is_quick(objective: Objective) -> bool:
-    """Whether the default is r*. With more rows or parameters, an adjusted profile is as good and far quicker."""
+def is_small(objective: Objective) -> bool:
+    """Whether r* costs too little to ask if it is needed."""
     used = 0.0  # each summand uses its own share, so that a small unrelated one does not change the method
     for part, _ in objective.summands:
         if not part.sampling.dependence:
-            used += len(part.unit_weights()) * part.space.size / _QUICK_CELLS
+            used += len(part.unit_weights()) * part.space.size / _SMALL_CELLS
         else:  # only series are quick to simulate and evaluate by the hundred
-            used += part.weight[0] * part.space.size / _QUICK_SERIES_CELLS if part.sampling.in_time_order else np.inf
-    return bool(used <= 1 and objective.space.size <= _QUICK_SIZE)
+            used += part.weight[0] * part.space.size / _SMALL_SERIES_CELLS if part.sampling.in_time_order else np.inf
+    return bool(used <= 1 and objective.space.size <= _SMALL_SIZE)
+
+
+def is_within_reach(objective: Objective) -> bool:
+    """Whether the rows are independent, and r* takes seconds at most."""
+    sampling, size = objective.sampling, objective.space.size
+    if sampling.dependence or not (sampling.complete and sampling.in_memory):
+        return False
+    return len(objective.unit_weights()) * size**2 * (size + 20) <= _MOST_WORK
 
 
 def modifier_for(peaks: Peaks) -> Modifier | None:
@@ -79,7 +89,7 @@ def modifier_for(peaks: Peaks) -> Modifier | None:
     if (
         sampling.counts_rows
         or not sampling.complete
-        or len(objective.unit_weights()) * objective.space.size > MAX_CELLS
+        or len(objective.unit_weights()) * objective.space.size > _MOST_CELLS
     ):
         return None
     if objective.geometry.symmetric and not single:  # each mixture has other maxima of its own to allow for
@@ -90,11 +100,12 @@ def modifier_for(peaks: Peaks) -> Modifier | None:
         whole = _by_data_sets(objective, peaks.points[0]) if single and not smooths else None
         return None if whole is None else Modifier(peaks, whole, _MOST_TRUSTED)
     # In sparse counts and in mixtures, a large adjustment is the approximation failing and not a bias to be removed.
+    # With many coefficients it is also a sum of many small biases, and so may be larger.
     counts = any(part.binding.family.traits.discrete for part in replication.bound_parts(objective))
-    tangents = replication.tangents(objective, peaks.points)
+    tangents, most = replication.tangents(objective, peaks.points), max(1, np.sqrt(objective.space.size) / 3)
     if tangents is not None:
-        return Modifier(peaks, tangents, 1.0 if counts else _MOST_TRUSTED if objective.geometry.symmetric else np.inf)
-    return Modifier(peaks, _by_covariance(objective, peaks.points[0]), 1.0) if single else None
+        return Modifier(peaks, tangents, most if counts else _MOST_TRUSTED if objective.geometry.symmetric else np.inf)
+    return Modifier(peaks, _by_covariance(objective, peaks.points[0]), most) if single else None
 
 
 def _by_covariance(objective: Objective, point: Floats) -> Tangents:

@@ -15,7 +15,7 @@ from thetahat.inference.confidence.peak import inside_point, peaks_of
 from thetahat.inference.constrained import Constraints, choose_leads
 from thetahat.inference.intervals import Route
 from thetahat.inference.replicates import refits
-from thetahat.inference.testing import small_samples
+from thetahat.inference.testing import skovgaard, small_samples
 from thetahat.inference.testing.references import (
     DEFAULT_REPS,
     Test,
@@ -154,7 +154,14 @@ def test(
     regular = not null.at_edge and (covariances > 0 or not lost)
     simulate = partial(_simulated, objective, null, point, inside_point(peaks), reps, seed)
     found = likelihood_ratio(statistic, null.df + covariances, int(null.held.sum()), regular, reference, simulate)
-    return found if classical or null.held.any() or not regular else _for_small_samples(found, fitted, null)
+    if classical or null.held.any() or not regular:
+        return found
+    if (better := _for_small_samples(found, fitted, null)) is not found or not skovgaard.applies(fitted):
+        return better
+    _, gradients, bends = null.targets.function(objective, np.tile(point, (null.df, 1)), np.arange(null.df), None)
+    (_, (score,), (hessian,)), basis = objective.derivatives(point[None]), skovgaard.free_directions(fitted, gradients)
+    multipliers = np.linalg.lstsq(gradients.T, np.nan_to_num(score))[0]  # the information is the Lagrangian's
+    return skovgaard.adjusted(found, fitted, point, basis, basis.T @ (bends.T @ multipliers - hessian) @ basis)
 
 
 def _for_small_samples(found: Test, fitted: Fitted, null: _Null) -> Test:

@@ -10,13 +10,14 @@ from numbers import Real
 import numpy as np
 
 from thetahat.compute.rowsum import Derivatives
-from thetahat.engine.solver import climb
+from thetahat.engine.solver import Climbs, climb
 from thetahat.estimation.batch import maximise_each
+from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.confidence.peak import inside_point, peaks_of
+from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of
 from thetahat.inference.intervals import Route
 from thetahat.inference.replicates import own_stream, refits
-from thetahat.inference.testing import small_samples
+from thetahat.inference.testing import skovgaard, small_samples
 from thetahat.inference.testing.comparable import RESPONSE, why_incomparable
 from thetahat.inference.testing.references import (
     DEFAULT_REPS,
@@ -76,7 +77,23 @@ def lr_test(
     if functions:
         caveat = ", if the functions are of the same data and nest away from any boundary"
         return replace(found, reference=found.reference + caveat)
-    return _for_small_samples(found, small, large) if reference == "auto" and regular and not ends else found
+    if reference != "auto" or ends or not regular:
+        return found
+    better = _for_small_samples(found, small, large)
+    return _adjusted(found, small, large) if better is found else better
+
+
+def _adjusted(found: Test, small: Fitted, large: Fitted) -> Test:
+    """The rows' scores say how the large model's coordinates move with the small one's."""
+    if not (is_regular(small) and skovgaard.applies(large) and (match := _matched(small, large))):
+        return found
+    climbs, errors = match[0], np.sqrt(large.maximum.covariance.diagonal())
+    own, theirs = small.objective.unit_scores(small.point[None])[1][0], large.objective.unit_scores(climbs.points)[1][0]
+    basis, _, rank, _ = np.linalg.lstsq(theirs * errors, own)
+    information = inverse(small.maximum.covariance, np.zeros(1, bool)) if len(small.point) else None
+    if rank < len(errors):
+        return found
+    return skovgaard.adjusted(found, large, climbs.points[0], errors[:, None] * basis, information)
 
 
 def _for_small_samples(found: Test, small: Fitted, large: Fitted) -> Test:
@@ -202,11 +219,8 @@ def _has_collinear_scores(objective: Objective, point: Floats) -> bool:
     return len(np.unique(values)) > 2 * len(point) and np.linalg.eigvalsh(scaled.T @ scaled)[0] < 1e-12
 
 
-def _by_matching_rows(small: Fitted, large: Fitted) -> int | None:
-    """How many of the large model's coordinates are at an end where it gives every row the small fit's likelihood.
-
-    None if no such place is found, or if something there is not identified.
-    """
+def _matched(small: Fitted, large: Fitted) -> tuple[Climbs, Floats, Floats] | None:
+    """The search for where the large model gives every row the small fit's likelihood, its start, and those values."""
     objective: Objective = large.objective
     wanted = small.objective.unit_scores(small.point[None])[0][0]
     if len(wanted) != len(objective.unit_weights()) or (
@@ -228,23 +242,26 @@ def _by_matching_rows(small: Fitted, large: Fitted) -> int | None:
     )
     climbs = climb(closeness, starts, np.full(2, float(len(wanted))), objective.space.linked, tolerance=1e-18)
     best = int(climbs.values.argmax())
-    if not climbs.values[best] > -1e-9 * len(wanted):
+    return (climbs[np.array([best])], starts[best], wanted) if climbs.values[best] > -1e-9 * len(wanted) else None
+
+
+def _by_matching_rows(small: Fitted, large: Fitted) -> int | None:
+    """How many of the large model's coordinates are at an end there.
+
+    None if no such place is found, or if something there is not identified.
+    """
+    if not (match := _matched(small, large)):
         return None
-    curvature = -climbs.hessians[best]
+    (climbs, start, wanted), objective = match, large.objective
+    curvature = -climbs.hessians[0]
     scale = np.sqrt(
-        np.maximum(
-            curvature.diagonal(), len(wanted) / climbs.units[best] ** 2 * np.where(objective.space.linked, 1, 1e-3)
-        )
+        np.maximum(curvature.diagonal(), len(wanted) / climbs.units[0] ** 2 * np.where(objective.space.linked, 1, 1e-3))
     )
     values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
     flat = vectors[:, values < 1e-9]
     # With few distinct rows, directions are flat here that the model does tell apart.
     limits = int(
-        np.sum(
-            objective.space.linked
-            & (abs(climbs.points[best] - starts[best]) > 5)
-            & (np.linalg.norm(flat, axis=1) > 0.5)
-        )
+        np.sum(objective.space.linked & (abs(climbs.points[0] - start) > 5) & (np.linalg.norm(flat, axis=1) > 0.5))
     )
     limits -= max(int(small.maximum.pinned.sum()), 0)
     unexplained = flat.shape[1] - limits - int(small.maximum.pinned.sum())

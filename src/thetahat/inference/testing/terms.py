@@ -10,8 +10,9 @@ from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
 from thetahat.inference.answers.formulas import Regression, regressions
+from thetahat.inference.confidence.peak import is_regular
 from thetahat.inference.intervals import Route
-from thetahat.inference.testing import hypotheses
+from thetahat.inference.testing import hypotheses, skovgaard
 from thetahat.inference.testing.references import Test, by_chi_square, supremum
 from thetahat.inference.testing.small_samples import of_coefficients
 from thetahat.likelihood.assembly import fix
@@ -24,9 +25,19 @@ def anova(fitted: Fitted) -> dict[str, Test]:
     method, free = "wald" if fitted.robust else "lr", set(fitted.names) - fitted.fixed.keys()
 
     @cache
+    def without(dropped: frozenset[str]) -> Fitted | float:
+        return _refitted(fitted, [name for name in fitted.names if name in dropped]) if dropped else fitted
+
+    @cache
     def statistic(dropped: frozenset[str]) -> float:
-        names = [name for name in fitted.names if name in dropped]
-        return (_wald if method == "wald" else _likelihood_ratio)(fitted, names) if names else 0.0
+        if not (names := [name for name in fitted.names if name in dropped]):
+            return 0.0
+        if method == "wald":
+            return _wald(fitted, names)
+        if fitted.penalty:  # which must stay that of the whole model
+            return hypotheses.test(fitted, " = ".join([*names, "0"]), "lr", "asymptotic").statistic
+        small = without(dropped)
+        return 2 * (fitted.maximum.value - (small.maximum.value if isinstance(small, Fitted) else small))
 
     found, route, formulas = {}, Route(fitted), regressions(fitted)
     spreads = {name for each in formulas for _, names in each.smooths for name in names}
@@ -39,6 +50,8 @@ def anova(fitted: Fitted) -> dict[str, Test]:
             test = by_chi_square(statistic(own | given) - statistic(given), len(own), method, len(own & spreads))
             if not (own | given) & spreads:
                 test = of_coefficients(test, route, sorted(given), dict.fromkeys(sorted(own), 0.0))
+            if test.reference == "chi-square" and skovgaard.applies(fitted):
+                test = _adjusted(test, without(own | given), without(given), own)
             found[f"{formula}.{label}"] = test
     for name in _random_effects(fitted, spreads) if method == "lr" else ():
         found[name] = hypotheses.test(fitted, f"{name} = 0")
@@ -68,16 +81,23 @@ def _wald(fitted: Fitted, names: list[str]) -> float:
     return float(values @ precision @ values) if np.all(precision.diagonal() * covariance.diagonal() < 1e13) else np.nan
 
 
-def _likelihood_ratio(fitted: Fitted, names: list[str]) -> float:
-    if fitted.penalty:  # which must stay that of the whole model
-        return hypotheses.test(fitted, " = ".join([*names, "0"]), "lr", "asymptotic").statistic
+def _refitted(fitted: Fitted, names: list[str]) -> Fitted | float:
+    """The fit with these parameters at zero; or if it has no maximum, its supremum."""
     objective = fix(fitted.objective, dict.fromkeys(names, 0.0))
     start = dict(zip(fitted.names, fitted.at_point[0])) if objective.geometry.multimodal else {}
     try:
-        height = maximise(objective, {name: start[name] for name in start.keys() - set(names)}, fitted.seed).value
+        return Fitted(objective, maximise(objective, {name: start[name] for name in start.keys() - names}, fitted.seed))
     except EstimationError:
-        height = supremum(objective, np.zeros(objective.space.size))
-    return 2 * (fitted.maximum.value - height)
+        return supremum(objective, np.zeros(objective.space.size))
+
+
+def _adjusted(test: Test, small: Fitted | float, large: Fitted | float, names: frozenset[str]) -> Test:
+    if not (isinstance(small, Fitted) and isinstance(large, Fitted) and is_regular(small) and is_regular(large)):
+        return test
+    space, values = large.objective.space, dict(zip(small.names, small.values))
+    point = space.point(np.array([values[name] for name in space.names]))
+    gradients = space.parameters(point[None])[1][0, [name in names for name in space.names]]
+    return skovgaard.adjusted(test, large, point, skovgaard.free_directions(large, gradients))
 
 
 def _random_effects(fitted: Fitted, of_smooths: set[str]) -> list[str]:

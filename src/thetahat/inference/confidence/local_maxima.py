@@ -18,7 +18,7 @@ _LEAST_SHARE = 1e-3
 _SAME = 1e-4  # a difference in log-likelihood
 
 
-def rivals_of(peaks: Peaks) -> list[tuple[Peaks, float]]:
+def lower_maxima(peaks: Peaks) -> list[tuple[Peaks, float]]:
     """Each with its share."""
     objective, free = peaks.objective, np.zeros(peaks.points.shape[1], bool)
     starts = proposals.starts(objective, {}, True).points[:, 0]

@@ -1,0 +1,84 @@
+"""The default among the methods of the likelihood: r*, unless the rows show that a profile is as good.
+
+Small fits always get r*. In others r* - r is foretold from the rows' scores, for each target. With u a row's share of
+the target's standardised score and h its leverage, r has a mean of about sum(u h) / 2, and a variance that differs from
+1 by about sum(u^2 h) at most (Pierce and Peters, 1992). Those stay large, however many rows there are, with rare
+events, a rare level or many coefficients. In a long series, what matters is the mean, which Cox and Reid allow for.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.confidence.cox_reid import adjusted_fit, coefficients_of
+from thetahat.inference.confidence.likelihood import ByLikelihood
+from thetahat.inference.confidence.peak import is_regular
+from thetahat.inference.confidence.rstar import is_small, is_within_reach
+from thetahat.inference.confidence.student import root_of
+from thetahat.inference.targets import Targets
+from thetahat.likelihood.bound import Bound
+from thetahat.spec.types import Flags, Floats, Ints
+
+_HARMLESS = 0.15  # in either moment, which leaves a 95% interval about 94.5% or more
+# r* takes 1 - p / 2n for sqrt(1 - p / n), which is 3% out at this share, as with a coefficient for each pair of rows.
+_CROWDED, _MANY = 0.4, 20
+
+
+def departures(fitted: Fitted, gradients: Floats) -> Floats:
+    """For each target, the larger of those two moments. The scores are rescaled, as they may be overdispersed."""
+    root, sums, total = root_of(fitted.maximum.covariance), np.zeros((4, len(gradients))), 0.0
+    loadings = gradients @ root
+    loadings /= np.linalg.norm(loadings, axis=1)[:, None]
+    for part, into in fitted.objective.summands:
+        assert isinstance(part, Bound)
+        weights, first = part.unit_weights(), 0
+        for block in part.score_blocks(into(fitted.point)):
+            scores, own = into.back(block) @ root, weights[first : first + len(block)]
+            shares, leverages = scores @ loadings.T, own * np.einsum("ij,ij->i", scores, scores)
+            squares = shares * shares
+            sums += [own @ squares, leverages @ shares, leverages @ squares, own @ (squares * squares)]
+            first, total = first + len(block), total + leverages.sum() / len(root)
+    # A row that alone determines a target has no score at all.
+    seen, mean, variance = sums[0] / total, sums[1] / (2 * total * np.sqrt(sums[0])), sums[2] / (total * sums[0])
+    return np.max([abs(mean), variance, sums[3] / sums[0] ** 2, seen < 0.1], axis=0)
+
+
+class Default:
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self._plain = fitted, ByLikelihood(fitted, "auto")
+
+    @cached_property
+    def _adjusted(self) -> ByLikelihood | None:
+        smooth = is_regular(self.fitted) and not self.fitted.objective.geometry.constrained
+        adjusted = adjusted_fit(self.fitted) if smooth else None
+        return adjusted and ByLikelihood(adjusted, "profile", "adjusted")
+
+    def _needs_rstar(self, targets: Targets, which: Ints) -> Flags:
+        fitted, objective, everyone = self.fitted, self.fitted.objective, np.ones(len(which), bool)
+        if coefficients_of(fitted).sum() > max(_MANY, _CROWDED * fitted.nobs) and self._adjusted:
+            return ~everyone
+        if is_small(objective):
+            return everyone
+        if not (is_regular(fitted) and is_within_reach(objective)):
+            return ~everyone
+        gradients = targets.function(objective, np.tile(fitted.point, (len(which), 1)), which, None, 1)[1]
+        return departures(fitted, gradients) > _HARMLESS
+
+    def ends(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
+        ends, methods = np.empty((2, len(which))), np.full(len(which), "", object)
+        if (modified := self._needs_rstar(targets, which)).any():
+            ends[:, modified], methods[modified] = self._plain.ends(targets, which[modified], tail, alpha)
+            # Where r* is too far from r to be trusted, an adjusted profile is better than a plain one.
+            untrusted = (methods == "profile") & (self._plain.modifier is not None)
+            if untrusted.any() and not self.fitted.objective.geometry.symmetric and self._adjusted:
+                modified &= ~untrusted
+        if not modified.all():
+            source = self._adjusted or self._plain
+            ends[:, ~modified], methods[~modified] = source.ends(targets, which[~modified], tail, alpha, modified=False)
+        return ends, methods.tolist()
+
+    def roots_of_zero(self, targets: Targets, which: Ints, method: str) -> Floats:
+        return ((method == "adjusted" and self._adjusted) or self._plain).roots_of_zero(targets, which, method)
