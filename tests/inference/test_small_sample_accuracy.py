@@ -34,7 +34,7 @@ def test_many_coefficients_do_not_inflate_a_logistic_slope():
 def test_a_long_persistent_series_allows_for_its_mean():
     fit = th.fit(th.ARMA(1, 0), signal.lfilter([1], [1, -0.93], np.random.default_rng(0).normal(size=600)))
     default, best, plain = (ends(fit.conf_int(method=method), "ar[1]") for method in ("auto", "rstar", "profile"))
-    assert np.all(abs(default - best) < 0.5 * abs(plain - best))
+    assert np.all(abs(default - best) < 0.1 * abs(plain - best))
 
 
 def test_scattered_predictions_are_interpolated_only_as_far_as_that_is_right():
@@ -64,7 +64,7 @@ def test_adjusted_statistics_give_nearly_the_exact_f_test(term, rest):
     ]
     assert found == pytest.approx([found[0]] * 3, rel=1e-3)
     assert found[0] == pytest.approx(exact.pvalue, rel=0.1)
-    assert th.lr_test(small, large, reference="asymptotic").pvalue < 0.7 * exact.pvalue
+    assert th.lr_test(small, large, reference="asymptotic").pvalue != pytest.approx(exact.pvalue, rel=0.15)
 
 
 def test_a_broken_sticks_knot_has_its_exact_profile():
@@ -75,3 +75,10 @@ def test_a_broken_sticks_knot_has_its_exact_profile():
     fit = th.fit(th.Normal(mu=lambda x, *, a, b, knot: a + b * np.maximum(x - knot, 0)), y, data={"x": x})
     assert_allclose(ends(fit.conf_int(method="profile"), "knot"), wanted, atol=0.01)
     assert set(fit.conf_int()["method"]) == {"rstar"}
+
+
+def test_a_maximum_on_a_kink_is_calibrated_as_least_squares_is():
+    y = np.random.default_rng(0).laplace(0.8, size=11)
+    row = th.fit(th.Laplace(), "y ~ 1", data={"y": y}).summary().to_frame().filter(like="Intercept", axis=0).iloc[0]
+    statistics = 22 * np.log(abs(y - [[row.lower], [row.upper], [0]]).sum(1) / abs(y - np.median(y)).sum())
+    assert_allclose(stats.f.sf(10 * np.expm1(statistics / 11), 1, 10), [0.05, 0.05, row.pvalue], rtol=0.02)

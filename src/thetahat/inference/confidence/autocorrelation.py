@@ -37,7 +37,8 @@ def prewhitened(series: Floats, lags: int) -> Floats:
     root = root_of(series.T @ series)
     sizes = np.linalg.norm(root, axis=1).clip(1e-300)
     white = series / sizes @ np.linalg.pinv(root.T / sizes)
-    left, values, right = np.linalg.svd(white[:-1].T @ white[1:])
+    slopes = white[:-1].T @ white[1:]  # whose bias is -(1 + 3 slope) / n (Kendall, 1954)
+    left, values, right = np.linalg.svd(slopes + (np.eye(len(slopes)) + 3 * slopes) / len(series))
     slopes = left * np.minimum(values, _MOST_PERSISTENT) @ right
     white[1:] -= white[:-1] @ slopes
     back = np.linalg.solve(np.eye(len(slopes)) - slopes, root.T)

@@ -3,7 +3,8 @@
 Small fits always get r*. In others r* - r is foretold from the rows' scores, for each target. With u a row's share of
 the target's standardised score and h its leverage, r has a mean of about sum(u h) / 2, and a variance that differs from
 1 by about sum(u^2 h) at most (Pierce and Peters, 1992). Those stay large, however many rows there are, with rare
-events, a rare level or many coefficients. In a long series, what matters is the mean, which Cox and Reid allow for.
+events, a rare level or many coefficients. In a series, it is foretold by how far allowing for the mean moves the
+estimates of the dependence, which is far where the series is persistent.
 """
 
 from __future__ import annotations
@@ -52,18 +53,27 @@ class Default:
 
     @cached_property
     def _adjusted(self) -> ByLikelihood | None:
-        smooth = is_regular(self.fitted) and not self.fitted.objective.geometry.constrained
-        adjusted = adjusted_fit(self.fitted) if smooth else None
+        fitted, objective = self.fitted, self.fitted.objective
+        if fitted.maximum.kinked and not (fitted.maximum.ends or fitted.penalty or objective.sampling.dependence):
+            # There is no curvature to adjust by. Locations that share an estimated spread are as in least squares.
+            continuous = not any(binding.family.traits.discrete for binding in fitted.bindings)
+            spread = continuous and objective.sampling.complete and objective.space.linked.any()
+            freedom = fitted.nobs - int((~objective.space.linked).sum())
+            return ByLikelihood(fitted, "profile", "adjusted", freedom) if spread else None
+        adjusted = adjusted_fit(fitted) if is_regular(fitted) and not objective.geometry.constrained else None
         return adjusted and ByLikelihood(adjusted, "profile", "adjusted")
 
     def _needs_rstar(self, targets: Targets, which: Ints) -> Flags:
         fitted, objective, everyone = self.fitted, self.fitted.objective, np.ones(len(which), bool)
         if coefficients_of(fitted).sum() > max(_MANY, _CROWDED * fitted.nobs) and self._adjusted:
             return ~everyone
-        if is_small(objective):
-            return everyone
-        if not (is_regular(fitted) and is_within_reach(objective)):
+        if not is_regular(fitted):
             return ~everyone
+        if is_small(objective) or not is_within_reach(objective):
+            return everyone & is_small(objective)
+        if objective.sampling.dependence:
+            moves = abs((self._adjusted or self).fitted.values - fitted.values) / fitted.errors
+            return everyone & any(move > _HARMLESS for move, name in zip(moves, fitted.names) if "sigma" not in name)
         gradients = targets.function(objective, np.tile(fitted.point, (len(which), 1)), which, None, 1)[1]
         return departures(fitted, gradients) > _HARMLESS
 

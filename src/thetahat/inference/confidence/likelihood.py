@@ -15,16 +15,21 @@ from thetahat.inference.confidence.local_maxima import lower_maxima
 from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of, smoothed, without_mirrors
 from thetahat.inference.confidence.profile import Profiles
 from thetahat.inference.confidence.rstar import Modifier, is_small, modifier_for
+from thetahat.inference.confidence.student import critical, two_sided
 from thetahat.inference.targets import Targets, estimates, in_parts
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags, Floats, Ints
 
 
 class ByLikelihood:
-    """`method` is "profile", "rstar", "exact", or "auto" for r* where it holds. `name` is what a profile is called."""
+    """`method` is "profile", "rstar", "exact", or "auto" for r* where it holds. `name` is what a profile is called.
 
-    def __init__(self, fitted: Fitted, method: str, name: str = "profile") -> None:
+    With `freedom`, r^2 is referred to n log(1 + t^2 / freedom), as it is in least squares (Bates and Watts, 1988).
+    """
+
+    def __init__(self, fitted: Fitted, method: str, name: str = "profile", freedom: int = 0) -> None:
         self.fitted, self.method, self.name, self.jumps = fitted, method, name, jumps_of(fitted)
+        self._freedom = np.array([float(freedom)]) if freedom > 0 else None
         self.peaks = peaks_of(fitted)
         self.peaks = without_mirrors(fitted) or self.peaks
 
@@ -42,6 +47,8 @@ class ByLikelihood:
     ) -> tuple[Floats, list[str]]:
         """Lower and upper ends (2 x targets), or NaN, and the method of each. Unless `modified`, they are from r."""
         fitted, peaks, z = self.fitted, self.peaks, NormalDist().inv_cdf(1 - tail)
+        if self._freedom is not None:
+            z = np.sqrt(fitted.nobs * np.log1p(critical(tail, self._freedom) ** 2 / self._freedom))[0]
         modifier, others = (self.modifier, self._lower_maxima) if modified else (None, [])
         ends, methods = np.full((2, len(which)), np.nan), np.full(len(which), self.name, object)
         left = np.arange(len(which))
@@ -81,6 +88,8 @@ class ByLikelihood:
         return ends, methods.tolist()
 
     def roots_of_zero(self, targets: Targets, which: Ints, method: str) -> Floats:
+        from scipy.special import ndtr, ndtri
+
         modifier, roots = self.modifier if method == "rstar" else None, np.full(len(which), np.nan)
         for part in in_parts(np.arange(len(which)), self.peaks.objective.space.size):
             places = targets.to_line(np.zeros(len(part)), which[part])
@@ -89,12 +98,13 @@ class ByLikelihood:
                 walk = Profiles(self.peaks, targets, which[part[failed]])
                 roots[part[failed]] = walk.roots_at(places[failed], modifier)[0]
             for other, share in self._lower_maxima if modifier else ():
-                from scipy.special import ndtr, ndtri
-
                 own = _around(other, targets, which[part], places * np.nan, places)[1]
                 # The chance beyond zero on the side away from the estimate, as each end of an interval has it.
                 chances = share * np.minimum(ndtr(-np.sign(roots[part]) * own), 0.5)
                 roots[part] = np.fmin(abs(roots[part]), -ndtri(chances)) * np.sign(roots[part])
+        if self._freedom is not None:
+            sizes = np.sqrt(self._freedom * np.expm1(roots**2 / self.fitted.nobs))
+            return -np.sign(roots) * ndtri(two_sided(sizes, self._freedom) / 2)
         return roots
 
 

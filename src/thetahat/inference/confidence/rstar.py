@@ -75,10 +75,12 @@ def is_small(objective: Objective) -> bool:
 
 
 def is_within_reach(objective: Objective) -> bool:
-    """Whether the rows are independent, and r* takes seconds at most."""
+    """Whether r* takes seconds at most."""
     sampling, size = objective.sampling, objective.space.size
-    if sampling.dependence or not (sampling.complete and sampling.in_memory):
+    if not (sampling.complete and sampling.in_memory):
         return False
+    if sampling.dependence:
+        return sampling.in_time_order and _SIMULATED_SETS * objective.weight[0] * size**2 <= 2 * _MOST_CELLS
     return len(objective.unit_weights()) * size**2 * (size + 20) <= _MOST_WORK
 
 
