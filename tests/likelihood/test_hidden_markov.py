@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 from scipy import special, stats
+from sweep_models import make_case
 from truth import differences
 
 import thetahat as th
@@ -258,3 +259,11 @@ def test_a_long_series_ends_on_the_exact_likelihood():
     assert fit.loglik == pytest.approx(forward(normal_densities(y, fit.params), *chain_of(fit.params))[0], abs=1e-6)
     score = fit.likelihood.score(fit.params)
     assert abs(score[fit.likelihood.names.index("mu[1]")]) * fit.se["mu[1]"] < 1e-4
+
+
+@pytest.mark.parametrize("seed", [700131, 700243, 700348])
+def test_a_few_rows_that_happen_to_lie_on_a_line_are_no_regime(seed):
+    case = make_case("switching", seed, 10**6)
+    fit = th.fit(case.model, case.y, case.data)
+    fit.conf_int()  # which warns if it finds a higher maximum
+    assert min(fit.params["sigma[1]"], fit.params["sigma[2]"]) > 0.05

@@ -95,7 +95,19 @@ def has_collapsed_component(objective: Bound, point: Floats) -> bool:
     sizes = np.array(family.free_counts(objective.binding.arguments.widths()))
     if CENSORING in columns:  # only a density can be a spike, and not the probability of a censored row
         sizes *= 2 * shares @ (columns[CENSORING] == EXACT) > shares.sum(axis=1)
-    return collapsed(shares, sizes.tolist(), columns.get("y"))
+    return collapsed(shares, sizes.tolist(), detrended(objective, family, point))
+
+
+def detrended(objective: Bound, mixture: Mixture, point: Floats) -> Floats | None:
+    """For each component, the response less the departures of its location from their mean: components x rows."""
+    if (y := objective.rows.columns.get("y")) is None:
+        return None
+    found = np.tile(y, (len(mixture.components), 1))
+    for line, (each, own) in zip(found, mixture.parts(objective.binding.params())):
+        if each.traits.position and objective.binding.columns:
+            location = objective.of(own[each.traits.position[0]]).values(point[None])[0]
+            line -= location - location.mean()
+    return found
 
 
 def collapsed(shares: Floats, sizes: Sequence[int], y: Floats | None = None) -> bool:
@@ -104,7 +116,7 @@ def collapsed(shares: Floats, sizes: Sequence[int], y: Floats | None = None) -> 
     needed = counts + 0.5
     if y is not None:
         # A few rows that merely lie close together, amid a wider component's, are a spike too.
-        centres = shares @ y / totals
+        centres = (shares * y).sum(1) / totals
         spreads = np.sqrt((shares * (y - centres[:, None]) ** 2).sum(1) / totals)
         shared = ((shares * shares).sum(1) < 0.95 * totals) & (spreads < 0.15 * spreads[totals.argmax()])
         inside = (abs(centres[:, None] - centres) < 3 * spreads) & (spreads[:, None] < 0.05 * spreads)
@@ -112,7 +124,7 @@ def collapsed(shares: Floats, sizes: Sequence[int], y: Floats | None = None) -> 
         gains = -np.log1p(-np.minimum(shares / shares.sum(0), 1 - 1e-9)) @ shares.sum(0) - totals
         real = gains > np.log(totals.sum()) + _BEYOND_CHANCE
         needed = np.where(shared | inside.any(1), np.where(real, 3, 5) * counts, needed)
-        needed = np.where(spreads < _TIED * np.ptp(y), np.inf, needed)
+        needed = np.where(spreads < _TIED * np.ptp(y, axis=1), np.inf, needed)
     return bool(np.any((totals > 0.5) & (totals < needed) & (counts > 1)))
 
 

@@ -23,9 +23,11 @@ from thetahat.likelihood.summands.sequential import Sequential, Timeline
 from thetahat.model.binding import kinds_in
 from thetahat.model.graphs import row_likelihood
 from thetahat.spec.errors import DataError
+from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
 _MANY_COORDINATES, _MOST_KEPT_ROWS, _POINTS_AT_ONCE = 30, 10_000, 16
+_PLENTY = 8  # rows in a state for each of its parameters: it has then not collapsed
 
 
 def _reversed_run(
@@ -107,13 +109,12 @@ class HiddenStates(Sequential):
             return True
         if self.family.traits.discrete:
             return False
-        if (
-            len(self.rows) > _MOST_KEPT_ROWS
-            and self.run(self.filtered(), point[None], pieces=16, summed=True).min() > 500
-        ):
+        sizes = self.family.row_family.free_counts(self.binding.arguments.widths())
+        pieces = 16 if len(self.rows) > _MOST_KEPT_ROWS else 1
+        if self.run(self.filtered(), point[None], pieces=pieces, summed=True).min() > _PLENTY * max(sizes):
             return False
-        shares = self.run(self.filtered(), point[None], summed=True).T
-        return checks.collapsed(shares, self.family.row_family.free_counts(self.binding.arguments.widths()))
+        response = checks.detrended(self, self.family.row_family, point) if CENSORING not in self.rows.columns else None
+        return checks.collapsed(self.memberships(point), sizes, response)
 
     def filtered(self) -> list[Value]:
         """The probability of each state given the steps so far."""
