@@ -237,3 +237,30 @@ def test_too_many_crossed_levels_are_refused_at_once_and_nested_ones_are_not():
 def test_what_has_no_meaning_is_refused(family, formula, options, words):
     with pytest.raises(th.ModelError, match=words):
         th.fit(family, formula, DATA, **options)
+
+
+def test_reml_cannot_find_the_spread_of_groups_that_are_also_a_fixed_factor():
+    rng = np.random.default_rng(0)
+    data = {"g": np.repeat(list("abcdef"), 8), "x": rng.normal(size=48), "y": rng.normal(size=48)}
+    with pytest.raises(th.NotIdentifiedError, match=r"mu\.sd\.g\.Intercept is not identified"):
+        th.fit(th.Normal(), "y ~ x + g + (1 | g)", data, reml=True)
+    assert th.fit(th.Normal(), "y ~ x + g + (0 + x | g)", data, reml=True).params["sigma"] > 0
+
+
+@pytest.mark.parametrize(
+    ("family", "terms"),
+    [(th.Normal(), "(x | g)"), (th.Poisson(), "(1 | g)"), (th.Poisson(), "s(x) + (1 | g) + (1 | h)")],
+)
+def test_many_points_and_data_sets_at_once_give_what_each_does_alone(family, terms):
+    rng = np.random.default_rng(0)
+    g, h, x = np.arange(120) % 12, np.arange(120) // 24, rng.normal(size=120)
+    y = rng.poisson(np.exp(1 + np.sin(2 * x) + rng.normal(0, 0.5, 12)[g] * (1 + x / 2) + rng.normal(0, 0.5, 5)[h]))
+    fitted = th.fit(family, f"y ~ x + {terms}", {"g": g, "h": h, "x": x, "y": y})._fitted
+    sets, problems = fitted.objective.simulated(fitted.point, rng, 3), np.array([2, 0, 2, 1])
+    points = fitted.point.clip(-3, 3) + rng.normal(0, 0.2, (4, len(fitted.point)))
+    points[1, 0] = np.nan
+    together = sets.derivatives(points, problems)
+    for k, problem in enumerate(problems):
+        for found, alone in zip(together, sets.problem(problem).derivatives(points[[k]])):
+            np.testing.assert_allclose(found[k], alone[0], rtol=1e-4, atol=2e-3)
+    assert together[0][1] == -np.inf

@@ -16,7 +16,7 @@ from thetahat.likelihood.summands.marginal.quadrature import MAX_PAIRS, Hermite,
 from thetahat.model.binding import Binding
 from thetahat.model.graphs import Graphs
 from thetahat.model.space import ParameterSpace
-from thetahat.spec.errors import ModelError, NoMLEError, listing
+from thetahat.spec.errors import ModelError, NoMLEError, NotIdentifiedError, listing
 from thetahat.spec.inputs import PREDICTOR, SCALAR
 
 DEFAULT_NODES = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3}  # in each direction, by the number of effects
@@ -116,6 +116,23 @@ def wording(integral: Integral) -> str:
         return f"Their effects are integrated out by quadrature, with {integral.nodes} nodes for each."
     exact = integral.conditional.quadratic or not integral.smooth
     return "Their effects are integrated out" + ("." if exact else " by Laplace's approximation.")
+
+
+def refuse_absorbed_groups(binding: Binding, rows: Rows, design: LatentDesign) -> None:
+    """A restricted likelihood does not depend on the spread of effects that the fixed terms can match."""
+    for groups in design.groups if binding.integration.restricted else ():
+        for effect in binding.arguments.latent.effects_of(groups.name):
+            fixed = rows.designs[PREDICTOR + effect.channel[0]]
+            if effect.channel[0] in integrated(binding) and fixed.width >= len(groups.seen):
+                shifts = (rows.columns[effect.key] * np.cos(groups.codes**2))[None]
+                if np.linalg.norm(shifts - fixed.whole.times(fixed.least_squares(shifts))) < 1e-7 * np.linalg.norm(
+                    shifts
+                ):
+                    raise NotIdentifiedError(
+                        f"{effect.sd} is not identified: the fixed terms already give each group of {groups.name} its "
+                        "own coefficient. Keep either those or the random effects.",
+                        (effect.sd,),
+                    )
 
 
 def refuse_constant_groups(binding: Binding, rows: Rows, design: LatentDesign) -> None:

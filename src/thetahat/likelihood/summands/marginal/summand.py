@@ -309,6 +309,7 @@ class Marginal(Charted):
     def refuse_early(self) -> None:
         super().refuse_early()
         if len(self.weight) == 1:
+            methods.refuse_absorbed_groups(self.binding, self.rows, self._design(()))
             methods.refuse_constant_groups(self.binding, self.rows, self._design(()))
 
     def explain_impossible(self, points: Floats) -> None:
