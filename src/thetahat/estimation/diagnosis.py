@@ -36,6 +36,7 @@ _SHARPENED = 1e3  # the factor by which a standard error shrinks on the way to a
 _LEVEL = 1e-3  # a Newton decrement that leaves no gain that a test or an interval would notice
 _NEARLY_AS_HIGH = 1e-2  # of log-likelihood, likewise, one step back from a limit
 _AT_LIMIT = 40  # on a link's scale: within rounding of the end
+_WIDE = 100  # a standard error of so many times its coordinate, or that one's unit, may be a plateau's
 _FALL = 1e-5  # of log-likelihood: more than a converged profile can be wrong by
 
 
@@ -184,12 +185,15 @@ class _View:
             return False
         if self.objective.space.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
             return False
-        if candidate.is_healthy(self.objective, 1e5) and not has_faded(self.objective, covariance):
+        errors = np.sqrt(covariance.diagonal())
+        sizes = np.where(linked, 1, np.maximum(abs(self.place), np.minimum(self.units, candidate.units)))
+        narrow = np.all(errors < _WIDE * sizes)
+        if narrow and candidate.is_healthy(self.objective, 1e5) and not has_faded(self.objective, covariance):
             return True
         # So thin that the curvature may be rounding: see whether the profile really falls on both sides.
-        errors = np.sqrt(covariance.diagonal())
         lead = int(np.argmax(errors * self.scale))
-        shift = covariance[lead] / covariance[lead, lead] * min(errors[lead], 0.5 * self.reach[lead])
+        shift = covariance[lead] / errors[lead]
+        shift *= min(1, 0.5 / abs(shift / self.reach).max())
         sides = [candidate.point + side * shift for side in (-1, 1)]
         profiles = (self.profile(lead, start[lead], start) for start in sides)
         return all(
@@ -263,6 +267,21 @@ class _View:
         for lead in np.flatnonzero(objective.space.linked & alone & (abs(candidate.point) > 10)).tolist():
             if self._falls(self.profile(lead, 0, candidate.point), _FALL):
                 return self.place * (np.arange(objective.space.size) == lead)
+        return self._along_a_plateau()
+
+    def _along_a_plateau(self) -> Floats | None:
+        """A shape with no link can meet its limit in every digit at a modest value, and so never run far."""
+        space, candidate = self.objective.space, self.candidate
+        flat = ~space.linked & (abs(self.weak[:, :1]) > 0.1).any(axis=1)
+        for lead in np.flatnonzero(flat[: len(space.axes)]).tolist():
+            beyond = candidate
+            for factor in 1.2, 1.5, 2:  # in steps, since the valley may curve
+                beyond = self.profile(lead, factor * candidate.point[lead], beyond.point)
+                if not beyond.value > candidate.value - _FALL:
+                    break
+            else:
+                if (inside := self.profile(lead, 0, candidate.point)).state == PEAK and self._falls(inside, _FALL):
+                    return self.place * (np.arange(space.size) == lead)
         return None
 
     def leading(self, direction: Floats) -> Flags:
@@ -329,7 +348,8 @@ def _limit(objective: Objective, view: _View, heading: Floats) -> Maximum:
     if any(np.isinf(ends[name]) for name in ends.keys() & objective.geometry.curve_parameters) or not ends:
         raise messages.escaping(objective, ends)
     lead = int(np.argmax(abs(heading) / view.units))
-    inside = view.one_step_back(lead) if view.travel[lead] else None
+    on_the_way = view.travel[lead] and (view.far[lead] or objective.space.linked[lead])
+    inside = view.one_step_back(lead) if on_the_way else None
     if not degeneracy.settles(objective, inside.point if inside else candidate.point - 0.1 * heading, candidate.point):
         raise messages.escaping(objective, ends)
     if objective.sampling.is_certain(candidate.value) and (certain := _certain_at_one_end(objective, candidate)):

@@ -73,17 +73,13 @@ class Family(Specification):
     # A family with every parameter given is a distribution.
 
     def _evaluate(self, what: str, y: Value = 0.0) -> Any:
-        family, y = self.traced(), as_numbers(self, y)
+        family = self.traced()
         if is_traced([y, *family.given.values()]):  # inside a user's function
-            traced = {name for name, value in family.given.items() if is_traced([value])}
             graph, names = _traced_formula(family, what), _given_names(family)
-            p = {
-                name: family.given[name] if name in traced else known_value(family, name, family.given[name])
-                for name in names
-            }
+            p = {name: _checked(family, name) for name in names}
             inputs = ["y", *(f"={name}" for name in names)]
             return Tracer.through(lambda *own: substitute([graph], dict(zip(inputs, own)))[0], y, *p.values())
-        p = given_values(family)
+        p, y = given_values(family), as_numbers(self, y)
         try:
             np.broadcast_shapes(np.shape(y), *(value.shape for value in p.values()))
         except ValueError:
@@ -165,6 +161,14 @@ def given_values(family: Family) -> Params:
     if not np.all(holds):
         raise ModelError(f"{family.name} needs {wording}.")
     return p
+
+
+def _checked(family: Family, name: str) -> Any:
+    """A parameter inside a user's function. A pandas Series keeps its index, to be held against that of the data."""
+    if is_traced([given := family.given[name]]):
+        return given
+    values = known_value(family, name, given)
+    return type(given)(values, given.index) if hasattr(given, "iloc") else values
 
 
 def as_numbers(family: Family, values: Any) -> Floats:
