@@ -196,3 +196,20 @@ def test_ridges_name_their_parameters(case):
     with pytest.raises(th.NotIdentifiedError) as raised:
         th.fit(model, y, data=data | {"y": rng.poisson(np.exp(1 + data["x"] / 2))})
     assert set(raised.value.names) == set(names) if names else len(raised.value.names) == 2
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9])
+@pytest.mark.parametrize(
+    "lower, upper",
+    [
+        ([2.862, 2.089, 0, 0, 1.211], [4.434, 2.862, 1.211, 1.211, 2.089]),
+        ([4.519, 1.321, 3.734, 2.283, 2.65, 2.916, 4.414, 2.159], [np.inf, 1.321, 3.734, *[np.inf] * 3, 4.414, 2.159]),
+    ],
+)
+def test_a_plateau_that_leads_to_a_limit_is_no_peak(lower, upper, unit):
+    """From about q = 8 the likelihood is that of the limit, a power-function distribution, in every digit."""
+    y = th.censored(lower=unit * np.array(lower), upper=unit * np.array(upper))
+    heights = [th.fit(th.GenGamma(q=q), y).loglik for q in (1, 12, 100)]
+    assert heights[0] + 0.1 < heights[1] == pytest.approx(heights[2], abs=1e-8)
+    with pytest.raises(th.NoMLEError, match="q grows without limit"):
+        th.fit(th.GenGamma(), y)

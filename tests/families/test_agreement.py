@@ -182,6 +182,12 @@ def test_a_series_in_a_function_keeps_its_index():
     assert th.fit(model, "y", table).params["a"] == approx(table.x @ table.y / (table.x @ table.x))
     with pytest.raises(th.DataError, match="index"):
         th.fit(model, "y", table.sort_values("y"))
+    for inner in (
+        lambda *, a: th.Normal(mu=table.x, sigma=1).cdf(a),
+        lambda *, a: th.Normal(mu=a, sigma=1).cdf(table.x),
+    ):
+        with pytest.raises(th.DataError, match="index"):
+            th.fit(th.Normal(mu=inner), "y", table.sort_values("y"))
 
 
 def test_a_family_sees_the_dtypes_of_its_response_and_columns():

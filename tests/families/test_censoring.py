@@ -112,3 +112,11 @@ def test_shifted_truncated_and_censored():
         return np.where(y > 62, np.log(d.cdf(68) - d.cdf(62)), d.logpdf(y)) - d.logcdf(68)
 
     assert_is_the_maximum(th.fit(model, th.censored(np.minimum(y, 62), event=y <= 62)), direct)
+
+
+def test_binned_angles_wrap_around_in_a_mixture():
+    edges, mus = np.linspace(-np.pi, np.pi, 13), (-2.8, 1.0)
+    likelihood = th.Likelihood(th.Mixture(th.VonMises(kappa=3), k=2), th.censored(lower=edges[:-1], upper=edges[1:]))
+    chances = sum(0.5 * np.diff(stats.vonmises(3, loc=mu).cdf(edges)) for mu in mus)
+    at = {"mu[1]": mus[0], "mu[2]": mus[1], "weight[1]": 0.5, "weight[2]": 0.5}
+    assert likelihood.loglik(at) == pytest.approx(np.log(chances).sum(), abs=1e-9)

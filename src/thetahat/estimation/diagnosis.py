@@ -272,7 +272,7 @@ class _View:
     def _along_a_plateau(self) -> Floats | None:
         """A shape with no link can meet its limit in every digit at a modest value, and so never run far."""
         space, candidate = self.objective.space, self.candidate
-        flat = ~space.linked & (abs(self.weak[:, :1]) > 0.1).any(axis=1)
+        flat = ~space.linked & (abs(self.directions[:, abs(self.curvatures) < 1e-4]) > 0.1).any(axis=1)
         for lead in np.flatnonzero(flat[: len(space.axes)]).tolist():
             beyond = candidate
             for factor in 1.2, 1.5, 2:  # in steps, since the valley may curve

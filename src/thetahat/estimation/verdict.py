@@ -53,7 +53,7 @@ def has_faded(objective: Objective, covariances: Floats) -> Value:
 def out_of_range(objective: Objective, points: Floats, problems: Ints | None = None) -> Flags:
     """The parameters at each point that no floating-point number holds, which a change of coordinates can reach."""
     space = objective.space
-    if not (space.declared.slants or space.declared.joint):
+    if not (space.declared.substitutions or space.declared.joint):
         return np.zeros((len(points), 1), bool)
     values, slopes = space.parameters(np.where(space.linked, 0, points), problems)
     sizes = np.maximum(abs(values), abs(slopes).max(axis=2))

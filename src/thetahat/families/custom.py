@@ -18,7 +18,7 @@ from thetahat.engine.tracer import Tracer
 from thetahat.families import agreement
 from thetahat.families.description import Boundaries, Pair, Params, Traits
 from thetahat.families.family import Family
-from thetahat.families.function import Traced, arguments_of, corners_of, data_for, keywords, trial_values
+from thetahat.families.function import Traced, arguments_of, data_for, keywords, nonsmooth_points, trial_values
 from thetahat.families.numeric import Numeric
 from thetahat.families.products import without_products
 from thetahat.families.specification import Specification, symbols_of
@@ -251,7 +251,7 @@ class Custom(UsersOwn, Family, register=False):
         return self.as_written(y, p) - (self.log_total(p) if self.normalize else 0)
 
     def boundaries(self, y: Value, p: Params) -> Boundaries:
-        return super().boundaries(y, p)._replace(nonsmooth=corners_of(self.as_written(y, p)))
+        return super().boundaries(y, p)._replace(nonsmooth=nonsmooth_points(self.as_written(y, p)))
 
     def log_tails(self, y: Value, p: Params) -> Pair:
         lower, upper = (None if g is None else self._at(g, y, p) for g in (self._graphs.logcdf, self._graphs.logsf))

@@ -96,7 +96,7 @@ def data_for(
     return agreement.matrix(given, 1 if any(shapes_of(parameters).values()) else 2) or agreement.column(given)
 
 
-def corners_of(graph: Expr) -> list[Value]:
+def nonsmooth_points(graph: Expr) -> list[Value]:
     """Expressions that are zero where the graph changes from one formula to another.
 
     A comparison of values that are held constant picks among ways to compute one smooth function, and is left out.

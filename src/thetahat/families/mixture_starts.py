@@ -39,19 +39,19 @@ class Components(NamedTuple):
             each.traits.has_starts for each in self.families
         ):
             return []
-        stop_short = any(map(_has_moving_end, self.families))
+        ends_move = any(map(_has_moving_end, self.families))
         return [
             (self._start(sample, partition, tight), partition)
-            for partition in chosen or self._partitions(sample, stop_short)
-            for tight in (True, False)[not stop_short : 1 if stop_short and chosen else 2]
+            for partition in chosen or self._partitions(sample, ends_move)
+            for tight in (True, False)[not ends_move : 1 if ends_move and chosen else 2]
         ]
 
-    def _partitions(self, sample: Sample, stop_short: bool) -> list[Partition]:
+    def _partitions(self, sample: Sample, ends_move: bool) -> list[Partition]:
         count, discrete, y = len(self.families), self.families[0].traits.discrete, sample.y
         weights = np.ones(y.shape[-1]) if sample.weights is None else sample.weights
         rng, planned = sample.known.get("rng") or np.random.default_rng(0), []
         # Ends of a support stay near where they begin, so those need many starts.
-        wanted = 4 + 5 * count if stop_short else _RANDOM_LATER if "rng" in sample.known else _RANDOM_AT_FIRST
+        wanted = 4 + 5 * count if ends_move else _RANDOM_LATER if "rng" in sample.known else _RANDOM_AT_FIRST
         line = sample.of(_main_axis(y)) if y.ndim == 2 else sample
         if "rng" not in sample.known:
             planned = partitions.regular(line, count)
@@ -60,7 +60,7 @@ class Components(NamedTuple):
                 planned = partitions.clusters(line.y, weights, count, **leak) + planned
                 if (order := sample.known.get("in time")) is not None:
                     planned += [own[:, np.argsort(order)] for own in partitions.spells(line.y[order], count, **leak)]
-                if stop_short:
+                if ends_move:
                     gaps = partitions.hard(np.searchsorted(sample.widest_gaps(count - 1), y), count, 1e-9)
                     planned = [gaps] * count + planned
         drawn = islice(self._random(sample, line, rng), wanted * y.ndim)
@@ -71,7 +71,7 @@ class Components(NamedTuple):
         return [
             each._replace(shares=np.roll(each.shares, index + turn, axis=0))
             for index, each in enumerate(found)
-            for turn in range(1 if each.random or stop_short else min(count, 3))
+            for turn in range(1 if each.random or ends_move else min(count, 3))
         ]
 
     def _random(self, sample: Sample, line: Sample, rng: np.random.Generator) -> Iterator[Floats]:

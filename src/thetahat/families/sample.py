@@ -13,7 +13,7 @@ from thetahat.spec.types import Flags, Floats, Ints, Value
 
 
 class Held(NamedTuple):
-    """A start that the search leaves where it is and then verifies: an edge, a kink or a limit."""
+    """A start that the search leaves where it is and then verifies: an edge, a non-smooth point or a limit."""
 
     value: Value
 

@@ -13,7 +13,7 @@ from thetahat.compute.rows import Rows
 from thetahat.engine.derivative import slope
 from thetahat.engine.graph import ZERO, Expr, called, substitute, topological
 from thetahat.model.arguments import Arguments, is_estimated
-from thetahat.model.space import Slant
+from thetahat.model.space import Substitution
 from thetahat.spec.inputs import COLUMN, ESTIMATED, SCALAR
 
 ONE_DIMENSION = 64  # trials for a single nonlinear parameter, the best of which is close to the peak
@@ -72,7 +72,7 @@ def plan_scan(arguments: Arguments, rows: Rows) -> Scan:
     return Scan(size + _PER_CYCLE * cycles, cycles)
 
 
-def centring(arguments: Arguments, rows: Rows) -> list[Slant]:
+def centring(arguments: Arguments, rows: Rows) -> list[Substitution]:
     """Coordinates for curves in columns far from zero: a * exp(b * x) is fitted as u * exp(b * (x - centre)).
 
     Otherwise the likelihood is a thin curved valley in (a, b). Likewise a + b * x is fitted as u + b * (x - centre).

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.graph import ZERO, substitute
 from thetahat.model.arguments import Arguments, is_estimated
-from thetahat.model.space import Declared, Slant
+from thetahat.model.space import Declared, Substitution
 from thetahat.spec.domains import POSITIVE, REAL
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.inputs import KNOWN, SCALAR
@@ -14,7 +14,9 @@ from thetahat.spec.joint_domains import JointDomain, Ordered, Simplex
 from thetahat.spec.types import Value
 
 
-def declare(arguments: Arguments, edges: Mapping[tuple[str, int], Value], slants: Sequence[Slant]) -> Declared:
+def declare(
+    arguments: Arguments, edges: Mapping[tuple[str, int], Value], substitutions: Sequence[Substitution]
+) -> Declared:
     family, predictors = arguments.family, arguments.predictors
     scalars = {name: scalar.domain for name, scalar in arguments.scalars.items()}
     names = [
@@ -51,8 +53,8 @@ def declare(arguments: Arguments, edges: Mapping[tuple[str, int], Value], slants
             held |= {called[name]: value for name, value in known.items()}
     joint = without_overlaps(joint)
     replaced = {name for domain in joint for name in domain.names} | {name for name, _ in edges}
-    free: list[Slant] = []
-    for name, value in slants:
+    free: list[Substitution] = []
+    for name, value in substitutions:
         apart = all(SCALAR + name not in other.inputs and SCALAR + own not in value.inputs for own, other in free)
         # Any change suits the whole line, and a positive factor suits the positive numbers.
         scaled = scalars[name] == POSITIVE and substitute([value], {SCALAR + name: ZERO})[0] is ZERO

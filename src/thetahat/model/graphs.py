@@ -13,7 +13,7 @@ from thetahat.engine.elementary import log, log1p, logaddexp
 from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
-from thetahat.families.function import corners_of
+from thetahat.families.function import nonsmooth_points
 from thetahat.families.mixture import Mixture
 from thetahat.families.specification import Specification, ordering
 from thetahat.families.vector import VectorFamily
@@ -37,12 +37,12 @@ class Graphs(NamedTuple):
     unweighted: Expr
     fixed_limits: tuple[Limit, ...]  # known before the fit, so the data are checked against them
     edges: tuple[tuple[str, Limit], ...]  # a scalar, and the limit that it is added to: the data bound that scalar
-    walls: tuple[Expr, ...]  # must not be negative, and a maximum may lie where one is zero
+    constraints: tuple[Expr, ...]  # must not be negative, and a maximum may lie where one is zero
     moving_support: bool
-    kinks: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it has corners
-    rough: bool  # whether there are corners of any other kind
-    slants: tuple[tuple[str, Expr], ...]  # changes of coordinates that make a constraint a bound
-    jumps: tuple[tuple[int, Expr], ...]  # where a component stops short: the side, as in a Limit, and the end
+    nonsmooth_at_data: tuple[tuple[str, str], ...]  # a scalar, and the column at whose values it is not smooth
+    nonsmooth_elsewhere: bool  # whether there are non-smooth points of any other kind
+    substitutions: tuple[tuple[str, Expr], ...]  # changes of coordinates that make a constraint a bound
+    jumps: tuple[tuple[int, Expr], ...]  # as in `Boundaries`
     ends_on_rows: tuple[Expr, ...]  # the estimated ends, of the support or of a component, that may lie on a row
     exempt: Expr  # whether a row is possible wherever the support ends
 
@@ -78,36 +78,42 @@ def build_graphs(
     if total := [p[name] for name in family.traits.yields]:
         row += log(sum(total)) - sum(total) / symbol("row count")  # its part of the Poisson term for the number of rows
 
-    walls = []
+    constraints = []
     for name in unchecked:
         domain = family.domains[name]
-        walls += [p[name] - domain.low] * (domain.low > -inf) + [domain.high - p[name]] * (domain.high < inf)
+        constraints += [p[name] - domain.low] * (domain.low > -inf) + [domain.high - p[name]] * (domain.high < inf)
     allowed: Value = lift(ordering(family, p)[0])
-    for wall in walls:
-        allowed &= wall >= 0
+    for margin in constraints:
+        allowed &= margin >= 0
     row = where(allowed, row, -inf)
     if EXACT in kinds:
         applies = ~lift(boundaries.exempt) & (symbol(CENSORING) == EXACT if len(kinds) > 1 else True)
-        walls += [where(applies, limit.side * (limit.end - y), 1) for limit in free_limits if limit.closed]
+        constraints += [where(applies, limit.side * (limit.end - y), 1) for limit in free_limits if limit.closed]
 
-    corners = [*boundaries.nonsmooth, *(corner for name in unchecked for corner in corners_of(p[name]))]
-    kinks, rough = _sort_corners(map(lift, corners))
+    gaps = [*boundaries.nonsmooth, *(gap for name in unchecked for gap in nonsmooth_points(p[name]))]
+    at_data, elsewhere = _sort_nonsmooth(map(lift, gaps))
     bounded = {name for name, _ in edges}
     if kinds == (EXACT,):
-        kinks = {name: column for name, column in kinks.items() if name not in bounded or column != "y"}
+        at_data = {name: column for name, column in at_data.items() if name not in bounded or column != "y"}
     else:
-        kinks |= dict.fromkeys(sorted(bounded) if any(limit.closed for _, limit in edges) else (), "y")
+        at_data |= dict.fromkeys(sorted(bounded) if any(limit.closed for _, limit in edges) else (), "y")
     jumps = tuple(boundaries.jumps)
     return Graphs(
         symbol("weight") * row if weighted else row,
         row,
         tuple(limit for limit in limits if not is_estimated(limit.end)),
         tuple(edges),
-        tuple(wall for wall in walls if is_estimated(wall)),
+        tuple(margin for margin in constraints if is_estimated(margin)),
         bool(moving),
-        tuple(kinks.items()),
-        rough,
-        tuple(each for limit in free_limits if limit.closed for each in _slants(limit.end) if each[0] not in kinks),
+        tuple(at_data.items()),
+        elsewhere,
+        tuple(
+            each
+            for limit in free_limits
+            if limit.closed
+            for each in _substitutions(limit.end)
+            if each[0] not in at_data
+        ),
         jumps,
         (*(limit.end for limit in moving if limit.closed), *(end for _, end in jumps if is_estimated(end))),
         lift(boundaries.exempt),
@@ -174,30 +180,30 @@ def _as_scalar_plus_rest(end: Expr) -> list[tuple[str, Expr]]:
     return _added_scalars(end) if sum(name.startswith(ESTIMATED) for name in end.inputs) == 1 else []
 
 
-def _slants(end: Expr) -> list[tuple[str, Expr]]:
+def _substitutions(end: Expr) -> list[tuple[str, Expr]]:
     added = _added_scalars(end) if all(name.startswith(SCALAR) for name in end.inputs) else []
     return [(name, symbol(SCALAR + name) - rest) for name, rest in added]
 
 
-def _sort_corners(corners: Iterable[Expr]) -> tuple[dict[str, str], bool]:
-    """The corners where a scalar equals a column, and whether there are others that move with the parameters."""
-    kinks: dict[str, str] = {}
-    rough, pending = False, list(corners)
+def _sort_nonsmooth(gaps: Iterable[Expr]) -> tuple[dict[str, str], bool]:
+    """The non-smooth points where a scalar equals a column, and whether others move with the parameters."""
+    at_data: dict[str, str] = {}
+    elsewhere, pending = False, list(gaps)
     while pending:
-        corner = pending.pop()
-        estimated = {name for name in corner.inputs if name.startswith(ESTIMATED)}
-        by_row = any(name == "y" or name.startswith((COLUMN, PREDICTOR)) for name in corner.inputs)
+        gap = pending.pop()
+        estimated = {name for name in gap.inputs if name.startswith(ESTIMATED)}
+        by_row = any(name == "y" or name.startswith((COLUMN, PREDICTOR)) for name in gap.inputs)
         if not (estimated and by_row):
             continue
-        if corner.op in ("mul", "div", "neg", "abs", "saturating"):
-            pending += corner.args[: 1 if corner.op == "div" else 2]
+        if gap.op in ("mul", "div", "neg", "abs", "saturating"):
+            pending += gap.args[: 1 if gap.op == "div" else 2]
         elif (
-            corner.op == "sub"
-            and all(arg.op == "input" for arg in corner.args)
+            gap.op == "sub"
+            and all(arg.op == "input" for arg in gap.args)
             and len(estimated) == 1
             and min(estimated).startswith(SCALAR)
         ):
-            kinks[min(estimated).removeprefix(SCALAR)] = min(corner.inputs - estimated)
+            at_data[min(estimated).removeprefix(SCALAR)] = min(gap.inputs - estimated)
         else:
-            rough = True
-    return kinks, rough
+            elsewhere = True
+    return at_data, elsewhere

@@ -85,7 +85,7 @@ def _renamed(declared: Declared, names: Mapping[str, str]) -> Declared:
     def new(name: str) -> str:
         return names.get(name, name)
 
-    inputs = {SCALAR + name: symbol(SCALAR + new(name)) for name in declared.scalars} if declared.slants else {}
+    inputs = {SCALAR + name: symbol(SCALAR + new(name)) for name in declared.scalars} if declared.substitutions else {}
     return declared._replace(
         names=tuple(map(new, declared.names)),
         scalars={new(name): domain for name, domain in declared.scalars.items()},
@@ -93,7 +93,7 @@ def _renamed(declared: Declared, names: Mapping[str, str]) -> Declared:
         joint=tuple(domain.renamed(new) for domain in declared.joint),
         held={new(name): value for name, value in declared.held.items()},
         edges={(new(name), side): edge for (name, side), edge in declared.edges.items()},
-        slants=tuple((new(name), substitute([rest], inputs)[0]) for name, rest in declared.slants),
+        substitutions=tuple((new(name), substitute([rest], inputs)[0]) for name, rest in declared.substitutions),
         lone={new(name): domain for name, domain in declared.lone.items()},
         unitless=frozenset(map(new, declared.unitless)),
         tied=frozenset(map(new, declared.tied)),
@@ -143,7 +143,7 @@ def _merged_scalars(parts: Sequence[Declared], fixed: Mapping[str, float], penal
         tuple(joint),
         held | {name: value for name, value in fixed.items() if name not in linear},
         edges,
-        tuple(slant for part in parts for slant in part.slants if slant[0] not in shared),
+        tuple(substitution for part in parts for substitution in part.substitutions if substitution[0] not in shared),
         {name: domain for part in parts for name, domain in part.lone.items() if name in linear},
         frozenset().union(*(part.unitless for part in parts)),
         frozenset(shared | penalised),
@@ -153,14 +153,19 @@ def _merged_scalars(parts: Sequence[Declared], fixed: Mapping[str, float], penal
 def _view(part: Declared, whole: Declared) -> Declared:
     """The part with the whole's domains, and with any further scalars that its own depend on there."""
     needed = set(part.scalars)
-    slants = tuple(slant for slant in whole.slants if slant[0] in needed)
+    substitutions = tuple(substitution for substitution in whole.substitutions if substitution[0] in needed)
     joint = tuple(domain for domain in whole.joint if not needed.isdisjoint(domain.names))
     needed.update(name for domain in joint for name in domain.names)
     # In the part's own order, so that its kernels are those of a fit of it alone.
     scalars = {name: whole.scalars.get(name, REAL) for name in (*part.scalars, *whole.scalars) if name in needed}
     held = {name: value for name, value in whole.held.items() if name in needed}
     return part._replace(
-        scalars=scalars, joint=joint, held=held, edges=whole.edges, slants=slants, tied=whole.tied & set(part.names)
+        scalars=scalars,
+        joint=joint,
+        held=held,
+        edges=whole.edges,
+        substitutions=substitutions,
+        tied=whole.tied & set(part.names),
     )
 
 

@@ -1,4 +1,4 @@
-"""Rounds a graph's corners, so that Newton's method can follow a path to a maximum that lies on one."""
+"""Makes `abs` and `max` in a graph smooth, so that Newton's method can approach a maximum at a non-smooth point."""
 
 from functools import lru_cache
 from math import inf
@@ -10,10 +10,10 @@ from thetahat.spec.types import Value
 
 
 @lru_cache(maxsize=64)
-def rounded(row: Expr, walls: tuple[Expr, ...]) -> tuple[Expr, tuple[Expr, ...]]:
-    """The smoothed row, and for each corner the expression whose size sets the input "radius 0", "radius 1", ...
+def smoothed_row(row: Expr, constraints: tuple[Expr, ...]) -> tuple[Expr, tuple[Expr, ...]]:
+    """The smoothed row, and for each such point the expression whose size sets the input "radius 0", "radius 1", ...
 
-    Walls become logarithmic barriers, of strength "softness".
+    Constraints become logarithmic barriers, of strength "softness".
     """
     gaps: list[Expr] = []
 
@@ -34,10 +34,10 @@ def rounded(row: Expr, walls: tuple[Expr, ...]) -> tuple[Expr, tuple[Expr, ...]]
         return lift(where(abs(a - b) < 1e300, blend, new))
 
     smooth = rewrite([row], change)[0]
-    for wall in walls:  # a barrier fades with distance, or it would push a flat direction on for ever
-        gaps.append(wall)
+    for margin in constraints:  # a barrier fades with distance, or it would push a flat direction on for ever
+        gaps.append(margin)
         reach = symbol(f"radius {len(gaps) - 1}") / symbol("softness")
-        smooth -= symbol("softness") * where(wall > 0, log1p(0.03 * reach / wall), inf)
+        smooth -= symbol("softness") * where(margin > 0, log1p(0.03 * reach / margin), inf)
     return smooth, tuple(gaps)
 
 

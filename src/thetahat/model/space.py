@@ -32,7 +32,7 @@ from thetahat.spec.types import Flags, Floats, Ints, Value
 # So far along the line that a finite end is met exactly, and an infinite one in every digit that matters.
 _AT_FINITE_END, _AT_INFINITE_END = 800.0, 100.0
 # A change of one coordinate: a scalar, and its value as a linear function of its own input, given other scalars.
-Slant = tuple[str, Expr]
+Substitution = tuple[str, Expr]
 
 
 class Declared(NamedTuple):
@@ -47,7 +47,7 @@ class Declared(NamedTuple):
     joint: tuple[JointDomain, ...] = ()
     held: Mapping[str, float] = {}  # scalars, and members of joint domains, that have a known value
     edges: Mapping[tuple[str, int], Value] = {}  # for a scalar and a side, where the data end its domain
-    slants: tuple[Slant, ...] = ()  # they make a constraint a bound, or centre a curve
+    substitutions: tuple[Substitution, ...] = ()  # they make a constraint a bound, or centre a curve
     lone: Mapping[str, Between] = {}  # intercepts alone in their formulas, and the domain that each one's link spans
     unitless: frozenset[str] = frozenset()  # the coefficients of formulas that have a link
     tied: frozenset[str] = frozenset()  # the parameters that are shared, fixed or penalised
@@ -102,7 +102,7 @@ def _scalars(
     declared: tuple[Axis, ...],
     joint: tuple[JointDomain, ...],
     held: tuple[tuple[str, float], ...],
-    slants: tuple[Slant, ...],
+    substitutions: tuple[Substitution, ...],
     natural: bool,
 ) -> _Scalars:
     values: dict[str, Value] = dict(held)
@@ -117,7 +117,7 @@ def _scalars(
     values |= coordinates
     for own in maps:
         values |= own.to_parameters({name: coordinates[name] for name in own.coordinates})
-    for name, graph in slants:
+    for name, graph in substitutions:
         values[name] = substitute([graph], {SCALAR + own: lift(value) for own, value in values.items()})[0]
     return _Scalars(tuple(axes), {axis.name: lift(values[axis.name]) for axis in declared}, maps)
 
@@ -173,9 +173,9 @@ class ParameterSpace:
                     ends[side] = key = f"{name} {('at least', 'at most')[side]}"
                     self.known[key] = tighter(side, declared.edges[name, side], (domain.low, domain.high)[side])
             own.append(Axis(name, ends[0], ends[1]))
-        self._own, self._slants = tuple(own), () if natural else declared.slants
+        self._own, self._substitutions = tuple(own), () if natural else declared.substitutions
         self.axes, self._graphs, self._maps = _scalars(
-            self._own, declared.joint, tuple(declared.held.items()), self._slants, natural
+            self._own, declared.joint, tuple(declared.held.items()), self._substitutions, natural
         )
         self.inputs = tuple(f"u{index}" for index in range(len(self.axes)))
         self.size: int = len(self.axes) + declared.linear.shape[1]
@@ -270,7 +270,7 @@ class ParameterSpace:
         given = {name: np.float64(values.get(name, np.nan)) for name in self.declared.scalars} | dict(
             self.declared.held
         )
-        for name, graph in self._slants:
+        for name, graph in self._substitutions:
             inputs = {key: given[key.removeprefix(SCALAR)] for key in graph.inputs} | {SCALAR + name: 0.0}
             shift, factor = evaluate([graph, slope(graph, SCALAR + name)], inputs)
             given[name] = (given[name] - shift) / factor

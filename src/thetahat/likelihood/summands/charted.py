@@ -47,7 +47,7 @@ class Charted(Bound):
             declare(
                 binding.arguments,
                 {} if natural else self._edges(rows),
-                [*self.graphs.slants, *centring(binding.arguments, binding.rows)],
+                [*self.graphs.substitutions, *centring(binding.arguments, binding.rows)],
             )
         )
         self.sampling = self._sampling(Sampling(traits.dependence, bool(traits.yields), complete=traits.complete))
@@ -86,10 +86,10 @@ class Charted(Bound):
             symmetric=traits.symmetric,
             has_components=traits.has_components,
             often_on_boundary=traits.often_on_boundary,
-            nonsmooth_at_data=not free.isdisjoint(dict(graphs.kinks)),
-            nonsmooth_elsewhere=graphs.rough,
+            nonsmooth_at_data=not free.isdisjoint(dict(graphs.nonsmooth_at_data)),
+            nonsmooth_elsewhere=graphs.nonsmooth_elsewhere,
             maybe_nonsmooth=(CENSORING in rows.columns or traits.opaque) and not traits.dependence,
-            constrained=bool(graphs.walls),
+            constrained=bool(graphs.constraints),
             moving_support=graphs.moving_support,
             has_own_starts=bool(arguments.own_starts),
             curve_parameters=arguments.curve_parameters & free
@@ -123,7 +123,7 @@ class Charted(Bound):
         return RowSum(self.space.graph(graph), self.rows if rows is None else rows, self.layout)
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        # Edges, corners and the reach of a support depend on every row.
+        # Edges, non-smooth points and the reach of a support depend on every row.
         few = (
             None
             if self.geometry.nonsmooth_at_data or self.graphs.moving_support
@@ -191,7 +191,7 @@ class Charted(Bound):
 
     def kinks(self) -> list[Kink]:
         found, names = [], [None if axis.joint else axis.name for axis in self.space.axes]
-        for name, column in self.graphs.kinks if self.geometry.nonsmooth_at_data else ():
+        for name, column in self.graphs.nonsmooth_at_data if self.geometry.nonsmooth_at_data else ():
             if name in names and column in self.rows.columns:
                 with np.errstate(all="ignore"):
                     line = self.space.axes[names.index(name)].line(self.rows.scalars)

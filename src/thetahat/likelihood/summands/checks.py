@@ -185,9 +185,8 @@ def settles(objective: Bound, before: Floats, after: Floats) -> bool:
     family, rows = objective.binding.family.row_family, objective.rows
     for shape in (objective.binding.params()[name] for name, ends in family.traits.limits.items() if not ends):
         first, second = abs(objective.of(shape).values(np.array([before, after]))).max(axis=1)
-        if second > 100 or abs(second - first) > 0.05 * max(
-            second, 10
-        ):  # it runs off, and is declared to have no limit
+        # It is declared to have no limit, and has run off or is on its way.
+        if second > 100 or abs(second - first) > 0.05 * max(second, 2):
             return False
     if CENSORING not in rows.columns or (family.traits.discrete and kinds_in(rows)[0] == EXACT):
         return True

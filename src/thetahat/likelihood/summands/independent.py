@@ -32,7 +32,7 @@ from thetahat.model.binding import kinds_in, numeric
 from thetahat.model.condensing import by_kind, condense, has_loop
 from thetahat.model.graphs import Graphs, randomised_tails, row_likelihood, signed_tail, unsigned_tails
 from thetahat.model.response import EXACT, INTERVAL
-from thetahat.model.smoothing import rounded
+from thetahat.model.smoothing import smoothed_row
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import ModelError
 from thetahat.spec.inputs import CENSORING
@@ -211,7 +211,9 @@ class Independent(Charted):
             return self.of(self._graphs_of(rows).row, rows)
 
         def kinks(point: Floats) -> Floats:
-            return self.space.parameters(point[None])[0][0, np.isin(self.space.names, list(dict(self.graphs.kinks)))]
+            return self.space.parameters(point[None])[0][
+                0, np.isin(self.space.names, list(dict(self.graphs.nonsmooth_at_data)))
+            ]
 
         return BinnedSum(
             self.rows,
@@ -295,7 +297,7 @@ class Independent(Charted):
             for gap in domain.gaps(self.binding.params())
             if is_estimated(gap)
         ]
-        row, gaps = rounded(self.graphs.unweighted, (*self.graphs.walls, *margins))
+        row, gaps = smoothed_row(self.graphs.unweighted, (*self.graphs.constraints, *margins))
         scalars: dict[str, Any] = {"softness": 0.1 * softness}
         for index, gap in enumerate(gaps):
             sizes = abs(self.problem(0).of(gap).values(point[None])[0])

@@ -51,7 +51,7 @@ class Stored(_Valueless, Bound):
 
     def __init__(self, blank: Bound) -> None:
         self.binding, self.traced, self.geometry = blank.binding, blank.traced, blank.geometry
-        self.declared = blank.declared._replace(joint=(), held={}, slants=())
+        self.declared = blank.declared._replace(joint=(), held={}, substitutions=())
         self.sampling = blank.sampling._replace(in_memory=False)
         self._adopt(blank, ParameterSpace(self.declared, natural=True))
 

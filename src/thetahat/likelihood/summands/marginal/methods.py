@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.engine.graph import Expr, lift, symbol
 from thetahat.families.discrete.bernoulli import Bernoulli
-from thetahat.families.function import corners_of
+from thetahat.families.function import nonsmooth_points
 from thetahat.families.specification import ordering
 from thetahat.likelihood.summands.marginal.conditional import Conditional, Place
 from thetahat.likelihood.summands.marginal.design import LatentDesign
@@ -30,7 +30,7 @@ def _shifted(binding: Binding) -> set[str]:
 def corners(binding: Binding) -> list[Expr]:
     """Expressions that are zero where a row's density has a kink, and that the latent coefficients move."""
     p, moved = binding.params(), _shifted(binding)
-    own = [corner for name in binding.arguments.unchecked for corner in corners_of(p[name])]
+    own = [corner for name in binding.arguments.unchecked for corner in nonsmooth_points(p[name])]
     return [
         each for each in map(lift, [*binding.family.boundaries(symbol("y"), p).nonsmooth, *own]) if each.inputs & moved
     ]
@@ -55,7 +55,7 @@ def refuse_unsuited(binding: Binding, graphs: Graphs) -> None:
         raise ModelError("Random effects, smooths and reml=True take weights=, but no sampling_weights=.")
     if binding.integration.restricted:
         moved |= {PREDICTOR + name for name in integrated(binding)}
-        if graphs.rough or graphs.moving_support or (binding.integration.nodes or 1) > 1:
+        if graphs.nonsmooth_elsewhere or graphs.moving_support or (binding.integration.nodes or 1) > 1:
             raise ModelError(
                 "reml=True uses Laplace's approximation, so it takes no nodes=, non-smooth density or moving support."
             )

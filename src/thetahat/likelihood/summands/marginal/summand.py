@@ -347,7 +347,7 @@ class Marginal(Charted):
         linear = linear and CENSORING not in self.rows.columns and self._first._surface.conditional.quadratic
         # For other families it rests on Laplace's approximation, whose error matters less than few groups do.
         few = any(each.count <= _FEW_GROUPS for each in self.latent.groupings.values())
-        smooth = not (self.graphs.rough or self.graphs.moving_support or self.geometry.symmetric)
+        smooth = not (self.graphs.nonsmooth_elsewhere or self.graphs.moving_support or self.geometry.symmetric)
         names = methods.integrated(self.binding, required=False)
         if not (linear or (few and smooth and names)):
             return None
