@@ -129,13 +129,9 @@ class Truncated(Wrapper, register=False):
     def _floor(self, p: Params) -> Value:
         """The largest value that the lower limit leaves out."""
         low = self.window(p)[0]
-        return (
-            -floor(-low) - 1
-            if self.traits.discrete
-            else where(low == 0, -1e-300, low)
-            if self.traits.mass_at_zero
-            else low
-        )
+        if self.traits.discrete:
+            return -floor(-low) - 1
+        return where(low == 0, -1e-300, low) if self.traits.mass_at_zero else low
 
     def _log_from(self, y: Value, p: Params) -> Value:
         """The base family's log-probability from y up to the upper limit."""

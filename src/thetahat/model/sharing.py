@@ -50,13 +50,8 @@ class _Affine(Embedding):
     def __init__(
         self, names: Mapping[str, str], picked: Mapping[int, int], solved: Ints, matrix: Floats, offset: Floats
     ) -> None:
-        self.names, self._picked, self._solved, self._offset, self._size = (
-            names,
-            picked,
-            solved,
-            offset,
-            matrix.shape[1],
-        )
+        self.names, self._picked, self._solved = names, picked, solved
+        self._offset, self._size = offset, matrix.shape[1]
         self._own, self._whole = np.array(list(picked), int), np.array(list(picked.values()), int)
         self._mixed = np.flatnonzero(matrix.any(axis=0))  # so that a NaN in another coordinate stays there
         self._matrix = matrix[:, self._mixed]
@@ -143,7 +138,7 @@ def _merged_scalars(parts: Sequence[Declared], fixed: Mapping[str, float], penal
         tuple(joint),
         held | {name: value for name, value in fixed.items() if name not in linear},
         edges,
-        tuple(substitution for part in parts for substitution in part.substitutions if substitution[0] not in shared),
+        tuple(each for part in parts for each in part.substitutions if each[0] not in shared),
         {name: domain for part in parts for name, domain in part.lone.items() if name in linear},
         frozenset().union(*(part.unitless for part in parts)),
         frozenset(shared | penalised),
@@ -153,7 +148,7 @@ def _merged_scalars(parts: Sequence[Declared], fixed: Mapping[str, float], penal
 def _view(part: Declared, whole: Declared) -> Declared:
     """The part with the whole's domains, and with any further scalars that its own depend on there."""
     needed = set(part.scalars)
-    substitutions = tuple(substitution for substitution in whole.substitutions if substitution[0] in needed)
+    substitutions = tuple(each for each in whole.substitutions if each[0] in needed)
     joint = tuple(domain for domain in whole.joint if not needed.isdisjoint(domain.names))
     needed.update(name for domain in joint for name in domain.names)
     # In the part's own order, so that its kernels are those of a fit of it alone.
@@ -193,9 +188,7 @@ def shared_space(
     )
     done, found = set(fixed), []
     for part, own, renaming in zip(parts, declared, names):
-        local = {name: f"({name})" for name in (*whole.names,) if name not in part.names} | dict(
-            zip(part.names, own.names)
-        )
+        local = {name: f"({name})" for name in whole.names if name not in part.names} | dict(zip(part.names, own.names))
         public = {inner: name for name, inner in local.items()}
         view = ParameterSpace(_renamed(_view(part, whole), local), natural)
         picked = {k: axes[name] for k, axis in enumerate(view.axes) if (name := public[axis.name]) in axes}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -26,12 +27,7 @@ def copies(rows: Rows, sampling: bool, times: int) -> Rows:
                 f"The weights stand for more than {MAX_SIMULATED_ROWS:,} rows, too many to simulate."
             )
         index = np.repeat(index, rows.columns["weight"].astype(np.int64))
-        rows = Rows(
-            {name: values for name, values in rows.columns.items() if name != "weight"},
-            rows.scalars,
-            rows.designs,
-            rows.bounds,
-        )
+        rows = replace(rows, columns={name: values for name, values in rows.columns.items() if name != "weight"})
     return rows.take(np.tile(index, times), np.arange(times + 1) * len(index))
 
 

@@ -18,10 +18,8 @@ from thetahat.tables.columns import Column, same_rows
 from thetahat.tables.table import as_table
 from thetahat.terms.coding import Block, blocks_of, dense_columns, row_products, sparse_columns, suffixes
 from thetahat.terms.expressions import Expression
-from thetahat.terms.parsing import MAX_COEFFICIENTS, Parsed, parse, split
+from thetahat.terms.parsing import Parsed, parse
 from thetahat.terms.variables import Values, Variable, check_width
-
-__all__ = ["MAX_COEFFICIENTS", "Formula", "Matrix", "Term", "Terms", "split"]
 
 _SPARSE_FROM = 80  # columns; below this a dense matrix is quicker
 _SPARSE_SHARE = 0.2  # of a column's rows; with more that are not zero it is kept dense

@@ -23,7 +23,6 @@ class Dirichlet(VectorFamily):
 
     domains = {"alpha": POSITIVE}
     most_columns = 60
-    wanted = "positive and add up to 1"
 
     def __init__(self, *positional: Any, alpha: Any = None) -> None:
         super().__init__(*positional, alpha=alpha)

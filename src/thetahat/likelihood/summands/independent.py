@@ -194,7 +194,7 @@ class Independent(Charted):
             return self.in_same_coordinates(rows)
         if not exactly and len(self.rows) >= _ROWS_FOR_BINS and (bins := _bins_of(self)):
             return self._on_nodes(self._binned(bins))
-        if "kind" not in self.rows.columns or len(self.rows) < _ROWS_FOR_KINDS or not has_loop(self.root):
+        if CENSORING not in self.rows.columns or len(self.rows) < _ROWS_FOR_KINDS or not has_loop(self.root):
             return None
         other = self._variant(self.rows)
         other.summation = self._by_kind(self.rows)
@@ -206,7 +206,7 @@ class Independent(Charted):
 
     def _binned(self, bins: Bins) -> BinnedSum:
         def summed(rows: Rows) -> Summation:
-            if "kind" in rows.columns and len(rows) >= _ROWS_FOR_KINDS:
+            if CENSORING in rows.columns and len(rows) >= _ROWS_FOR_KINDS:
                 return self._by_kind(rows)
             return self.of(self._graphs_of(rows).row, rows)
 
@@ -322,7 +322,7 @@ def _bins_of(source: Independent) -> Bins | None:
     family, rows = source.binding.family, source.rows
     if rows.designs or family.traits.discrete or family.traits.mass_at_zero:
         return None
-    if "y" not in rows.columns or not rows.columns.keys() <= {"y", "kind", "upper", "weight"}:
+    if "y" not in rows.columns or not rows.columns.keys() <= {"y", CENSORING, "upper", "weight"}:
         return None
     extremes, room = source.binding.extremes_of(rows), [inf, inf]
     for side, end, _ in source.graphs.fixed_limits:

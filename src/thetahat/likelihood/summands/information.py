@@ -132,15 +132,14 @@ def _whole_numbers(objective: Charted, rows: Rows, point: Floats) -> tuple[Value
 
 def _by_component(family: Family, p: Params) -> tuple[Value, Value, dict[str, Floats]]:
     """A mixture's quantile function leaps between far components, so each of those gets a rule of its own."""
-    inner = family
-    if not isinstance(inner, Mixture):
+    if not isinstance(family, Mixture):
         return _quantiles(family, p, 6)
     y: Value = 0
     mass: Value = 0
-    for j, (each, own) in enumerate(inner.parts(p)):
-        (place, share, nodes), weight = _quantiles(each, own, 24), p[inner.weight_names[j]]
+    for j, (each, own) in enumerate(family.parts(p)):
+        (place, share, nodes), weight = _quantiles(each, own, 24), p[family.weight_names[j]]
         y, mass = where(symbol("component") == j, place, y), where(symbol("component") == j, weight * share, mass)
-    count = len(inner.components)
+    count = len(family.components)
     inputs = {name: np.tile(values, count) for name, values in nodes.items()}
     return y, mass, inputs | {"component": np.repeat(np.arange(count, dtype=float), len(nodes["node"]))}
 

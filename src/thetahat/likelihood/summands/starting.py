@@ -127,10 +127,10 @@ def _trend(
     binding: Binding, rows: Rows, name: str, forwards: Callable[[Value], Value], part: Sample
 ) -> tuple[Floats, Floats] | None:
     """Weighted least squares of a function of the response on a parameter's formula: coordinates and residuals."""
-    predictor = binding.arguments.predictors.get(key := f"eta:{name}")
+    predictor = binding.arguments.predictors.get(key := PREDICTOR + name)
     if predictor is None or predictor.link or rows.count > 1 or part.weights is None:
         return None
-    design, target = rows.designs[key].whole, forwards(part.y) - rows.columns.get(f"offset:{name}", 0)
+    design, target = rows.designs[key].whole, forwards(part.y) - rows.columns.get(OFFSET + name, 0)
     gram = design.gram(part.weights[None], design)[0] + 1e-6 * part.count * np.eye(len(predictor.names))
     slopes = np.linalg.solve(gram, design.cross((part.weights * target)[None, None])[0, :, 0])
     return (slopes, target - design.times(slopes[None])[0]) if np.isfinite(slopes).all() else None
