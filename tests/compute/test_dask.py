@@ -128,6 +128,8 @@ def test_a_smooth_predicts_on_a_cluster_and_after_pickling(rows):
     call, at = (th.Poisson(), "count ~ s(x, k=6)"), {"x": [-1, 0.5]}
     found, expected = th.fit(*call, data=dd.from_pandas(rows, npartitions=1)), th.fit(*call, data=rows)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(found)).predict(at), expected.predict(at), rtol=1e-6)
+    with pytest.raises(th.ModelError, match="at="):
+        found.predict()
 
 
 def test_a_rare_component_that_a_sample_would_miss(in_this_process, monkeypatch):

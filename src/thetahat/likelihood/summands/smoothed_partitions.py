@@ -229,7 +229,9 @@ class SmoothedPartitions(Smoothed):
         return grown
 
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
-        rows, complete = self.binding.rows_for(at)
+        if at is None:
+            raise ModelError("The rows of a Dask frame are not in memory, so give the rows to predict, with at=.")
+        rows, complete = self.binding.rows_at(at)
         return self.family_at(point, shifted(rows, self.latent.channels, self._shifts(point, rows))), complete
 
     def cluster_scores(self, point: Floats, cluster: Any) -> Floats:
