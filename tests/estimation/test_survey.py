@@ -107,7 +107,7 @@ def test_the_summary_says_when_the_evidence_is_thin(monkeypatch):
         return th.fit(th.Mixture(th.Normal(), k=2), two_normals(0)).summary(method="wald")
 
     assert "Only one" not in summary()
-    monkeypatch.setattr(survey._Record, "support", lambda self: survey.Support(reached=1, climbs=40, rivals=2))
+    monkeypatch.setattr(survey._Record, "support", lambda self: survey.Support(reached=1, climbs=40, close=2))
     assert "Only one of 40 starts reached this maximum" in summary()
 
 

@@ -161,8 +161,8 @@ class BinnedSum(Summation):
         self.approximate = bool(bins.counts[opened].sum() <= MOST_OPEN * whole.weight[0])
         if self.approximate:
             columns = {"y": bins.nodes[~opened].ravel(), "weight": bins.weights[~opened].ravel()}
-            if "kind" in whole.columns:
-                columns["kind"] = np.repeat(bins.kinds[~opened].astype(float), NODES)
+            if CENSORING in whole.columns:
+                columns[CENSORING] = np.repeat(bins.kinds[~opened].astype(float), NODES)
             if opened.any():
                 index = bins.rows_in(opened)
                 own = {"weight": np.ones(len(index)), **whole.take(index).columns}

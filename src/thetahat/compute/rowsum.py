@@ -59,12 +59,7 @@ class _Program(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _program(
-    root: Expr,
-    what: str,
-    scalars: tuple[str, ...],
-    predictors: tuple[str, ...],
-    columns: frozenset[str],
-    packed: tuple[str, ...] = (),
+    root: Expr, what: str, scalars: tuple[str, ...], predictors: tuple[str, ...], columns: frozenset[str]
 ) -> _Program:
     names, count = scalars + predictors, len(scalars)
     sums: list[Expr] = []
@@ -78,16 +73,16 @@ def _program(
         rows += [hessian[count + i][count + j] for i, j in pairs]
     else:
         rows = [root, *(slope(root, name) for name in names if what == "slopes")]
-    stored = costly_data_terms(sums + rows, columns) if what == "derivatives" else {}
-    roots = tuple(rewrite(sums + rows, lambda old, new: symbol(stored[old]) if old in stored else new))
+    roots, stored = with_stored_terms(sums + rows, columns if what == "derivatives" else frozenset())
     used = frozenset().union(*(each.inputs for each in roots))
-    by_row = tuple(sorted(used & {*columns, *stored.values()}))
-    known = tuple(sorted(used - {*by_row, *names, *packed}))
-    signature = Signature(roots[: len(sums)], roots[len(sums) :], scalars + known, by_row, predictors + packed)
-    return _Program(compile_kernel(signature), known, {name: term for term, name in stored.items()}, pairs)
+    by_row = tuple(sorted(used & {*columns, *stored}))
+    known = tuple(sorted(used - {*by_row, *names}))
+    signature = Signature(roots[: len(sums)], roots[len(sums) :], scalars + known, by_row, predictors)
+    return _Program(compile_kernel(signature), known, stored, pairs)
 
 
-def costly_data_terms(roots: list[Expr], columns: frozenset[str]) -> dict[Expr, str]:
+def with_stored_terms(roots: list[Expr], columns: frozenset[str]) -> tuple[tuple[Expr, ...], dict[str, Expr]]:
+    """The graphs with an input in place of each costly term in these columns alone, and those terms by name."""
     costly: set[Expr] = set()
     found: dict[Expr, str] = {}
     for node in topological(roots):
@@ -97,7 +92,9 @@ def costly_data_terms(roots: list[Expr], columns: frozenset[str]) -> dict[Expr, 
             (node.op == "call" and not (node.data[0].cheap or node.data[0].inline)) or not costly.isdisjoint(node.args)
         ):
             costly.add(node)
-    return {term: f"stored {index}" for index, term in enumerate(found)}
+    names = {term: f"stored {index}" for index, term in enumerate(found)}
+    changed = rewrite(roots, lambda old, new: symbol(names[old]) if old in names else new)
+    return tuple(changed), dict(zip(names.values(), names))
 
 
 class RowSum(Summation):

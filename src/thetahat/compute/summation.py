@@ -19,6 +19,11 @@ from thetahat.spec.types import Floats, Ints
 Derivatives = tuple[Floats, Floats, Floats]  # values, gradients and Hessians, one of each per point
 
 
+def impossible(points: Floats) -> Derivatives:
+    """The derivatives where there is no likelihood, to be filled in at the points that have one."""
+    return np.full(len(points), -np.inf), np.zeros(points.shape), np.zeros((*points.shape, points.shape[1]))
+
+
 class Summation(ABC):
     approximate = False
 

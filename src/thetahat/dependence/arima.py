@@ -94,7 +94,7 @@ class ARIMA(GaussianSeries):
         *seasonal, adjusted = _by_regression(centred, sp, sq, self.season)
         *regular, errors = _by_regression(adjusted, p, q)
         tries = [(*regular, *seasonal)]
-        # Short series have rival peaks where an autoregressive root nearly cancels a moving-average one.
+        # Short series have other local maxima where an autoregressive root nearly cancels a moving-average one.
         many = 7 if len(centred) > 2000 else 15
         for index in range(many if q or sq else 0):
             own = _at_random(rng, sp, sq) if sq and (index % 2 or not q) else seasonal

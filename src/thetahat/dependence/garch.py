@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from thetahat.dependence.series import Judge, Series, checked_orders, lag_names
+from thetahat.dependence.series import RowLikelihood, Series, checked_orders, lag_names
 from thetahat.engine.graph import symbol, where
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.custom import UsersOwn
@@ -94,13 +94,9 @@ class GARCH(Series):
         other = copy.copy(super().traced())
         if self.errors:
             other.row_family = other.errors = self.errors.traced()
-            # An `abs` in a user's density need not make a corner.
-            known = not isinstance(self.errors.base, UsersOwn)
-            if (
-                known
-                and other.errors.boundaries(symbol("y"), symbols_of(other.errors)).nonsmooth
-                and "mu" not in self.given
-            ):
+            # A user's density may be smooth despite an `abs`.
+            matters = "mu" not in self.given and not isinstance(self.errors.base, UsersOwn)
+            if matters and other.errors.boundaries(symbol("y"), symbols_of(other.errors)).nonsmooth:
                 raise ModelError(
                     f"The density of {self.errors.base.name} is not smooth, so GARCH cannot estimate the mean with it. "
                     "Give mu=0, or use th.StudentT() or th.Logistic()."
@@ -122,13 +118,13 @@ class GARCH(Series):
     def stationary(self, p: Params) -> Params:
         return Params(self.conditional((), p), sigma=np.nan)  # only the mean has a closed form
 
-    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
-        term = super().term(state, y, p, judge)
+    def term(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Value:
+        term = super().term(state, y, p, loglik_under)
         for alpha, gamma in zip(self.alpha, self.gamma):
             term = where(p[alpha] + p[gamma] > -1e-12, term, -np.inf)
         return term
 
-    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
+    def advance(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Sequence[Value]:
         variance, square, past = self._variance(state, p), (y - p.mu) ** 2, dict(zip(self._weights, state))
         shock, fall = (
             where(symbol("observed"), *own) for own in ((square, variance), (square * (y < p.mu), variance / 2))

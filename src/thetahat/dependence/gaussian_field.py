@@ -72,11 +72,9 @@ class GaussianField(Dependence):
             decay = np.exp(-x)
             if nu == 0.5:
                 return decay, x * decay
-            return (
-                ((1 + x) * decay, x * x * decay)
-                if nu == 1.5
-                else ((1 + x + x * x / 3) * decay, x * x * (1 + x) / 3 * decay)
-            )
+            if nu == 1.5:
+                return (1 + x) * decay, x * x * decay
+            return (1 + x + x * x / 3) * decay, x * x * (1 + x) / 3 * decay
         from scipy.special import kv
 
         x = np.clip(x, 1e-12, 700)

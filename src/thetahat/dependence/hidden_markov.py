@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from thetahat.dependence.series import Judge, Series
+from thetahat.dependence.series import RowLikelihood, Series
 from thetahat.engine.graph import symbol, where
 from thetahat.families.description import Boundaries, Params, Start
 from thetahat.families.discrete.labelled import Labelled
@@ -50,11 +50,11 @@ class HiddenMarkov(Series):
             raise ModelError(unknown("initial distribution", initial, ("free", "stationary")))
         if sequence is not None and not isinstance(sequence, str):
             raise ModelError("sequence must be the name of a column.")
-        states = range(1, len(components_of(families, k, MAX_STATES)) + 1)
+        components = components_of(families, k, MAX_STATES)
+        states = range(1, len(components) + 1)
         self._transitions = [[f"transition[{i},{j}]" for j in states] for i in states]
         self._initial = [f"initial[{i}]" for i in states] if initial == "free" else []
         self.traits = self.traits._replace(columns=() if sequence is None else (sequence,))
-        components = components_of(families, k, MAX_STATES)
         vectors = any(isinstance(each, VectorFamily) for each in components)
         self._adopt((VectorMixture if vectors else Mixture)(components))
         if transition is not None:
@@ -169,25 +169,26 @@ class HiddenMarkov(Series):
         weights = dict(zip(self.row_family.weight_names, state))
         return Params({name: weights[name] if name in weights else p[name] for name in symbols_of(self.row_family)})
 
-    def emissions(self, p: Params, judge: Judge) -> list[Value]:
+    def emissions(self, p: Params, loglik_under: RowLikelihood) -> list[Value]:
         """The row's log-likelihood in each state."""
-        return [judge(each, own) for each, own in self.row_family.parts(p)]
+        return [loglik_under(each, own) for each, own in self.row_family.parts(p)]
 
-    def filtered(self, state: Sequence[Value], p: Params, judge: Judge) -> tuple[Value, list[Value]]:
+    def filtered(self, state: Sequence[Value], p: Params, loglik_under: RowLikelihood) -> tuple[Value, list[Value]]:
         """The row's log-likelihood, and the probability of each state given the rows up to it."""
         before = self.conditional(state, p)
-        term, after = self.row_family.shares_given(before, self.emissions(p, judge))
+        term, after = self.row_family.shares_given(before, self.emissions(p, loglik_under))
         return term, [
             where(symbol("observed"), own, before[name]) for own, name in zip(after, self.row_family.weight_names)
         ]
 
-    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
-        return self.filtered(state, p, judge)[0]
+    def term(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Value:
+        return self.filtered(state, p, loglik_under)[0]
 
-    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
-        return self._after(self.filtered(state, p, judge)[1], p)
+    def advance(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Sequence[Value]:
+        return self.after(self.filtered(state, p, loglik_under)[1], p)
 
-    def _after(self, now: Sequence[Value], p: Params) -> list[Value]:
+    def after(self, now: Sequence[Value], p: Params) -> list[Value]:
+        """The probability of each state one step later."""
         return [sum(share * onward for share, onward in zip(now, into)) for into in zip(*self.transitions(p))]
 
     def picked(self, state: Sequence[Value], p: Params, level: Value) -> tuple[Params, list[Value]]:
@@ -195,7 +196,7 @@ class HiddenMarkov(Series):
         own, names = self.conditional(state, p), self.row_family.weight_names
         passed = [1, *(1.0 * (level >= total) for total in accumulate(own[name] for name in names[:-1])), 0]
         sure = [before - after for before, after in pairwise(passed)]
-        return Params(own | dict(zip(names, sure))), self._after(sure, p)
+        return Params(own | dict(zip(names, sure))), self.after(sure, p)
 
     def conventional(
         self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]

@@ -29,11 +29,9 @@ class Partial(Dependence):
     sets: tuple[str, ...]  # the columns that say which rows are set against each other
 
     def with_formula(self, formula: Linear) -> Self:
-        return (
-            self.with_given({self.main: formula})
-            if self.given.get(self.main) == _NONE
-            else super().with_formula(formula)
-        )
+        if self.given.get(self.main) == _NONE:
+            return self.with_given({self.main: formula})
+        return super().with_formula(formula)
 
     def traced(self) -> Self:
         if not isinstance(given := self.given.get(self.main, _NONE), Linear) or given.link:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from thetahat.dependence.series import Judge, Series
+from thetahat.dependence.series import RowLikelihood, Series
 from thetahat.engine.graph import Expr, lift, substitute, symbol, where
 from thetahat.families import agreement
 from thetahat.families.custom import UsersOwn
@@ -144,7 +144,7 @@ class Recursion(Series, UsersOwn):
         ]
         return Boundaries(ranges)
 
-    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
+    def term(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Value:
         if not self._gives_family:
             return self._at(self._graphs.row, state, y, p)[0]
         family, own = self.row_family, self.conditional(state, p)
@@ -153,7 +153,7 @@ class Recursion(Series, UsersOwn):
             allowed &= (own[name] >= domain.low) & (own[name] <= domain.high)
         return where(allowed, log_density_anywhere(family, y, own), -inf)
 
-    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
+    def advance(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Sequence[Value]:
         after = self._at(self._graphs.step, state, y, p)
         if not self.traits.complete:
             return after

@@ -17,7 +17,7 @@ from thetahat.spec.types import Value
 MAX_ORDER = 12
 
 # Gives a row's log-likelihood, censored or not, under a family at some parameters.
-Judge = Callable[[Family, Params], Value]
+RowLikelihood = Callable[[Family, Params], Value]
 
 
 class Series(Dependence):
@@ -40,13 +40,13 @@ class Series(Dependence):
         """The parameters of `row_family` for the next row."""
         raise NotImplementedError
 
-    def advance(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Sequence[Value]:
+    def advance(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Sequence[Value]:
         """The state after a row."""
         raise NotImplementedError
 
-    def term(self, state: Sequence[Value], y: Value, p: Params, judge: Judge) -> Value:
+    def term(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Value:
         """An observed row's log-likelihood, given those before it."""
-        return judge(self.row_family, self.conditional(state, p))
+        return loglik_under(self.row_family, self.conditional(state, p))
 
     def stationary(self, p: Params) -> Params:
         """The parameters of `row_family` for a row about whose past nothing is known."""

@@ -51,14 +51,12 @@ class Structural(GaussianSeries):
     def starts(self, sample: Sample) -> list[Start]:
         """The shocks share the variance of the differenced series: the noise takes most, or each other in turn."""
         polynomials = {"sigma_obs": self.difference, **self._polynomials()}
-        sizes, count = (
-            np.array([sum(term**2 for term in own.values()) for own in polynomials.values()]),
-            len(polynomials),
-        )
-        gentle = np.array([{"sigma_obs": 1, "sigma_slope": 0.01}.get(name, 0.3) for name in polynomials])
-        shares = [gentle, gentle**5, *(gentle**3 / 10 + np.eye(count)[1:])]
-        if self.slope:  # the level and the slope are rivals for the same slow changes
-            shares += [gentle * np.where(np.arange(count) == index, 1e-4, 1) for index in (1, 2)]
+        sizes = np.array([sum(term**2 for term in own.values()) for own in polynomials.values()])
+        count = len(polynomials)
+        typical = np.array([{"sigma_obs": 1, "sigma_slope": 0.01}.get(name, 0.3) for name in polynomials])
+        shares = [typical, typical**5, *(typical**3 / 10 + np.eye(count)[1:])]
+        if self.slope:  # the level and the slope compete for the same slow changes
+            shares += [typical * np.where(np.arange(count) == index, 1e-4, 1) for index in (1, 2)]
         return [dict(zip(polynomials, np.sqrt(np.mean(sample.y**2) * own / own.sum() / sizes))) for own in shares]
 
 

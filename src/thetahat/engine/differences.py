@@ -46,10 +46,7 @@ def differences(
                 step = ceiling = step * np.clip(0.5 * np.sqrt(_AGREEMENT / error), 0.05, 0.5)
             else:
                 break
-    i, j = (
-        index[moving[np.triu_indices(size, 1)[0]] & moving[np.triu_indices(size, 1)[1]]]
-        for index in np.triu_indices(size, 1)
-    )
+    i, j = np.nonzero(np.triu(np.outer(moving, moving), 1))
     for first in range(0, len(i), 1000):
         a, b = i[first : first + 1000], j[first : first + 1000]
         shifts = (np.eye(size)[a] + np.eye(size)[b]) * steps

@@ -117,11 +117,9 @@ class Kernel:
         space = np.zeros(prod(shape) + 8)
         tables = space[-address(space) % 64 // 8 :][: prod(shape)].reshape(shape)  # no cell straddles two cache lines
         inputs = address(scalars), constants, self._table(*columns.addresses), None
-        cuts, first, size = (
-            [count * k // len(tables) for k in range(len(tables) + 1)],
-            address(tables),
-            tables[0].nbytes,
-        )
+        cuts = [count * k // len(tables) for k in range(len(tables) + 1)]
+        first = address(tables)
+        size = tables[0].nbytes
         share(lambda k: entry(segments.address, *cuts[k : k + 2], *inputs, first + k * size, cells), range(len(tables)))
         return tables.sum(0)
 

@@ -54,10 +54,8 @@ class AlongRows:
         firsts = (out.assign(f"getelementptr i64, ptr %firsts, i64 {lane}") for lane in range(self._lanes))
         places = [out.assign(f"add i64 {out.assign(f'load i64, ptr {first}')}, {row}") for first in firsts]
         for index, name in enumerate(self.columns):
-            base, vector = (
-                out.assign(f"load ptr, ptr {out.assign(f'getelementptr ptr, ptr %columns, i64 {index}')}"),
-                "poison",
-            )
+            base = out.assign(f"load ptr, ptr {out.assign(f'getelementptr ptr, ptr %columns, i64 {index}')}")
+            vector = "poison"
             for lane, place in enumerate(places):
                 value = out.assign(f"load double, ptr {out.assign(f'getelementptr double, ptr {base}, i64 {place}')}")
                 vector = out.assign(f"insertelement {out.vector} {vector}, double {value}, i32 {lane}")

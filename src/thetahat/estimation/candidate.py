@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.engine.algebra.definite import inverse_if_definite
-from thetahat.engine.solver import LEVEL, PEAK, RUNNING, Climbs, climb
+from thetahat.engine.solver import LEVEL, PEAK, Climbs, climb
+from thetahat.likelihood import degeneracy
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
@@ -16,7 +17,6 @@ SAME_HEIGHT = 1e-7  # of log-likelihood: what two climbs to one peak may differ 
 WIDEST_LINKED = 1e4  # a variance on a link's scale: an error of 100 there spans the whole domain
 _WIDEST = 1e6  # any other variance, as a multiple of the square of the coordinate or of its unit
 _INFLATION = 1e4  # of a variance by the other coordinates: beyond it, a ridge can pass for a peak
-FARTHEST = 300.0  # on a link: where a coordinate that ran off is put, so that its derivatives stay finite
 
 
 def ascend(
@@ -39,30 +39,6 @@ def ascend(
 
     linked = objective.space.linked
     return climb(evaluate, starts, weight, linked, held, iterations=iterations, tolerance=tolerance, racing=racing)
-
-
-def race(
-    objective: Objective,
-    starts: Floats,
-    held: Flags,
-    heat: int,
-    iterations: int,
-    tolerance: float = 1e-12,
-    margin: float = 0,
-) -> Climbs:
-    """As `ascend`, but after `heat` steps only those go on that may yet come within `margin` of the best finished."""
-    climbs, gains = ascend(objective, starts, held, iterations=heat, tolerance=tolerance), np.full(len(starts), np.inf)
-    for steps in (heat, iterations - 2 * heat)[: 1 + (iterations > 2 * heat)]:
-        best = climbs.values[(climbs.states == PEAK) | (climbs.states == LEVEL)].max(initial=-np.inf)
-        # A climb that crawls along a constraint has a large decrement, but gains next to nothing.
-        reach = np.minimum(np.minimum(10 * climbs.decrements, 50), 1 + 10 * gains)
-        if not (going := (climbs.states == RUNNING) & ~(climbs.values + reach < best - margin)).any():
-            break
-        before, units = climbs.values.copy(), climbs.units.copy()
-        climbs[going] = ascend(objective, climbs.points[going], held[going], iterations=steps, tolerance=tolerance)
-        climbs.units = np.minimum(climbs.units, units)
-        gains[going] = climbs.values[going] - before[going]
-    return climbs
 
 
 class Candidate(NamedTuple):
@@ -97,6 +73,9 @@ class Candidate(NamedTuple):
     def units_at_origin(self, objective: Objective) -> Floats:
         return ascend(objective, self.origin[None], iterations=0).units[0]
 
+    def is_spike(self, objective: Objective) -> bool:
+        return degeneracy.is_spike(objective, self.point, self.value)
+
     def is_healthy(self, objective: Objective, inflation: float = _INFLATION) -> bool:
         covariance = inverse(-self.hessian, self.held if self.active is None else self.held | self.active)
         return bool(is_healthy(covariance, self.hessian, self.point, self.units, objective.space.linked, inflation))
@@ -126,8 +105,7 @@ class Maximum(NamedTuple):
 
     def at_limits(self, objective: Objective) -> Flags:
         """Which coordinates are pinned at an end of their domain, and not at a kink or a constraint."""
-        space = objective.space
-        return self.pinned & (space.at_ends(self.point) | (space.linked & (abs(self.point) >= FARTHEST)))
+        return self.pinned & objective.space.far_out(self.point)
 
 
 def inverse(information: Floats, pinned: Flags) -> Floats:

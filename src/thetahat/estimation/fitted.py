@@ -136,11 +136,7 @@ class Fitted:
         if self.corrected is not None:
             return self.corrected.values
         ends = {**self.maximum.ends, **self.fixed}
-        return (
-            np.array([ends.get(name, value) for name, value in zip(self.names, self.at_point[0])])
-            if ends
-            else self.at_point[0]
-        )
+        return np.array(list(map(ends.get, self.names, self.at_point[0]))) if ends else self.at_point[0]
 
     @cached_property
     def covariance(self) -> Floats:
@@ -148,9 +144,8 @@ class Fitted:
         with np.errstate(all="ignore"):
             covariance: Floats = jacobian @ inner @ jacobian.T
         if self.maximum.pinned.any():
-            meaningless = ~(jacobian.any(axis=1) | self.objective.space.constant) | np.isin(
-                self.names, list(self.maximum.ends)
-            )
+            meaningless = ~(jacobian.any(axis=1) | self.objective.space.constant)
+            meaningless |= np.isin(self.names, list(self.maximum.ends))
             covariance[meaningless], covariance[:, meaningless] = np.nan, np.nan
         return covariance
 
@@ -213,9 +208,8 @@ def estimate(objective: Objective, start: Any = None, penalty: Any = None, fixed
     given = {} if start is None else checked_values(objective.space, start, "start")
     restricted = [part for part in bound_parts(objective) if part.binding.integration.restricted]
     for part in restricted:
-        if tied := part.space.declared.tied & {
-            name for each in part.binding.arguments.of_main() for name in each.names
-        }:
+        integrated = {name for each in part.binding.arguments.of_main() for name in each.names}
+        if tied := part.space.declared.tied & integrated:
             raise ModelError(f"reml=True integrates over {min(tied)}, so it cannot be fixed, shared or penalised.")
     found = maximise(objective, given, seed)
     if restricted:
@@ -236,10 +230,10 @@ def _idle_correlations(objective: Objective, held: dict[str, float]) -> dict[str
 
 def _given_the_spreads(covariance: Floats, scalars: int) -> Floats:
     """As is usual under REML, the coefficients' covariance is that at the estimated spreads, (X' V^-1 X)^-1."""
-    own, crossed, covariance = covariance[:scalars, :scalars], covariance[scalars:, :scalars], covariance.copy()
-    scale = np.sqrt(own.diagonal()) + (own.diagonal() == 0)
+    of_spreads, crossed, covariance = covariance[:scalars, :scalars], covariance[scalars:, :scalars], covariance.copy()
+    scale = np.sqrt(of_spreads.diagonal()) + (of_spreads.diagonal() == 0)
     covariance[scalars:, scalars:] -= (
-        crossed / scale @ np.linalg.pinv(own / scale / scale[:, None]) @ (crossed / scale).T
+        crossed / scale @ np.linalg.pinv(of_spreads / scale / scale[:, None]) @ (crossed / scale).T
     )
     covariance[scalars:, :scalars] = covariance[:scalars, scalars:] = 0
     return covariance

@@ -38,8 +38,8 @@ class GroupFits(NamedTuple):
 def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
     """Each row's group. Rows with no label make a group of their own, so that none is lost."""
     labelled, codes = [column.labelled() for column in columns], np.zeros(same_rows(columns)[0], np.int64)
-    own = [np.nan_to_num(column.values, nan=len(column.levels or ())).astype(np.int64) for column in labelled]
-    for column, values in zip(labelled, own):
+    numbers = [np.nan_to_num(column.values, nan=len(column.levels or ())).astype(np.int64) for column in labelled]
+    for column, values in zip(labelled, numbers):
         codes = codes * (len(column.levels or ()) + 1) + values
         if column is not labelled[0] or not np.bincount(codes).all():
             codes = Column("group", codes.astype(float)).labelled().values.astype(np.int64)
@@ -47,7 +47,7 @@ def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
     member[codes] = np.arange(len(codes))
     return codes, {
         column.name: np.array([*(column.levels or ()), None], object)[values[member]].tolist()
-        for column, values in zip(labelled, own)
+        for column, values in zip(labelled, numbers)
     }
 
 
@@ -87,13 +87,12 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> Grou
     def fail(group: int, error: Exception) -> None:
         statuses[group], messages[group] = getattr(error, "status", "bad_data"), str(error).replace("\n", " ")
 
-    if (
-        binding.family.traits.columns or whole.sampling.dependence or whole.geometry.symmetric
-    ):  # each group has a layout, or starts, of its own
+    if binding.family.traits.columns or whole.sampling.dependence or whole.geometry.symmetric:
+        # Each group has a layout, or starts, of its own.
         positions = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
-        for group, own in zip(fitted, np.split(order, bounds[1:])):
+        for group, members in zip(fitted, np.split(order, bounds[1:])):
             try:
-                objective = single(binding.part(positions[group], own))
+                objective = single(binding.part(positions[group], members))
                 record(np.array([group]), Peaks.of(objective, maximise(objective)))
             except (EstimationError, DataError) as error:
                 fail(int(group), error)
@@ -113,11 +112,8 @@ def fit_partitioned_groups(model: Any, y: Any, frame: Any, by: Any, weights: Any
     source = replace(Source.of(model, y, frame, weights, None), skip_infinite=True)
     columns = list(dict.fromkeys(source.columns + keys))
     work = partial(_fit_partition, y=y, by=keys, weights=weights, like=source.skeleton(model)[0])
-    parts = [
-        part
-        for part in replace(source, frame=frame[columns].shuffle(on=keys), columns=columns).over_partitions(work)
-        if part
-    ]
+    shuffled = replace(source, frame=frame[columns].shuffle(on=keys), columns=columns)
+    parts = list(filter(None, shuffled.over_partitions(work)))
     labels = {key: [label for part in parts for label in part.keys[key]] for key in keys}
     order = np.argsort(_group_codes([read_column(values, key) for key, values in labels.items()])[0])
     estimates, errors, loglik, nobs, statuses, messages = (
@@ -135,17 +131,8 @@ def _fit_partition(part: Any, index: int, y: Any, by: list[str], weights: Any, l
     except NoRowsError as error:
         keys = _group_codes([as_table(part).column(key) for key in by])[1]
         count, names = len(keys[by[0]]), single(like).space.names
-        blank = np.full((count, len(names)), np.nan)
-        return GroupFits(
-            keys,
-            names,
-            blank,
-            blank,
-            np.full(count, np.nan),
-            np.zeros(count, int),
-            ["bad_data"] * count,
-            [str(error)] * count,
-        )
+        blank, loglik, nobs = np.full((count, len(names)), np.nan), np.full(count, np.nan), np.zeros(count, int)
+        return GroupFits(keys, names, blank, blank, loglik, nobs, ["bad_data"] * count, [str(error)] * count)
 
 
 def _pooled_start(pooled: Objective) -> Floats | None:

@@ -22,6 +22,7 @@ from thetahat.spec.errors import DataError, ModelError, ThetahatError
 from thetahat.spec.types import Floats
 
 FORMAT = 2
+_DAMAGED = ThetahatError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 _ONLY_ESTIMATES = "it is in format 1, which holds only the estimates. Write it with fit.save() or --save"
 
 
@@ -77,15 +78,7 @@ def loaded(document: Any, source: str) -> Loaded:
         raise DataError(f"{source} is a table of fits by group, not one fit. Read it with json.load.")
     try:
         return _read(unpacked(document) if number > 1 else _from_format_1(document) | dict(document), document)
-    except (
-        ThetahatError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        ArithmeticError,
-        RuntimeError,
-    ) as error:
+    except _DAMAGED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise DataError(f"{source} is damaged: {cause}.") from None
 

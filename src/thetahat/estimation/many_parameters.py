@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimation import messages
-from thetahat.estimation.candidate import Candidate, Maximum, ascend, inverse
+from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, ascend, inverse
 from thetahat.estimation.diagnosis import examine, plain_peak
 from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
@@ -54,10 +54,8 @@ def _limited_memory(objective: Function, origin: Floats, hold: int | None = None
         bounds.lb[hold] = bounds.ub[hold] = first[hold]
     result = minimize(cost, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     held = boxed & (result.x == ends).any(axis=0)
-    result.x, result.jac = (
-        np.where(boxed, objective.space.point(mixed.space.natural_values(result.x)), result.x),
-        result.jac * ~held,
-    )
+    result.x = np.where(boxed, objective.space.point(mixed.space.natural_values(result.x)), result.x)
+    result.jac = result.jac * ~held
     return result, held
 
 
@@ -77,7 +75,7 @@ def _refuse_ridge(objective: Function, point: Floats, value: float, held: Flags)
     profile = _limited_memory(objective, point + left * _STRIDE / shares.max(), int(shares.argmax()))[0]
     if -profile.fun > value - _TIE * (1 + abs(value)):
         moved = abs(np.where(free, profile.x - point, 0)) > 0.03 * _STRIDE * reach
-        raise messages.ridge(objective, [name for name, on_ridge in zip(objective.space.names, moved) if on_ridge])
+        raise messages.ridge([name for name, on_ridge in zip(objective.space.names, moved) if on_ridge])
 
 
 @np.errstate(all="ignore")
@@ -98,7 +96,7 @@ def estimate_function(objective: Function) -> Fitted:
         return _Unexamined.of(objective, origin, result, held)
     climbs = ascend(objective, result.x[None], held[None], tolerance=1e-10)
     point, inside = climbs.points[0], np.where(held, origin - 8 * np.sign(origin - result.x), climbs.points[0])
-    if np.any(objective.values(np.where(np.diag(held)[held], inside, point)) > climbs.values[0] + 1e-7):
+    if np.any(objective.values(np.where(np.diag(held)[held], inside, point)) > climbs.values[0] + SAME_HEIGHT):
         held[:] = False  # with the others at their best, one gains by leaving its end after all
         climbs = ascend(objective, inside[None], tolerance=1e-10)
     try:
@@ -121,9 +119,8 @@ class _Unexamined(Fitted):
                 "The function may have no maximum, or may not be smooth. Try another start or a penalty.",
                 dict(zip(objective.space.names, values.tolist())),
             )
-        if objective.values(np.where(held, result.x, 2 * result.x - origin)[None])[0] > value - 1e-9 and np.any(
-            (result.x != origin) & ~held
-        ):
+        twice_as_far = np.where(held, result.x, 2 * result.x - origin)
+        if objective.values(twice_as_far[None])[0] > value - 1e-9 and np.any((result.x != origin) & ~held):
             names = [block.name for block in objective.space.blocks]
             raise NoMLEError(
                 f"The likelihood has no maximum: it keeps rising as {listing(names)} move on.\n"
@@ -134,17 +131,8 @@ class _Unexamined(Fitted):
         note = (
             "The maximum is verified by its gradient. With so many parameters, curvature is left until it is asked for."
         )
-        return _Unexamined(
-            objective,
-            Maximum(
-                result.x,
-                value,
-                np.zeros((0, 0)),
-                held,
-                {objective.space.names[k]: float(values[k]) for k in np.flatnonzero(held)},
-                notes=(note,),
-            ),
-        )
+        ends = {objective.space.names[k]: float(values[k]) for k in np.flatnonzero(held)}
+        return _Unexamined(objective, Maximum(result.x, value, np.zeros((0, 0)), held, ends, notes=(note,)))
 
     @cached_property
     def values(self) -> Floats:

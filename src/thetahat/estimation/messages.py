@@ -84,7 +84,7 @@ def out_of_range(name: str) -> DataError:
     )
 
 
-def ridge(objective: Objective, names: Sequence[str]) -> NotIdentifiedError:
+def ridge(names: Sequence[str]) -> NotIdentifiedError:
     if len(names) == 1:
         what, remedy = f"{names[0]}: the likelihood does not change with it", "Give it a known value or remove it."
     else:

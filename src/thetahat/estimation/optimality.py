@@ -11,6 +11,7 @@ _JUMP = 1e-6  # of log-likelihood: a larger fall over one rounding error is a di
 _NO_PULL, _NO_EFFECT = 1e-5, 1e-12  # curvatures on a link's scale, which vanish exponentially towards an end
 _LEFT_TO_GAIN = 1e-3  # of log-likelihood: if the end is higher by more, the climb had not all but reached it
 _WELL_INSIDE = 4.0  # on a link's scale: a probability of 0.02, or a shape of 55
+_SHORT_OF_FINITE, _SHORT_OF_INFINITE = 60, 12  # likewise: beside an end, where the slope still has its sign
 _TIE = 1e-9  # of log-likelihood: what two converged climbs on one ridge may differ by
 
 
@@ -31,20 +32,15 @@ def side_slopes(objective: Objective, points: Floats, coordinate: int, problems:
 
 def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | None = None) -> Flags:
     """Whether the value falls when each held coordinate is let go."""
-    at_end = held & objective.space.at_ends(points)
-    verified = np.ones(len(points), bool)
-    if (at_end & objective.space.linked).any():
-        # Just short of an end, the slope still has its sign.
-        inside = np.where(
-            at_end & objective.space.linked, np.sign(points) * np.where(abs(points) > 500, 60, 12), points
-        )
-        outwards = objective.derivatives(inside, problems)[1] * np.sign(points)
-        verified &= ((outwards >= 0) | ~(at_end & objective.space.linked)).all(axis=1)
-    for coordinate in np.flatnonzero((held & ~at_end).any(axis=0)).tolist():
-        rises = side_slopes(objective, points, coordinate, problems)
-        verified &= (rises.max(axis=0) <= rounding_of_slope(objective, points, coordinate)) | ~(held & ~at_end)[
-            :, coordinate
-        ]
+    space, verified = objective.space, np.ones(len(points), bool)
+    at_end, at_kink = held & space.at_ends(points) & space.linked, held & ~space.at_ends(points)
+    if at_end.any():
+        beside = np.sign(points) * np.where(space.at_finite_ends(points), _SHORT_OF_FINITE, _SHORT_OF_INFINITE)
+        outwards = objective.derivatives(np.where(at_end, beside, points), problems)[1] * np.sign(points)
+        verified &= ((outwards >= 0) | ~at_end).all(axis=1)
+    for coordinate in np.flatnonzero(at_kink.any(axis=0)).tolist():
+        steepest = side_slopes(objective, points, coordinate, problems).max(axis=0)
+        verified &= (steepest <= rounding_of_slope(objective, points, coordinate)) | ~at_kink[:, coordinate]
     return verified
 
 
@@ -83,11 +79,11 @@ def to_limits(objective: Objective, climbs: Climbs, held: Flags, problems: Ints 
         end = np.where(climbs.points > 0, objective.space.far[1], objective.space.far[0])
         curvature, outwards = abs(climbs.hessians.diagonal(0, 1, 2)), np.sign(end)
         heading_there = (curvature < _NO_PULL) & (climbs.gradients * outwards >= 0) & (climbs.steps * outwards > 0)
-        spent = ~held & objective.space.linked & (abs(end) > 500) & (heading_there | (curvature < _NO_EFFECT))
+        spent = ~held & objective.space.at_finite_ends(end) & (heading_there | (curvature < _NO_EFFECT))
         if not len(moved := np.flatnonzero(trying & spent.any(1))):
             return
-        starts, own = np.where(spent, end, climbs.points)[moved], None if problems is None else problems[moved]
-        there = ascend(objective, starts, (held | spent)[moved], own)
+        starts = np.where(spent, end, climbs.points)[moved]
+        there = ascend(objective, starts, (held | spent)[moved], None if problems is None else problems[moved])
         there.units = np.minimum(there.units, climbs.units[moved])
         gain = there.values - climbs.values[moved]
         trying[moved] = kept = (gain > -SAME_HEIGHT) & (gain < _LEFT_TO_GAIN)

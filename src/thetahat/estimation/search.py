@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import islice
 
 import numpy as np
 
@@ -34,7 +33,8 @@ from thetahat.spec.types import Flags, Floats
 _MOST_REFINEMENTS = 200
 _SAME_SUM = 1e-6  # of log-likelihood: what bins may differ by from a million rows
 _JUST_INSIDE = 5.0  # on a log or logit scale: under 1% of the way in from a bound
-_RIVAL_WITHIN = 2.0  # of log-likelihood: inside a 95% region for one parameter
+_MOVABLE = 30.0  # likewise: as good as at a bound, but with a slope by which to leave it
+_NEARLY_AS_HIGH = 2.0  # of log-likelihood: inside a 95% region for one parameter
 
 
 @np.errstate(all="ignore")
@@ -66,7 +66,7 @@ def maximise(
 
 
 def _simpler_maximum(objective: Objective, given: Mapping[str, float], seed: int) -> tuple[Floats, Flags, float]:
-    found = maximise(objective, {name: own for name, own in given.items() if name in objective.space.names}, seed)
+    found = maximise(objective, {name: value for name, value in given.items() if name in objective.space.names}, seed)
     return found.point, found.pinned, found.value
 
 
@@ -131,15 +131,15 @@ def _in_conventional_order(objective: Objective, found: Maximum) -> Maximum:
 def _search(objective: Objective, given: Mapping[str, float], seed: int, thorough: bool) -> Maximum:
     geometry, from_user = objective.geometry, bool(given) or objective.geometry.has_own_starts
     starts = proposals.starts(objective, given, geometry.multimodal or geometry.constrained)
-    own = Starts(starts.points[:1], starts.held[:1])
+    first = Starts(starts.points[:1], starts.held[:1])
     if from_user:
-        starts = Starts.joined(starts, *_just_inside(objective, own))
+        starts = Starts.joined(starts, *_just_inside(objective, first))
     if from_user and geometry.multimodal:
         starts = Starts.joined(starts, proposals.starts(objective, None, True))
-    starts = _with_own_maxima(objective, fill(objective, starts, seed), seed)
+    starts = _with_maxima_of_summands(objective, fill(objective, starts, seed), seed)
     candidates, support = explore(objective, starts, seed, thorough)
     if from_user:
-        candidates += _unless_passed(objective, own, candidates)
+        candidates += _unless_passed(objective, first, candidates)
     try:
         if candidates and (geometry.multimodal or is_verified(objective, candidates[0])):
             return _with_support(_choose(objective, candidates), support)
@@ -157,32 +157,29 @@ def _just_inside(objective: Objective, start: Starts) -> list[Starts]:
     return [Starts(inside, start.held & ~on_bound)] * bool(on_bound.any())
 
 
-def _with_own_maxima(objective: Objective, starts: Starts, seed: int) -> Starts:
+def _with_maxima_of_summands(objective: Objective, starts: Starts, seed: int) -> Starts:
     """A sum also starts where each summand that has many peaks is highest, by turns last where they share."""
     found = []
     for part, into in objective.summands if len(objective.summands) > 1 else ():
         if part.geometry.multimodal and part.space.size:
             ends = explore(part, fill(part, proposals.starts(part, None, True), seed), seed).candidates
-            sound = (each for each in distinct(ends) if not degeneracy.is_spike(part, each.point, each.value))
-            found += [
-                (np.clip(each.point, *np.where(part.space.linked, [[-30], [30]], part.space.far)), into)
-                for each in islice(sound, 1)
-            ]
+            if best := next((each for each in distinct(ends) if not each.is_spike(part)), None):
+                found.append((np.where(part.space.linked, best.point.clip(-_MOVABLE, _MOVABLE), best.point), into))
     for last in range(len(found)):
         point = starts.points[0, 0]
-        for own, into in [*found, found[last]]:
-            point = into.onto(point, own)
-        starts = Starts.joined(starts, Starts(point[None, None], np.zeros((1, 1, len(point)), bool)))
+        for maximum, into in [*found, found[last]]:
+            point = into.onto(point, maximum)
+        starts = Starts.joined(starts, Starts.free(point[None, None]))
     return starts
 
 
 def _unless_passed(objective: Objective, start: Starts, candidates: list[Candidate]) -> list[Candidate]:
-    """The climb from the user's start on all the rows, if samples or rivals have led to no peak above it."""
+    """The climb from the user's start on all the rows, if samples or other starts have led to no peak above it."""
     if np.isnan(start.points).any():
         return []
     height = objective.values(start.points[0])[0]
     higher = (each for each in candidates if each.state in (PEAK, LEVEL) and each.value >= height)
-    if any(not degeneracy.is_spike(objective, each.point, each.value) for each in higher):
+    if any(not each.is_spike(objective) for each in higher):
         return []
     return nonsmooth.finish(objective, climb_from(objective, start), start.points[0])
 
@@ -199,8 +196,8 @@ def _more_widely(objective: Objective, candidates: list[Candidate], seed: int) -
     candidates = [each for each in candidates if is_verified(objective, each)]
     candidates += explore(objective, more, seed + 1).candidates
     if not candidates:
-        blank = np.full((1, 1, objective.space.size), np.nan)
-        candidates = explore(objective, fill(objective, Starts(blank, np.zeros(blank.shape, bool)), seed)).candidates
+        blank = Starts.free(np.full((1, 1, objective.space.size), np.nan))
+        candidates = explore(objective, fill(objective, blank, seed)).candidates
     if not candidates:
         degeneracy.explain_impossible(objective, more.points[:, 0])
         raise ModelError("The log-likelihood is not finite at any start. Check the model, or give start=.")
@@ -215,20 +212,17 @@ def _with_support(found: Maximum, support: Support | None) -> Maximum:
 
 
 def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
-    """The highest proper maximum. A corner where the likelihood is unbounded loses to any peak."""
+    """The highest proper maximum. A point where the likelihood is unbounded loses to any peak."""
     if len(candidates) == 1:
         found = _examined(objective, candidates[0])
         return found._replace(notes=_unbounded_note(objective, None)) if objective.geometry.unbounded else found
     degenerate: EstimationError | None = None
     ranked = distinct(candidates)
     for index, candidate in enumerate(ranked):
+        lower = ranked[index + 1 :]
         if index > 1 and degenerate and candidate.state not in (PEAK, LEVEL):
             continue
-        if (
-            objective.geometry.multimodal
-            and index + 1 < len(ranked)
-            and not is_verified(objective, candidate, ends=False)
-        ):
+        if objective.geometry.multimodal and lower and not is_verified(objective, candidate, ends=False):
             continue
         try:
             found = _examined(objective, candidate)
@@ -236,17 +230,19 @@ def _choose(objective: Objective, candidates: list[Candidate]) -> Maximum:
             degenerate = degenerate or error
             continue
         except NoMLEError as error:
-            if peak := _beside_a_limit(objective, candidate, ranked[index + 1 :], error):
+            if peak := _beside_a_limit(objective, candidate, lower, error):
                 return peak
             raise
         except NotIdentifiedError:
             if degenerate and objective.geometry.has_components:  # all that is left of the spikes is a spare component
                 raise degenerate from None
             raise
-        if any(other.state == PEAK and other.value > found.value + 1e-7 for other in ranked[index + 1 :]):
+        if any(other.state == PEAK and other.value > found.value + SAME_HEIGHT for other in lower):
             continue
-        rivals = [other for other in ranked[index + 1 :] if 1e-5 < found.value - other.value < _RIVAL_WITHIN]
-        return found._replace(notes=_unbounded_note(objective, degenerate) + _rival_note(objective, found, rivals))
+        close = [other for other in lower if 1e-5 < found.value - other.value < _NEARLY_AS_HIGH]
+        return found._replace(
+            notes=_unbounded_note(objective, degenerate) + _other_maxima_note(objective, found, close)
+        )
     assert degenerate is not None
     raise degenerate
 
@@ -256,7 +252,7 @@ def _beside_a_limit(objective: Objective, limit: Candidate, others: list[Candida
     to be no distribution, as it does against a spike, but only while the data cannot tell the two apart."""
     for other in others if objective.geometry.improper_limit else ():
         gap = limit.value - other.value
-        if gap < _RIVAL_WITHIN and is_verified(objective, other) and (peak := plain_peak(objective, other)):
+        if gap < _NEARLY_AS_HIGH and is_verified(objective, other) and (peak := plain_peak(objective, other)):
             note = f"The log-likelihood is about {gap:.2g} higher towards a degenerate limit in {listing(why.names)}."
             return peak._replace(notes=(*_unbounded_note(objective, None), note))
     return None
@@ -266,11 +262,11 @@ def _examined(objective: Objective, candidate: Candidate) -> Maximum:
     """As `examine`. A component with no weight has no parameters to speak of, even at a limit."""
     found = examine(objective, candidate)
     if objective.geometry.has_components and found.pinned.sum() > 1:
-        own = [k for k, axis in enumerate(objective.space.axes) if found.pinned[k] and not axis.joint]
-        moved = np.where(np.eye(len(found.point), dtype=bool)[own], 0, found.point)
-        idle = abs(objective.values(moved) - found.value) < SAME_HEIGHT if own else []
-        if names := [objective.space.axes[k].name for k, has_none in zip(own, idle) if has_none]:
-            raise messages.ridge(objective, names)
+        pinned = [k for k, axis in enumerate(objective.space.axes) if found.pinned[k] and not axis.joint]
+        moved = np.where(np.eye(len(found.point), dtype=bool)[pinned], 0, found.point)
+        idle = abs(objective.values(moved) - found.value) < SAME_HEIGHT if pinned else []
+        if names := [objective.space.axes[k].name for k, has_none in zip(pinned, idle) if has_none]:
+            raise messages.ridge(names)
     return found
 
 
@@ -281,7 +277,7 @@ def _unbounded_note(objective: Objective, met: EstimationError | None) -> tuple[
     return (f"The likelihood can be unbounded {where}. This is the highest local maximum away from there.",)
 
 
-def _rival_note(objective: Objective, best: Maximum, others: list[Candidate]) -> tuple[str, ...]:
+def _other_maxima_note(objective: Objective, best: Maximum, others: list[Candidate]) -> tuple[str, ...]:
     notes: list[str] = []
     for other in [each for each in others if each.state == PEAK and not each.held.any()][:3]:
         if plain_peak(objective, other):

@@ -12,18 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
-from thetahat.estimation.candidate import Candidate, ascend, distinct
+from thetahat.engine.solver import INVALID, LEVEL, PEAK, Climbs
+from thetahat.estimation.candidate import Candidate, distinct
+from thetahat.estimation.racing import in_heats
 from thetahat.estimation.trials import fill
-from thetahat.likelihood import degeneracy, proposals
+from thetahat.likelihood import proposals
 from thetahat.likelihood.objective import Objective, Starts
+from thetahat.spec.types import Flags, Floats
 
 _ENOUGH = 3  # climbs from different starts that end at the best peak
 _MOST_ROUNDS, _MOST_MOVES = 4, 40  # of random starts; and from one peak to a higher one
 _MOST_WORK = 2e6  # in units of `Objective.work`: the rounds times the cost of one step
-SAME_PEAK, SAME_ROUGH_PEAK = 2e-3, 0.02  # of log-likelihood, for climbs with exact and with estimated curvature
+SAME_PEAK, SAME_PEAK_BY_SCORING = 2e-3, 0.02  # of log-likelihood, for climbs with exact and with estimated curvature
 _CLOSE, _PEAKS_AT_ONCE = 4.0, 3  # peaks so little below the best show that there are many; so many are tried a round
-_LEADERS = 4  # peaks that go on to be finished, and to be listed as rivals
+_LEADERS = 4  # peaks that go on to be finished, and to be listed as other local maxima
 _TOLERANCE = 1e-7  # of a climb, which need only tell peaks apart
 _HEATS = 6, 10, 20, 40  # steps between the times that climbs with no hope are dropped
 
@@ -33,11 +35,11 @@ class Support(NamedTuple):
 
     reached: int  # the number of climbs that ended there
     climbs: int
-    rivals: int  # other peaks that are not far below
+    close: int  # other peaks that are not far below
 
     @property
     def is_thin(self) -> bool:
-        return self.reached == 1 and self.rivals > 0
+        return self.reached == 1 and self.close > 0
 
 
 def within_chance(objective: Objective) -> float:
@@ -56,7 +58,7 @@ def survey(objective: Objective, starts: Starts, seed: int, thorough: bool) -> t
             break
         record.climb(*moves, fill(objective, proposals.random_starts(objective, rng), int(rng.integers(2**31))))
         record.improve()
-        if (now := record.support()).reached >= before.reached > 0 == now.rivals == before.rivals:
+        if (now := record.support()).reached >= before.reached > 0 == now.close == before.close:
             break  # nothing else comes near
     return record.leaders(), record.support()
 
@@ -65,12 +67,9 @@ class _Record:
     """Every climb so far."""
 
     def __init__(self, objective: Objective) -> None:
-        rough = proposals.far_from_peak(objective) if objective.sampling.dependence else None
-        self.objective, self.climbed, self.apart = (
-            objective,
-            rough or objective,
-            SAME_ROUGH_PEAK if rough else SAME_PEAK,
-        )
+        cheaper = proposals.far_from_peak(objective) if objective.sampling.dependence else None
+        self.objective, self.climbed = objective, cheaper or objective
+        self.apart = SAME_PEAK_BY_SCORING if cheaper else SAME_PEAK
         self.ends: list[Candidate] = []
         self.begun: set[bytes] = set()
         self.moved_from: list[float] = []
@@ -78,7 +77,7 @@ class _Record:
 
     def _is_spike(self, end: Candidate) -> bool:
         if (key := round(end.value / self.apart)) not in self.spikes:
-            self.spikes[key] = degeneracy.is_spike(self.objective, end.point, end.value)
+            self.spikes[key] = end.is_spike(self.objective)
         return self.spikes[key]
 
     def _is_peak(self, end: Candidate, left: float = 0) -> bool:
@@ -98,21 +97,16 @@ class _Record:
             return
         self.begun |= keys.keys()
         origins, held = origins[fresh], held[fresh]
-        climbs = ascend(self.climbed, origins, held, iterations=_HEATS[0], tolerance=_TOLERANCE)
-        going, gains = climbs.states == RUNNING, np.full(len(origins), np.inf)
-        for steps in _HEATS[1:]:
+
+        def contenders(climbs: Climbs, going: Flags, gains: Floats) -> Flags:
+            ends = Candidate.each(climbs, origins, held)
             reach = np.minimum(within_chance(self.objective) + climbs.decrements, 0.5 + 10 * gains)
-            going &= (climbs.states == RUNNING) & (gains > 0.1 * self.apart)
-            going &= ~(climbs.values + reach < self._best(Candidate.each(climbs, origins, held)))
-            if steps > _HEATS[1]:  # by now a collapsed component will not recover
-                going[going] = [not self._is_spike(end) for end in Candidate.each(climbs[going], origins, held[going])]
-            if not going.any():
-                break
-            before = climbs.values[going]
-            climbs[going] = ascend(
-                self.climbed, climbs.points[going], held[going], iterations=steps, tolerance=_TOLERANCE
-            )
-            gains[going] = climbs.values[going] - before
+            going &= (gains > 0.1 * self.apart) & ~(climbs.values + reach < self._best(ends))
+            for index in np.flatnonzero(going & (gains < np.inf)):  # a collapse that lasts two heats is for good
+                going[index] = not self._is_spike(ends[index])
+            return going
+
+        climbs = in_heats(self.climbed, origins, held, _HEATS, _TOLERANCE, contenders)
         self.ends += [end for end in Candidate.each(climbs, origins, held) if end.state != INVALID]
 
     def _ranked(self) -> list[Candidate]:
@@ -148,7 +142,6 @@ class _Record:
         best, ranked = self._best(), self._ranked()
         above = [end for end in distinct(self.ends, self.apart) if end.value > best + self.apart > -np.inf]
         unfinished = [end for end in above if not self._is_spike(end)]
-        spike = (
-            above[:1] if ranked and ranked[0].state != PEAK and not unfinished else []
-        )  # the reason, if it is no peak
+        # If the best is no peak, a spike above it is the reason.
+        spike = above[:1] if ranked and ranked[0].state != PEAK and not unfinished else []
         return spike + unfinished[-2:] + ranked[:_LEADERS]

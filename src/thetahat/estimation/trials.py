@@ -20,6 +20,7 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
         return starts
     incomplete, scan = np.isnan(starts.points).any(axis=(1, 2)), objective.geometry.scan_size
     rng, few = np.random.default_rng(seed), objective.subsample(_ROWS, fair=False) or objective
+    complete = Starts(starts.points[~incomplete], starts.held[~incomplete])
     templates = starts.points[incomplete & ~starts.held.any(axis=(1, 2)), 0]
     if not len(templates):
         templates = np.full((1, objective.space.size), np.nan)
@@ -34,7 +35,7 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
     values = _values(few, trials)
     if not np.isfinite(values).any():
         if not incomplete.all():
-            return Starts(starts.points[~incomplete], starts.held[~incomplete])
+            return complete
         degeneracy.explain_impossible(few, trials)
         raise ModelError(
             f"The log-likelihood is not finite at any of {count:,} trial values of the parameters.\n"
@@ -61,8 +62,7 @@ def fill(objective: Objective, starts: Starts, seed: int) -> Starts:
         # Of equivalent peaks, such as those for either sign of a width, the first is reported.
         signs = (objective.space.parameters(climbs.points)[0] < 0) @ 0.5 ** np.arange(len(objective.space.names))
         chosen = _best(climbs.points, climbs.values - 1e-3 * signs, _KEPT)
-    points = np.concatenate([starts.points[~incomplete], chosen[:, None]])
-    return Starts(points, np.concatenate([starts.held[~incomplete], np.zeros((len(chosen), *points.shape[1:]), bool)]))
+    return Starts.joined(complete, Starts.free(chosen[:, None]))
 
 
 def _values(objective: Objective, points: Floats) -> Floats:
@@ -89,4 +89,4 @@ def scattered(objective: Objective, origin: Floats, units: Floats, seed: int) ->
     moved = origin + noise * np.where(objective.space.linked, 1, units)
     if objective.geometry.curve_parameters:
         moved = np.where(objective.space.linked | (origin == 0), moved, origin * np.exp(noise))
-    return Starts(moved[:, None], np.zeros((len(moved), 1, objective.space.size), bool))
+    return Starts.free(moved[:, None])

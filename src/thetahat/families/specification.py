@@ -20,6 +20,7 @@ from thetahat.families.description import Boundaries, Params, Start, Traits
 from thetahat.families.function import Traced
 from thetahat.families.sample import Sample
 from thetahat.spec.calls import Call, Origin, Recorded, arguments, code, made_by
+from thetahat.spec.copying import shallow_copy
 from thetahat.spec.domains import REAL, Between
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
 from thetahat.spec.joint_domains import JointDomain, Ordered
@@ -80,10 +81,7 @@ class Specification(metaclass=Recorded):
         other.origin = Origin(self.origin.call and Call(self.origin.call, (), {self.main: formula}))
         return other
 
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
-        return other
+    __copy__ = shallow_copy
 
     def traced(self) -> Self:
         """A copy that holds graphs in place of the user's functions, so that later changes cannot reach it."""

@@ -110,9 +110,9 @@ class Route:
         if self.student is None:
             return np.zeros(len(targets), bool), np.zeros(len(targets), bool), np.zeros((len(targets), 0))
         # Away from its end, a pinned coordinate shows whether it matters.
-        point, linked = self.student.point, self.fitted.objective.space.linked
+        point, far_out = self.student.point, self.fitted.objective.space.far_out(self.student.point)
         gradients = targets.at(self.fitted.objective, point)[1]
-        inside = np.where(linked & ~self.student.moving & (abs(point) >= 100), -np.sign(point), point)
+        inside = np.where(far_out & ~self.student.moving, -np.sign(point), point)
         reads = (gradients if (inside == point).all() else targets.at(self.fitted.objective, inside)[1]) != 0
         by_student = ~reads[:, ~self.student.moving].any(1)
         gradients = np.where(self.student.covariance.diagonal() != 0, gradients, 0)

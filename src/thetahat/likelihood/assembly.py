@@ -21,11 +21,11 @@ from thetahat.likelihood.bound import Bound, Function
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.penalties import penalty_for
 from thetahat.likelihood.sum import combined, fixed_in, rebuilt
-from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.filtered import Filtered
 from thetahat.likelihood.summands.hidden_states import HiddenStates
 from thetahat.likelihood.summands.independent import Independent
-from thetahat.likelihood.summands.partial import Conditional, ProportionalHazards
+from thetahat.likelihood.summands.parameterised import Parameterised
+from thetahat.likelihood.summands.partial import MatchedSets, ProportionalHazards
 from thetahat.likelihood.summands.sequential import Sequential
 from thetahat.likelihood.summands.spatial import Spatial
 from thetahat.likelihood.summands.stored import Estimates, Stored
@@ -36,11 +36,11 @@ from thetahat.model.pooling import pooled
 from thetahat.spec.errors import ModelError
 from thetahat.spec.types import Flags
 
-_KINDS: dict[type, type[Charted]] = {
+_KINDS: dict[type, type[Parameterised]] = {
     Family: Independent,
     HiddenMarkov: HiddenStates,
     Cox: ProportionalHazards,
-    ConditionalLogit: Conditional,
+    ConditionalLogit: MatchedSets,
     GaussianSeries: Filtered,
     GARCH: Volatility,
     Series: Sequential,
@@ -62,7 +62,7 @@ def single(binding: Binding, rows: Rows | None = None, natural: bool = False) ->
         if isinstance(family, (Cox, ConditionalLogit)):
             from thetahat.likelihood.summands.smoothed_risks import with_smooths
 
-            return with_smooths(ProportionalHazards if isinstance(family, Cox) else Conditional, binding, rows, natural)
+            return with_smooths(ProportionalHazards if isinstance(family, Cox) else MatchedSets, binding, rows, natural)
         if not isinstance(family, Family) or isinstance(family, MultivariateNormal) or family.traits.yields:
             raise ModelError(
                 f"{family.name} takes no random effects, smooths or reml=True. For a curve, use ns(x, df=)."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -16,6 +17,7 @@ from thetahat.model.array_space import ArraySpace
 from thetahat.model.binding import Binding
 from thetahat.model.graphs import Graphs
 from thetahat.model.simulation import copies, observed, resampled_rows
+from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import ModelError, listing
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.tables.table import as_table
@@ -32,6 +34,11 @@ class Bound(Summand):
     @abstractmethod
     def on(self, rows: Rows) -> Self:
         """The same model for other data."""
+
+    def in_space(self, space: ParameterSpace) -> Self:
+        other = copy.copy(self)
+        other.space = space
+        return other
 
     def of(self, graph: Value, rows: Rows | None = None) -> RowSum:
         """Any expression in the model's inputs, on these rows or others, in this objective's coordinates."""

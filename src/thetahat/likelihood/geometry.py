@@ -27,6 +27,15 @@ class Geometry(NamedTuple):
     precision: float = 1e-7  # the scaled curvature that cannot be told from none
     huge: float = 1e40  # in a fit on a boundary, a value beyond this stands for an infinite one
 
+    @property
+    def nonsmooth(self) -> bool:
+        return self.nonsmooth_at_data or self.nonsmooth_elsewhere
+
+    @property
+    def nonsmooth_or_constrained(self) -> bool:
+        """Whether Newton's method is known to stall at some points."""
+        return self.nonsmooth or self.constrained
+
     def merge(self, other: Geometry) -> Geometry:
         """That of the sum of two log-likelihoods, which has every difficulty of either."""
         pairs: Any = zip(self, other)

@@ -59,7 +59,7 @@ class Objective(ABC):
     @abstractmethod
     def problem(self, index: int) -> Objective: ...
 
-    # Cheaper or gentler objectives in the same coordinates. Each is None where there is none.
+    # Cheaper or smoother objectives in the same coordinates. Each is None where there is none.
 
     @abstractmethod
     def subsample(self, rows: int, fair: bool = True) -> Objective | None:
@@ -78,11 +78,26 @@ class Objective(ABC):
         """Where the value is approximate and too coarse at this point, makes it finer, and says that it did."""
 
 
+def problem_of_each(points: Floats, problems: Ints | None) -> Ints:
+    return np.zeros(len(points), np.int64) if problems is None else problems
+
+
 class Starts(NamedTuple):
     """Starts x problems x coordinates, the most promising start first. NaN is left for the search to fill."""
 
     points: Floats
     held: Flags
+
+    @staticmethod
+    def free(points: Floats) -> Starts:
+        """With no coordinate held."""
+        return Starts(points, np.zeros(points.shape, bool))
+
+    @staticmethod
+    def of_batch(found: Sequence[Starts]) -> Starts:
+        """From those of each problem: as many as they all have."""
+        common = min(len(starts.points) for starts in found)
+        return Starts(*(np.concatenate([each[:common] for each in parts], axis=1) for parts in zip(*found)))
 
     @staticmethod
     def joined(*groups: Starts) -> Starts:

@@ -21,10 +21,8 @@ def _merged(objective: Objective, found: Sequence[Starts], order: Sequence[int])
     for index in order:
         into, own = objective.summands[index][1], Starts(*(each[picks % len(each)] for each in found[index]))
         absent = np.isnan(points)
-        points, held = (
-            np.where(absent, into.onto(np.nan, own.points), points),
-            np.where(absent, into.onto(False, own.held), held),
-        )
+        points = np.where(absent, into.onto(np.nan, own.points), points)
+        held = np.where(absent, into.onto(False, own.held), held)
     return Starts(points, held)
 
 
@@ -63,16 +61,20 @@ def trials(objective: Objective, rng: np.random.Generator, points: Floats) -> Fl
 def _changed(point: Floats, found: Iterable[tuple[Starts | None, Embedding]]) -> Starts | None:
     """The point, with each start of a summand in turn in place of as much of it as that start gives."""
     moved = [Starts(into.onto(point, own.points), into.onto(False, own.held)) for own, into in found if own]
-    points, held = Starts.joined(*moved) if moved else (None, None)
-    return None if points is None or held is None else Starts(np.where(np.isnan(points), point, points), held)
+    if not moved:
+        return None
+    points, held = Starts.joined(*moved)
+    return Starts(np.where(np.isnan(points), point, points), held)
 
 
 def neighbours(objective: Objective, point: Floats) -> Starts | None:
     """Starts that differ from a maximum in a choice that no climb can make."""
     found = [(part.neighbours(into(point)), into) for part, into in objective.summands]
     # The start that suits one summand best need not have been paired with the one that suits another.
-    rivals = [(part, into) for part, into in objective.summands if part.geometry.multimodal]
-    return _changed(point, found + [(part.starts(None, True), into) for part, into in rivals if len(rivals) > 1])
+    multimodal = [(part, into) for part, into in objective.summands if part.geometry.multimodal]
+    return _changed(
+        point, found + [(part.starts(None, True), into) for part, into in multimodal if len(multimodal) > 1]
+    )
 
 
 def rearranged(objective: Objective, point: Floats) -> Starts | None:

@@ -117,9 +117,7 @@ def information_at_a_kink(objective: Objective, point: Floats) -> Floats:
     """The observed information of each smooth term, and the expected information of the others."""
     total = -penalty.derivatives(objective, point[None], None)[2][0] if (penalty := penalty_of(objective)) else 0
     for part, into in objective.summands:
-        geometry = part.geometry
-        rough = geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere or geometry.maybe_nonsmooth
-        if rough or geometry.constrained or len(objective.summands) == 1:
+        if part.geometry.nonsmooth_or_constrained or part.geometry.maybe_nonsmooth or len(objective.summands) == 1:
             total += into.back_twice(part.information_at_a_kink(into(point)))
         else:
             total -= into.back_twice(part.derivatives(into(point[None]))[2][0])

@@ -116,16 +116,15 @@ class Sum(Objective):
 
     def smoothed(self, point: Floats, softness: float) -> Sum | None:
         return self.with_parts(
-            [part.smoothed(into(point), softness) if _is_rough(part.geometry) else None for part, into in self.summands]
+            [
+                part.smoothed(into(point), softness) if part.geometry.nonsmooth_or_constrained else None
+                for part, into in self.summands
+            ]
         )
 
     def refine(self, point: Floats) -> bool:
         changed = [part.refine(into(point)) for part, into in self.summands]
         return bool(self.penalty and self.penalty.refine(point)) or any(changed)
-
-
-def _is_rough(geometry: Geometry) -> bool:
-    return geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere or geometry.constrained
 
 
 def with_parts(objective: Objective, parts: Sequence[Summand | None]) -> Objective | None:

@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
 from thetahat.families.line import Line
-from thetahat.model.space import Declared, ParameterSpace
+from thetahat.model.space import AT_FINITE_END, FAR_OUT, Declared, ParameterSpace
 from thetahat.spec.domains import Between
 from thetahat.spec.entries import entry_names
 from thetahat.spec.errors import ModelError
@@ -46,7 +46,7 @@ class ArraySpace(ParameterSpace):
         self._bounds = np.where(linked, self._ends, [[-inf], [inf]])
         finite = np.isfinite(self._bounds)
         self.linked = finite.any(axis=0)
-        self.far = np.where(self.linked, np.where(finite, 800.0, 100.0), inf) * [[-1], [1]]
+        self.far = np.where(self.linked, np.where(finite, AT_FINITE_END, FAR_OUT), inf) * [[-1], [1]]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.blocks, self.linked)

@@ -159,6 +159,11 @@ def randomised_tails(family: Family, arguments: tuple[Expr, ...], kinds: tuple[i
     return cdf, sf
 
 
+def random_shares(rng: np.random.Generator, count: int) -> Floats:
+    """Values for the input "share": uniform, and never 0 or 1, whose logarithms and quantiles are infinite."""
+    return rng.integers(1, 2**53, count) / 2**53
+
+
 def signed_tail(lower: Value, upper: Value) -> Value:
     """The smaller log tail, made positive if it is the upper one, so that one kernel output holds both."""
     return where(lower < upper, lower, -upper)

@@ -23,14 +23,15 @@ from thetahat.engine.loops import Signature
 from thetahat.engine.segments import repeated
 from thetahat.families.description import MAX_SCALARS
 from thetahat.families.line import Line
+from thetahat.spec.copying import shallow_copy
 from thetahat.spec.domains import REAL, Between
 from thetahat.spec.errors import ModelError
 from thetahat.spec.inputs import SCALAR
 from thetahat.spec.joint_domains import JointDomain, Parameterisation
 from thetahat.spec.types import Flags, Floats, Ints, Value
 
-# So far along the line that a finite end is met exactly, and an infinite one in every digit that matters.
-_AT_FINITE_END, _AT_INFINITE_END = 800.0, 100.0
+AT_FINITE_END = 800.0  # on a link's scale: exp(-800) is 0 in double precision, so the end is met exactly
+FAR_OUT = 100.0  # likewise: an end is met in every digit that matters, so this stands for an infinite one
 # A change of one coordinate: a scalar, and its value as a linear function of its own input, given other scalars.
 Substitution = tuple[str, Expr]
 
@@ -87,14 +88,8 @@ class Axis(NamedTuple):
     def far(self) -> tuple[float, float]:
         if self.low == -inf and self.high == inf:
             return -inf, inf
-        low, high = (_AT_INFINITE_END if end in (-inf, inf) else _AT_FINITE_END for end in self[1:3])
+        low, high = (FAR_OUT if end in (-inf, inf) else AT_FINITE_END for end in self[1:3])
         return -low, high
-
-
-class _Scalars(NamedTuple):
-    axes: tuple[Axis, ...]
-    graphs: dict[str, Expr]  # each scalar parameter, from the inputs "u0", "u1", ...
-    parameterisations: list[Parameterisation]
 
 
 @lru_cache(maxsize=256)
@@ -104,7 +99,8 @@ def _scalars(
     held: tuple[tuple[str, float], ...],
     substitutions: tuple[Substitution, ...],
     natural: bool,
-) -> _Scalars:
+) -> tuple[tuple[Axis, ...], dict[str, Expr], list[Parameterisation]]:
+    """The axes; each scalar as a graph in their inputs "u0", "u1", ...; and the maps of the joint domains."""
     values: dict[str, Value] = dict(held)
     maps, replaced = [], set(values)
     for domain in joint:
@@ -119,7 +115,7 @@ def _scalars(
         values |= own.to_parameters({name: coordinates[name] for name in own.coordinates})
     for name, graph in substitutions:
         values[name] = substitute([graph], {SCALAR + own: lift(value) for own, value in values.items()})[0]
-    return _Scalars(tuple(axes), {axis.name: lift(values[axis.name]) for axis in declared}, maps)
+    return tuple(axes), {axis.name: lift(values[axis.name]) for axis in declared}, maps
 
 
 @lru_cache(maxsize=256)
@@ -194,10 +190,7 @@ class ParameterSpace:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.declared, self.natural), {"known": self.known}
 
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        return other
+    __copy__ = shallow_copy
 
     @cached_property
     def unitless(self) -> Ints:
@@ -218,9 +211,21 @@ class ParameterSpace:
         other.known = {name: value[index] if np.ndim(value) else value for name, value in self.known.items()}
         return other
 
+    def of_axes(self, flags: Iterable[bool]) -> Flags:
+        """A flag for each axis, as one for each coordinate."""
+        return np.array([*flags, *[False] * (self.size - len(self.axes))], bool)
+
     def at_ends(self, points: Floats) -> Flags:
         """Which coordinates are at an end of their domain."""
         return (points <= self.far[0]) | (points >= self.far[1])
+
+    def far_out(self, points: Floats) -> Flags:
+        """Which coordinates are so far along a link that they have no effect: at an end, or as good as there."""
+        return self.linked & (abs(points) >= FAR_OUT)
+
+    def at_finite_ends(self, points: Floats) -> Flags:
+        """Which coordinates put their parameter exactly on a bound, such as a probability on 0."""
+        return self.linked & (abs(points) >= AT_FINITE_END)
 
     def domains(self) -> Floats:
         """The lower and upper end of each parameter: 2 x parameters."""

@@ -11,9 +11,8 @@ from thetahat.engine.solver import PEAK, STALLED
 from thetahat.estimation.candidate import Candidate, distinct
 from thetahat.estimation.nonsmooth.active_set import best_active_set
 from thetahat.estimation.nonsmooth.barrier import follow_path
-from thetahat.estimation.nonsmooth.undeclared import follow_crest
+from thetahat.estimation.nonsmooth.undeclared import follow_surface
 from thetahat.estimation.optimality import is_verified
-from thetahat.likelihood import degeneracy
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Floats
 
@@ -25,7 +24,7 @@ _MANY_ROWS = 64_000  # from here, stalled climbs towards the only peak differ by
 def finish(objective: Objective, candidates: list[Candidate], starts: Floats) -> list[Candidate]:
     """The candidates, with the leading ones carried on to their maxima. Some of the `starts` should be feasible."""
     geometry = objective.geometry
-    if geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere or geometry.constrained:
+    if geometry.nonsmooth_or_constrained:
         candidates = _declared(objective, candidates, starts)
     if not geometry.maybe_nonsmooth:
         return candidates
@@ -34,14 +33,14 @@ def finish(objective: Objective, candidates: list[Candidate], starts: Floats) ->
     least -= 2 + 0.1 * objective.weight[0] ** 0.5
     stalled = [each for each in candidates if each.state == STALLED and each.value > least]
     leaders = set(map(id, sorted(stalled, key=lambda each: -each.value)[:_LEADERS]))
-    return [follow_crest(objective, each) if id(each) in leaders else each for each in candidates]
+    return [follow_surface(objective, each) if id(each) in leaders else each for each in candidates]
 
 
 def _declared(objective: Objective, candidates: list[Candidate], starts: Floats) -> list[Candidate]:
     geometry, wanted = objective.geometry, _LEADERS
 
     def is_spike(each: Candidate) -> bool:
-        return geometry.symmetric and degeneracy.is_spike(objective, each.point, each.value)
+        return geometry.symmetric and each.is_spike(objective)
 
     one_peak = objective.weight[0] > _MANY_ROWS and not geometry.multimodal
     candidates = sorted(distinct(candidates, 0.1) if one_peak else distinct(candidates), key=is_spike)
@@ -59,4 +58,4 @@ def _declared(objective: Objective, candidates: list[Candidate], starts: Floats)
             each = follow_path(objective, each, starts[:8])
         candidates[index] = each
         wanted += wanted < _MOST_SPIKES and is_spike(each)
-    return candidates[:wanted] if geometry.nonsmooth_at_data or geometry.nonsmooth_elsewhere else candidates
+    return candidates[:wanted] if geometry.nonsmooth else candidates

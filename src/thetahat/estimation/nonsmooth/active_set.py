@@ -6,8 +6,9 @@ The profile over the kinks is scanned, and an active-set method then holds and r
 import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
-from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, ascend, race
+from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, ascend
 from thetahat.estimation.optimality import holds, rounding_of_slope, side_slopes
+from thetahat.estimation.racing import race
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Kink, Objective
 from thetahat.spec.types import Flags, Floats
@@ -40,9 +41,8 @@ def _moved_alone(objective: Objective, points: Floats, kink: Kink) -> Floats:
         tried = np.clip(centres[:, None] + (reach * _OFFSETS).round().astype(int), 0, last)
         trials = np.repeat(best[:, None], len(_OFFSETS), axis=1)
         trials[..., kink.coordinate] = kink.places[tried]
-        values = np.nan_to_num(objective.values(trials.reshape(-1, objective.space.size)), nan=-np.inf).reshape(
-            count, -1
-        )
+        values = objective.values(trials.reshape(-1, objective.space.size))
+        values = np.nan_to_num(values, nan=-np.inf).reshape(count, -1)
         higher = values.max(axis=1) > heights
         best[higher], heights[higher] = trials[np.arange(count), values.argmax(axis=1)][higher], values.max(1)[higher]
         reach /= 4
@@ -88,7 +88,7 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
         places = np.sort(np.concatenate([places, 0.5 * (places[1:] + places[:-1])]))
     large = objective.weight[0] > _MANY_ROWS and len(places) > _ALL_KINKS
     first, last, count = 0, len(places) - 1, 21 if large else _ALL_KINKS
-    quick = objective
+    quick, (heat, tolerance) = objective, (3, 1e-9) if large else (6, 1e-12)
     if objective.sampling.dependence:  # whose exact curvature takes a pass over the rows for each coordinate
         quick, count = proposals.far_from_peak(objective) or objective, min(count, _FEW_KINKS)
     if narrowed := large:
@@ -99,14 +99,11 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
         tried = np.arange(first, last + 1) if whole else np.linspace(first, last, count).round().astype(int)
         starts = np.tile(base, (len(tried), 1))
         starts[:, coordinate] = places[tried]
-        climbs = race(
-            quick, starts, np.tile(held, (len(tried), 1)), 3 if large else 6, 60, 1e-9 if large else 1e-12, margin=1
-        )
+        climbs = race(quick, starts, np.tile(held, (len(tried), 1)), heat, 60, tolerance, margin=1)
         finished = (climbs.states != INVALID) & (climbs.decrements < 1e-4)
         # A climb that another kink stopped still shows how high its place can reach at least.
-        heights = np.where(
-            finished | ((len(kinks) > 1 or large) and not objective.geometry.unbounded), climbs.values, -np.inf
-        )
+        unfinished_count = (len(kinks) > 1 or large) and not objective.geometry.unbounded
+        heights = np.where(finished | unfinished_count, climbs.values, -np.inf)
         while heights[top := int(heights.argmax())] > -np.inf and degeneracy.is_spike(
             objective, climbs.points[top], heights[top]
         ):
@@ -119,9 +116,8 @@ def _scan(objective: Objective, candidate: Candidate, kink: Kink, kinks: list[Ki
             break
         else:
             first, last, count = tried[max(top - 3, 0)], tried[min(top + 3, len(tried) - 1)], min(count, 60)
-            base = np.where(
-                objective.space.linked & (abs(climbs.points[top] - base) > _RAN_OFF), base, climbs.points[top]
-            )
+            ran_off = objective.space.linked & (abs(climbs.points[top] - base) > _RAN_OFF)
+            base = np.where(ran_off, base, climbs.points[top])
         narrowed = False
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]) & (heights > heights[top] - 1))
@@ -148,22 +144,20 @@ def _highest(
     starts, held = np.tile(candidate.point, (len(moves), 1)), np.tile(candidate.held, (len(moves), 1))
     for index, (coordinate, place) in enumerate(moves):
         starts[index, coordinate], held[index, coordinate] = place, hold
-    ends = Candidate.each(
-        ascend(objective, starts, held, iterations=60 if hold or objective.weight[0] <= _MANY_ROWS else 15),
-        np.tile(candidate.origin, (len(moves), 1)),
-        held,
-    )
+    climbs = ascend(objective, starts, held, iterations=60 if hold or objective.weight[0] <= _MANY_ROWS else 15)
+    ends = Candidate.each(climbs, np.tile(candidate.origin, (len(moves), 1)), held)
     best = max(ends, key=lambda each: each.value + 1e-8 * (each.state == PEAK))
     kinked = bool(best.held.any() or best.state != PEAK)
     return best._replace(units=np.minimum(best.units, candidate.units), kinked=kinked)
 
 
 def _activated(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Candidate | None:
-    moves = []
+    moves, space = [], objective.space
+    finite = space.at_finite_ends(space.far)
     for coordinate, places, is_edge in kinks:
         if not candidate.held[coordinate]:
             moves.append((coordinate, places[abs(places - candidate.point[coordinate]).argmin()]))
-            moves += [(coordinate, end) for end in objective.space.far[:, coordinate] if is_edge and abs(end) > 500]
+            moves += [(coordinate, end) for end in space.far[finite[:, coordinate], coordinate] if is_edge]
     found = _highest(objective, candidate, moves, hold=True)
     return found if found and found.value > candidate.value - SAME_HEIGHT else None
 
@@ -200,10 +194,7 @@ def _midway(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> Ca
     """The middle of a flat top, where the peak is at one end of one."""
     for kink in kinks:
         coordinate = kink.coordinate
-        if (
-            not candidate.held[coordinate]
-            or abs(candidate.point[coordinate]) > 500 * objective.space.linked[coordinate] > 0
-        ):
+        if not candidate.held[coordinate] or objective.space.at_finite_ends(candidate.point)[coordinate]:
             continue
         rises = side_slopes(objective, candidate.point[None], coordinate)[:, 0]
         if rises.max() >= -rounding_of_slope(objective, candidate.point[None], coordinate):

@@ -12,9 +12,7 @@ from thetahat.estimation.optimality import at_its_limits
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.types import Floats
 
-_SOFT_ENOUGH = (
-    3e-3  # under a harder barrier, the curvature along a constraint is lost in rounding beside that across it
-)
+_SOFT_ENOUGH = 3e-3  # under a harder barrier, rounding hides the curvature along a constraint beside that across it
 _LEAD_IN = np.geomspace(100, 1, 7)
 _PATH = np.logspace(-0.5, -9.5, 10)  # a factor of ten a step, down to where the barrier moves no reported digit
 _ON_CONSTRAINT = 1e10  # a start that is stiffer than the others by this factor is feasible only by rounding
@@ -75,9 +73,7 @@ def _followed(objective: Objective, candidate: Candidate, start: Floats, softnes
 
 def _climbed(smooth: Objective, candidate: Candidate, softness: float, steps: int = 80) -> Candidate:
     tolerance = 1e-6 * softness**0.6
-    if (
-        smooth.geometry.constrained
-    ):  # a last step that promises more than the barrier's strength would cross the constraint
+    if smooth.geometry.constrained:  # a last step that promises more than the barrier's strength would cross one
         tolerance = min(tolerance, 0.01 * softness / smooth.weight[0])
     return candidate.resumed(smooth, iterations=steps, tolerance=tolerance)
 

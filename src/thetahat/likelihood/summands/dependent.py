@@ -11,8 +11,8 @@ import numpy as np
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.likelihood.geometry import Geometry
-from thetahat.likelihood.objective import Starts
-from thetahat.likelihood.summands.charted import Charted
+from thetahat.likelihood.objective import Starts, problem_of_each
+from thetahat.likelihood.summands.parameterised import Parameterised
 from thetahat.likelihood.summands.starting import sides
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import CannotSimulateError
@@ -23,7 +23,7 @@ _STEP = 2e-5  # of a coordinate's natural unit; near the cube root of the precis
 _MANY_ROWS = 30_000
 
 
-class Dependent(Charted):
+class Dependent(Parameterised):
     _approximate = False
     _units: Floats | None = None
 
@@ -37,7 +37,7 @@ class Dependent(Charted):
         """Values and gradients; and with `products`, a cheap estimate of the information that is never negative."""
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        problems = np.zeros(len(points), int) if problems is None else problems
+        problems = problem_of_each(points, problems)
         if self._approximate:
             values, gradients, information = self.slopes(points, problems, True)
             return values, gradients, -information
@@ -64,9 +64,7 @@ class Dependent(Charted):
         )
         trials = points[:, None] + shifts
         # A coordinate at the end of its domain is never moved, and needs no curvature.
-        needed = np.hstack(
-            [np.ones((count, 1), bool), *[(points > self.space.far[0]) & (points < self.space.far[1])] * 2]
-        )
+        needed = np.hstack([np.ones((count, 1), bool), *[~self.space.at_ends(points)] * 2])
         values, gradients, run = np.zeros(needed.shape), np.zeros(trials.shape), needed.copy()
         run[:, size + 1 :] &= not one_sided
         values[run], gradients[run], _ = self.slopes(trials[run], np.repeat(problems, run.sum(1)))
@@ -92,7 +90,7 @@ class Dependent(Charted):
         return self.slopes(points, np.zeros(len(points), int))[0]
 
     def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        return self.slopes(points, np.zeros(len(points), int) if problems is None else problems)[:2]
+        return self.slopes(points, problem_of_each(points, problems))[:2]
 
     def in_space(self, space: ParameterSpace) -> Self:
         other = super().in_space(space)
@@ -107,9 +105,7 @@ class Dependent(Charted):
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         if len(self.weight) == 1:
             return super().starts(given, rest)
-        found = [self.problem(k).starts(given, rest) for k in range(len(self.weight))]
-        common = min(len(own.points) for own in found)
-        return Starts(*(np.concatenate([each[:common] for each in parts], axis=1) for parts in zip(*found)))
+        return Starts.of_batch([self.problem(k).starts(given, rest) for k in range(len(self.weight))])
 
     def simulated(self, point: Floats, rng: np.random.Generator, times: int) -> Self:
         if CENSORING in self.rows.columns:

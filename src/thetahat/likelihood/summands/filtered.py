@@ -102,8 +102,10 @@ class Filtered(Sequential):
     def _geometry(self, geometry: Geometry) -> Geometry:
         """In a short series, autoregressive and moving-average roots can nearly cancel in more than one way."""
         family, short = self.binding.family, len(self.binding.rows) * self.space.size <= 2000
-        rivals = isinstance(family, ARIMA) and any(family.lags[f"{s}ar"] and family.lags[f"{s}ma"] for s in ("", "s"))
-        return super()._geometry(geometry)._replace(profiles_branch=rivals and short)
+        may_cancel = isinstance(family, ARIMA) and any(
+            family.lags[f"{s}ar"] and family.lags[f"{s}ma"] for s in ("", "s")
+        )
+        return super()._geometry(geometry)._replace(profiles_branch=may_cancel and short)
 
     def unmirrored(self) -> Filtered | None:
         if not (isinstance(self.family, ARIMA) and self.family.traits.symmetric):
@@ -205,7 +207,7 @@ class Filtered(Sequential):
         order = np.argsort(-ends.values)
         distinct = np.diff(ends.values[order], prepend=np.inf) < -0.02
         points = ends.points[order[distinct & (ends.values[order] > height - _WITHIN_REACH)][:3]]
-        return Starts(points[:, None], np.zeros((len(points), 1, len(point)), bool)) if len(points) else None
+        return Starts.free(points[:, None]) if len(points) else None
 
     def subsample(self, rows: int, fair: bool = True) -> Self | None:
         """The first rows. For a search they have no gaps, which makes a long season far quicker."""

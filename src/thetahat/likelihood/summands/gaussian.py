@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from functools import cached_property
 from math import inf
@@ -18,7 +17,7 @@ from thetahat.families.description import Params
 from thetahat.families.family import Family
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
-from thetahat.likelihood.objective import Starts
+from thetahat.likelihood.objective import Starts, problem_of_each
 from thetahat.likelihood.summands.checks import refuse_collinear
 from thetahat.model.binding import Binding
 from thetahat.model.space import Declared, ParameterSpace
@@ -58,11 +57,6 @@ class Gaussian(Bound):
         self.declared = self._declared((*means, *(f"cov[{labels[i]},{labels[j]}]" for i, j in zip(*self._upper))))
         self.space, self.geometry, self.sampling = ParameterSpace(self.declared, natural), Geometry(), Sampling()
 
-    def in_space(self, space: ParameterSpace) -> Self:
-        other = copy.copy(self)
-        other.space = space
-        return other
-
     def design(self, rows: Rows) -> Floats:
         if self._predictor:
             return rows.designs[PREDICTOR + "mu"].block(0, len(rows)).T
@@ -78,10 +72,8 @@ class Gaussian(Bound):
 
     def _responses(self, rows: slice | Ints) -> Floats:
         """Less any known mean: columns x rows."""
-        y, mean = (
-            np.array([self.rows.columns[f"y{index}"][rows] for index in range(self.dimension)]),
-            self.known_mean(self.rows),
-        )
+        y = np.array([self.rows.columns[f"y{index}"][rows] for index in range(self.dimension)])
+        mean = self.known_mean(self.rows)
         y -= mean[:, None] if mean.ndim == 1 else mean[rows if len(mean) > 1 else slice(1)].T
         return y
 
@@ -156,7 +148,7 @@ class Gaussian(Bound):
         return mean, self._factor @ covariance @ self._factor.T
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        which = np.zeros(len(points), int) if problems is None else problems
+        which = problem_of_each(points, problems)
         return self._from_products(points, self._products[which], self.weight[which][:, None, None])
 
     def is_valid(self, points: Floats, least: float = 0.0) -> Flags:
@@ -236,8 +228,7 @@ class Gaussian(Bound):
         return np.array(values), np.array(scores)
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        points = self.closed_form()
-        return Starts(points[None], np.zeros((1, *points.shape), bool))
+        return Starts.free(self.closed_form()[None])
 
     def on(self, rows: Rows) -> Self:
         """In the same coordinates."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Mapping
 from math import inf
 from typing import Any, Self
@@ -11,13 +10,14 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
+from thetahat.compute.summation import impossible
 from thetahat.engine.graph import symbol
 from thetahat.families.continuous.multivariate_normal import NormalMixture
 from thetahat.families.family import Family
 from thetahat.families.partitions import hard, moves, nearest_of_random_centres
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
-from thetahat.likelihood.objective import Starts
+from thetahat.likelihood.objective import Starts, problem_of_each
 from thetahat.likelihood.summands.checks import collapsed
 from thetahat.likelihood.summands.gaussian import Gaussian
 from thetahat.model.binding import Binding
@@ -47,46 +47,38 @@ class GaussianMixture(Bound):
     ) -> None:
         assert isinstance(binding.family, NormalMixture)
         self.binding, self._single, self.components = binding, single or Gaussian(binding, rows), binding.family.count
-        self.rows, self.weight, own = self._single.rows, self._single.weight, self._single.declared
+        self.rows, self.weight, part = self._single.rows, self._single.weight, self._single.declared
         numbers, count = range(1, self.components + 1), self.components
         weights = tuple(f"weight[{j}]" for j in numbers)
-        names = (*weights, *(name.replace("[", f"[{j}][", 1) for j in numbers for name in own.names))
+        names = (*weights, *(name.replace("[", f"[{j}][", 1) for j in numbers for name in part.names))
         if len(names) > _MAX_SIZE:
             raise ModelError(f"This mixture has {len(names):,} parameters, and the limit is {_MAX_SIZE:,}.")
         self.declared = Declared(
             names,
             dict.fromkeys(weights, PROBABILITY),
-            np.pad(np.kron(np.eye(count), own.linear), ((count, 0), (0, 0))),
-            np.pad(np.tile(own.origin, count), (count, 0)),
+            np.pad(np.kron(np.eye(count), part.linear), ((count, 0), (0, 0))),
+            np.pad(np.tile(part.origin, count), (count, 0)),
             np.zeros(len(names)),
-            {name.replace("[", f"[{j}][", 1): domain for j in numbers for name, domain in own.ranges.items()},
+            {name.replace("[", f"[{j}][", 1): domain for j in numbers for name, domain in part.ranges.items()},
             (Simplex(weights),),
         )
         self.space = ParameterSpace(self.declared, natural)
-
-    def in_space(self, space: ParameterSpace) -> Self:
-        other = copy.copy(self)
-        other.space = space
-        return other
 
     def _split(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         """The weights, the slopes of their logarithms, and each component's coordinates."""
         width, names = len(self.space.axes), self.space.names[: self.components]
         (weights,), (slopes,) = self.space.functions([symbol(SCALAR + name) for name in names], point[None], {})
         with np.errstate(all="ignore"):
-            return (
-                weights,
-                np.nan_to_num(slopes[:, :width] / weights[:, None]),
-                point[width:].reshape(self.components, -1),
-            )
+            log_slopes = np.nan_to_num(slopes[:, :width] / weights[:, None])
+        return weights, log_slopes, point[width:].reshape(self.components, -1)
 
-    def _point(self, weights: Floats, own: Floats) -> Floats:
-        return np.append(self.space.scalar_coordinates(dict(zip(self.space.names, weights))), own)
+    def _point(self, weights: Floats, parts: Floats) -> Floats:
+        return np.append(self.space.scalar_coordinates(dict(zip(self.space.names, weights))), parts)
 
     def _by_row(self, point: Floats, problem: int) -> tuple[Floats, Floats, Floats]:
         """Each row's log-likelihood, its memberships (components x rows), and its score within each component."""
-        weights, _, own = self._split(point)
-        logs, scores = self._single.unit_scores(own, np.full(self.components, problem))
+        weights, _, parts = self._split(point)
+        logs, scores = self._single.unit_scores(parts, np.full(self.components, problem))
         logs += np.log(weights)[:, None]
         top = logs.max(axis=0)
         shares = np.exp(logs - top)
@@ -96,27 +88,19 @@ class GaussianMixture(Bound):
         return np.hstack([shares.T @ self._split(point)[1], *(within * shares[:, :, None])])
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        found = [
-            self._by_row(point, 0 if problems is None else int(problems[index])) for index, point in enumerate(points)
-        ]
-        return np.array([own[0] for own in found]), np.array(
-            [self._scores(point, *own[1:]) for point, own in zip(points, found)]
-        )
+        logs, shares, within = zip(*map(self._by_row, points, problem_of_each(points, problems).tolist()))
+        return np.array(logs), np.array(list(map(self._scores, points, shares, within)))
 
     def memberships(self, point: Floats) -> Floats:
         return self._by_row(point, 0)[1]
 
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         """By Louis's identity: the mean curvature given the components, plus the variance of the score over them."""
-        values, gradients, hessians = (
-            np.full(len(points), -inf),
-            np.zeros(points.shape),
-            np.zeros((*points.shape, self.space.size)),
-        )
+        values, gradients, hessians = impossible(points)
         last, width = len(self.space.axes), self._single.space.size
-        for index, point in enumerate(points):
-            problem, (weights, pulls, own) = 0 if problems is None else int(problems[index]), self._split(point)
-            if not self._single.is_valid(own, 0.01 * _THINNEST).all():
+        for index, (point, problem) in enumerate(zip(points, problem_of_each(points, problems).tolist())):
+            weights, pulls, parts = self._split(point)
+            if not self._single.is_valid(parts, 0.01 * _THINNEST).all():
                 continue
             logs, shares, within = self._by_row(point, problem)
             repeats = self.unit_weights()[self.rows.bounds[problem] : self.rows.bounds[problem + 1]]
@@ -125,7 +109,7 @@ class GaussianMixture(Bound):
             hessian -= (scores.T * repeats) @ scores
             by_weight = np.where(weights > 0, shares @ repeats / weights, 0)
             hessian += self.space.bend(point[None], np.pad(by_weight, (0, self.components * width))[None])[0]
-            curvatures = self._single.weighted(own, shares * repeats, problem)[2]
+            curvatures = self._single.weighted(parts, shares * repeats, problem)[2]
             for j, (share, score, curvature) in enumerate(zip(shares * repeats, within, curvatures)):
                 block, pull = slice(last + j * width, last + (j + 1) * width), pulls[j]
                 hessian[:last, block] += np.outer(pull, share @ score)
@@ -138,8 +122,8 @@ class GaussianMixture(Bound):
         if not given:
             return found
         values = dict(zip(self.space.names, self.space.parameters(found.points[0])[0][0])) | dict(given)
-        own = self.space.point(np.array(list(values.values())))[None, None]
-        return Starts.joined(Starts(own, self.space.at_ends(own)), found)
+        point = self.space.point(np.array(list(values.values())))[None, None]
+        return Starts.joined(Starts(point, self.space.at_ends(point)), found)
 
     def random_starts(self, rng: np.random.Generator) -> Starts:
         y, scaled, count = self._single.whitened, self._single.standardised(), self.components
@@ -157,33 +141,32 @@ class GaussianMixture(Bound):
         for shares in partitions:
             height = -inf
             for _ in range(_EM_STEPS):
-                own, totals = single.closed_form(shares * repeats), shares @ repeats
-                if not single.is_valid(own, _THINNEST).all():
+                parts, totals = single.closed_form(shares * repeats), shares @ repeats
+                if not single.is_valid(parts, _THINNEST).all():
                     break
-                logs = single.log_densities(own) + np.log(totals / totals.sum())[:, None]
+                logs = single.log_densities(parts) + np.log(totals / totals.sum())[:, None]
                 shares, before = np.exp(logs - logs.max(0)), height
                 height, shares = repeats @ (logs.max(0) + np.log(shares.sum(0))), shares / shares.sum(0)
                 if height - before < 1e-5 * len(repeats):
                     break
-            if single.is_valid(own, _THINNEST).all():
-                found.append((not self._is_collapsed(shares), height, self._point(totals, own)))
+            if single.is_valid(parts, _THINNEST).all():
+                found.append((not self._is_collapsed(shares), height, self._point(totals, parts)))
         ranked = sorted(found, key=lambda each: each[:2], reverse=True)
         # Up to three that end alike are kept, as evidence that their peak is easy to reach.
         kept = [each[2] for k, each in enumerate(ranked) if k < 3 or abs(each[1] - ranked[k - 1][1]) > 0.05][:_KEPT]
-        points = np.array(kept or [self._point(np.ones(self.components), own)])[:, None]
-        return Starts(points, np.zeros(points.shape, bool))
+        return Starts.free(np.array(kept or [self._point(np.ones(self.components), parts)])[:, None])
 
     def _is_collapsed(self, shares: Floats) -> bool:
         return collapsed(shares * self.unit_weights(), [self._single.dimension + 1] * self.components)
 
     def is_spike(self, point: Floats, value: float) -> bool:
-        own = self._split(point)[2]
-        return not self._single.is_valid(own, _THINNEST).all() or self._is_collapsed(self.memberships(point))
+        parts = self._split(point)[2]
+        return not self._single.is_valid(parts, _THINNEST).all() or self._is_collapsed(self.memberships(point))
 
     def canonical(self, point: Floats) -> Floats | None:
-        weights, _, own = self._split(point)
-        order = np.argsort(self._single.space.parameters(own)[0][:, 0])
-        return None if np.all(np.diff(order) > 0) else self._point(weights[order], own[order])
+        weights, _, parts = self._split(point)
+        order = np.argsort(self._single.space.parameters(parts)[0][:, 0])
+        return None if np.all(np.diff(order) > 0) else self._point(weights[order], parts[order])
 
     def on(self, rows: Rows) -> Self:
         return type(self)(self.binding, rows, self.space.natural, self._single.on(rows)).in_space(self.space)
@@ -193,22 +176,19 @@ class GaussianMixture(Bound):
 
     def subsample(self, rows: int, fair: bool = True) -> GaussianMixture | None:
         wanted = max(rows, 50 * self.space.size)
-        return (
-            None
-            if len(self.weight) > 1 or len(self.rows) < 4 * wanted
-            else self.on(self.rows.take(spread_rows(len(self.rows), wanted)))
-        )
+        if len(self.weight) > 1 or len(self.rows) < 4 * wanted:
+            return None
+        return self.on(self.rows.take(spread_rows(len(self.rows), wanted)))
 
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         assert isinstance(self.binding.family, NormalMixture)
         values = dict(zip(self.space.names, self.space.parameters(point[None])[0][0].tolist()))
-        return self.binding.family.general().resolved(self._single.labels).with_given(values), self.binding.rows_for(
-            at
-        )[1]
+        family = self.binding.family.general().resolved(self._single.labels)
+        return family.with_given(values), self.binding.rows_for(at)[1]
 
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
-        weights, _, own = self._split(point)
-        choices = np.array([self._single.drawn(each, rows, rng) for each in own])
+        weights, _, parts = self._split(point)
+        choices = np.array([self._single.drawn(each, rows, rng) for each in parts])
         return choices[rng.choice(self.components, len(rows), p=weights), np.arange(len(rows))]
 
     def refuse_early(self) -> None:

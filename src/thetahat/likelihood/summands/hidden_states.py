@@ -46,8 +46,7 @@ def _smoothed(model: HiddenStates, point: Floats) -> Floats:
     chain = family.transitions(p)
     columns = {f"filtered {i}": values for i, values in enumerate(model.run(model.filtered(), point[None])[:, 0])}
     later, now = state(len(chain)), list(map(symbol, columns))
-    foreseen = [sum(share * onward for share, onward in zip(now, into)) for into in zip(*chain)]
-    ratios = [where(expected > 0, actual / expected, 0) for actual, expected in zip(later, foreseen)]
+    ratios = [where(expected > 0, actual / expected, 0) for actual, expected in zip(later, family.after(now, p))]
     shares = [
         where(symbol("last"), own, own * sum(onward * ratio for onward, ratio in zip(line, ratios)))
         for own, line in zip(now, chain)
@@ -62,7 +61,7 @@ def _likeliest_path(model: HiddenStates, point: Floats) -> Ints:
     arriving = state(len(chain))
     heights = [
         where(symbol("first"), log(start), best) + where(symbol("observed"), emission, 0)
-        for start, best, emission in zip(family.initial(p), arriving, family.emissions(p, model.judge))
+        for start, best, emission in zip(family.initial(p), arriving, family.emissions(p, model.loglik_under))
     ]
     heights = [height - reduce(maximum, heights) for height in heights]
     onwards = tuple(reduce(maximum, [own + onward for own, onward in zip(heights, into)]) for into in zip(*chain))
@@ -118,9 +117,9 @@ class HiddenStates(Sequential):
 
     def filtered(self) -> list[Value]:
         """The probability of each state given the steps so far."""
-        return self.family.filtered(state(len(self.steps.start)), self.binding.params(), self.judge)[1]
+        return self.family.filtered(state(len(self.steps.start)), self.binding.params(), self.loglik_under)[1]
 
-    def judge(self, family: Family, p: Params) -> Value:
+    def loglik_under(self, family: Family, p: Params) -> Value:
         return row_likelihood(family, p, kinds_in(self.rows), guarded=True)
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
@@ -163,8 +162,7 @@ class HiddenStates(Sequential):
         """The coordinates of a single sequence's initial distribution, whose best value is always one sure state."""
         alone = self.timeline is not None and self.timeline.first.sum() == 1
         alone = alone and not any(name.startswith("initial[") for name in self.space.declared.tied)
-        own = [alone and axis.joint and axis.name.startswith("initial[") for axis in self.space.axes]
-        return np.array(own + [False] * (self.space.size - len(own)), bool)
+        return self.space.of_axes(alone and axis.joint and axis.name.startswith("initial[") for axis in self.space.axes)
 
     @np.errstate(all="ignore")
     def neighbours(self, point: Floats) -> Starts | None:

@@ -24,13 +24,13 @@ from thetahat.families.mixture import Mixture
 from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.likelihood.objective import Restricted, Starts, Tangents
 from thetahat.likelihood.summands import checks
-from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.information import expected_information, expected_mean, first_order_bias
+from thetahat.likelihood.summands.parameterised import Parameterised
 from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.arguments import is_estimated
 from thetahat.model.binding import kinds_in, numeric
 from thetahat.model.condensing import by_kind, condense, has_loop
-from thetahat.model.graphs import Graphs, randomised_tails, row_likelihood, signed_tail, unsigned_tails
+from thetahat.model.graphs import Graphs, random_shares, randomised_tails, row_likelihood, signed_tail, unsigned_tails
 from thetahat.model.response import EXACT, INTERVAL
 from thetahat.model.smoothing import smoothed_row
 from thetahat.model.space import ParameterSpace
@@ -46,7 +46,7 @@ _ROWS_FOR_BINS, _ROWS_FOR_KINDS = 50_000, 10_000
 _WORTH_A_PASS = 1e5  # nanoseconds; below this the Hessians cost less than compiling a kernel without them
 
 
-class Independent(Charted):
+class Independent(Parameterised):
     traced = True
     _curvature_kept: Flags | None = None
     _device: str | None = None
@@ -131,14 +131,12 @@ class Independent(Charted):
     def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
         if "y" not in self.rows.columns:
             return None
-        graphs, rows = (
-            randomised_tails(
-                self.binding.family.row_family, tuple(self.binding.params().values()), kinds_in(self.rows)
-            ),
-            self.rows,
+        graphs = randomised_tails(
+            self.binding.family.row_family, tuple(self.binding.params().values()), kinds_in(self.rows)
         )
+        rows = self.rows
         if "share" in graphs[0].inputs:
-            rows = rows.with_columns({"share": rng.integers(1, 2**53, len(rows)) / 2**53})
+            rows = rows.with_columns({"share": random_shares(rng, len(rows))})
         signed = self.of(signed_tail(*graphs), rows).values(points, problems)
         return unsigned_tails(self.at_ends_marked(signed, points, problems))
 

@@ -17,7 +17,7 @@ from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
 from thetahat.families.vector_mixture import VectorMixture
 from thetahat.families.whole_line import log_density_anywhere, log_tails_anywhere
-from thetahat.likelihood.summands.charted import Charted
+from thetahat.likelihood.summands.parameterised import Parameterised
 from thetahat.model.graphs import response_symbol
 from thetahat.spec.inputs import CENSORING
 from thetahat.spec.types import Floats, Ints, Value
@@ -34,7 +34,7 @@ def _tanh_sinh(density: int) -> tuple[Floats, Floats]:
     return nodes, np.pi * np.cosh(t) * nodes * nodes[::-1] / density
 
 
-def _has_expectations(objective: Charted) -> bool:
+def _has_expectations(objective: Parameterised) -> bool:
     family = objective.binding.family
     inner = family.innermost
     # A rule for each component does not follow the jump or the point mass that these wrappers add.
@@ -50,7 +50,7 @@ def _has_expectations(objective: Charted) -> bool:
 class _Nodes:
     """The values that stand for each row's distribution, as a graph `y` with the weight `mass`, one node a problem."""
 
-    def __init__(self, objective: Charted, point: Floats) -> None:
+    def __init__(self, objective: Parameterised, point: Floats) -> None:
         rows, self.weights, self.point = objective.rows, objective.unit_weights(), point
         if not rows.designs and rows.columns.keys() <= {"y", "weight"}:
             rows, self.weights = rows.take(np.zeros(1, np.int64)), objective.weight
@@ -69,7 +69,7 @@ def _finite(values: Floats) -> Floats:
     return np.nan_to_num(values, posinf=0, neginf=0)  # a node can round onto an end of the support
 
 
-def expected_information(objective: Charted, point: Floats) -> Floats | None:
+def expected_information(objective: Parameterised, point: Floats) -> Floats | None:
     family, p, rows = objective.binding.family.row_family, objective.binding.params(), objective.rows
     if not _has_expectations(objective):
         return None
@@ -88,7 +88,7 @@ def expected_information(objective: Charted, point: Floats) -> Floats | None:
     return scores.gram(total)
 
 
-def expected_mean(objective: Charted, point: Floats, function: Callable[[Value], Value]) -> float:
+def expected_mean(objective: Parameterised, point: Floats, function: Callable[[Value], Value]) -> float:
     """The mean over the rows of a function's expectation."""
     nodes = _Nodes(objective, point)
     terms = objective.of(function(nodes.y) * nodes.mass, nodes.rows)
@@ -97,7 +97,7 @@ def expected_mean(objective: Charted, point: Floats, function: Callable[[Value],
     )
 
 
-def first_order_bias(objective: Charted, point: Floats) -> tuple[Floats, Floats] | None:
+def first_order_bias(objective: Parameterised, point: Floats) -> tuple[Floats, Floats] | None:
     """Cox and Snell's bias of the coordinates, and the inverse C of the expected information.
 
     By Bartlett's identities the bias is -C E[s (s'Cs + tr(CH))] / 2, summed over rows with score s and Hessian H.
@@ -117,7 +117,9 @@ def first_order_bias(objective: Charted, point: Floats) -> tuple[Floats, Floats]
     return -0.5 * covariance @ terms.cross(slopes * nodes.weights), covariance
 
 
-def _whole_numbers(objective: Charted, rows: Rows, point: Floats) -> tuple[Value, Value, dict[str, Floats]] | None:
+def _whole_numbers(
+    objective: Parameterised, rows: Rows, point: Floats
+) -> tuple[Value, Value, dict[str, Floats]] | None:
     """Every value that a count is likely to take, unless there are so many that it is as good as continuous."""
     family, p = objective.binding.family.row_family, objective.binding.params()
     if not family.traits.discrete:

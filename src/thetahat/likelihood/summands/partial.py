@@ -15,9 +15,9 @@ from thetahat.dependence.partial import Cox, Partial, RelativeHazard
 from thetahat.families.discrete.bernoulli import Bernoulli
 from thetahat.families.family import Family
 from thetahat.likelihood.geometry import Geometry
-from thetahat.likelihood.objective import Starts
+from thetahat.likelihood.objective import Starts, problem_of_each
 from thetahat.likelihood.summands import checks
-from thetahat.likelihood.summands.charted import Charted
+from thetahat.likelihood.summands.parameterised import Parameterised
 from thetahat.model.binding import Binding
 from thetahat.model.response import EXACT, RIGHT
 from thetahat.spec.errors import CannotSimulateError, DataError, ModelError, NotIdentifiedError, listing
@@ -38,7 +38,7 @@ def _codes(columns: Sequence[Column], rows: int) -> Floats:
     return codes
 
 
-class Contrasted(Charted):
+class PartialLikelihood(Parameterised):
     """The only parameters are the coefficients of one predictor, which has no intercept."""
 
     _more: Callable[[Rows], Floats] | None = None
@@ -84,19 +84,19 @@ class Contrasted(Charted):
     @abstractmethod
     def _scores_at(self, point: Floats, problem: int) -> tuple[Floats, Floats]: ...
 
-    def _layout(self, problem: int) -> Any:
+    def _sets_of(self, problem: int) -> Any:
         if problem not in self._prepared:
             self._prepared[problem] = self._prepare(self.problem(problem).rows)
         return self._prepared[problem]
 
     @np.errstate(all="ignore")
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
-        which = [0] * len(points) if problems is None else problems.tolist()
+        which = problem_of_each(points, problems).tolist()
         values, gradients, hessians = map(np.array, zip(*map(self.derivatives_at, points, which)))
         return values, gradients, hessians
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        which = [0] * len(points) if problems is None else problems.tolist()
+        which = problem_of_each(points, problems).tolist()
         values, scores = map(np.array, zip(*map(self._scores_at, points, which)))
         return values, scores
 
@@ -106,8 +106,7 @@ class Contrasted(Charted):
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         point = self.space.point(np.array([(given or {}).get(name, 0.0) for name in self.space.names]))
-        points = np.tile(point, (1, len(self.weight), 1))
-        return Starts(points, np.zeros(points.shape, bool))
+        return Starts.free(np.tile(point, (1, len(self.weight), 1)))
 
     def cause(self) -> str:
         return ""
@@ -139,7 +138,7 @@ class _Timed(NamedTuple):
     times: Floats
 
 
-class ProportionalHazards(Contrasted):
+class ProportionalHazards(PartialLikelihood):
     """There is a risk set for each time, in each stratum, at which there is an event."""
 
     def _read(self, binding: Binding) -> dict[str, Floats]:
@@ -164,17 +163,15 @@ class ProportionalHazards(Contrasted):
             return strata * (len(times) + 1) + times.searchsorted(at, "right")
 
         leaving = key(rows.columns["y"])
-        keys, entering = (
-            np.unique(leaving[events]),
-            key(rows.columns[_ENTRY]) if _ENTRY in rows.columns else strata * (len(times) + 1),
-        )
+        keys = np.unique(leaving[events])
+        entering = key(rows.columns[_ENTRY]) if _ENTRY in rows.columns else strata * (len(times) + 1)
         first, last = keys.searchsorted(entering, "right"), keys.searchsorted(leaving, "right") - 1
         weights = rows.columns.get("weight", np.ones(len(rows)))
         sets = RiskSets(first, last, events, weights, not self.binding.sampling, len(keys))
         return _Timed(sets, *self._predictor(rows), keys // (len(times) + 1), times[keys % (len(times) + 1) - 1])
 
     def _risks(self, point: Floats, problem: int = 0) -> Risks:
-        own = self._layout(problem)
+        own = self._sets_of(problem)
         return Risks(own.sets, own.design, own.design @ point + own.offset)
 
     def derivatives_at(self, point: Floats, problem: int = 0) -> tuple[float, Floats, Floats]:
@@ -189,7 +186,7 @@ class ProportionalHazards(Contrasted):
         return self._risks(point, problem).by_row()
 
     def refuse_early(self) -> None:
-        if not len(self._layout(0).times):
+        if not len(self._sets_of(0).times):
             raise DataError("Every row is censored, so there is no event to set against the rows at risk.")
         super().refuse_early()
 
@@ -198,7 +195,7 @@ class ProportionalHazards(Contrasted):
 
         It is NaN after the last time that the stratum was seen.
         """
-        family, table, own, risks = self.binding.family, as_table(at), self._layout(0), self._risks(point)
+        family, table, own, risks = self.binding.family, as_table(at), self._sets_of(0), self._risks(point)
         assert isinstance(family, Cox)
         design, offset = self._predictor(self.binding.model.rows_at(table, *family.entry)[0])
         steps = np.column_stack([risks.steps(1), risks.steps(2), risks.means(2)])
@@ -232,7 +229,7 @@ class ProportionalHazards(Contrasted):
 
     def score_tests(self, point: Floats, covariance: Floats) -> dict[str, tuple[float, int]]:
         """Whether each term drifts with 1 - S(t), for the Kaplan-Meier S (Grambsch and Therneau, 1994)."""
-        own, risks, columns, weights = self._layout(0), self._risks(point), self.rows.columns, self.unit_weights()
+        own, risks, columns, weights = self._sets_of(0), self._risks(point), self.rows.columns, self.unit_weights()
         times, places = np.unique(own.times, return_inverse=True)
         entered, left = (
             np.bincount(times.searchsorted(ends, "right"), weights, len(times) + 1).cumsum()[:-1]
@@ -267,8 +264,8 @@ class _Matched(NamedTuple):
     cases: Flags
 
 
-class Conditional(Contrasted):
-    """A set with one case is a risk set. The independent units are the sets."""
+class MatchedSets(PartialLikelihood):
+    """The conditional logit. A set with one case is a risk set. The independent units are the sets."""
 
     def _prepare(self, rows: Rows) -> _Matched:
         codes, cases = rows.columns[_SET].astype(np.int64), rows.columns["y"] == 1
@@ -280,7 +277,7 @@ class Conditional(Contrasted):
         return _Matched(sets, design[order], offset[order], codes[order], cases[order])
 
     def _parts(self, point: Floats, problem: int) -> tuple[Risks | None, Derivatives | None]:
-        own = self._layout(problem)
+        own = self._sets_of(problem)
         eta, split = own.design @ point + own.offset, len(own.sets.weights)
         if split:  # each set's own case is the reference, so that no set's risks all underflow
             eta[:split] -= (own.sets.of_events @ eta[:split])[own.codes[:split]]
@@ -303,7 +300,7 @@ class Conditional(Contrasted):
         return risks.trace_slopes(root)
 
     def _scores_at(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
-        (risks, exact), own = self._parts(point, problem), self._layout(problem)
+        (risks, exact), own = self._parts(point, problem), self._sets_of(problem)
         values, scores = np.zeros(len(own.sets.totals)), np.zeros((len(own.sets.totals), len(point)))
         if risks:
             events = own.sets.events
@@ -315,10 +312,10 @@ class Conditional(Contrasted):
         return values, scores
 
     def unit_weights(self) -> Floats:
-        return np.ones(len(self._layout(0).sets.totals))
+        return np.ones(len(self._sets_of(0).sets.totals))
 
     def refuse_early(self) -> None:
-        if not len(self._layout(0).codes):
+        if not len(self._sets_of(0).codes):
             raise DataError("No group holds both a 1 and a 0, so there is nothing to compare.")
         super().refuse_early()
 

@@ -17,8 +17,8 @@ from thetahat.families.family import Family
 from thetahat.families.specification import as_model
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Described, Starts
-from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.independent import Independent
+from thetahat.likelihood.summands.parameterised import Parameterised
 from thetahat.model.binding import Binding, check_response
 from thetahat.model.frames import Source
 from thetahat.model.space import ParameterSpace
@@ -70,7 +70,7 @@ def _picked(partitions: Floats, places: Floats, part: Any, index: int) -> Any:
     return part.iloc[places[partitions == index].astype(np.int64)]
 
 
-class Partitioned(Charted):
+class Partitioned(Parameterised):
     """Its own `rows` are the skeleton. Rows that come to the client only propose, and the workers' sums decide."""
 
     traced = True
@@ -87,7 +87,7 @@ class Partitioned(Charted):
             )
         check_response(binding)
         super().__init__(binding)
-        if self.geometry.nonsmooth_at_data or self.geometry.nonsmooth_elsewhere:
+        if self.geometry.nonsmooth:
             raise ModelError(f"{binding.family.name} is not differentiable everywhere, so it needs its data in memory.")
         if binding.sampling:
             weight = self.total(attrgetter("weight"))[0]

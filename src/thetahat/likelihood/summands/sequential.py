@@ -19,9 +19,10 @@ from thetahat.families.averaged import Averaged
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family, quantile_of
 from thetahat.likelihood.geometry import Sampling
+from thetahat.likelihood.objective import problem_of_each
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.model.binding import kinds_in
-from thetahat.model.graphs import randomised_tails, row_likelihood, signed_tail, unsigned_tails
+from thetahat.model.graphs import random_shares, randomised_tails, row_likelihood, signed_tail, unsigned_tails
 from thetahat.spec.errors import CannotSimulateError, DataError, ModelError, needs_rows
 from thetahat.spec.inputs import CENSORING, COLUMN
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -46,13 +47,12 @@ def _graphs(family: Series, arguments: tuple[Expr, ...], kinds: tuple[int, ...])
     start = family.initial(p)
     before, y = state(len(start)), symbol("y")
 
-    def judge(each: Family, own: Params) -> Value:
+    def loglik_under(each: Family, own: Params) -> Value:
         return row_likelihood(each, own, kinds, guarded=each is not family.row_family)
 
-    step = family.advance(before, y, p, judge)
-    return Steps(tuple(map(lift, start)), tuple(map(lift, step))), where(
-        symbol("observed"), family.term(before, y, p, judge), 0
-    )
+    step = family.advance(before, y, p, loglik_under)
+    term = where(symbol("observed"), family.term(before, y, p, loglik_under), 0)
+    return Steps(tuple(map(lift, start)), tuple(map(lift, step))), term
 
 
 class Sequential(Dependent):
@@ -150,7 +150,7 @@ class Sequential(Dependent):
     ) -> tuple[Any, Floats, list[Floats], Ints, int]:
         """The kernel for `run`, and what to call it with. Other `columns` may hold many copies of a single series."""
         steps, columns, replaced = steps or self.steps, columns or self._columns, self._replaced
-        problems = np.zeros(len(points), int) if problems is None else problems
+        problems = problem_of_each(points, problems)
         own, names = problems * (len(self.weight) > 1), tuple(f"u{index}" for index in range(self.space.size))
         if columns is self._columns and self.timeline and self.timeline.observed.all():
             replaced = replaced | {"observed": 1}
@@ -226,14 +226,11 @@ class Sequential(Dependent):
     def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
         if not self.sampling.complete or "y" not in self.rows.columns:
             return None
-        graph = signed_tail(
-            *randomised_tails(
-                self.family.row_family, tuple(map(lift, self.conditional().values())), kinds_in(self.rows)
-            )
-        )
-        problems = np.zeros(len(points), int) if problems is None else problems
+        arguments = tuple(map(lift, self.conditional().values()))
+        graph = signed_tail(*randomised_tails(self.family.row_family, arguments, kinds_in(self.rows)))
+        problems = problem_of_each(points, problems)
         columns = self._columns
-        columns["share"] = rng.integers(1, 2**53, len(columns["y"])) / 2**53
+        columns["share"] = random_shares(rng, len(columns["y"]))
         signed = self.at_ends_marked(self.by_row(self.run([graph], points, problems)[0]), points, problems)
         return unsigned_tails(signed[:, self.predictable])
 
@@ -242,7 +239,7 @@ class Sequential(Dependent):
     ) -> Floats:
         """Outputs x copies x rows, for copies of the series in which the input "share" is uniform at random."""
         columns = {name: np.tile(values, rows.count) for name, values in self._columns.items()}
-        columns["share"] = rng.integers(1, 2**53, len(columns["first"])) / 2**53
+        columns["share"] = random_shares(rng, len(columns["first"]))
         steps, points = Steps(self.steps.start, tuple(map(lift, step))), np.tile(point, (rows.count, 1))
         return self.by_row(self.on(rows).run(outputs, points, np.arange(rows.count), steps=steps, columns=columns))
 

@@ -10,27 +10,25 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
+from thetahat.compute.summation import impossible
 from thetahat.engine.graph import symbol
-from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Starts
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.likelihood.summands.marginal import bases, implied
 from thetahat.likelihood.summands.marginal.design import splines_of
-from thetahat.model.latent import Latent
+from thetahat.likelihood.summands.marginal.integrated import Integrated
 from thetahat.model.posterior import Posterior
 from thetahat.model.space import Declared, ParameterSpace
 from thetahat.spec.errors import ModelError
 from thetahat.spec.inputs import SCALAR
 from thetahat.spec.types import Floats, Ints, Value
-from thetahat.terms.latent import MOST_SPLINES
 
 _SETTLED = 1e-14  # a Newton decrement after which one more step leaves only rounding
 _ROUNDING = 1e-9  # a decrement below this that has stopped falling is rounding
@@ -106,8 +104,7 @@ class _Climb:
         return not settled
 
 
-class Smoothed(Dependent):
-    _nudge: tuple[str, int, float] | None = None
+class Smoothed(Integrated, Dependent):
     _design: Any  # its `splines`, its `curves`, and their `basis`
     _first: int  # the first coordinate that the widened likelihood has too
 
@@ -117,10 +114,6 @@ class Smoothed(Dependent):
     @abstractmethod
     def _trace_slopes(self, wholes: Floats, roots: Floats) -> Floats:
         """The gradient of each tr(root' J root)."""
-
-    @property
-    def latent(self) -> Latent:
-        return self.binding.arguments.latent
 
     def _declared(self, declared: Declared) -> Declared:
         return declared.with_scalars(self.latent.scalars())
@@ -158,8 +151,10 @@ class Smoothed(Dependent):
     def in_space(self, space: ParameterSpace) -> Self:
         other = super().in_space(space)
         if near := self._guess:
-            own = slice(-len(self._design.basis), None)
-            other._inherited = Sums(near.whole[own], near.value, near.score[own], near.hessian[own, own])
+            splines = slice(-len(self._design.basis), None)
+            other._inherited = Sums(
+                near.whole[splines], near.value, near.score[splines], near.hessian[splines, splines]
+            )
         return other
 
     def far_from_peak(self) -> Self:
@@ -196,17 +191,17 @@ class Smoothed(Dependent):
         """All but the part of the gradient that comes of J changing."""
         assert climb.found
         whole, value, score, hessian = sums = climb.found
-        u, loadings, own, size, first = climb.u, climb.loadings, climb.own, len(climb.fixed), self._first
+        u, loadings, splines, size, first = climb.u, climb.loadings, climb.own, len(climb.fixed), self._first
         basis, members, (sds, by_sds) = self._design.basis, self._members, self._sds(point)
-        crossed = -loadings.T @ hessian[own]
-        factor = np.linalg.cholesky(np.eye(len(u)) + crossed[:, own] @ loadings)
+        crossed = -loadings.T @ hessian[splines]
+        factor = np.linalg.cholesky(np.eye(len(u)) + crossed[:, splines] @ loadings)
         inverse = (half := np.linalg.inv(factor)).T @ half
         # How the whole moves with the coordinates: first at a fixed u, and then as the mode follows.
         rescaled, direct = members @ by_sds, np.zeros((len(whole), len(point)))
-        direct[:size, first:], direct[own] = np.eye(size), basis * u @ rescaled
+        direct[:size, first:], direct[splines] = np.eye(size), basis * u @ rescaled
         moves = direct.copy()
-        moves[own] += loadings @ inverse @ ((score[own] @ basis)[:, None] * rescaled - crossed @ direct)
-        gradient = score @ direct - np.sum(inverse @ crossed[:, own] * basis.T, axis=1) @ rescaled
+        moves[splines] += loadings @ inverse @ ((score[splines] @ basis)[:, None] * rescaled - crossed @ direct)
+        gradient = score @ direct - np.sum(inverse @ crossed[:, splines] * basis.T, axis=1) @ rescaled
         solved, shares = inverse @ crossed[:, :size], np.eye(len(u)) - inverse
         relative = np.where(sds[:, None] > 0, by_sds / sds[:, None], 0)
         information = 2 * relative.T @ (members.T @ shares**2 @ members) @ relative
@@ -236,8 +231,7 @@ class Smoothed(Dependent):
             self._known["estimate"] = mode
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
-        values, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)
-        information = np.zeros((*points.shape, points.shape[1]))
+        values, gradients, information = impossible(points)
         for index in np.unique(problems).tolist():
             one, chosen = self.problem(index), np.flatnonzero(problems == index)
             at_once = max(_CELLS_AT_ONCE // len(one._design.basis) ** 2, 1)
@@ -264,22 +258,19 @@ class Smoothed(Dependent):
         information = -self._sums(np.append(fixed, np.zeros(len(design.basis)))[None])[2][0, len(fixed) :, len(fixed) :]
         sds = {curve.sd: curve.first_sd(information[curve.splines, curve.splines]) for curve in design.curves}
         point = self.space.point(np.array([(sds | values).get(name, 0.0) for name in names]))
-        return Starts(point[None, None], np.zeros((1, 1, len(point)), bool))
+        return Starts.free(point[None, None])
 
     def _grow(self, point: Floats, rows: int, needs_more: Any) -> bool:
         """Takes more splines for each smooth that `needs_more(curve, full)`, where `full` is that it uses most."""
         integration, leverages, grown = self.binding.integration, self._mode(point).leverages, {}
         for curve in self._design.curves:
             term = self.latent.smooths[curve.smooth]
-            size, columns = splines_of(term, curve.smooth, integration, rows), len(term.smooth.inputs)
-            most = MOST_SPLINES[columns - 1]
-            free = not term.smooth.size and integration.splines.get(curve.smooth, 0) <= size < most
+            larger = bases.next_size(term, curve.smooth, integration, splines_of(term, curve.smooth, integration, rows))
             full = leverages[curve.span].mean() > bases.FULL
-            if free and curve.sd not in self.space.declared.held and needs_more(curve, full):
-                grown[curve.smooth] = min(size * 2 if columns == 1 else size * 3 // 2, most)
+            if larger and curve.sd not in self.space.declared.held and needs_more(curve, full):
+                grown[curve.smooth] = larger
         if grown:
-            splines = {**integration.splines, **grown}
-            self.binding = replace(self.binding, integration=integration._replace(splines=splines))
+            self._set_splines(grown)
             self._set_rows(self.rows, self.root)
         return bool(grown)
 
@@ -291,28 +282,14 @@ class Smoothed(Dependent):
     def latent_coefficients(self, point: Floats) -> float:
         return float(self._mode(point).freedom.sum())
 
-    def _posterior(self, point: Floats) -> Posterior:
-        if (memory := self.binding.model.memory) is not None:
-            return Posterior.from_dict(memory, lambda name: memory.array(name, self.space, point))
+    def _implied(self, point: Floats) -> Posterior:
         mode = self._mode(point)
         return Posterior({}, tuple(self._design.splines), mode.sums.whole[-len(mode.root) :], mode.root)
 
-    def memory(self, point: Floats) -> dict[str, Any]:
-        return self._posterior(point).to_dict()
-
     def _shifts(self, point: Floats, rows: Rows) -> Floats:
         """What the smooths add to the predictors: channels x rows."""
-        posterior, (moved, direction, size) = self._posterior(point), self._nudge or ("smooths", 0, 0.0)
+        posterior, (moved, direction, size) = self.posterior(point), self._nudge or ("smooths", 0, 0.0)
         if moved == "smooths":
             return posterior.moved(direction, size).smooth_shifts(self.latent, rows)
         doubts = posterior.doubts(self.latent, rows, groups=False)
         return posterior.smooth_shifts(self.latent, rows) + size * doubts[:, :, direction].T
-
-    def nudged(self, point: Floats, size: float, moved: str) -> list[Bound]:
-        count = self._posterior(point).root.shape[1] if moved == "smooths" else len(self.latent.channels)
-        found: list[Any] = [copy.copy(self) for _ in range(count)]
-        for direction, other in enumerate(found):
-            other._nudge = moved, direction, size
-        return found
-
-    def refuse_confidence(self, at: Any) -> None: ...

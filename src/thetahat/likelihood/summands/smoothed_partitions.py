@@ -222,7 +222,7 @@ class SmoothedPartitions(Smoothed):
             own, size = curves == term.sds.index(curve.sd), spline.margins[0].size ** len(spline.margins)
             if weights.mean() * shifts.var() > bases._EXACT or size >= 2 * design.distinct[curve.smooth]:
                 return False
-            return full or bases._has_pattern(bins[own].astype(np.int64), slopes[own])
+            return full or bases.has_pattern(bins[own].astype(np.int64), slopes[own])
 
         if grown := self._grow(point, self._plain.count, needs_more):
             self._set_design()

@@ -13,7 +13,7 @@ from thetahat.compute.rowsum import Derivatives
 from thetahat.families.family import Family
 from thetahat.likelihood.objective import Starts
 from thetahat.likelihood.summands.marginal.design import LatentDesign
-from thetahat.likelihood.summands.partial import Contrasted
+from thetahat.likelihood.summands.partial import PartialLikelihood
 from thetahat.likelihood.summands.smoothed import Smoothed
 from thetahat.model.binding import Binding
 from thetahat.model.posterior import Posterior
@@ -22,7 +22,7 @@ from thetahat.spec.types import Flags, Floats, Value
 
 
 class SmoothedRisks(Smoothed):
-    def __init__(self, plain: Contrasted) -> None:
+    def __init__(self, plain: PartialLikelihood) -> None:
         self._plain = plain
         super().__init__(plain.binding, plain.rows, plain.space.natural)
 
@@ -42,7 +42,7 @@ class SmoothedRisks(Smoothed):
         return LatentDesign(self.latent, self.rows, self.binding.integration)
 
     @cached_property
-    def _widened(self) -> Contrasted:
+    def _widened(self) -> PartialLikelihood:
         blank = Posterior({}, tuple(self._design.splines), np.zeros(len(self._design.basis)), np.zeros((0, 0)))
         return self._plain.widened(self.rows, partial(blank.columns, self.latent))
 
@@ -91,7 +91,9 @@ class SmoothedRisks(Smoothed):
         return self._widened.score_tests(mode.sums.whole, covariance)
 
 
-def with_smooths(kind: Callable[..., Contrasted], binding: Binding, rows: Rows | None, natural: bool) -> SmoothedRisks:
+def with_smooths(
+    kind: Callable[..., PartialLikelihood], binding: Binding, rows: Rows | None, natural: bool
+) -> SmoothedRisks:
     if binding.arguments.latent.random or binding.integration.restricted:
         raise ModelError(f"{binding.family.name} takes no random effects or reml=True. Use strata, or fit.robust().")
     return SmoothedRisks(kind(binding, rows, natural))

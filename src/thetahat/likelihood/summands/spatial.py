@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
+from thetahat.compute.summation import impossible
 from thetahat.dependence.gaussian_field import MAX_PLACES, GaussianField
 from thetahat.engine.derivative import slope
 from thetahat.engine.special import LOG_SQRT_2PI
@@ -18,7 +19,7 @@ from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import Family
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Sampling
-from thetahat.likelihood.objective import Restricted
+from thetahat.likelihood.objective import Restricted, problem_of_each
 from thetahat.likelihood.summands import checks
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.spec.errors import DataError, ModelError, needs_rows
@@ -120,11 +121,7 @@ class Spatial(Dependent):
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
         from scipy.linalg import cho_solve
 
-        values, gradients, information = (
-            np.full(len(points), -np.inf),
-            np.zeros(points.shape),
-            np.zeros((*points.shape, self.space.size)),
-        )
+        values, gradients, information = impossible(points)
         distinct, index = np.unique(points, axis=0, return_inverse=True)
         settings = [self._covariance_at(point) for point in distinct]
         with np.errstate(all="ignore"):
@@ -137,10 +134,8 @@ class Spatial(Dependent):
                 solved = solve(residuals.T).T
                 moved = made.slopes_times(solved)
                 size = np.log(made.root.diagonal()).sum() + solved.shape[1] * LOG_SQRT_2PI
-                values[same], changes = (
-                    -0.5 * (residuals * solved).sum(1) - size,
-                    (moved * solved).sum(2).T - made.traces,
-                )
+                values[same] = -0.5 * (residuals * solved).sum(1) - size
+                changes = (moved * solved).sum(2).T - made.traces
                 if self._restricted:  # less half of log|X' V^-1 X|
                     weighted = solve(design := mean_slopes[:, ~self.space.linked]).T
                     values[same] -= 0.5 * np.linalg.slogdet(weighted @ design)[1]
@@ -181,7 +176,7 @@ class Spatial(Dependent):
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         """Of each row given those before it, by differences."""
-        problems = np.zeros(len(points), int) if problems is None else problems
+        problems = problem_of_each(points, problems)
 
         def terms(point: Floats, problem: int) -> Floats:
             surprises, deviations = self._whitened(point, problem)
@@ -195,10 +190,7 @@ class Spatial(Dependent):
         return np.array(list(map(terms, points, problems.tolist()))), np.array(scores).swapaxes(1, 2)
 
     def tails(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> Floats | None:
-        surprises = [
-            self._whitened(point, 0 if problems is None else int(problems[index]))[0]
-            for index, point in enumerate(points)
-        ]
+        surprises = [self._whitened(*pair)[0] for pair in zip(points, problem_of_each(points, problems).tolist())]
         return np.array([Normal(mu=0, sigma=1).logcdf(side * np.array(surprises)) for side in (1, -1)])
 
     def _at_estimate(self, point: Floats) -> _Factored:

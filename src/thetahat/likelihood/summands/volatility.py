@@ -1,6 +1,6 @@
 """The log-likelihood of GARCH, and where its other peaks are.
 
-With the betas given, the variance is linear in omega and the alphas, so rival peaks lie along the profile of the betas.
+With the betas given, the variance is linear in omega and the alphas, so local maxima lie along the betas' profile.
 A crash adds others, at which a large alpha and a shifted mean make the row before it foretell it. Most have weights
 that are zero. Without clustering they lie on a thin ridge, omega = variance * (1 - beta), which is straight in the
 weights and curved in their logarithms. So they are climbed in the weights themselves.
@@ -34,9 +34,8 @@ class Volatility(Sequential):
 
     def _places(self, names: Iterable[str]) -> Flags:
         """The coordinates that are the logarithms of these parameters, or of their distances from a bound."""
-        own, axes = {self.binding.arguments.plain.get(name) for name in names}, self.space.axes
-        found = [axis.name in own and axis.low == 0 and axis.high == np.inf for axis in axes]
-        return np.array(found + [False] * (self.space.size - len(axes)), bool)
+        scalars, space = {self.binding.arguments.plain.get(name) for name in names}, self.space
+        return space.of_axes(axis.name in scalars and axis.low == 0 and axis.high == np.inf for axis in space.axes)
 
     def _forgets(self, points: Floats) -> bool:
         betas = self._places(self.family.beta)
@@ -134,10 +133,8 @@ class Volatility(Sequential):
             chosen = np.arange(len(here)), np.nan_to_num(reached, nan=-np.inf).argmax(1)
             before = np.nan_to_num(values[:: 2 * size + 1], nan=-np.inf)
             gains = np.where(reached[chosen] > before, reached[chosen] - before, 0)
-            x[going], heights[going] = (
-                np.where(gains[:, None] > 0, trials[chosen], here),
-                np.fmax(reached[chosen], before),
-            )
+            x[going] = np.where(gains[:, None] > 0, trials[chosen], here)
+            heights[going] = np.fmax(reached[chosen], before)
             if count >= _HELD_STEPS:
                 # A climb ends once it gains nothing, or far too little to catch up with the best.
                 going = going[(gains > _NO_GAIN) & (heights[going] + 30 * gains > heights.max() - 0.5 ** (count - 4))]

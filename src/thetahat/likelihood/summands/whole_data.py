@@ -19,6 +19,7 @@ from thetahat.likelihood.geometry import Geometry, Sampling
 from thetahat.likelihood.objective import Described, Starts
 from thetahat.model.array_space import ArraySpace, Block
 from thetahat.model.space import ParameterSpace
+from thetahat.spec.copying import shallow_copy
 from thetahat.spec.domains import REAL, Between, domain_of
 from thetahat.spec.errors import ModelError, listing, unknown
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -57,8 +58,8 @@ class WholeData(Function):
         raise ModelError("To add to a whole-data function, or to fix a parameter, do so inside the function.")
 
     def without_links(self, which: Flags = True) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__, _steps=np.where(which, 1e-3 * abs(self._start) + 1e-5, self._steps))
+        other = shallow_copy(self)
+        other._steps = np.where(which, 1e-3 * abs(self._start) + 1e-5, self._steps)
         other.space = ArraySpace(self.space.blocks, ~np.asarray(which))
         return other
 
@@ -138,7 +139,7 @@ class WholeData(Function):
                 gradient * stretch,
                 self._jax.hessian(values) * np.outer(stretch, stretch) + np.diag(gradient * bend),
             )
-        moving = (point > self.space.far[0]) & (point < self.space.far[1])
+        moving = ~self.space.at_ends(point)
         value, gradient, hessian, self._steps = differences(
             self.values, point, self._steps, np.where(self.space.linked, 0.1, inf), moving
         )
@@ -149,12 +150,8 @@ class WholeData(Function):
         return 2e4 * (self.space.size + 2) ** 2 * (1 + 4 * (self.space.size > 8))
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
-        values = (
-            np.array([(given or {}).get(name, value) for name, value in zip(self.space.names, self._start)])
-            if given
-            else self._start
-        )
-        return Starts(self.space.point(values)[None, None], np.zeros((1, 1, self.space.size), bool))
+        values = np.array(list(map(given.get, self.space.names, self._start))) if given else self._start
+        return Starts.free(self.space.point(values)[None, None])
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         raise ModelError("A whole-data function has no rows, so it has no scores by row, residuals or resampling.")

@@ -9,13 +9,21 @@ import numpy as np
 
 from thetahat.likelihood.summands.marginal.design import splines_of
 from thetahat.likelihood.summands.marginal.surface import Surface
-from thetahat.model.latent import Integration, Latent
+from thetahat.model.latent import Integration, Latent, SmoothTerm
 from thetahat.spec.types import Floats, Ints
 from thetahat.terms.latent import MOST_SPLINES
 
 FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
 _PATTERN = 4.5  # the z-score at which its residuals show that it is
 _EXACT = 1e7  # a ratio of signal to noise at which the rows are matched all but exactly
+
+
+def next_size(term: SmoothTerm, place: int, integration: Integration, size: int) -> int | None:
+    """Along each column. None if the user has set the size, or it is all that the rows or the limit allow."""
+    columns = len(term.smooth.inputs)
+    if term.smooth.size or not integration.splines.get(place, 0) <= size < MOST_SPLINES[columns - 1]:
+        return None
+    return min(size * 2 if columns == 1 else size * 3 // 2, MOST_SPLINES[columns - 1])
 
 
 def grown(
@@ -25,23 +33,23 @@ def grown(
     design, found = surface.design, {}
     for place, term in enumerate(latent.smooths):
         columns, which, _ = term.inputs(surface.conditional.rows)
-        size, most = splines_of(term, place, integration, len(design.index)), MOST_SPLINES[len(columns) - 1]
+        size = splines_of(term, place, integration, len(design.index))
         mode, channel = surface.mode(point), design.channels.index((term.parameter,))
         exact = mode.weights[channel, channel].mean() * mode.shifts[channel].var() > _EXACT
-        if term.smooth.size or size >= most or size < integration.splines.get(place, 0) or exact:
+        if exact or not (larger := next_size(term, place, integration, size)):
             continue
         for k, curve in enumerate(each for each in design.curves if each.smooth == place):
             rows = which[:, 0] == k if np.ndim(which) else slice(None)
             full = mode.factor.last_leverages[0, curve.span].sum() > FULL * curve.basis.shape[1]
             bins, slopes = design.bins[place][rows], mode.first[channel, 0, rows]
-            if curve.sd not in held and (full or _has_pattern(bins, slopes)):
+            if curve.sd not in held and (full or has_pattern(bins, slopes)):
                 distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns)
                 if size ** len(columns) < 2 * distinct:  # splines beyond those add nothing
-                    found[place] = min(size * 2 if len(columns) == 1 else size * 3 // 2, most)
+                    found[place] = larger
     return found
 
 
-def _has_pattern(bins: Ints, slopes: Floats) -> bool:
+def has_pattern(bins: Ints, slopes: Floats) -> bool:
     """Whether the rows' slopes add up in their bins, or in those that are four times as wide."""
     sums = np.array([np.bincount(bins, own) for own in (slopes, slopes**2, (slopes**2) ** 2)])
     wider = np.add.reduceat(sums, np.arange(0, sums.shape[1], 4), axis=1)

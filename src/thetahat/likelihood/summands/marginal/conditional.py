@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.compute.rows import Rows
-from thetahat.compute.rowsum import Layout, costly_data_terms
+from thetahat.compute.rowsum import Layout, with_stored_terms
 from thetahat.engine.derivative import differentiate, slope
-from thetahat.engine.graph import ONE, Expr, lift, rewrite, symbol
+from thetahat.engine.graph import ONE, Expr, lift, symbol
 from thetahat.engine.kernel import Columns, Kernel, compile_kernel, evaluate
 from thetahat.engine.loops import Signature
 from thetahat.engine.segments import Segments, repeated
@@ -31,8 +31,8 @@ class Place(NamedTuple):
 class _Graphs(NamedTuple):
     local: tuple[Expr, ...]  # l, its slope in each channel, and W = minus its curvature in each pair
     slopes: tuple[Expr, ...]  # l, and its slope in each variable
-    pressed: tuple[Expr, ...]  # the slopes of "own" * l + sum P[c, e] W[c, e]
-    drifted: tuple[Expr, ...]  # the slopes of sum d[c] l[c]
+    of_trace: tuple[Expr, ...]  # the slopes of "share" * l + sum P[c, e] W[c, e], with P for the slope of -log|H| / 2
+    of_drift: tuple[Expr, ...]  # the slopes of sum d[c] l[c], with d for the movement of the mode
     information: tuple[Expr, ...]  # minus the curvature in each pair of variables
 
 
@@ -44,15 +44,15 @@ def in_channel(graphs: Sequence[Expr], channel: Channel) -> list[Expr]:
 def _graphs(row: Expr, channels: tuple[Channel, ...], variables: tuple[str, ...]) -> _Graphs:
     first, span = [in_channel([row], channel)[0] for channel in channels], range(len(channels))
     weights = [lift(-in_channel([first[min(c, e)]], channels[max(c, e)])[0]) for c in span for e in span]
-    pressed = lift(symbol("own") * row + sum(symbol(f"P {k}") * each for k, each in enumerate(weights)))
-    drifted = lift(sum(symbol(f"d {c}") * each for c, each in enumerate(first)))
+    trace = lift(symbol("share") * row + sum(symbol(f"P {k}") * each for k, each in enumerate(weights)))
+    drift = lift(sum(symbol(f"d {c}") * each for c, each in enumerate(first)))
     slopes = [slope(row, name) for name in variables]
     pairs = [(min(pair), max(pair)) for pair in np.ndindex(len(variables), len(variables))]
     return _Graphs(
         (row, *first, *weights),
         (row, *slopes),
-        tuple(slope(pressed, name) for name in variables),
-        tuple(slope(drifted, name) for name in variables),
+        tuple(slope(trace, name) for name in variables),
+        tuple(slope(drift, name) for name in variables),
         tuple(lift(-slope(slopes[a], variables[b])) for a, b in pairs),
     )
 
@@ -62,12 +62,11 @@ def _program(
     roots: tuple[Expr, ...], columns: frozenset[str], packed: tuple[str, ...]
 ) -> tuple[Kernel, dict[str, Expr]]:
     """The kernel, and the costly terms in the data alone that it reads as columns."""
-    stored = costly_data_terms(list(roots), columns)
-    roots = tuple(rewrite(roots, lambda old, new: symbol(stored[old]) if old in stored else new))
+    roots, stored = with_stored_terms(list(roots), columns)
     used = frozenset().union(*(root.inputs for root in roots))
-    by_row = tuple(sorted(used & {*columns, *stored.values()}))
+    by_row = tuple(sorted(used & {*columns, *stored}))
     signature = Signature((), roots, tuple(sorted(used - {*by_row, *packed})), by_row, packed)
-    return compile_kernel(signature), {name: term for term, name in stored.items()}
+    return compile_kernel(signature), stored
 
 
 class _Ready(NamedTuple):
@@ -96,23 +95,25 @@ class Conditional:
         self._ready: dict[tuple[tuple[Expr, ...], float], _Ready] = {}
 
     def place(self, points: Floats, problems: Ints) -> Place:
-        return Place(points, problems, [own.times(points[:, block]) for own, block in zip(self._designs, self.blocks)])
+        return Place(
+            points, problems, [design.times(points[:, block]) for design, block in zip(self._designs, self.blocks)]
+        )
 
-    def _prepared(self, roots: tuple[Expr, ...], more: tuple[str, ...], own: float) -> _Ready:
+    def _prepared(self, roots: tuple[Expr, ...], more: tuple[str, ...], share: float) -> _Ready:
         kernel, stored = _program(roots, frozenset(self.rows.columns), (*self.layout.predictors, *more))
         columns, names = dict(self.rows.columns), kernel.signature.scalars
         columns |= zip(stored, evaluate(list(stored.values()), columns)) if stored else ()
-        known = np.array([[{**self.rows.scalars, "own": own}.get(name, 0) for name in names]], float)
+        known = np.array([[{**self.rows.scalars, "share": share}.get(name, 0) for name in names]], float)
         slots = [slot for slot, name in enumerate(names) if name in self.layout.scalars]
         by_row = Columns([columns[name] for name in kernel.signature.columns])
         return _Ready(kernel, by_row, known, slots, [self.layout.scalars.index(names[slot]) for slot in slots])
 
     def run(
-        self, roots: tuple[Expr, ...], place: Place, shifts: Floats, more: Mapping[str, Floats] = {}, own: float = 1.0
+        self, roots: tuple[Expr, ...], place: Place, shifts: Floats, more: Mapping[str, Floats] = {}, share: float = 1.0
     ) -> Floats:
         """The graphs, first, at shifts that are channels x points x rows, or channels x points x lines x rows."""
-        if not (ready := self._ready.get((roots, own))):
-            ready = self._ready[roots, own] = self._prepared(roots, tuple(more), own)
+        if not (ready := self._ready.get((roots, share))):
+            ready = self._ready[roots, share] = self._prepared(roots, tuple(more), share)
         shape, lines, predictors = shifts.shape[1:], 1, list(place.predictors)
         if len(shape) == 3:
             lines, predictors = shape[1], [np.broadcast_to(each[:, None], shape) for each in predictors]
@@ -132,7 +133,7 @@ class Conditional:
         """Slopes in the variables, along the first axis, as slopes in the shifts."""
         if len(self.members) == 1 == len(self.members[0]):
             return slopes[self.members[0][0]][None]
-        return np.array([slopes[own].sum(0) for own in self.members]).reshape(-1, *slopes.shape[1:])
+        return np.array([slopes[members].sum(0) for members in self.members]).reshape(-1, *slopes.shape[1:])
 
     def design(self, variable: int) -> tuple[slice, Floats]:
         """The coordinates that a variable is linear in, and its slope in each: coordinates x rows."""
@@ -145,6 +146,6 @@ class Conditional:
         """The rows' slopes in the variables, as their sum's in the coordinates."""
         gradients = np.zeros((slopes.shape[1], self.layout.size))
         gradients[:, self.scalars] = slopes[: len(self.scalars)].sum(2).T
-        for design, block, own in zip(self._designs, self.blocks, slopes[len(self.scalars) :]):
-            gradients[:, block] = design.cross(own[None])[0].T
+        for design, block, by_row in zip(self._designs, self.blocks, slopes[len(self.scalars) :]):
+            gradients[:, block] = design.cross(by_row[None])[0].T
         return gradients

@@ -13,12 +13,11 @@ import numpy as np
 from thetahat.engine.elementary import exp, expit
 from thetahat.engine.graph import symbol
 from thetahat.model.latent import Centred, RandomTerm, uncentred
-from thetahat.model.space import ParameterSpace
+from thetahat.model.space import AT_FINITE_END, ParameterSpace
 from thetahat.spec.joint_domains import Triangle
 from thetahat.spec.types import Floats, Ints
 
 NEGLIGIBLE = 1e-7  # of log-likelihood
-END = 800.0  # of a logarithm or a logit, where it meets the end of its domain exactly
 
 
 class Block(NamedTuple):
@@ -75,4 +74,6 @@ class Block(NamedTuple):
         for i, (line, entries) in enumerate(zip(self.places, factor)):
             lengths = np.sqrt(np.cumsum(entries[::-1] ** 2)[::-1])
             point[line[:i]], point[line[i]] = 2 * np.arcsinh(entries[:i] / lengths[1 : i + 1]), np.log(lengths[0])
-        point[self.coordinates] = np.clip(np.nan_to_num(point[self.coordinates], nan=END), -END, END)
+        point[self.coordinates] = np.nan_to_num(point[self.coordinates], nan=AT_FINITE_END).clip(
+            -AT_FINITE_END, AT_FINITE_END
+        )

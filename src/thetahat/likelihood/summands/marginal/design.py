@@ -76,25 +76,16 @@ class LatentDesign:
         self.channels = list(dict.fromkeys([*latent.channels, *((name,) for name in fixed)]))
         self.groups, self.chain = _ordered(latent, rows)
         self.splines, self.curves, self.bins = list[Spline](), list[Curve](), list[Ints]()
-        entries: list[tuple[Any, Ints, Floats]] = [
-            (
-                effect.channel,
-                (each.span.start + k * len(each.seen) + each.codes)[:, None],
-                rows.columns[effect.key][:, None],
-            )
-            for each in self.groups
-            for k, effect in enumerate(latent.effects_of(each.name))
-        ]
+        entries: list[tuple[Any, Ints, Floats]] = []  # each is a channel, and the columns and values in every row
+        for each in self.groups:
+            for k, effect in enumerate(latent.effects_of(each.name)):
+                index = each.span.start + k * len(each.seen) + each.codes
+                entries.append((effect.channel, index[:, None], rows.columns[effect.key][:, None]))
         self.plain, self.effects = self.groups[-1].span.stop if self.groups else 0, len(entries)
-        splines = [
-            Spline(
-                tuple(
-                    Margin.of(x, splines_of(term, k, integration, len(rows)), term.smooth.period)
-                    for x in term.inputs(rows)[0]
-                )
-            )
-            for k, term in enumerate(latent.smooths)
-        ]
+        splines = []
+        for k, term in enumerate(latent.smooths):
+            size = splines_of(term, k, integration, len(rows))
+            splines.append(Spline(tuple(Margin.of(x, size, term.smooth.period) for x in term.inputs(rows)[0])))
         self._refuse_large(sum(spline.size * len(term.sds) for spline, term in zip(splines, latent.smooths)))
         entries += [self._add_smooth(term, spline, rows) for term, spline in zip(latent.smooths, splines)]
         raw, penalised = (self.curves[-1].splines.stop, self.curves[-1].span.stop) if self.curves else (0, 0)
@@ -103,10 +94,8 @@ class LatentDesign:
             columns = rows.designs[PREDICTOR + name].block(0, len(rows)).T
             entries.append(((name,), self.plain + raw + self.free + np.arange(columns.shape[1])[None], columns))
             self.free += columns.shape[1]
-        self.basis, self.prior = (
-            np.zeros((raw + self.free, penalised + self.free)),
-            np.ones(self.plain + penalised + self.free),
-        )
+        self.basis = np.zeros((raw + self.free, penalised + self.free))
+        self.prior = np.ones(self.plain + penalised + self.free)
         self.basis[raw:, penalised:], self.prior[self.plain + penalised :] = np.eye(self.free), 0
         self.owners = np.zeros((penalised + self.free, len(self.curves)))  # which curve each column of it is in
         for k, curve in enumerate(self.curves):
@@ -122,9 +111,8 @@ class LatentDesign:
     def _refuse_large(self, splines: int) -> None:
         dense = splines + self.plain - (self.chain[-1].span.stop if self.chain else 0)
         if dense > MAX_DENSE:
-            causes = [f"the groups of {each.name}" for each in self.groups[len(self.chain) :]] + ["the smooths"] * bool(
-                splines
-            )
+            causes = [f"the groups of {each.name}" for each in self.groups[len(self.chain) :]]
+            causes += ["the smooths"] * bool(splines)
             raise ModelError(
                 f"There are {dense:,} coefficients for {listing(causes)}, and the limit is {MAX_DENSE:,} for smooths "
                 "and for groupings that are crossed with the largest. Nested groupings have no limit."
@@ -135,17 +123,14 @@ class LatentDesign:
         (index, values), weights = spline.entries(columns), rows.columns.get("weight", np.ones(len(rows)))
         first, taken = (self.curves[-1].splines.stop, self.curves[-1].span.stop) if self.curves else (0, 0)
         for k, (name, sd) in enumerate(zip(term.smooth.curves, term.sds)):
-            own = which[:, 0] == k if np.ndim(which) else slice(None)
-            basis, start = spline.basis(index[own], values[own], weights[own]), first + k * spline.size
+            chosen = which[:, 0] == k if np.ndim(which) else slice(None)
+            basis, start = spline.basis(index[chosen], values[chosen], weights[chosen]), first + k * spline.size
             spans = slice(start, start + spline.size), slice(taken, taken := taken + basis.shape[1])
             self.curves.append(Curve(len(self.splines), f"{term.parameter}.{name}", sd, basis, *spans))
         self.splines.append(spline)
         self.bins.append(spline.bins(columns, index[:, 0]))
-        return (
-            (term.parameter,),
-            index + (self.plain + first + which * spline.size),
-            values * by if np.ndim(by) else values,
-        )
+        index = index + (self.plain + first + which * spline.size)
+        return (term.parameter,), index, values * by if np.ndim(by) else values
 
     @property
     def units(self) -> Groups | None:

@@ -20,6 +20,7 @@ from thetahat.spec.types import Flags, Floats, Value
 _SETTLED = 1e-17  # a Newton decrement so small that differences of the gradient do not feel it
 _ROUNDING = 1e-9  # a decrement below this that has stopped falling is rounding
 _CONTRACTION = 1e-3  # an earlier factorisation serves for as long as it cuts the decrement by this
+_NOISE, _SHORTEST = 1e-10, 1e-14  # a relative fall in f that is only rounding; a step too short to halve
 _MOST_STEPS = 200
 
 
@@ -81,9 +82,9 @@ class Loadings:
         if len(weights) == 1:
             plan.rows.add_outer(self.values[0], self.values[0], weights[0, 0], plan.form, cells)
             return cells
-        for values, own in zip(self.values, weights):
-            pressed = np.einsum("epn,epnm->pnm", own, self.values, order="C")
-            plan.rows.add_outer(values, pressed, np.ones(own.shape[1:]), plan.form, cells)
+        for values, line in zip(self.values, weights):
+            weighted = np.einsum("epn,epnm->pnm", line, self.values, order="C")
+            plan.rows.add_outer(values, weighted, np.ones(line.shape[1:]), plan.form, cells)
         return cells
 
     def factor(self, weights: Floats) -> tuple[Factor, Flags]:
@@ -160,10 +161,8 @@ class Integral:
                 found = self._newton(place, loadings, np.where(failed[:, None], 0, found.u), cold)
         if not self.conditional.quadratic:
             coefficients, heights, good = coefficients.copy(), heights.copy(), found.heights > -np.inf
-            coefficients[problems[good]], heights[problems[good]] = (
-                loadings.rescaled(found.u)[good],
-                found.heights[good],
-            )
+            coefficients[problems[good]] = loadings.rescaled(found.u)[good]
+            heights[problems[good]] = found.heights[good]
         self.memory = Memory(found, coefficients, heights)
         return found
 
@@ -172,46 +171,60 @@ class Integral:
             raise ModelError("The random effects and smooths cannot be found at these parameters.")
         return mode
 
-    def _newton(self, place: Place, loadings: Loadings, u: Floats, best: Floats, factor: Factor | None = None) -> Mode:
+    def _newton(self, place: Place, loadings: Loadings, u: Floats, floor: Floats, factor: Factor | None = None) -> Mode:
+        """Newton's method from u at all the points together, with step halving. A start below its `floor` fails.
+
+        An earlier factorisation of H, such as `factor`, serves while it converges fast. The last is always at the
+        mode itself, since log|H| is part of the value.
+        """
         conditional, prior, count = self.conditional, self.design.prior, len(self.design.channels)
-        step, previous, current = np.zeros(u.shape), np.full(len(u), 10.0), False
+        step, previous = np.zeros(u.shape), np.full(len(u), 10.0)  # the last step, and its Newton decrement
         failed, settled, definite = np.zeros((3, len(u)), bool)
-        for left in reversed(range(_MOST_STEPS)):
+        is_current = False  # whether the factor is of H at this u
+        for steps_left in reversed(range(_MOST_STEPS)):
             shifts = loadings.times(u) if u.any() else np.zeros((count, len(u), conditional.length))
-            found = conditional.run(conditional.graphs.local, place, shifts)
-            heights = found[0].sum(1) - 0.5 * (u * u) @ prior
-            if (worse := ~(heights - best >= -1e-10 * (1 + abs(best)))).any():
-                failed |= worse & ~((abs(step).max(1, initial=0) > 1e-14) & bool(left))
-                if (worse := worse & ~failed).any():
-                    step[worse], previous[worse] = 0.5 * step[worse], 0
-                    u[worse] -= step[worse]
+            by_row = conditional.run(conditional.graphs.local, place, shifts)
+            heights = by_row[0].sum(1) - 0.5 * (u * u) @ prior
+
+            # Where f has fallen, go half-way back. A point that cannot is given up, and made harmless to the others.
+            if (fallen := ~(heights - floor >= -_NOISE * (1 + abs(floor)))).any():
+                failed |= fallen & ~((abs(step).max(1, initial=0) > _SHORTEST) & bool(steps_left))
+                if (halved := fallen & ~failed).any():
+                    step[halved], previous[halved] = 0.5 * step[halved], 0
+                    u[halved] -= step[halved]
                     continue
-                found[:, failed], u[failed] = 0, 0
-            best, first = np.where(failed, np.inf, heights), found[1 : 1 + count]
-            weights, gradient = found[1 + count :].reshape(count, count, *found.shape[1:]), loadings.cross(first)
-            gradient -= prior * u
-            current &= conditional.quadratic
-            if current and (gradient * gradient).sum() < _SETTLED:  # H is at least I, so this bounds the decrement
+                by_row[:, failed], u[failed] = 0, 0
+            floor = np.where(failed, np.inf, heights)
+
+            first, weights = by_row[1 : 1 + count], by_row[1 + count :].reshape(count, count, *by_row.shape[1:])
+            gradient = loadings.cross(first) - prior * u
+            is_current &= conditional.quadratic  # only then is H the same at any u
+            if is_current and (gradient * gradient).sum() < _SETTLED:  # H is at least I, so this bounds the decrement
                 settled[:] = True
                 break
+
+            # The step, from a new factor if the old one is slow or has finished.
+            serves = is_current
             if factor:
                 decrements = ((step := factor.solve(gradient)) * gradient).sum(1)
                 going = ~(failed | settled | (decrements < _SETTLED))
-            if not (current or (factor and going.any() and (decrements < _CONTRACTION * previous)[going].all())):
-                (factor, definite), current = loadings.factor(weights), True
-                if conditional.quadratic and self.design.free:  # only H is wanted, and it is the same at any u
+                serves = serves or bool(going.any() and (decrements < _CONTRACTION * previous)[going].all())
+            if not serves:
+                (factor, definite), is_current = loadings.factor(weights), True
+                if conditional.quadratic and self.design.free:  # a restricted likelihood wants only H
                     settled[:] = True
                     break
                 decrements = ((step := factor.solve(gradient)) * gradient).sum(1)
+
             failed |= ~np.isfinite(decrements)
             stalled = (0.1 * previous < decrements) & (decrements < _ROUNDING * (1 + 1e-3 * abs(heights)))
             settled |= (decrements < _SETTLED) | stalled
-            if current and (settled | failed).all():
+            if is_current and (settled | failed).all():
                 break
             previous, u = decrements, u + step
         assert factor
-        heights = np.where(settled & definite & ~failed & current, heights, -np.inf)
-        return Mode(place, loadings, u, shifts, found[0], first, weights, factor, heights, gradient)
+        heights = np.where(settled & definite & ~failed & is_current, heights, -np.inf)
+        return Mode(place, loadings, u, shifts, by_row[0], first, weights, factor, heights, gradient)
 
     def slopes(self, place: Place, scales: Scales) -> Slopes:
         mode = self.mode(place, scales)
@@ -244,20 +257,20 @@ class Integral:
         """
         design, conditional, loadings, u = self.design, self.conditional, mode.loadings, mode.u
         plan, half = design.plan, np.full(mode.values.shape, -0.5)
-        pressed = np.zeros((*mode.shifts.shape, design.index.shape[1]))
-        for own, total in zip(loadings.values, pressed):
-            plan.rows.add_product(own, half, plan.form, mode.factor.inverse if inverse is None else inverse, total)
-        leverages = np.einsum("cpnm,epnm->cepn", pressed, loadings.values).reshape(-1, *half.shape)
+        solved = np.zeros((*mode.shifts.shape, design.index.shape[1]))
+        for entries, total in zip(loadings.values, solved):  # -A H^-1 / 2, in the entries of each row of A
+            plan.rows.add_product(entries, half, plan.form, mode.factor.inverse if inverse is None else inverse, total)
+        leverages = np.einsum("cpnm,epnm->cepn", solved, loadings.values).reshape(-1, *half.shape)
         inputs, share = {f"P {k}": each for k, each in enumerate(leverages)}, direct if np.ndim(direct) == 0 else 0.0
-        slopes = conditional.run(conditional.graphs.pressed, mode.place, mode.shifts, inputs, float(share))
+        slopes = conditional.run(conditional.graphs.of_trace, mode.place, mode.shifts, inputs, float(share))
         if np.ndim(direct):
             slopes += direct
-        in_loadings = np.einsum("cepn,epnm->cpnm", 2 * mode.weights, pressed[..., : design.effects])
+        in_loadings = np.einsum("cepn,epnm->cpnm", 2 * mode.weights, solved[..., : design.effects])
         shares = np.zeros(u.shape)
-        if not conditional.quadratic or inverse is not None:
+        if not conditional.quadratic or inverse is not None:  # the mode moves, by the implicit function theorem
             drift = mode.factor.solve(loadings.cross(conditional.by_channel(slopes)) - (u if mean is None else mean))
             inputs = {f"d {c}": each for c, each in enumerate(loadings.times(drift))}
-            slopes += conditional.run(conditional.graphs.drifted, mode.place, mode.shifts, inputs)
+            slopes += conditional.run(conditional.graphs.of_drift, mode.place, mode.shifts, inputs)
             in_loadings += mode.first[..., None] * design.of_rows(drift)
             shares = (design.prior * u + mode.gradient) * drift
             values = values + (drift * mode.gradient).sum(1)  # for the last step to the mode, which was not taken

@@ -17,7 +17,7 @@ from thetahat.model.binding import Binding
 from thetahat.model.graphs import Graphs
 from thetahat.model.space import ParameterSpace
 from thetahat.spec.errors import ModelError, NoMLEError, NotIdentifiedError, listing
-from thetahat.spec.inputs import PREDICTOR, SCALAR
+from thetahat.spec.inputs import CENSORING, PREDICTOR, SCALAR
 
 DEFAULT_NODES = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3}  # in each direction, by the number of effects
 MOST_NODES, _MOST_BY_DEFAULT = 20_000, 600  # in all
@@ -27,12 +27,14 @@ def _shifted(binding: Binding) -> set[str]:
     return {PREDICTOR + name for channel in binding.arguments.latent.channels for name in channel}
 
 
-def corners(binding: Binding) -> list[Expr]:
+def moving_kinks(binding: Binding) -> list[Expr]:
     """Expressions that are zero where a row's density has a kink, and that the latent coefficients move."""
     p, moved = binding.params(), _shifted(binding)
-    own = [corner for name in binding.arguments.unchecked for corner in nonsmooth_points(p[name])]
+    in_functions = [gap for name in binding.arguments.unchecked for gap in nonsmooth_points(p[name])]
     return [
-        each for each in map(lift, [*binding.family.boundaries(symbol("y"), p).nonsmooth, *own]) if each.inputs & moved
+        each
+        for each in map(lift, [*binding.family.boundaries(symbol("y"), p).nonsmooth, *in_functions])
+        if each.inputs & moved
     ]
 
 
@@ -71,13 +73,17 @@ def refuse_unsuited(binding: Binding, graphs: Graphs) -> None:
             )
 
 
+def nodes_asked_for(binding: Binding) -> int | None:
+    mixed = binding.arguments.latent.mixed
+    return binding.integration.nodes or (mixed.nodes if mixed else None)
+
+
 def integral_for(
     binding: Binding, design: LatentDesign, conditional: Conditional, space: ParameterSpace, finer: int | None
 ) -> Integral:
-    name, mixed = binding.family.name, binding.arguments.latent.mixed
-    nodes = binding.integration.nodes or (mixed.nodes if mixed else None)
+    name, nodes = binding.family.name, nodes_asked_for(binding)
     effects = design.effects if len(design.groups) == 1 and not design.curves else 0
-    if kinks := corners(binding):
+    if kinks := moving_kinks(binding):
         if effects != 1 or nodes:
             raise ModelError(
                 f"{name} is not differentiable here, so it takes one effect for each group, no smooths and no nodes=."
@@ -125,9 +131,8 @@ def refuse_absorbed_groups(binding: Binding, rows: Rows, design: LatentDesign) -
             fixed = rows.designs[PREDICTOR + effect.channel[0]]
             if effect.channel[0] in integrated(binding) and fixed.width >= len(groups.seen):
                 shifts = (rows.columns[effect.key] * np.cos(groups.codes**2))[None]
-                if np.linalg.norm(shifts - fixed.whole.times(fixed.least_squares(shifts))) < 1e-7 * np.linalg.norm(
-                    shifts
-                ):
+                residuals = shifts - fixed.whole.times(fixed.least_squares(shifts))
+                if np.linalg.norm(residuals) < 1e-7 * np.linalg.norm(shifts):
                     raise NotIdentifiedError(
                         f"{effect.sd} is not identified: the fixed terms already give each group of {groups.name} its "
                         "own coefficient. Keep either those or the random effects.",
@@ -139,7 +144,7 @@ def refuse_constant_groups(binding: Binding, rows: Rows, design: LatentDesign) -
     """Where each group's own intercept can fit its rows exactly, the likelihood has no maximum."""
     family, y, latent = binding.family, rows.columns.get("y"), binding.arguments.latent
     binary = isinstance(family, Bernoulli)
-    if y is None or "kind" in rows.columns or not np.ptp(y) or (family.traits.discrete and not binary):
+    if y is None or CENSORING in rows.columns or not np.ptp(y) or (family.traits.discrete and not binary):
         return
     spreads = [name for name in binding.arguments.plain.values() if name != family.main]
     for groups in design.groups:

@@ -43,12 +43,8 @@ class Hermite(Integral):
         self._blocks = design.positions(self._groups, self._groups, np.arange(len(self._groups.seen)))
 
     def slopes(self, place: Place, scales: Scales) -> Slopes:
-        mode, design, conditional, (nodes, log_weights) = (
-            self.mode(place, scales),
-            self.design,
-            self.conditional,
-            self._rule,
-        )
+        mode, design, conditional = self.mode(place, scales), self.design, self.conditional
+        nodes, log_weights = self._rule
         loadings, codes, identity = mode.loadings.values, self._groups.codes, np.eye(self._groups.size)
         # H = U' D U with U unit upper triangular, so S = U^-1 D^-1/2, by back substitution.
         pivots, centres = (each.reshape(len(each), len(identity), -1).mT for each in (mode.factor.pivots, mode.u))
@@ -69,45 +65,43 @@ class Hermite(Integral):
         values, shares = _normalised(sums - 0.5 * np.einsum("pgki,pgki->pgk", places, places) + log_weights)
         values -= 0.5 * np.log(pivots).sum(2) + np.where(mode.heights > -np.inf, 0, np.inf)[:, None]
         direct: Value = 0
-        tilted: Value = 0
+        by_nodes: Value = 0
         for part in parts:
             weighted, weights = (at_nodes(part) if kept is None else kept)[1:], shares.mT[:, part].take(codes, 2)
             weighted *= weights
-            if not np.isfinite(own := weighted.sum(2)).all():  # a node that counts for nothing may have no slope
-                own = (weighted := np.where(weights > 1e-300, weighted, 0)).sum(2)
-            direct += own
-            tilted += conditional.by_channel(weighted).mT @ nodes[part]
+            if not np.isfinite(mean := weighted.sum(2)).all():  # a node that counts for nothing may have no slope
+                mean = (weighted := np.where(weights > 1e-300, weighted, 0)).sum(2)
+            direct += mean
+            by_nodes += conditional.by_channel(weighted).mT @ nodes[part]
         # The slope in S is moment' + S^-T, and dS = -S triu(S' dH S) with that diagonal halved (Murray, 2016).
-        moment = np.moveaxis(design.totals(np.einsum("cpna,cpni->pain", tilted, loadings)), 3, 1)
+        moment = np.moveaxis(design.totals(np.einsum("cpna,cpni->pain", by_nodes, loadings)), 3, 1)
         lower = np.tril((moment - nodes.T @ (shares[..., None] * places)) @ spread) * (1 - 0.5 * identity)
         inverse, means = np.empty(mode.factor.cells.shape), np.einsum("pgk,pgki->pig", shares, places)
         inverse[:, self._blocks] = spread @ (lower + lower.mT + identity) @ spread.mT
         found = self.following(mode, values.sum(1), direct, means.reshape(mode.u.shape), inverse)
-        in_loadings = found.in_loadings + np.einsum("pnij,cpnj->cpni", by_row, tilted)
+        in_loadings = found.in_loadings + np.einsum("pnij,cpnj->cpni", by_row, by_nodes)
         return found._replace(in_loadings=in_loadings, by_unit=values)
 
 
 class Piecewise(Integral):
-    """For one effect, and a density that has kinks where these `corners` are zero. It takes one point at a time."""
+    """For one effect, and a density that has kinks where these `gaps` are zero. It takes one point at a time."""
 
     smooth, points = False, 300
 
-    def __init__(self, design: LatentDesign, conditional: Conditional, corners: Sequence[Expr]) -> None:
+    def __init__(self, design: LatentDesign, conditional: Conditional, gaps: Sequence[Expr]) -> None:
         super().__init__(design, conditional)
         self._codes = design.groups[0].codes
         order, sizes = np.argsort(self._codes, kind="stable"), np.bincount(self._codes)
         self._rank = (np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes))[np.argsort(order)]
-        pairs = zip(corners, in_channel(corners, design.channels[0]))
-        self._corners = [pair for pair in pairs if pair[1] is not ZERO]
+        pairs = zip(gaps, in_channel(gaps, design.channels[0]))
+        self._gaps = [pair for pair in pairs if pair[1] is not ZERO]
 
-    def _kink(self, corner: tuple[Expr, Expr], place: Place) -> Floats:
-        """For each row, the shift at which it meets this corner."""
-        shifts, straight = (
-            np.zeros((1, 1, len(self._codes))),
-            in_channel(corner[1:], self.design.channels[0])[0] is ZERO,
-        )
+    def _kink(self, pair: tuple[Expr, Expr], place: Place) -> Floats:
+        """For each row, the shift at which this gap, given with its slope, is zero."""
+        shifts = np.zeros((1, 1, len(self._codes)))
+        straight = in_channel(pair[1:], self.design.channels[0])[0] is ZERO
         for _ in range(1 if straight else 50):
-            gap, slope = self.conditional.run(corner, place, shifts)
+            gap, slope = self.conditional.run(pair, place, shifts)
             step = np.nan_to_num(-gap / slope)
             shifts += step if straight else np.clip(step, -2, 2)
             if abs(step).max() < 1e-10:
@@ -124,9 +118,9 @@ class Piecewise(Integral):
     def _nodes(self, place: Place, loadings: Floats) -> tuple[Floats, Floats, Floats]:
         """Each group's log-likelihood, its nodes, and their shares of it."""
         groups = self.design.plain
-        kinks = np.zeros((groups, len(self._corners), self._rank.max() + 1))
-        for index, corner in enumerate(self._corners):
-            kinks[self._codes, index, self._rank] = np.nan_to_num(self._kink(corner, place) / loadings)
+        kinks = np.zeros((groups, len(self._gaps), self._rank.max() + 1))
+        for index, pair in enumerate(self._gaps):
+            kinks[self._codes, index, self._rank] = np.nan_to_num(self._kink(pair, place) / loadings)
         centres = np.zeros((groups, 1))
         for _ in range(20):  # the grid follows an outlying group
             grid = centres + _GRID
@@ -154,14 +148,14 @@ class Piecewise(Integral):
         conditional, loadings = self.conditional, Loadings(self.design, scales).values[0, 0, :, 0]
         values, places, shares = self._nodes(place, loadings)
         slopes: Value = 0
-        tilted: Value = 0
+        in_loadings: Value = 0
         for part in _parts(places.shape[1], len(loadings)):
-            own, weights = (each.T[part][:, self._codes] for each in (places, shares))
-            found = conditional.run(conditional.graphs.slopes, place, (own * loadings)[None, None])[1:]
+            nodes, weights = (each.T[part][:, self._codes] for each in (places, shares))
+            found = conditional.run(conditional.graphs.slopes, place, (nodes * loadings)[None, None])[1:]
             weighted = np.where(weights > 1e-300, found * weights, 0)
             slopes += weighted.sum(2)
-            tilted += (conditional.by_channel(weighted) * own).sum(2)
-        return Slopes(values.sum(keepdims=True), slopes, tilted[..., None], np.zeros((1, 0)), values[None])
+            in_loadings += (conditional.by_channel(weighted) * nodes).sum(2)
+        return Slopes(values.sum(keepdims=True), slopes, in_loadings[..., None], np.zeros((1, 0)), values[None])
 
     @np.errstate(all="ignore")
     def moments(self, place: Place, scales: Scales) -> tuple[Floats, Floats]:

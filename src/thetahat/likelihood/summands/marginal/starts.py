@@ -87,9 +87,8 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
     """From the rows' slopes s and curvatures w with no effects. A group's total of s has variance w + sd^2 w^2."""
     design, conditional, latent = surface.design, surface.conditional, arguments.latent
     count, found = len(design.channels), dict.fromkeys(latent.scalars(), 0.0)
-    local = conditional.run(conditional.graphs.local, surface.at(point)[0], np.zeros((count, 1, len(design.index))))[
-        :, 0
-    ]
+    no_shifts = np.zeros((count, 1, len(design.index)))
+    local = conditional.run(conditional.graphs.local, surface.at(point)[0], no_shifts)[:, 0]
     first = np.nan_to_num(local[1 : 1 + count], posinf=0, neginf=0)
     weights = np.nan_to_num(local[1 + count :: count + 1], posinf=0, neginf=0).clip(0)
     weights = np.where(weights.any(1, keepdims=True), weights, first * first)  # a kink has no curvature
@@ -100,10 +99,8 @@ def first_spreads(surface: Surface, arguments: Arguments, point: Floats) -> dict
     }
     for groups in design.groups:
         for effect in latent.effects_of(groups.name):
-            z, channel = (
-                conditional.rows.columns[effect.key] - centres.get(effect.key, 0),
-                design.channels.index(effect.channel),
-            )
+            z = conditional.rows.columns[effect.key] - centres.get(effect.key, 0)
+            channel = design.channels.index(effect.channel)
             totals, sizes = (np.bincount(groups.codes, own) for own in (z * first[channel], z * z * weights[channel]))
             excess = np.sum(totals**2 / sizes, where=sizes > 0) - len(sizes)
             sd = np.sqrt(max(excess, 0.5 * len(sizes)) / sizes.sum() / groups.size)
@@ -124,10 +121,10 @@ def within_groups(surface: Surface, arguments: Arguments, point: Floats, spreads
     space, latent = surface.space, arguments.latent
     if space.natural or not (isinstance(arguments.family, Normal) and surface.conditional.quadratic):
         return point
-    own = [k for k, axis in enumerate(space.axes) if axis[:3] == (arguments.plain.get("sigma"), 0, np.inf)]
+    of_sigma = [k for k, axis in enumerate(space.axes) if axis[:3] == (arguments.plain.get("sigma"), 0, np.inf)]
     effects = [effect for term in latent.random for effect in term.effects if effect.channel == ("mu",)]
     between = sum(spreads[effect.sd] ** 2 for effect in effects if effect.name == "Intercept")
-    point[own] += 0.5 * np.log(np.fmax(1 - between * np.exp(-2 * point[own]), 0.1))
+    point[of_sigma] += 0.5 * np.log(np.fmax(1 - between * np.exp(-2 * point[of_sigma]), 0.1))
     return point
 
 
@@ -169,11 +166,11 @@ def _quasi_newton(surface: Surface) -> Evaluate:
             seen.append((points[0].copy(), gradients[0]))
         for (before, old), (after, new) in zip(seen[-7:], seen[-7:][1:]):
             step, change = after - before, old - new
-            pressed, away = information @ step, points[0] - before
-            fits = 0.2 * (step @ pressed) < step @ change < 5 * (step @ pressed)
+            foreseen, away = information @ step, points[0] - before
+            fits = 0.2 * (step @ foreseen) < step @ change < 5 * (step @ foreseen)
             if fits and away @ information @ away < _NEAR and abs(away * surface.space.linked).max() < 1:
                 information = information + np.outer(change, change) / (step @ change)
-                information -= np.outer(pressed, pressed) / (step @ pressed)
+                information -= np.outer(foreseen, foreseen) / (step @ foreseen)
         return values, gradients, -information[None]
 
     return derivatives

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,39 +16,38 @@ from thetahat.dependence.mixed import mixed_name
 from thetahat.engine.algebra.blas import one_thread
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import Family
-from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.geometry import Geometry, Sampling
-from thetahat.likelihood.objective import Described, Objective, Restricted, Starts, Summand
+from thetahat.likelihood.objective import Described, Objective, Restricted, Starts, Summand, problem_of_each
 from thetahat.likelihood.summands import checks
-from thetahat.likelihood.summands.charted import Charted
 from thetahat.likelihood.summands.independent import Independent
 from thetahat.likelihood.summands.marginal import bases, implied, methods
 from thetahat.likelihood.summands.marginal.conditional import Conditional
 from thetahat.likelihood.summands.marginal.design import LatentDesign
+from thetahat.likelihood.summands.marginal.integrated import Integrated
 from thetahat.likelihood.summands.marginal.laplace import Integral
 from thetahat.likelihood.summands.marginal.quadrature import Hermite
 from thetahat.likelihood.summands.marginal.starts import Pooled, climbed, first_spreads, pooled_fit, within_groups
-from thetahat.likelihood.summands.marginal.surface import Surface
+from thetahat.likelihood.summands.marginal.surface import Arrays, Surface, joined
 from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.binding import Binding
-from thetahat.model.latent import LATENT, Latent, shifted
+from thetahat.model.latent import LATENT, shifted
 from thetahat.model.posterior import Posterior
 from thetahat.model.space import Declared, ParameterSpace
+from thetahat.spec.copying import shallow_copy
 from thetahat.spec.errors import listing
 from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
 from thetahat.terms.design import spread_rows
 
-_FEW_GROUPS = 30
-
+_CACHED = ("_surface", "_are_alike", "_problems", "_without_effects", "_climbs", "_anchor")
+_FEW_GROUPS = 30  # up to this many, intervals in any family come from the restricted likelihood
 _SAMPLE_ROWS = 10_000
 
 
-class Marginal(Charted):
-    _gentle = False  # whether the curvature is only the average information
+class Marginal(Integrated):
+    _approximate = False  # whether the curvature is only the average information
     _nodes: int | None = None  # more than the default, where that was too coarse
     _pooled = Pooled()
-    _nudge: tuple[str, int, float] | None = None  # of its predictions: what is moved, in which direction, how far
     _resumed: Floats | None = None  # the maximum before the last refinement
 
     def __init__(self, binding: Binding, rows: Rows | None = None, natural: bool = False) -> None:
@@ -60,16 +60,9 @@ class Marginal(Charted):
         self.sampling = self.sampling._replace(uncorrelated_scores=bool(independent))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: own for name, own in vars(self).items() if name not in _CACHED} | {"_designs": {}}
+        return {name: value for name, value in vars(self).items() if name not in _CACHED} | {"_designs": {}}
 
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        return other
-
-    @property
-    def latent(self) -> Latent:
-        return self.binding.arguments.latent
+    __copy__ = shallow_copy
 
     def _declared(self, declared: Declared) -> Declared:
         correlations = (term.domain(self.binding.rows) for term in self.latent.random)
@@ -81,7 +74,7 @@ class Marginal(Charted):
         return sampling._replace(dependence=cause if self.latent else "what a restricted likelihood integrates out")
 
     def _geometry(self, geometry: Geometry) -> Geometry:
-        kinked = bool(methods.corners(self.binding))
+        kinked = bool(methods.moving_kinks(self.binding))
         return geometry._replace(
             multimodal=self.binding.family.traits.symmetric or kinked,  # the fit with no effects looks more widely
             often_on_boundary=True,
@@ -105,7 +98,7 @@ class Marginal(Charted):
     def on(self, rows: Rows) -> Self:
         rows = replace(rows, scalars=self.rows.scalars)
         other = self._variant(rows, (graphs := self.binding.graphs(rows)).row)
-        other.graphs, other._gentle, other._resumed = graphs, False, None
+        other.graphs, other._approximate, other._resumed = graphs, False, None
         return other
 
     @one_thread()
@@ -161,22 +154,21 @@ class Marginal(Charted):
             return True
         if np.ptp(np.diff(rows.bounds)) or any(map(np.ndim, [*rows.scalars.values(), *self.space.known.values()])):
             return False
-        own = [each for name, each in rows.columns.items() if name.startswith(LATENT) or name == "weight"]
-        own += [design.whole.times(np.cos(np.arange(design.width))[None]) for design in rows.designs.values()]
-        return all(np.ptp(each.reshape(count, -1), axis=0).max() < 1e-12 for each in own)
+        columns = [each for name, each in rows.columns.items() if name.startswith(LATENT) or name == "weight"]
+        columns += [design.whole.times(np.cos(np.arange(design.width))[None]) for design in rows.designs.values()]
+        return all(np.ptp(each.reshape(count, -1), axis=0).max() < 1e-12 for each in columns)
 
     @one_thread()
-    def _each(self, method: Callable[..., Any], points: Floats, problems: Ints | None, *options: Any) -> Any:
+    def _each(self, method: Callable[..., Arrays], points: Floats, problems: Ints | None, *options: Any) -> Arrays:
         """A method of the surface, for points that may belong to different data sets."""
         if problems is None or self._are_alike:
             return method((self._first if problems is None else self)._surface, points, problems, *options)
         pairs = zip(points, problems.tolist())
         found = [method(self._problem(index)._surface, point[None], None, *options) for point, index in pairs]
-        return tuple(map(np.concatenate, zip(*found)))
+        return joined(found)
 
     def gradients(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        values, gradients = self._each(Surface.slopes, points, problems)
-        return values, gradients
+        return self._each(Surface.slopes, points, problems)
 
     def values(self, points: Floats) -> Floats:
         return self.gradients(points)[0]
@@ -184,12 +176,10 @@ class Marginal(Charted):
     def derivatives(self, points: Floats, problems: Ints | None = None) -> Derivatives:
         if self.geometry.nonsmooth_elsewhere and not self._has_spread(points):
             return self._without_effects.derivatives(points, problems)
-        found: Derivatives = self._each(Surface.derivatives, points, problems, not self._gentle)
-        return found
+        return self._each(Surface.derivatives, points, problems, not self._approximate)
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        values, scores = self._each(Surface.unit_scores, points, problems)
-        return values, scores
+        return self._each(Surface.unit_scores, points, problems)
 
     def unit_weights(self) -> Floats:
         units = self._first._design(()).units
@@ -206,8 +196,8 @@ class Marginal(Charted):
         return self._first._surface.information(point[None])[0]
 
     def far_from_peak(self) -> Self:
-        other = self.__copy__()
-        other._gentle = True
+        other = copy.copy(self)
+        other._approximate = True
         return other
 
     # With no spread between groups nothing rounds a family's kinks off, and the rows are simply independent.
@@ -216,8 +206,8 @@ class Marginal(Charted):
         return bool(self._first._surface.located(points)[1].factor.any())
 
     def smoothed(self, point: Floats, softness: float) -> Summand | None:
-        rough = self.geometry.nonsmooth_elsewhere and not self._has_spread(point[None])
-        return self._without_effects.smoothed(point, softness) if rough else None
+        kinked = self.geometry.nonsmooth_elsewhere and not self._has_spread(point[None])
+        return self._without_effects.smoothed(point, softness) if kinked else None
 
     # Starts.
 
@@ -227,17 +217,16 @@ class Marginal(Charted):
     @one_thread()
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         if len(self.weight) > 1:
-            each = [self.problem(k).starts(given, False) for k in range(len(self.weight))]
-            return Starts(*(np.concatenate([own[:1] for own in parts], axis=1) for parts in zip(*each)))
+            return Starts.of_batch([self.problem(k).starts(given, False) for k in range(len(self.weight))])
         given, surface = dict(given or {}), self._surface
         find = partial(find_starts, self.binding, self.space, self.rows, facts=self.known_for_starts())
-        points = [self._completed(find(own | given, False).points[0, 0]) for own in self._pooled.peaks]
+        points = [self._completed(find(start | given, False).points[0, 0]) for start in self._pooled.peaks]
         found = [max(map(self._climbed, points), key=lambda end: round(end[1], 2))[0]]
         if self.latent.smooths and not self.space.natural and self._outgrows(found[0]):
             return self.starts(given, rest)
         if rest and (self.geometry.symmetric or self._pooled.value == -np.inf):
             more = find(given, True).points[:4, 0]  # groups can pass for the components of a mixture
-            found += [self._climbed(self._completed(np.where(np.isnan(own), points[0], own)))[0] for own in more]
+            found += [self._climbed(self._completed(np.where(np.isnan(start), points[0], start)))[0] for start in more]
         held = [np.zeros(self.space.size, bool)] * len(found)
         if rest and not surface.integral.smooth and surface.of_sds.any():
             found, held = [*found, np.where(surface.of_sds, self.space.far[0], points[0])], [*held, surface.of_sds]
@@ -257,7 +246,7 @@ class Marginal(Charted):
         if self._resumed is None:
             return within_groups(surface, self.binding.arguments, point, spreads)
         grown = surface.of_sds & bool(self.latent.smooths) & (self._resumed < point - 2)
-        return np.where(grown | (self.space.linked & (abs(self._resumed) >= 100)), point, self._resumed)
+        return np.where(grown | self.space.far_out(self._resumed), point, self._resumed)
 
     @cached_property
     def _climbs(self) -> dict[bytes, tuple[Floats, float]]:
@@ -287,16 +276,12 @@ class Marginal(Charted):
     def refine(self, point: Floats) -> bool:
         """Takes more nodes where a finer rule disagrees, and more splines for a smooth that needs them."""
         integration, surface = self.binding.integration, self._first._surface
-        if isinstance(surface.integral, Hermite) and not (
-            integration.nodes or (self.latent.mixed and self.latent.mixed.nodes)
-        ):
+        if isinstance(surface.integral, Hermite) and not methods.nodes_asked_for(self.binding):
             if not (nodes := methods.finer_nodes(surface.integral, *surface.at(point))):
                 return False
             self._nodes = nodes
         elif grown := bases.grown(surface, self.latent, integration, point, self.space.declared.held):
-            self.binding = replace(
-                self.binding, integration=integration._replace(splines={**integration.splines, **grown})
-            )
+            self._set_splines(grown)
             self._designs = {}
         else:
             return False
@@ -343,12 +328,12 @@ class Marginal(Charted):
 
     def restricted(self) -> Restricted | None:
         family, arguments = self.binding.family, self.binding.arguments
-        linear = isinstance(family, Normal) and methods.integrated(self.binding, required=False) == ("mu",)
+        names = methods.integrated(self.binding, required=False)
+        linear = isinstance(family, Normal) and names == ("mu",)
         linear = linear and CENSORING not in self.rows.columns and self._first._surface.conditional.quadratic
         # For other families it rests on Laplace's approximation, whose error matters less than few groups do.
         few = any(each.count <= _FEW_GROUPS for each in self.latent.groupings.values())
         smooth = not (self.graphs.nonsmooth_elsewhere or self.graphs.moving_support or self.geometry.symmetric)
-        names = methods.integrated(self.binding, required=False)
         if not (linear or (few and smooth and names)):
             return None
         coefficients, other = np.zeros(self.space.size, bool), self
@@ -356,39 +341,23 @@ class Marginal(Charted):
             coefficients[self.layout.blocks[list(arguments.predictors).index(PREDICTOR + name)]] = True
         if not self.binding.integration.restricted:
             other = self._variant(self.rows)
-            other.binding = replace(
-                self.binding, integration=self.binding.integration._replace(nodes=None, restricted=True)
-            )
+            integration = self.binding.integration._replace(nodes=None, restricted=True)
+            other.binding = replace(self.binding, integration=integration)
         return Restricted(coefficients, other)
 
-    def memory(self, point: Floats) -> dict[str, Any]:
-        return self.posterior(point).to_dict()
-
     @one_thread()
-    def posterior(self, point: Floats) -> Posterior:
-        if (memory := self.binding.model.memory) is not None:
-            return Posterior.from_dict(memory, lambda name: memory.array(name, self.space, point))
+    def _implied(self, point: Floats) -> Posterior:
         surface = self._first._surface
         if not self._anchor:  # so that predictions do not depend, even by rounding, on what was evaluated before
             surface.integral.forget()
             self._anchor += [point.copy(), implied.posterior(surface, self.latent, point), surface.integral.memory]
-        surface.integral.memory = self._anchor[2]
-        return (
-            self._anchor[1]
-            if np.array_equal(point, self._anchor[0])
-            else implied.posterior(surface, self.latent, point)
-        )
+        first, posterior, surface.integral.memory = self._anchor
+        return posterior if np.array_equal(point, first) else implied.posterior(surface, self.latent, point)
 
     @cached_property
     def _anchor(self) -> list[Any]:
         """The first point that predictions were made at, with its posterior and its mode."""
         return []
-
-    def family_at(self, point: Floats, rows: Rows) -> Family:
-        """For rows whose offsets include their shifts."""
-        values = self.parameter_values(point, rows).items()
-        family: Family = self.binding.family.row_family
-        return family.with_given({name: own.item() if own.size == 1 else own for name, own in values})
 
     @one_thread()
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
@@ -402,15 +371,6 @@ class Marginal(Charted):
             rows = shifted(rows, self.latent.channels, size * doubts[:, :, direction].T)
         return posterior.distribution(self.binding.model, rows, partial(self.family_at, point)), complete
 
-    def nudged(self, point: Floats, size: float, moved: str) -> list[Bound]:
-        count = self.posterior(point).root.shape[1] if moved == "smooths" else len(self.latent.channels)
-        found: list[Any] = [self.__copy__() for _ in range(count if self.latent.smooths or moved == "rows" else 0)]
-        for direction, other in enumerate(found):
-            other._nudge = moved, direction, size
-        return found
-
-    def refuse_confidence(self, at: Any) -> None: ...
-
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         return super().drawn(point, self.posterior(point).drawn(self.latent, rows, rng), rng)
 
@@ -419,7 +379,7 @@ class Marginal(Charted):
         """Given one draw of the effects from what the rows imply, the rows are again independent."""
         if not self.sampling.complete:
             return None
-        which = np.zeros(len(points), np.int64) if problems is None else problems
+        which = problem_of_each(points, problems)
         shifts = self._each(Surface.drawn, points, problems, rng)[0].swapaxes(0, 1)
         segments = self.rows.segments(which, len(points))
         rows = self.rows.take(segments.rows(), np.append(segments.offsets, segments.total))
@@ -428,6 +388,3 @@ class Marginal(Charted):
 
     def group_effects(self, point: Floats, group: str | None) -> tuple[dict[str, Floats], list[Any]]:
         return self.posterior(point).table(self.latent, group)
-
-
-_CACHED = ("_surface", "_are_alike", "_problems", "_without_effects", "_climbs", "_anchor")

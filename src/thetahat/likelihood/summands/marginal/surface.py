@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
 from thetahat.engine.special import LOG_SQRT_2PI
+from thetahat.likelihood.objective import problem_of_each
 from thetahat.likelihood.summands.marginal.conditional import Place
 from thetahat.likelihood.summands.marginal.covariances import Block
 from thetahat.likelihood.summands.marginal.laplace import Integral, Mode, Scales, Slopes
@@ -24,6 +26,14 @@ _THIN = 2e-3  # a scaled curvature below this is checked by a difference to the 
 _INERT = 1e-13  # the curvature given to a coordinate at its end, so that a peak in the others is seen to be one
 _LONGEST_FALL = 3.0  # of the logarithm of a standard deviation, in one step
 _CELLS_AT_ONCE = 2**17  # of the points that are taken together, so that they stay in the processor's cache
+
+
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
+
+
+def joined(parts: Iterable[Arrays]) -> Arrays:
+    """The results for several sets of points, as those for them all."""
+    return cast(Arrays, tuple(map(np.concatenate, zip(*parts))))
 
 
 class Coupling(NamedTuple):
@@ -52,7 +62,7 @@ class Surface:
         self.integral, self.joint, self.space, self._known = integral, joint, space, known
         self.design, self.conditional, latent = integral.design, integral.conditional, arguments.latent
         self.blocks = {term: own for term in latent.random if (own := Block.of(term, space))}
-        self._latent, self._direct, self._in_entries = latent, False, np.zeros(0)
+        self._latent, self._direct, self._slopes_in_entries = latent, False, np.zeros(0)
         self._set_entries()
         widest = (joint or integral).design
         cells = widest.values.size + integral.points * len(widest.index) + widest.plan.form.cells
@@ -60,9 +70,7 @@ class Surface:
         used = frozenset().union(*(space.graph(entry).inputs for entry in self._entries))
         self.of_scales = np.array([f"u{index}" in used for index in range(space.size)], bool)
         sds = {name for name, domain in latent.scalars().items() if domain.low == 0}
-        self.of_sds = np.array(
-            [axis.name in sds for axis in space.axes] + [False] * (space.size - len(space.axes)), bool
-        )
+        self.of_sds = space.of_axes(axis.name in sds for axis in space.axes)
         shifted = {PREDICTOR + name for channel in latent.channels for name in channel}
         moved = [
             graph
@@ -92,26 +100,24 @@ class Surface:
         """The same function, with the entries of L for the coordinates of each of the `blocks`."""
         if not self.blocks:
             return self
-        other, own = copy.copy(self), np.zeros(self.space.size, bool)
-        own[np.concatenate([block.coordinates for block in self.blocks.values()])] = True
-        other.space, other._direct, other.of_sds = copy.copy(self.space), True, self.of_sds & ~own
-        other.space.linked, other.space.far = (
-            self.space.linked & ~own,
-            np.where(own, [[-np.inf], [np.inf]], self.space.far),
-        )
+        other, in_blocks = copy.copy(self), np.zeros(self.space.size, bool)
+        in_blocks[np.concatenate([block.coordinates for block in self.blocks.values()])] = True
+        other.space, other._direct, other.of_sds = copy.copy(self.space), True, self.of_sds & ~in_blocks
+        other.space.linked = self.space.linked & ~in_blocks
+        other.space.far = np.where(in_blocks, [[-np.inf], [np.inf]], self.space.far)
         other.integral, other.joint = copy.copy(self.integral), copy.copy(self.joint)
         other._set_entries()
         return other
 
-    def _bend(self, scales: Scales, jacobian: Floats) -> Floats:
+    def _curvature_of_square(self, scales: Scales, jacobian: Floats) -> Floats:
         """The curvature that comes of L L' being quadratic: 2 tr(dL' G dL), with G the slope in the covariance."""
         total, shape = np.zeros((self.space.size, self.space.size)), scales.factor.shape[1:]
-        in_factor = self._in_entries[0, : shape[0] ** 2].reshape(shape)
+        in_factor = self._slopes_in_entries[0, : shape[0] ** 2].reshape(shape)
         changes = jacobian[0, : shape[0] ** 2].T.reshape(-1, *shape) * ~self.space.linked[:, None, None]
-        for own in (groups.slots for groups in self.design.groups):
-            factor, moves = scales.factor[0, own, own], changes[:, own, own]
+        for slots in (groups.slots for groups in self.design.groups):
+            factor, moves = scales.factor[0, slots, slots], changes[:, slots, slots]
             if moves.any() and np.linalg.slogdet(factor)[0]:
-                moves, pull = np.linalg.solve(factor, moves), factor.T @ in_factor[own, own]
+                moves, pull = np.linalg.solve(factor, moves), factor.T @ in_factor[slots, slots]
                 sizes, ways = np.linalg.eigh(0.5 * (pull + pull.T))
                 roots = (np.sqrt(abs(sizes))[:, None] * ways.T @ moves).reshape(len(moves), -1)
                 total += roots @ roots.T
@@ -119,9 +125,7 @@ class Surface:
 
     def located(self, points: Floats, problems: Ints | None = None) -> tuple[Place, Scales, Floats]:
         """With the slopes of the scales' entries in the coordinates."""
-        problems = np.zeros(len(points), np.int64) if problems is None else problems
-        found: tuple[Place, Scales, Floats] = self._recalled(self._located, points, problems)
-        return found
+        return self._recalled(self._located, points, problem_of_each(points, problems))
 
     def _located(self, points: Floats, problems: Ints) -> tuple[Place, Scales, Floats]:
         (values, slopes), size = self.space.functions(self._entries, points, self._known), self.design.effects
@@ -134,38 +138,34 @@ class Surface:
     def mode(self, point: Floats) -> Mode:
         return self.integral.required_mode(*self.at(point))
 
-    def _recalled(self, method: Callable[[Floats, Ints], Any], points: Floats, problems: Ints) -> Any:
+    def _recalled(self, method: Callable[[Floats, Ints], Arrays], points: Floats, problems: Ints) -> Arrays:
         if (key := points.tobytes() + problems.tobytes()) != self._latest.get(method.__name__, [None])[0]:
             self._latest[method.__name__] = key, method(points, problems)
-        return self._latest[method.__name__][1]
+        return cast(Arrays, self._latest[method.__name__][1])
 
     @np.errstate(all="ignore")
-    def _in_parts(self, method: Callable[[Floats, Ints], Any], points: Floats, problems: Ints | None) -> Any:
+    def _in_parts(self, method: Callable[[Floats, Ints], Arrays], points: Floats, problems: Ints | None) -> Arrays:
         """What a method gives, for a few of the points at a time."""
-        problems = np.zeros(len(points), np.int64) if problems is None else problems
+        problems = problem_of_each(points, problems)
         spans = (slice(first, first + self._at_once) for first in range(0, len(points), self._at_once))
-        return tuple(map(np.concatenate, zip(*(self._recalled(method, points[own], problems[own]) for own in spans))))
+        return joined(self._recalled(method, points[span], problems[span]) for span in spans)
 
     def slopes(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
-        values, gradients = self._in_parts(self._slopes, points, problems)
-        return values, gradients
+        return self._in_parts(self._slopes, points, problems)
 
     def derivatives(self, points: Floats, problems: Ints | None = None, exact: bool = True) -> Derivatives:
         """Unless `exact`, the curvature is the average information, as it suits a step."""
-        values, gradients, hessians = self._in_parts(self._exact if exact else self._for_steps, points, problems)
-        return values, gradients, hessians
+        return self._in_parts(self._exact if exact else self._for_steps, points, problems)
 
     def information(self, points: Floats, problems: Ints | None = None) -> Floats:
-        found: Floats = self._in_parts(self._information, points, problems)[0]
-        return found
+        return self._in_parts(self._information, points, problems)[0]
 
     def unit_scores(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         """The log-likelihood and score of each independent group; if there are none, of the whole."""
         if self.joint or not self.design.units:
             values, gradients = self.slopes(points, problems)
             return values[:, None], gradients[:, None]
-        values, scores = self._in_parts(self._unit_scores, points, problems)
-        return values, scores
+        return self._in_parts(self._unit_scores, points, problems)
 
     def drawn(self, points: Floats, problems: Ints | None, rng: np.random.Generator) -> tuple[Floats]:
         """The shifts from one draw of the effects given the rows: points x channels x rows."""
@@ -174,7 +174,7 @@ class Surface:
             return (self.integral.drawn(*self.located(points, problems)[:2], rng).swapaxes(0, 1),)
 
         self._latest.pop("draws", None)
-        return (self._in_parts(draws, points, problems)[0],)
+        return self._in_parts(draws, points, problems)
 
     def _in_scales(self, integral: Integral, found: Slopes) -> Floats:
         columns = integral.design.values[:, None, :, : self.design.effects]
@@ -183,12 +183,16 @@ class Surface:
     def _slopes(self, points: Floats, problems: Ints) -> tuple[Floats, Floats]:
         (place, scales, jacobian), integral, joint = self.located(points, problems), self.integral, self.joint
         found = integral.of_height(integral.mode(place, scales)) if joint else integral.slopes(place, scales)
-        values, in_variables, self._in_entries = found.values, found.in_variables, self._in_scales(integral, found)
+        values, in_variables, self._slopes_in_entries = (
+            found.values,
+            found.in_variables,
+            self._in_scales(integral, found),
+        )
         if joint:
             found = joint.of_determinant(joint.mode(place, scales))
             values, in_variables = values + found.values + self._constant, in_variables + found.in_variables
-            self._in_entries += self._in_scales(joint, found)
-        gradients = self.conditional.total(in_variables) + (self._in_entries[:, None] @ jacobian)[:, 0]
+            self._slopes_in_entries += self._in_scales(joint, found)
+        gradients = self.conditional.total(in_variables) + (self._slopes_in_entries[:, None] @ jacobian)[:, 0]
         return np.fmax(values, -np.inf), np.where((values > -np.inf)[:, None], gradients, 0)
 
     def _unit_scores(self, points: Floats, problems: Ints) -> tuple[Floats, Floats]:
@@ -209,15 +213,13 @@ class Surface:
         """For each coordinate of the scales, dV times the rows' slopes, with V the covariance of the shifts."""
         design, (count, _, lines), size = self.design, jacobian.shape, self.design.effects
         pulls, moves = np.zeros((count, design.plan.size)), np.zeros((count, lines, design.plan.size))
-        for values, own in zip(design.values, mode.first) if size else ():
-            design.plan.rows.add_transposed(values[None], own, pulls)
+        for values, block in zip(design.values, mode.first) if size else ():
+            design.plan.rows.add_transposed(values[None], block, pulls)
         change = jacobian[:, : size**2].mT.reshape(count, lines, size, size) @ mode.loadings.scales.factor[:, None].mT
         for groups in design.groups:
-            own, pulled = (
-                change[:, :, groups.slots, groups.slots],
-                pulls[:, groups.span].reshape(count, 1, groups.size, -1),
-            )
-            moves[:, :, groups.span] = ((own + own.mT) @ pulled).reshape(count, lines, -1)
+            block = change[:, :, groups.slots, groups.slots]
+            pulled = pulls[:, groups.span].reshape(count, 1, groups.size, -1)
+            moves[:, :, groups.span] = ((block + block.mT) @ pulled).reshape(count, lines, -1)
         if design.curves:
             rescaled = jacobian[:, size**2 :].mT @ design.owners.T * mode.u[:, None, design.plain :]
             moves[:, :, design.plain :] = 2 * rescaled @ design.basis.T
@@ -256,49 +258,65 @@ class Surface:
         information = np.where(scaling | scaling[:, None], 0.5, 1) * direct - shares * (crossed @ solved.mT)
         information[:, (scaling & ~spreads[:, None]) | (~spreads & scaling[:, None])] = 0
         information[mode.heights == -np.inf] = np.eye(len(scaling))
-        return (information + self._bend(scales, jacobian) if self._direct else information,)
+        return (information + self._curvature_of_square(scales, jacobian) if self._direct else information,)
 
     def _for_steps(self, points: Floats, problems: Ints) -> Derivatives:
         """Changed for a standard deviation's logarithm: a rise is Newton's in the variance, a fall in its inverse."""
         (values, gradients), information = self.slopes(points, problems), self.information(points, problems)
-        own, linked = information.diagonal(0, 1, 2), self.space.linked
-        steps = np.maximum(0.5 * np.sign(gradients) * np.log1p(2 * abs(gradients / own)), -_LONGEST_FALL)
-        wanted = np.where(self.of_sds & linked & (abs(steps) > 1e-9), gradients / steps, own)
+        curvatures, linked = information.diagonal(0, 1, 2), self.space.linked
+        steps = np.maximum(0.5 * np.sign(gradients) * np.log1p(2 * abs(gradients / curvatures)), -_LONGEST_FALL)
+        wanted = np.where(self.of_sds & linked & (abs(steps) > 1e-9), gradients / steps, curvatures)
         wanted += abs(gradients) * (self.of_scales & ~self.of_sds & linked)
-        shrink = np.where((wanted > 0) & (wanted < own), np.sqrt(wanted / own), 1)
-        added = np.fmax(wanted - own, 0)[:, None] * np.eye(len(linked))
+        shrink = np.where((wanted > 0) & (wanted < curvatures), np.sqrt(wanted / curvatures), 1)
+        added = np.fmax(wanted - curvatures, 0)[:, None] * np.eye(len(linked))
         return values, gradients, -information * shrink[:, None] * shrink[..., None] - added
 
     def _exact(self, points: Floats, problems: Ints) -> Derivatives:
-        """The Hessian is from differences of the gradient. For the coefficients of a linear model it is known."""
+        """The Hessian is from forward differences of the gradient, and from central ones where those are in doubt."""
         information = self.information(points, problems)
-        linked, conditional, identity = self.space.linked, self.conditional, np.eye(self.space.size)
-        units = np.sqrt(self._weight / abs(information.diagonal(0, 1, 2)))
+        differences = partial(self._differences, points, problems, information)
+        values, gradients, hessians = differences(1, np.ones(len(points), bool))
+        usable, broken = values > -np.inf, ~np.isfinite(hessians.sum((1, 2)))
+        if (again := usable & (broken | _nearly_singular(hessians, self.space.linked, broken))).any():
+            backward = differences(-1, again)[2]
+            central = 0.5 * (hessians + np.where(np.isfinite(backward), backward, hessians))
+            hessians[again] = np.where(broken[:, None, None], backward, central)[again]
+        hessians -= _INERT * self.space.at_ends(points)[:, None] * np.eye(self.space.size)
+        return values, gradients, np.where(usable[:, None, None], hessians, 0)
+
+    def _differences(
+        self, points: Floats, problems: Ints, information: Floats, side: int, chosen: Flags
+    ) -> Derivatives:
+        """With a step to one side along each coordinate at the chosen points, all evaluated together."""
+        conditional, count = self.conditional, len(points)
+        # For the coefficients of a linear model the information is exact, so they need no step.
+        known = self._of_means & ~conditional.layout.coordinates_of(conditional.in_weights) & ~self.of_scales
+        known &= conditional.quadratic and type(self.integral) is Integral
+        which, axes = np.nonzero(~known & ~self.space.at_ends(points) & chosen[:, None])
+        steps = side * self._steps(points, information)[which, axes, None]
+        trials = np.vstack([points, points[which] + steps * np.eye(self.space.size)[axes]])
+        values, slopes = self.slopes(trials, np.append(problems, problems[which]))
+        hessians = np.where(known & known[:, None], -information, 0)
+        hessians[which, axes] = np.where(
+            values[count:, None] > -np.inf, (slopes[count:] - slopes[which]) / steps, np.nan
+        )
+        hessians[:, known] = np.where(known, hessians[:, known], hessians[:, :, known].mT)  # by symmetry
+        return values[:count], slopes[:count], 0.5 * (hessians + hessians.mT)
+
+    def _steps(self, points: Floats, information: Floats) -> Floats:
+        """For differences along each coordinate, as they are after rounding."""
+        linked, units = self.space.linked, np.sqrt(self._weight / abs(information.diagonal(0, 1, 2)))
         units = np.where(linked, np.fmin(units, 1), np.where(np.isfinite(units), units, 1e-3 + abs(points)))
         # Far from the origin, the predictors are rounded, and the step must be long enough to be felt.
         steps = units * np.fmax(_STEP, np.sqrt(1e-16 * abs(points / units)[:, ~linked].max(1, initial=0)))[:, None]
-        steps, at_ends = (points + steps) - points, self.space.at_ends(points)
-        known = self._of_means & ~conditional.layout.coordinates_of(conditional.in_weights) & ~self.of_scales
-        known &= conditional.quadratic and type(self.integral) is Integral
+        return (points + steps) - points
 
-        def differences(side: int, chosen: Flags) -> Derivatives:
-            (which, axes), count = np.nonzero(~known & ~at_ends & chosen[:, None]), len(points)
-            found, own = np.where(known & known[:, None], -information, 0), side * steps[which, axes, None]
-            trials = np.vstack([points, points[which] + own * identity[axes]])
-            values, slopes = self.slopes(trials, np.append(problems, problems[which]))
-            found[which, axes] = np.where(
-                values[count:, None] > -np.inf, (slopes[count:] - slopes[which]) / own, np.nan
-            )
-            found[:, known] = np.where(known, found[:, known], found[:, :, known].mT)
-            return values[:count], slopes[:count], 0.5 * (found + found.mT)
 
-        values, gradients, hessians = differences(1, np.ones(len(points), bool))
-        usable = values > -np.inf
-        sizes, broken = np.sqrt(abs(hessians.diagonal(0, 1, 2))), ~np.isfinite(hessians.sum((1, 2)))
-        felt = (sizes > 1e-2 * linked) & ~broken[:, None]
-        scaled = np.where(felt[:, None] & felt[..., None], hessians / sizes[:, None] / sizes[..., None], identity)
-        if (again := usable & (broken | (abs(np.linalg.eigvalsh(scaled)).min(1) < _THIN))).any():
-            other = differences(-1, again)[2]
-            both = 0.5 * (hessians + np.where(np.isfinite(other), other, hessians))
-            hessians[again] = np.where(broken[:, None, None], other, both)[again]
-        return values, gradients, np.where(usable[:, None, None], hessians - _INERT * at_ends[:, None] * identity, 0)
+def _nearly_singular(hessians: Floats, linked: Flags, broken: Flags) -> Flags:
+    """When scaled to a unit diagonal, leaving out the coordinates that have faded along their links."""
+    sizes = np.sqrt(abs(hessians.diagonal(0, 1, 2)))
+    felt = (sizes > 1e-2 * linked) & ~broken[:, None]
+    scaled = np.where(
+        felt[:, None] & felt[..., None], hessians / sizes[:, None] / sizes[..., None], np.eye(len(linked))
+    )
+    return abs(np.linalg.eigvalsh(scaled)).min(1) < _THIN

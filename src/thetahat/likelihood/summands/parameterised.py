@@ -28,7 +28,7 @@ from thetahat.model.arguments import is_estimated
 from thetahat.model.binding import Binding, numeric
 from thetahat.model.curve_structure import centring, plan_scan
 from thetahat.model.declaration import declare
-from thetahat.model.space import Declared, ParameterSpace, tighter
+from thetahat.model.space import AT_FINITE_END, Declared, ParameterSpace, tighter
 from thetahat.spec.errors import CannotSimulateError, ModelError
 from thetahat.spec.inputs import CENSORING, PREDICTOR
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -38,7 +38,7 @@ _START_ROWS, _MIXTURE_ROWS = 4096, 2000
 _TRIALS = 30  # for each parameter of a component that is moved
 
 
-class Charted(Bound):
+class Parameterised(Bound):
     def __init__(self, binding: Binding, rows: Rows | None = None, natural: bool = False) -> None:
         self.binding = binding
         rows = binding.rows if rows is None else replace(rows, scalars=binding.rows.scalars)
@@ -124,12 +124,13 @@ class Charted(Bound):
 
     def starts(self, given: Mapping[str, float] | None, rest: bool) -> Starts:
         # Edges, non-smooth points and the reach of a support depend on every row.
+        wanted = _MIXTURE_ROWS if self.geometry.has_components else _START_ROWS
         few = (
             None
             if self.geometry.nonsmooth_at_data or self.graphs.moving_support
-            else self.subsample(_MIXTURE_ROWS if self.geometry.has_components else _START_ROWS, fair=False)
+            else self.subsample(wanted, fair=False)
         )
-        if few and isinstance(few, Charted):
+        if few and isinstance(few, Parameterised):
             facts = {**few.known_for_starts(), "rows": self.known_for_starts()["rows"]}
             found = find_starts(self.binding, self.space, few.rows, given, rest, facts)
             if not (found.held & np.isinf(found.points)).any():
@@ -150,9 +151,8 @@ class Charted(Bound):
             return self.contributions(np.where(np.isnan(points), point, points))
 
         family = self.binding.family
-        if not isinstance(
-            owner := family if isinstance(family, HiddenMarkov) else family.innermost, (Mixture, HiddenMarkov)
-        ):
+        owner = family if isinstance(family, HiddenMarkov) else family.innermost
+        if not isinstance(owner, (Mixture, HiddenMarkov)):
             return None
         try:
             memberships = self.memberships(point)
@@ -282,13 +282,7 @@ class Charted(Bound):
         values = dict(zip(self.space.names, one.space.parameters(point[None])[0][0]))
         typical = one.parameter_values(point, one.rows.take(spread_rows(len(one.rows), 200)))
         changed = family.conventional(values, typical, arguments.plain)
-        return (
-            None
-            if changed is None
-            else np.nan_to_num(
-                one.space.point(np.array([changed[name] for name in self.space.names])),
-                nan=-800,
-                posinf=np.inf,
-                neginf=-np.inf,
-            )
-        )
+        if changed is None:
+            return None
+        point = one.space.point(np.array([changed[name] for name in self.space.names]))
+        return np.where(np.isnan(point), -AT_FINITE_END, point)
