@@ -1,9 +1,11 @@
 """What a fit says of the groups that it saw, against the joint normal distribution written out in full."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg
+from scipy import linalg, special, stats
 
 import thetahat as th
 from thetahat.model import posterior
@@ -47,3 +49,76 @@ def test_a_smooth_and_the_groups_that_it_runs_through_share_their_doubt(tmp_path
         means, values = (each.predict(data[::700], interval=kind) for kind in ("confidence", "prediction"))
         np.testing.assert_allclose(means.upper - means.lower, 2 * 1.96 * 0.05, rtol=0.04)
         np.testing.assert_allclose(values.upper - values.lower, 2 * 1.96 * fit.params["sigma"] * 1.005, rtol=0.005)
+
+
+def grouped(draw, groups=30, size=6, sd=1.0):
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(groups), size)
+    return {"g": g, "y": draw(rng, rng.normal(0, sd, groups)[g])}
+
+
+NEW, SHARES = {"g": [999]}, np.array([1e-6, 0.025, 0.6, 0.9, 0.975])
+GRID = np.linspace(-9, 9, 20001)
+MASSES = stats.norm.pdf(GRID) / stats.norm.pdf(GRID).sum()
+
+
+@pytest.mark.parametrize("sigma", [2, 0.1, 0.01])
+def test_a_new_groups_distribution_is_right_however_little_its_rows_vary(sigma):
+    fit = th.fit(th.LogNormal(), "y ~ (1 | g)", grouped(lambda rng, b: rng.lognormal(b, sigma)))
+    mu, within, between = (fit.params[name] for name in ("mu.Intercept", "sigma", "mu.sd.g.Intercept"))
+    truth, found = stats.lognorm(np.hypot(within, between), scale=np.exp(mu)), fit.distribution(NEW)
+    y = truth.ppf(SHARES)
+    assert fit.predict(NEW, quantile=SHARES.tolist()).to_numpy()[0] == pytest.approx(y, 1e-5)
+    for name in ("logpdf", "logcdf", "logsf"):
+        assert getattr(pickle.loads(pickle.dumps(found)), name)(y) == pytest.approx(getattr(truth, name)(y), 1e-4)
+    assert (found.mean(), found.var()) == pytest.approx(truth.stats(), 1e-6)
+    assert found.ppf([0, 1]).tolist() == [0, np.inf] and found.to_scipy().cdf(y[2]) == pytest.approx(0.6, 1e-5)
+    assert stats.kstest(found.rvs(2000, seed=0), truth.cdf).pvalue > 0.01
+
+
+def test_large_counts_in_a_new_group_with_effects_on_two_parameters():
+    data = grouped(lambda rng, b: rng.poisson(np.exp(6 + b)) * (rng.random(len(b)) > special.expit(b[::-1] - 1)))
+    fit = th.fit(th.ZeroInflated(th.Poisson(), zero="~ (1 | g)"), "y ~ (1 | g)", data, nodes=1)
+    rate, zero = (
+        fit.params[f"{own}.Intercept"] + fit.params[f"{own}.sd.g.Intercept"] * GRID for own in ("rate", "zero")
+    )
+    zero, y = special.expit(zero) @ MASSES, fit.predict(NEW, quantile=SHARES.tolist()).to_numpy()[0]
+    below, at = (
+        zero * (own >= 0) + (1 - zero) * stats.poisson.cdf(own[:, None], np.exp(rate)) @ MASSES for own in (y - 1, y)
+    )
+    assert np.all((below < SHARES) & (at >= SHARES))
+    assert fit.predict(NEW, "zero").item() == pytest.approx(zero, 1e-4)
+
+
+def test_chances_are_averaged_over_a_wide_spread():
+    data = grouped(lambda rng, b: np.array(["a", "b", "c"])[np.digitize(rng.logistic(b), [0, 3])], 60, sd=7)
+    fit = th.fit(th.Ordinal(levels=["a", "b", "c"]), "y ~ (1 | g)", data)
+    first = special.expit(fit.params["cut[1]"] - fit.params["eta.sd.g.Intercept"] * GRID) @ MASSES
+    assert fit.predict(NEW)["a"].item() == pytest.approx(first, 1e-5) == fit.distribution(NEW).pdf("a")
+
+
+def test_shares_are_predicted_for_a_new_group():
+    y = grouped(lambda rng, b: np.array([rng.dirichlet([5 * np.exp(each), 3]) for each in b]))
+    data = {"g": y["g"], "a": y["y"][:, 0], "b": y["y"][:, 1]}
+    fit = th.fit(th.Dirichlet(alpha="~ (1 | g)"), ["a", "b"], data, fixed={"alpha[b].sd.g.Intercept": 0})
+    a = np.exp(fit.params["alpha[a].Intercept"] + fit.params["alpha[a].sd.g.Intercept"] * GRID)
+    truth = stats.beta(a, np.exp(fit.params["alpha[b].Intercept"]))
+    assert fit.predict(NEW)["a"].item() == pytest.approx(truth.mean() @ MASSES, 1e-6)
+    assert fit.distribution(NEW).pdf([0.3, 0.7]) == pytest.approx(truth.pdf(0.3) @ MASSES, 1e-5)
+    assert fit.distribution(NEW).rvs(4).shape == (4, 2)
+
+
+def test_each_component_of_a_mixture_is_averaged_alone():
+    data = grouped(lambda rng, b: rng.normal(b + 8 * rng.integers(2, size=len(b)), 0.5))
+    fit = th.fit(th.Mixed(th.Mixture(th.Normal(), k=2), group="g"), "y", data)
+    assert fit.predict(NEW, "mu[2]").item() == pytest.approx(fit.params["mu[2].Intercept"])
+    assert fit.predict(NEW, "mu").item() == pytest.approx(fit.predict(NEW).item())
+
+
+def test_the_populations_survival_where_groups_differ_far_more_than_their_rows():
+    fit = th.fit(th.Weibull(), "y ~ (1 | g)", grouped(lambda rng, b: np.exp(b) * rng.weibull(12, len(b))))
+    times, p = np.array([[0.7], [1.5]]), fit.params
+    given = stats.weibull_min(p["shape"], scale=np.exp(p["scale.Intercept"] + p["scale.sd.g.Intercept"] * GRID))
+    left, density = given.sf(times) @ MASSES, given.pdf(times) @ MASSES
+    assert fit.survival(times[:, 0], method="wald")["estimate"].tolist() == pytest.approx(left, 1e-5)
+    assert fit.hazard(times[:, 0], method="wald")["estimate"].tolist() == pytest.approx(density / left, 1e-5)

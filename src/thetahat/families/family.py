@@ -72,6 +72,9 @@ class Family(Specification):
 
     # A family with every parameter given is a distribution.
 
+    def _formula_at(self, what: str, y: Value, p: Mapping[str, Value]) -> Floats:
+        return evaluate([formula(self, what)], {"y": y, **{f"={name}": value for name, value in p.items()}})[0]
+
     def _evaluate(self, what: str, y: Value = 0.0) -> Any:
         family = self.traced()
         if is_traced([y, *family.given.values()]):  # inside a user's function
@@ -249,8 +252,7 @@ def quantile_of(family: Family, q: Value, p: Params) -> Value:
 
 def formula_at(family: Family, what: str, y: Value, p: Mapping[str, Value]) -> Floats:
     """One of the family's formulas, at numbers."""
-    values = {f"={name}": value for name, value in p.items()}
-    return evaluate([formula(family, what)], {"y": y, **values})[0]
+    return family._formula_at(what, y, p)
 
 
 def as_family(model: Any) -> Family:

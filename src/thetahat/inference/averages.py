@@ -15,7 +15,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import quantile_of
 from thetahat.families.whole_line import log_tails_anywhere
 from thetahat.inference import targets as target_of
-from thetahat.inference.population import has_population, over_groups
+from thetahat.inference.population import agrees, has_population, over_groups
 from thetahat.inference.prediction import described, ends_of, quantities
 from thetahat.inference.targets import Ends, Targets
 from thetahat.likelihood.bound import Bound
@@ -91,40 +91,37 @@ def averages(
     scenarios: Sequence[Scenario],
     what: str = "mean",
     quantile: float | None = None,
-    graphs: Mapping[str, tuple[Value, Ends]] | None = None,
     limits: Ends | None = None,
 ) -> dict[Any, Targets]:
-    """For each column of `predict(what, quantile)`, or each of `graphs`, its weighted sum in every scenario.
+    """For each column of `predict(what, quantile)`, its weighted sum in every scenario.
 
     With `limits`, that is the mean of the response censored at them.
     """
     model, into = fitted.only("An average over rows")
-    if has_population(model) and not (graphs or limits) and quantile is None and what != "variance":
-        graphs = {name: (over_groups(model, own), ends) for name, (own, ends) in quantities(model, what, None).items()}
-    if model.traced or graphs:
-        if limits:
-            family, p = model.binding.family.row_family, model.binding.params()
-            mean = _censored_mean(
-                lambda y: exp(log_tails_anywhere(family, lift(y), p)[0]),
-                lambda share: quantile_of(family, lift(share), p),
-                limits,
-                symbol("node"),
-            )
-            graphs = {"mean": (mean, limits)}
 
-        @lru_cache(maxsize=max(int(_CELLS_KEPT // (len(scenarios[0].weights) * (model.space.size + 1))), 2))
-        def rows(index: int) -> Rows:
-            columns, weights = scenarios[index]
-            found = model.binding.arguments.rows(columns, len(weights), {"share": weights})
-            if not limits:
-                return found
-            each = {"share": np.outer(weights, _MASSES).ravel(), "node": np.tile(_NODES, len(weights))}
-            return found.take(np.arange(len(weights)).repeat(len(_NODES))).with_columns(each)
+    @lru_cache(maxsize=max(int(_CELLS_KEPT // (len(scenarios[0].weights) * (model.space.size + 1))), 2))
+    def rows(index: int) -> Rows:
+        columns, weights = scenarios[index]
+        found = model.binding.arguments.rows(columns, len(weights), {"share": weights})
+        if not limits:
+            return found
+        each = {"share": np.outer(weights, _MASSES).ravel(), "node": np.tile(_NODES, len(weights))}
+        return found.take(np.arange(len(weights)).repeat(len(_NODES))).with_columns(each)
 
-        return {
-            outcome: target_of.totals(labels, lift(graph) * symbol("share"), rows, ends)
-            for outcome, (graph, ends) in (graphs or quantities(model, what, quantile)).items()
-        }
+    def totals(graph: Value, ends: Ends, count: int = len(labels)) -> Targets:
+        return target_of.totals(labels[:count], lift(graph) * symbol("share"), rows, ends)
+
+    if model.traced and limits:
+        row, p = model.binding.family.row_family, model.binding.params()
+        mean = _censored_mean(
+            lambda y: exp(log_tails_anywhere(row, lift(y), p)[0]),
+            lambda share: quantile_of(row, lift(share), p),
+            limits,
+            symbol("node"),
+        )
+        return {"mean": totals(mean, limits)}
+    if model.traced:
+        return {outcome: totals(*own) for outcome, own in quantities(model, what, quantile).items()}
     kept = covariates(model)
     tables = [as_table({own.name: own for own in each.columns.values() if own.name in kept}) for each in scenarios]
 
@@ -134,6 +131,12 @@ def averages(
             return {"mean": _MASSES @ _censored_mean(family.cdf, family.ppf, limits, _NODES[:, None])}
         return described(family, complete, what, quantile)
 
+    first = predicted(model, into(fitted.point), 0)
+    if has_population(model) and not limits and quantile is None and what != "variance":
+        graphs = {name: (over_groups(model, own), ends) for name, (own, ends) in quantities(model, what, None).items()}
+        seen = kept.intersection(model.binding.arguments.latent.group_columns)  # so that `first` is of those groups
+        if seen or all(agrees(fitted, totals(*graphs[name], 1), first[name] @ scenarios[0].weights) for name in graphs):
+            return {outcome: totals(*own) for outcome, own in graphs.items()}
     family = model.distribution(into(fitted.point), tables[0])[0]
     return {
         outcome: target_of.numerical(
@@ -142,7 +145,7 @@ def averages(
             fitted.maximum.covariance,
             ends_of(family, what, quantile),
         )
-        for outcome in predicted(model, into(fitted.point), 0)
+        for outcome in first
     }
 
 

@@ -7,11 +7,14 @@ import numpy as np
 from thetahat.engine.derivative import slope
 from thetahat.engine.elementary import sqrt
 from thetahat.engine.graph import ZERO, Expr, lift, substitute, symbol
+from thetahat.estimation.fitted import Fitted
+from thetahat.inference.targets import Targets
 from thetahat.likelihood.bound import Bound
 from thetahat.spec.inputs import PREDICTOR
-from thetahat.spec.types import Value
+from thetahat.spec.types import Floats, Value
 
 _NODES = 15
+_CLOSE = 1e-3
 _LEAST_VARIANCE = 1e-200  # keeps the slope of a square root finite
 
 
@@ -19,6 +22,11 @@ def has_population(model: Bound) -> bool:
     """Whether all that is latent is one normal shift of each row's predictor."""
     latent = model.binding.arguments.latent
     return bool(latent.random) and not latent.smooths and len(latent.channels) == 1
+
+
+def agrees(fitted: Fitted, targets: Targets, accurate: Floats) -> bool:
+    """The fixed rule of `over_groups` is too coarse where the groups differ far more than the rows within them."""
+    return bool(np.allclose(targets.at(fitted.objective, fitted.point)[0], accurate, _CLOSE, 0, equal_nan=True))
 
 
 def shift_variance(model: Bound) -> Expr:

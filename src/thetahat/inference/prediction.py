@@ -24,6 +24,7 @@ from thetahat.inference import targets as target_of
 from thetahat.inference.targets import Targets
 from thetahat.likelihood.bound import Bound
 from thetahat.model.binding import Binding
+from thetahat.model.predictive import Predictive
 from thetahat.model.simulation import copies
 from thetahat.spec.errors import DataError, ModelError, listing, unknown
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -158,7 +159,8 @@ def ends_of(family: Family, what: str, quantile: float | None) -> tuple[float, f
     """The range of a column of `described`."""
     if isinstance(family, VectorFamily):
         return (0, inf) if what == "variance" else (-inf, inf)
-    if quantile is None and (domain := family.domains.get(what) or family.domains.get(f"{what}[1]")):
+    domains = (family.base if isinstance(family, Predictive) else family).domains
+    if quantile is None and (domain := domains.get(what) or domains.get(f"{what}[1]")):
         return domain.low, domain.high
     if isinstance(family, (Mixture, Labelled)) and family.labelled:
         return 0, 1
@@ -203,6 +205,8 @@ def _require_complete(complete: Flags, purpose: str) -> None:
 
 def described(distribution: Family, complete: Flags, what: str, quantile: float | None) -> dict[Any, Floats]:
     """The columns of a prediction from a distribution for each row."""
+    if isinstance(distribution, Predictive) and quantile is None and (own := distribution.parameter(what)) is not None:
+        return {what: spread(own, complete)}
     if isinstance(distribution, VectorFamily) and what not in distribution.given:
         return {
             label: values
@@ -223,12 +227,13 @@ def described(distribution: Family, complete: Flags, what: str, quantile: float 
     elif what in distribution.given:
         columns = {what: distribution.given[what]}
     elif isinstance(distribution, Mixture) and f"{what}[1]" in distribution.given:
-        given, names = distribution.given, enumerate(distribution.weight_names, 1)
-        columns = {what: sum(given[name] * given[f"{what}[{j}]"] for j, name in names)}
+        given, weights = distribution.given, enumerate(distribution.weight_names, 1)
+        columns = {what: sum(given[name] * given[f"{what}[{j}]"] for j, name in weights)}
     elif what in ("mean", "variance"):
         columns = {what: distribution.mean() if what == "mean" else distribution.var()}
     else:
-        raise ModelError(unknown("quantity", what, ["mean", "variance", *distribution.given]))
+        names = distribution.graphs if isinstance(distribution, Predictive) else distribution.given
+        raise ModelError(unknown("quantity", what, ["mean", "variance", *names]))
     return {name: spread(values, complete) for name, values in columns.items()}
 
 

@@ -16,32 +16,20 @@ import numpy as np
 
 from thetahat.compute.rows import Rows
 from thetahat.engine.graph import symbol
-from thetahat.engine.quadrature import hermite_rule
 from thetahat.families.continuous.normal import Normal
-from thetahat.families.discrete.categorical import Categorical
-from thetahat.families.family import Family, formula_at
-from thetahat.families.mixture import Mixture
+from thetahat.families.description import Params
+from thetahat.families.family import Family
 from thetahat.model.latent import LATENT, Latent, shifted
 from thetahat.model.model import Model
+from thetahat.model.predictive import Predictive
 from thetahat.spec.errors import ModelError, unknown
 from thetahat.spec.inputs import OFFSET, PREDICTOR
 from thetahat.spec.types import Floats, Ints, Value
 from thetahat.terms.splines import Spline
 
-_NODES = {1: 15, 2: 7, 3: 4, 4: 3}  # in each direction, to average a prediction over the effects; else 2
 _MOST_CHANNELS = 8
 _CELLS_AT_ONCE = 2**22
 _MOST_FOLLOWED = 20_000  # covariances that a saved fit keeps at several values of the parameters, and not just one
-
-
-class _Blend(Mixture, register=False):
-    """A prediction averaged over the nodes of a quadrature."""
-
-    most_components = 2**_MOST_CHANNELS * Mixture.most_components
-
-    @property
-    def name(self) -> str:
-        return "Mixture"
 
 
 class GroupPosterior(NamedTuple):
@@ -170,25 +158,26 @@ class Posterior:
             shifts += np.einsum("nci,ni->cn", self._loadings(latent, name, rows), effects[problems, codes])
         return shifted(rows, latent.channels, shifts)
 
-    def distribution(self, model: Model, rows: Rows, family_at: Callable[[Rows], Family]) -> Family:
-        """Averaged over what is known of each row's groups. `family_at` gives that of rows whose shifts are known."""
-        latent, base = model.arguments.latent, model.family.row_family
+    def distribution(self, model: Model, rows: Rows, values_of: Callable[[Rows, Params], Params]) -> Family:
+        """Averaged over what is known of each row's groups. `values_of` gives those of graphs at some rows."""
+        latent, base, graphs = model.arguments.latent, model.family.row_family, model.params()
         (means, covariances), channels = self.shifts(latent, rows), latent.channels
-        random = np.flatnonzero(covariances.diagonal(0, 1, 2).any(0))
-        if not len(random):
-            return family_at(shifted(rows, channels, means))
-        linear = isinstance(base, Normal) and model.params()["mu"] is symbol(PREDICTOR + "mu") + symbol(OFFSET + "mu")
-        if linear and [channels[k] for k in random] == [("mu",)]:
-            centre = family_at(shifted(rows, channels, means))
-            sigma = np.sqrt(centre.given["sigma"] ** 2 + np.maximum(covariances[:, random[0], random[0]], 0))
-            return centre.with_given(centre.given | {"sigma": sigma if len(rows) > 1 else sigma.item()})
+        random, rows = np.flatnonzero(covariances.diagonal(0, 1, 2).any(0)), shifted(rows, channels, means)
+        linear = isinstance(base, Normal) and graphs["mu"] is symbol(PREDICTOR + "mu") + symbol(OFFSET + "mu")
+        if not len(random) or (linear and [channels[k] for k in random] == [("mu",)]):
+            given = values_of(rows, graphs)
+            for k in random:
+                given["sigma"] = np.sqrt(given["sigma"] ** 2 + np.maximum(covariances[:, k, k], 0))
+            family: Family = base.with_given(
+                {name: own.item() if own.size == 1 else own for name, own in given.items()}
+            )
+            return family
         if len(random) > _MOST_CHANNELS:
             raise ModelError(f"A prediction can average over the effects on at most {_MOST_CHANNELS} parameters.")
-        reach = np.zeros((len(rows), len(channels), len(random)))
-        reach[:, random] = _root(covariances[:, random[:, None], random])
-        nodes, weights = hermite_rule(_NODES.get(len(random), 2), len(random))
-        parts = [family_at(shifted(rows, channels, means + (reach @ node).T)) for node in nodes]
-        return _averaged(base, parts, np.exp(weights - 0.5 * (nodes * nodes).sum(1)))
+        inputs = values_of(rows, Params({key: symbol(key) for graph in graphs.values() for key in graph.inputs}))
+        inputs = Params({key: own.squeeze() for key, own in inputs.items()})
+        root = _root(covariances[:, random[:, None], random])
+        return Predictive.of(base, graphs, inputs, [channels[k] for k in random], root)
 
     def table(self, latent: Latent, name: str | None) -> tuple[dict[str, Floats], list[Any]]:
         """The columns of a table of each group's effects, and the groups."""
@@ -269,19 +258,3 @@ def _root(covariances: Floats) -> Floats:
         return np.sqrt(np.maximum(covariances, 0))
     variances, directions = np.linalg.eigh(covariances)
     return directions * np.sqrt(np.maximum(variances, 0))[:, None] @ directions.mT
-
-
-def _averaged(base: Family, parts: list[Family], weights: Floats) -> Family:
-    if isinstance(base, Categorical):
-        codes = np.arange(base.count)[:, None]
-        chances = sum(w * np.exp(formula_at(part, "logpdf", codes, part.given)) for w, part in zip(weights, parts))
-        return Categorical(p=np.transpose(chances), levels=base.levels)
-    if not isinstance(base, Mixture):
-        return _Blend(parts, weight=weights)
-    pairs = [
-        (each.with_given(own), weight * part.given[name])
-        for weight, part in zip(weights, parts)
-        for name, (each, own) in zip(base.weight_names, base.parts(part.given))
-    ]
-    blend = _Blend([each for each, _ in pairs])
-    return blend.with_given(blend.given | {name: weight for name, (_, weight) in zip(blend.weight_names, pairs)})

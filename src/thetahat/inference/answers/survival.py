@@ -23,7 +23,7 @@ from thetahat.families.whole_line import log_density_anywhere, log_tails_anywher
 from thetahat.inference import targets as target_of
 from thetahat.inference.averages import covariates
 from thetahat.inference.intervals import tabulate, tail_area
-from thetahat.inference.population import has_population, over_groups, shift_variance
+from thetahat.inference.population import agrees, has_population, over_groups, shift_variance
 from thetahat.likelihood.bound import Bound
 from thetahat.spec.errors import DataError, ModelError, listing, needs_rows
 from thetahat.spec.types import Floats, Ints, Value
@@ -59,13 +59,14 @@ def curve(fitted: Fitted, times: Floats, at: Any, hazard: bool, level: float, me
     if cox:
         return _from_baseline(fitted, times, at, hazard, level, method)
     groups = model.binding.arguments.latent.group_columns
+    numbers = partial(_numbers, times, at, hazard, before)
+    targets = target_of.numerical([name] * count, numbers, fitted.maximum.covariance, ends)
     if model.traced or (has_population(model) and at.keys().isdisjoint(groups)):
         rows, graph = model.binding.rows_at(at, *groups)[0], _graph(model, hazard, before)
         rows = rows.take(np.arange(len(rows)).repeat(len(times))).with_columns({"time": np.tile(times, len(rows))})
-        targets = target_of.at_rows(name, graph, rows, ends)
-    else:
-        numbers = partial(_numbers, times, at, hazard, before)
-        targets = target_of.numerical([name] * count, numbers, fitted.maximum.covariance, ends)
+        quick = target_of.at_rows(name, graph, rows, ends)
+        if model.traced or agrees(fitted, quick, numbers(model, into(fitted.point), np.arange(count))):
+            targets = quick
     table = tabulate(fitted, targets, level, method)
     # Outside the support, as at time 0, the curve is the same for any parameters.
     known = ~(table["se"] > 0) & np.isin(table["estimate"], ends) & np.isnan(table["lower"] + table["upper"])

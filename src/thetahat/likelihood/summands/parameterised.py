@@ -217,10 +217,10 @@ class Parameterised(Bound):
     def on(self, rows: Rows) -> Self:
         return type(self)(self.binding, rows, self.space.natural)
 
-    def parameter_values(self, point: Floats, rows: Rows) -> Params:
-        """Each of the family's parameters: a number, or one per row."""
+    def parameter_values(self, point: Floats, rows: Rows, graphs: Params | None = None) -> Params:
+        """Each of the family's parameters, or of these graphs: a number, or one per row."""
         values = Params()
-        for name, graph in self.binding.params().items():
+        for name, graph in (graphs or self.binding.params()).items():
             if not is_estimated(graph):
                 values[name] = np.asarray(numeric(graph, rows))
             elif graph.inputs.isdisjoint({*rows.columns, *rows.designs}):

@@ -9,7 +9,7 @@ from math import inf
 import numpy as np
 
 from thetahat.compute.rows import Rows
-from thetahat.engine.graph import ZERO, Expr, symbol
+from thetahat.engine.graph import ZERO, Expr, substitute, symbol
 from thetahat.engine.interpreter import interpret
 from thetahat.families.description import Start
 from thetahat.families.sample import Held, Sample
@@ -256,7 +256,11 @@ def _with_curves(
     binding: Binding, space: ParameterSpace, rows: Rows, rng: np.random.Generator, points: Floats, cycles: int
 ) -> Floats:
     arguments, count = binding.arguments, len(points)
-    inputs = frozenset().union(*(arguments.graphs[name].inputs for name in arguments.functions))
+    # A formula within a curve starts as a constant, offset and all.
+    offsets = {PREDICTOR + name: rows.columns.get(OFFSET + name, np.zeros(1)).mean() for name in arguments.of_curves}
+    curves = [arguments.graphs[name] for name in arguments.functions]
+    curves = substitute(curves, {OFFSET + name: ZERO for name in arguments.of_curves})
+    inputs = frozenset().union(*(curve.inputs for curve in curves))
     names = [axis.name for axis in space.axes if SCALAR + axis.name in inputs]
     keys = [key for key in arguments.order if key in inputs and key.startswith(SCALAR)]
     coordinates = dict(zip(space.inputs, points.T)) | space.known
@@ -265,25 +269,24 @@ def _with_curves(
     domains = {key: space.declared.scalars[key.removeprefix(SCALAR)] for key in keys}
     data = {key: value for key, value in {**rows.scalars, **rows.columns}.items() if key in inputs}
     data |= {key: values.pop(key)[0] for key in keys if key.removeprefix(SCALAR) not in names}  # these are fixed
-    # A formula within a curve starts as a constant.
     blocks = {
         key: (_constant_direction(own.basis, rows.designs[key]), block)
         for key, own, block in _blocks(binding, space)
         if key in inputs
     }
     for key, (direction, block) in blocks.items():
-        values[key], domains[key] = points[:, block] @ direction / (direction @ direction), REAL
+        values[key], domains[key] = points[:, block] @ direction / (direction @ direction) + offsets.get(key, 0), REAL
     if not values:
         return points
     trials = CurveTrials(values, domains, data, cycles, rng)
-    for name in sorted(arguments.functions, key=lambda name: name != binding.family.main):
-        trials.fill(arguments.graphs[name], *_working_response(binding, rows, name))
+    for name, curve in sorted(zip(arguments.functions, curves), key=lambda pair: pair[0] != binding.family.main):
+        trials.fill(curve, *_working_response(binding, rows, name))
     places = space.scalar_coordinates({key.removeprefix(SCALAR): value for key, value in (data | values).items()})
     for index, axis in enumerate(space.axes):
         if axis.name in names:
             points[:, index] = places[index]
     for key, (direction, block) in blocks.items():
-        points[:, block] = values[key][:, None] * direction
+        points[:, block] = (values[key] - offsets.get(key, 0))[:, None] * direction
     return points
 
 

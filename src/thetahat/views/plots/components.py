@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -10,13 +11,15 @@ from matplotlib.ticker import MaxNLocator
 from scipy import special
 
 from thetahat.estimation.fitted import Fitted
+from thetahat.families.description import Params
 from thetahat.families.family import Family, formula_at
 from thetahat.families.mixture import Mixture
 from thetahat.families.vector import VectorFamily
 from thetahat.families.wrappers import Truncated
+from thetahat.model.predictive import Integrand, Predictive
 from thetahat.model.response import INTERVAL
 from thetahat.spec.errors import ModelError, unknown
-from thetahat.spec.types import Floats
+from thetahat.spec.types import Floats, Value
 from thetahat.views.drawable import Drawable, some_rows
 from thetahat.views.plots.distribution import bulk, far_values
 from thetahat.views.plots.style import COLOURS, GREY, INK, ORANGE, PALE, finish, label_levels, literal, note
@@ -48,13 +51,14 @@ def plot_components(fitted: Fitted, ax: Axes, name: str | None = None) -> None:
     centres, scale = edges[:-1] + widths / 2, np.median(widths) / widths  # wider bins are drawn per usual width
     pieces = 1 if family.traits.discrete else -(-_POINTS[varies] // len(widths))
     grid = np.append(edges[:-1, None] + widths[:, None] * np.arange(pieces) / pieces, edges[-1])
-    masses = total * weights.sum() / data.weights.sum() * _masses(data, family, grid, weights if varies else np.ones(1))
+    masses = total * weights.sum() / data.weights.sum() * _masses(family, grid, weights if varies else np.ones(1))
     expected = masses.sum(0).reshape(-1, pieces).sum(1)
     x, parts = (grid[:-1] + grid[1:]) / 2, masses * np.median(widths) / np.diff(grid)
     ax.vlines(centres, scale * (counts - np.sqrt(counts)), scale * (counts + np.sqrt(counts)), color=INK, linewidth=0.7)
     ax.plot(centres, scale * counts, "o", color=INK, markersize=3, label="data", zorder=3)
     ax.plot(x, parts.sum(0), color=ORANGE, linewidth=2, label="fit", zorder=2.5)
-    kinds = [each.innermost.name for each in getattr(family.innermost, "components", ())][: len(parts)]
+    inner = (family.base if isinstance(family, Predictive) else family).innermost
+    kinds = [each.innermost.name for each in getattr(inner, "components", ())][: len(parts)]
     for j, (part, kind, colour) in enumerate(zip(parts, kinds, cycle([COLOURS[0], *COLOURS[2:]])), 1):
         label = literal(f"{j}: {kind}") if len(parts) < len(COLOURS) else None
         ax.fill_between(x, part, color=colour, alpha=0.12, linewidth=0)
@@ -97,21 +101,28 @@ def _bins(data: Drawable, y: Floats, discrete: bool) -> tuple[Floats, Floats]:
     return y, np.linspace(np.nextafter(low, -np.inf), high, count + 1)
 
 
-def _masses(data: Drawable, family: Family, edges: Floats, weights: Floats) -> Floats:
+def _masses(family: Family, edges: Floats, weights: Floats) -> Floats:
     """The chance that a row is from each component and between each two edges, averaged over the rows."""
     at = (np.floor(edges) if family.traits.discrete else edges)[:, None]
 
-    def between(own: Family, given: dict[str, Floats]) -> Floats:
-        return np.diff(np.exp(formula_at(own, "logcdf", at, given)), axis=0) + np.zeros(len(weights))
+    def between(function: Integrand) -> Floats:
+        given = Params(family.given)
+        found = family.expected(function, at, given) if isinstance(family, Predictive) else function(given, at)
+        return np.diff(found, axis=0) + np.zeros(len(weights))
 
-    whole, inner = between(family, family.given), family.base if isinstance(family, Truncated) else family
+    def in_component(j: int, p: Params, y: Floats) -> Value:
+        assert isinstance(inner, Mixture)
+        each, own = inner.parts(p)[j]
+        return p[inner.weight_names[j]] * np.exp(formula_at(each, "logcdf", y, own))
+
+    base = family.base if isinstance(family, Predictive) else family
+    whole, inner = (
+        between(lambda p, y: np.exp(formula_at(base, "logcdf", y, p))),
+        base.base if isinstance(base, Truncated) else base,
+    )
     parts = np.ones((1, *whole.shape))
     if isinstance(inner, Mixture):
-        pairs = zip(inner.weight_names, inner.parts(family.given))
-        parts = np.array([family.given[weight] * between(*part) for weight, part in pairs])
-        if not isinstance(data.family, VectorFamily):
-            # A mean over random effects repeats the model's components, if it has any, at each of several nodes.
-            parts = parts.reshape(-1, len(getattr(data.family.innermost, "components", [0])), *whole.shape).sum(0)
+        parts = np.array([between(partial(in_component, j)) for j in range(len(inner.components))])
     return np.average(np.nan_to_num(parts / parts.sum(0)) * whole, axis=2, weights=weights)
 
 

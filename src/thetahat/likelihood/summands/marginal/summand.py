@@ -369,7 +369,7 @@ class Marginal(Integrated):
             moved, direction, size = self._nudge
             doubts = posterior.doubts(self.latent, rows, groups=moved == "rows")
             rows = shifted(rows, self.latent.channels, size * doubts[:, :, direction].T)
-        return posterior.distribution(self.binding.model, rows, partial(self.family_at, point)), complete
+        return posterior.distribution(self.binding.model, rows, partial(self.parameter_values, point)), complete
 
     def drawn(self, point: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         return super().drawn(point, self.posterior(point).drawn(self.latent, rows, rng), rng)
