@@ -102,7 +102,7 @@ def test_a_censored_limit_is_a_boundary_in_any_units(unit):
     assert (fit.status, fit.params["df"]) == ("boundary", np.inf)
 
 
-def test_a_ridge_along_a_wall_is_not_identified():
+def test_a_ridge_along_a_constraint_is_not_identified():
     model = th.Shifted(th.Exponential(), shift=lambda x, *, a, b, c: a + c + b * x)
     with pytest.raises(th.NotIdentifiedError) as raised:
         th.fit(model, "y", data={"x": X, "y": X + NOISE})
@@ -124,7 +124,7 @@ def test_the_interval_of_a_frontier_turns_its_corners(end):
 
 
 @pytest.mark.parametrize("end", ["lower", "upper"])
-def test_the_interval_of_a_relative_risk_goes_on_along_a_wall(end):
+def test_the_interval_of_a_relative_risk_goes_on_along_a_constraint(end):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 2, 200)
     y = rng.random(200) < np.exp(0.6 * x - 1.25)

@@ -1,4 +1,4 @@
-"""Maxima on kinks, jumps and creases, against searches that need no derivatives."""
+"""Maxima on kinks and jumps, against searches that need no derivatives."""
 
 import numpy as np
 import pytest

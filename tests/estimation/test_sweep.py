@@ -23,7 +23,7 @@ HARD = {
 
 
 @pytest.mark.parametrize("name, seed", [(name, seed) for name, seeds in HARD.items() for seed in seeds])
-def test_few_rows_with_rival_peaks_or_a_crease(name, seed):
+def test_few_rows_with_several_maxima_or_a_kink(name, seed):
     assert not run_case(seed, families=[name])[2]
 
 

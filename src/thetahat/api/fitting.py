@@ -14,7 +14,7 @@ from thetahat.api.fit import Fit, fitted_of
 from thetahat.api.likelihood import Likelihood
 from thetahat.api.loading import LoadedFit
 from thetahat.api.results import frame
-from thetahat.estimation.fitted import estimate
+from thetahat.estimation.estimate import estimate
 from thetahat.likelihood.assembly import assemble, integrating, of_frame, of_function
 from thetahat.likelihood.objective import Objective
 from thetahat.model.frames import is_dask

@@ -11,7 +11,8 @@ import numpy as np
 
 from thetahat.api.deferred import information
 from thetahat.estimation.candidate import inverse
-from thetahat.estimation.fitted import Fitted, checked_values
+from thetahat.estimation.estimate import checked_values
+from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
 from thetahat.likelihood import replication
 from thetahat.likelihood.assembly import Renamed, assemble

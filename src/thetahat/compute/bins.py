@@ -112,8 +112,8 @@ class Bins:
         """The bins at each end of each kind of row, whose nodes may lie beyond those rows."""
         ends, centres = np.zeros(len(self.kinds), bool), self.nodes.mean(1)
         for kind in np.unique(self.kinds):
-            own = np.flatnonzero(self.kinds == kind)
-            order = own[np.argsort(centres[own])]
+            of_kind = np.flatnonzero(self.kinds == kind)
+            order = of_kind[np.argsort(centres[of_kind])]
             ends[order[:2]] = ends[order[-2:]] = True
         return ends
 
@@ -165,8 +165,8 @@ class BinnedSum(Summation):
                 columns[CENSORING] = np.repeat(bins.kinds[~opened].astype(float), NODES)
             if opened.any():
                 index = bins.rows_in(opened)
-                own = {"weight": np.ones(len(index)), **whole.take(index).columns}
-                columns = {name: np.concatenate([columns.get(name, columns["y"]), own[name]]) for name in own}
+                unbinned = {"weight": np.ones(len(index)), **whole.take(index).columns}
+                columns = {name: np.concatenate([columns.get(name, columns["y"]), unbinned[name]]) for name in unbinned}
             self.rows = Rows(columns, whole.scalars, {}, np.array([0, len(columns["y"])]))
         self._sum = self._summed(self.rows)
 

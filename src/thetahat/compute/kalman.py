@@ -130,8 +130,8 @@ class Kalman(AlongRows):
         """The filter that goes on from a `last_state`."""
         other = copy.copy(self)
         other._preset = np.zeros(self._scratch)
-        own, lower = self._state_in(other._preset)
-        own[:], lower[1:, 1:][np.tril_indices(self._size)] = mean, covariance
+        state, lower = self._state_in(other._preset)
+        state[:], lower[1:, 1:][np.tril_indices(self._size)] = mean, covariance
         return other
 
 
@@ -256,10 +256,10 @@ class _Steady(_Filter):
             ratio = code.once(where(unsettled, fall[0] * precision, 0))
             left[0], column[0] = 0, column[0] - ratio * fall[0]
             for i in code.range(0, self.size):
-                own, falling = column[i + 1], fall[i + 1]
-                self.gain[i] = self.a[i] + own * precision
+                entry, falling = column[i + 1], fall[i + 1]
+                self.gain[i] = self.a[i] + entry * precision
                 left[0] += (fall[i] * precision) ** 2
-                fall[i], column[i + 1] = falling - ratio * own, own - ratio * falling
+                fall[i], column[i + 1] = falling - ratio * entry, entry - ratio * falling
 
 
 class _General(_Filter):

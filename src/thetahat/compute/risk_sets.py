@@ -22,10 +22,12 @@ class RiskSets:
         from scipy.sparse import csr_array
 
         self.ranges, self.weights, self.events = Ranges(first, last, count), weights, np.flatnonzero(events)
-        self.own = last[self.events]  # the set in which each event is one
-        self.of_events = csr_array((np.ones(len(self.own)), (self.own, self.events)), (count, len(weights)))
+        self.event_sets = last[self.events]  # the set in which each event is one
+        self.of_events = csr_array(
+            (np.ones(len(self.event_sets)), (self.event_sets, self.events)), (count, len(weights))
+        )
         self.totals: Floats = self.of_events @ weights
-        ties = self.totals.round().astype(np.int64) if repeats else np.bincount(self.own, minlength=count)
+        ties = self.totals.round().astype(np.int64) if repeats else np.bincount(self.event_sets, minlength=count)
         # One entry for each of Efron's terms.
         self.tie_sets = np.repeat(np.arange(count), ties)
         self.fractions = (np.arange(ties.sum()) - (np.cumsum(ties) - ties)[self.tie_sets]) / ties[self.tie_sets]
@@ -65,7 +67,7 @@ class Risks:
     def _exposure(self, whole: Value, tied: Value) -> Floats:
         """Each row's risk times the total of `whole` over its sets, less `tied` in the one where it is an event."""
         total = self.sets.ranges.by_range(whole)
-        total[self.sets.events] -= tied[self.sets.own]
+        total[self.sets.events] -= tied[self.sets.event_sets]
         return (total.T * self._risks).T
 
     def expected(self, by_set: Value = 1.0) -> Floats:
@@ -77,7 +79,7 @@ class Risks:
         sets, by_set = self.sets, np.broadcast_to(by_set, len(self.sets.totals))
         expected, (whole, tied) = self.expected(by_set), self._moments
         residuals = -expected
-        residuals[sets.events] += sets.weights[sets.events] * by_set[sets.own]
+        residuals[sets.events] += sets.weights[sets.events] * by_set[sets.event_sets]
         squares = (whole.T * by_set) @ self.means(2) - (tied.T * by_set) @ self.means(2, 1)
         return residuals @ self.design, (self.design.T * expected) @ self.design - squares
 
@@ -103,8 +105,10 @@ class Risks:
         sets, values = self.sets, np.zeros(len(self._eta))
         scores = self._exposure(self.means(2), self.means(2, 1)) - self.expected()[:, None] * self.design
         scores /= sets.weights[:, None]
-        values[sets.events] = self._eta[sets.events] - self._logs[sets.own] / sets.totals[sets.own]
-        scores[sets.events] += self.design[sets.events] - self.means(1)[sets.own] / sets.totals[sets.own, None]
+        values[sets.events] = self._eta[sets.events] - self._logs[sets.event_sets] / sets.totals[sets.event_sets]
+        scores[sets.events] += (
+            self.design[sets.events] - self.means(1)[sets.event_sets] / sets.totals[sets.event_sets, None]
+        )
         return values, scores
 
 

@@ -195,10 +195,10 @@ class RowSum(Summation):
         results: dict[int, Floats] = {}
 
         def work(index: int) -> None:
-            own, start = slice(pieces[index][0], pieces[index][0] + together), pieces[index][1]
+            some, start = slice(pieces[index][0], pieces[index][0] + together), pieces[index][1]
             with np.errstate(all="ignore"):
-                starts = np.full(len(points[own]), start)
-                _, rows, designs = self._run("slopes", points[own], scalars[own], starts, min(longest, total - start))
+                starts = np.full(len(points[some]), start)
+                _, rows, designs = self._run("slopes", points[some], scalars[some], starts, min(longest, total - start))
                 crossed = (design.cross(slopes[None])[0] for design, slopes in zip(designs, rows[count + 1 :]))
                 results[index] = np.vstack([rows[: count + 1].sum(2), *crossed]).T
 

@@ -80,8 +80,8 @@ class HiddenMarkov(Series):
     def _adopt(self, emissions: Mixture) -> None:
         self.row_family, self.given = emissions, dict(emissions.given)
         chain = [*(name for line in self._transitions for name in line), *self._initial]
-        own = {name: domain for name, domain in emissions.domains.items() if name not in emissions.weight_names}
-        self.domains, self.required = own | dict.fromkeys(chain, PROBABILITY), emissions.required
+        emitted = {name: domain for name, domain in emissions.domains.items() if name not in emissions.weight_names}
+        self.domains, self.required = emitted | dict.fromkeys(chain, PROBABILITY), emissions.required
         simplexes = (Simplex(tuple(names)) for names in (*self._transitions, self._initial) if names)
         self.joint_domains = (*simplexes, *emissions.joint_domains[1:])  # the first is that of the mixture's weights
         self.traits = emissions.traits._replace(
@@ -193,10 +193,10 @@ class HiddenMarkov(Series):
 
     def picked(self, state: Sequence[Value], p: Params, level: Value) -> tuple[Params, list[Value]]:
         """The row's distribution once a uniform `level` has picked its hidden state, and the chain's next step."""
-        own, names = self.conditional(state, p), self.row_family.weight_names
-        passed = [1, *(1.0 * (level >= total) for total in accumulate(own[name] for name in names[:-1])), 0]
+        parameters, names = self.conditional(state, p), self.row_family.weight_names
+        passed = [1, *(1.0 * (level >= total) for total in accumulate(parameters[name] for name in names[:-1])), 0]
         sure = [before - after for before, after in pairwise(passed)]
-        return Params(own | dict(zip(names, sure))), self.after(sure, p)
+        return Params(parameters | dict(zip(names, sure))), self.after(sure, p)
 
     def conventional(
         self, values: Mapping[str, float], typical: Params, plain: Mapping[str, str]
@@ -216,8 +216,8 @@ class HiddenMarkov(Series):
     def starts(self, sample: Sample) -> list[Start]:
         """The chain moves as it does in each partition of the rows or, after a random one, more seldom."""
         count, found = len(self._transitions), list[Start]()
-        own: Sequence[tuple[Start, Partition | None]] = self.row_family.partitioned(sample, self.kinds())
-        for start, partition in own or [({}, None)]:
+        partitioned: Sequence[tuple[Start, Partition | None]] = self.row_family.partitioned(sample, self.kinds())
+        for start, partition in partitioned or [({}, None)]:
             chain = np.full((count, count), 1 / count)
             if partition:
                 shares = partition.shares[:, sample.known["in time"]]

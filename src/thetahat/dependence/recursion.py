@@ -110,9 +110,12 @@ class Recursion(Series, UsersOwn):
                 "parameters cannot use the row's own value. Use the state that came in, and not the next one."
             )
         self.row_family, self._gives_family = family.traced().with_given({}), True
-        own = self.row_family.traits
+        traits = self.row_family.traits
         self.traits = self.traits._replace(
-            discrete=own.discrete, mass_at_zero=own.mass_at_zero, complete=own.complete, drawable=own.complete
+            discrete=traits.discrete,
+            mass_at_zero=traits.mass_at_zero,
+            complete=traits.complete,
+            drawable=traits.complete,
         )
 
     @property
@@ -147,11 +150,11 @@ class Recursion(Series, UsersOwn):
     def term(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Value:
         if not self._gives_family:
             return self._at(self._graphs.row, state, y, p)[0]
-        family, own = self.row_family, self.conditional(state, p)
-        allowed = lift(ordering(family, own)[0])
+        family, parameters = self.row_family, self.conditional(state, p)
+        allowed = lift(ordering(family, parameters)[0])
         for name, domain in family.domains.items():
-            allowed &= (own[name] >= domain.low) & (own[name] <= domain.high)
-        return where(allowed, log_density_anywhere(family, y, own), -inf)
+            allowed &= (parameters[name] >= domain.low) & (parameters[name] <= domain.high)
+        return where(allowed, log_density_anywhere(family, y, parameters), -inf)
 
     def advance(self, state: Sequence[Value], y: Value, p: Params, loglik_under: RowLikelihood) -> Sequence[Value]:
         after = self._at(self._graphs.step, state, y, p)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.estimation.fitted import Fitted, estimate
+from thetahat.estimation.estimate import estimate
+from thetahat.estimation.fitted import Fitted
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.family import REGISTRY, Family
 from thetahat.families.specification import Specification, as_model

@@ -14,7 +14,8 @@ from thetahat.engine.graph import lift
 from thetahat.engine.solver import PEAK, climb
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.candidate import inverse
-from thetahat.estimation.fitted import Fitted, checked_values
+from thetahat.estimation.estimate import checked_values
+from thetahat.estimation.fitted import Fitted
 from thetahat.estimation.search import maximise
 from thetahat.families.family import Family, as_family, given_values
 from thetahat.inference import information

@@ -120,17 +120,17 @@ class Firth:
         base, points = objective.summands[0][0], self._into(points)
         assert isinstance(base, Independent)
         values, gradients = np.empty(len(points)), np.zeros(points.shape)
-        hessians, own = np.zeros((*points.shape, points.shape[1])), slice(self.first, None)
+        hessians, penalised = np.zeros((*points.shape, points.shape[1])), slice(self.first, None)
         for index, point in enumerate(points):
             rows = base.problem(0 if problems is None else int(problems[index])).rows
-            trial = np.concatenate([self.reference, point[own]])[None]
+            trial = np.concatenate([self.reference, point[penalised]])[None]
             exact = len(rows) * base.space.size**2 < _EXACT_FIRTH_CELLS
-            steps = 1e-5 * np.eye(base.space.size)[own] if exact else np.zeros((0, base.space.size))
+            steps = 1e-5 * np.eye(base.space.size)[penalised] if exact else np.zeros((0, base.space.size))
             found, slopes = self._value_and_slope(base, rows, np.vstack([trial, trial + steps, trial - steps]))
-            values[index], gradients[index, own] = found[0], slopes[0]
+            values[index], gradients[index, penalised] = found[0], slopes[0]
             if exact:
                 change = (slopes[1 : len(steps) + 1] - slopes[len(steps) + 1 :]) / 2e-5
-                hessians[index, own, own] = 0.5 * (change + change.T)
+                hessians[index, penalised, penalised] = 0.5 * (change + change.T)
         return self._into.derivatives((values, gradients, hessians))
 
     def _value_and_slope(self, base: Independent, rows: Rows, points: Floats) -> tuple[Floats, Floats]:

@@ -16,13 +16,13 @@ _SAME_MODEL = 1e-6  # of log-likelihood: what relabelling may lose to rounding, 
 
 def _merged(objective: Objective, found: Sequence[Starts], order: Sequence[int]) -> Starts:
     """Each coordinate from the first summand in `order` that has a value for it. A short list of starts repeats."""
-    picks = np.arange(max(len(own.points) for own in found))
+    picks = np.arange(max(len(padded.points) for padded in found))
     points, held = np.array(np.nan), np.array(False)
     for index in order:
-        into, own = objective.summands[index][1], Starts(*(each[picks % len(each)] for each in found[index]))
+        into, padded = objective.summands[index][1], Starts(*(each[picks % len(each)] for each in found[index]))
         absent = np.isnan(points)
-        points = np.where(absent, into.onto(np.nan, own.points), points)
-        held = np.where(absent, into.onto(False, own.held), held)
+        points = np.where(absent, into.onto(np.nan, padded.points), points)
+        held = np.where(absent, into.onto(False, padded.held), held)
     return Starts(points, held)
 
 
@@ -91,8 +91,8 @@ def random_starts(objective: Objective, rng: np.random.Generator) -> Starts:
 def kinks(objective: Objective) -> list[Kink]:
     found: dict[int, Kink] = {}
     for part, into in objective.summands:
-        for own, places, is_edge in part.kinks():
-            if (coordinate := into.place(own)) is not None:
+        for axis, places, is_edge in part.kinks():
+            if (coordinate := into.place(axis)) is not None:
                 if before := found.get(coordinate):
                     places, is_edge = np.union1d(before.places, places), before.is_edge and is_edge
                 found[coordinate] = Kink(coordinate, places, is_edge)
@@ -103,8 +103,8 @@ def canonical(objective: Objective, point: Floats) -> Floats | None:
     """The point in the model's conventional order, such as components by increasing mean, if this is not it."""
     best = point
     for part, into in objective.summands:
-        if (own := part.canonical(into(best))) is not None:
-            moved = into.onto(best, own)
+        if (relabelled := part.canonical(into(best))) is not None:
+            moved = into.onto(best, relabelled)
             if part.space.declared.tied:  # another term may tell the labels apart
                 before, after = objective.problem(0).values(np.array([best, moved]))
                 if not after > before - _SAME_MODEL:

@@ -63,9 +63,9 @@ def tangents(objective: Objective, points: Floats) -> Tangents | None:
 
     found: Tangents = []
     for part, into in objective.summands:
-        if (own := part.tangents(into(points))) is None:
+        if (of_part := part.tangents(into(points))) is None:
             return None
-        found += [(into.back(directions), partial(through, into, by_row)) for directions, by_row in own]
+        found += [(into.back(directions), partial(through, into, by_row)) for directions, by_row in of_part]
     return found
 
 
@@ -76,15 +76,15 @@ def restricted(objective: Objective) -> tuple[Flags, Objective | None] | None:
     coefficients, parts = np.zeros(objective.space.size, bool), list[Summand | None]()
     for part, into in objective.summands:
         parts.append(None)
-        if (own := part.restricted()) is None:
+        if (reference := part.restricted()) is None:
             continue
-        if own.likelihood is None:
+        if reference.likelihood is None:
             if len(objective.summands) == 1:
-                return into.onto(False, own.coefficients), None
+                return into.onto(False, reference.coefficients), None
             continue
-        moved = part.space.parameters(np.zeros((1, part.space.size)))[1][0][:, own.coefficients].any(1)
+        moved = part.space.parameters(np.zeros((1, part.space.size)))[1][0][:, reference.coefficients].any(1)
         if part.space.declared.tied.isdisjoint(np.array(part.space.names)[moved]):
-            parts[-1], coefficients = own.likelihood, coefficients | into.onto(False, own.coefficients)
+            parts[-1], coefficients = reference.likelihood, coefficients | into.onto(False, reference.coefficients)
     return (coefficients, with_parts(objective, parts)) if any(parts) else None
 
 
@@ -102,9 +102,9 @@ def expected_information(objective: Objective, point: Floats) -> Floats | None:
     """The variance of the score under the model, or None if the model alone does not determine it."""
     total = np.zeros(())
     for part, into in objective.summands:
-        if (own := part.expected_information(into(point))) is None:
+        if (information := part.expected_information(into(point))) is None:
             return None
-        total = total + into.back_twice(own)
+        total = total + into.back_twice(information)
     return total
 
 

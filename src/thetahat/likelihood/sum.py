@@ -50,8 +50,10 @@ class Sum(Objective):
         """`scales` multiplies each part, and last the penalty."""
         self._parts, self._scales = parts, scales
         self.weight = sum(scale * part.weight for part, scale in zip(parts, scales))
-        own = Geometry(multimodal=bool(self.penalty and self.penalty.centres))
-        self.geometry = reduce(Geometry.merge, (part.geometry.renamed(into.names) for part, into in self.summands), own)
+        of_penalty = Geometry(multimodal=bool(self.penalty and self.penalty.centres))
+        self.geometry = reduce(
+            Geometry.merge, (part.geometry.renamed(into.names) for part, into in self.summands), of_penalty
+        )
         self.sampling = reduce(Sampling.merge, (part.sampling for part in parts))
 
     @property

@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
-import numpy as np
-
 from thetahat.engine.derivative import slope
-from thetahat.engine.elementary import log, log1p, logaddexp
+from thetahat.engine.elementary import log
 from thetahat.engine.graph import ONE, ZERO, Expr, lift, substitute, symbol, where
 from thetahat.families.description import Params, per_structure
 from thetahat.families.family import Family
@@ -21,7 +19,7 @@ from thetahat.families.whole_line import log_between, log_density_anywhere, log_
 from thetahat.model.arguments import is_estimated
 from thetahat.model.response import EXACT, INTERVAL, LEFT, RIGHT
 from thetahat.spec.inputs import CENSORING, COLUMN, ESTIMATED, PREDICTOR, SCALAR
-from thetahat.spec.types import Floats, Value
+from thetahat.spec.types import Value
 
 
 class Limit(NamedTuple):
@@ -73,8 +71,8 @@ def build_graphs(
     edges = [(name, limit._replace(end=rest)) for limit in moving for name, rest in _as_scalar_plus_rest(limit.end)]
     free_limits = [limit for limit in moving if not _as_scalar_plus_rest(limit.end)]
     # Where the rows depend on each other through a state, it is for their likelihood to say what each adds.
-    own = family.row_family
-    row = row_likelihood(own, p, kinds, guarded=bool(moving)) if family.innermost is own.innermost else 0
+    of_row = family.row_family
+    row = row_likelihood(of_row, p, kinds, guarded=bool(moving)) if family.innermost is of_row.innermost else 0
     if total := [p[name] for name in family.traits.yields]:
         row += log(sum(total)) - sum(total) / symbol("row count")  # its part of the Poisson term for the number of rows
 
@@ -139,40 +137,6 @@ def _log_interval(family: Family, p: Params) -> Value:
     if isinstance(family, Mixture) and family.traits.periodic:  # each component's circle begins at its own place
         return family.shares_given(p, [_log_interval(*part) for part in family.parts(p)])[0]
     return log_between(family, symbol("y"), symbol("upper"), p)
-
-
-@per_structure
-def randomised_tails(family: Family, arguments: tuple[Expr, ...], kinds: tuple[int, ...]) -> tuple[Expr, Expr]:
-    """Both log tails at the input "share" of the way through the probability that a row covers."""
-    p, y = Params(zip((*family.domains, *family.required), arguments)), symbol("y")
-    kind = symbol(CENSORING) if len(kinds) > 1 else lift(kinds[0])
-    lower = log_tails_anywhere(family, y, p)
-    if kinds == (EXACT,) and not (family.traits.discrete or family.traits.mass_at_zero):
-        return lift(lower[0]), lift(lower[1])
-    upper = log_tails_anywhere(family, symbol("upper"), p) if INTERVAL in kinds else lower
-    if family.traits.discrete or family.traits.mass_at_zero:
-        before = log_tails_anywhere(family, y - 1 if family.traits.discrete else where(y == 0, -1e-300, y), p)
-        lower = where(kind == EXACT, before[0], lower[0]), where(kind == EXACT, before[1], lower[1])
-    starts = where(kind == LEFT, -inf, lower[0]), where(kind == LEFT, 0, lower[1])
-    stops = where(kind == RIGHT, 0, upper[0]), where(kind == RIGHT, -inf, upper[1])
-    cdf, sf = (logaddexp(log1p(-symbol("share")) + a, log(symbol("share")) + b) for a, b in zip(starts, stops))
-    return cdf, sf
-
-
-def random_shares(rng: np.random.Generator, count: int) -> Floats:
-    """Values for the input "share": uniform, and never 0 or 1, whose logarithms and quantiles are infinite."""
-    return rng.integers(1, 2**53, count) / 2**53
-
-
-def signed_tail(lower: Value, upper: Value) -> Value:
-    """The smaller log tail, made positive if it is the upper one, so that one kernel output holds both."""
-    return where(lower < upper, lower, -upper)
-
-
-def unsigned_tails(signed: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        near, far = -abs(signed), np.log1p(-np.exp(-abs(signed)))
-    return np.array([np.where(signed < 0, near, far), np.where(signed < 0, far, near)])
 
 
 def _added_scalars(end: Expr) -> list[tuple[str, Expr]]:

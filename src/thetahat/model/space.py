@@ -108,11 +108,11 @@ def _scalars(
             maps.append(found)
             replaced.update(domain.names)
     axes = [Axis(axis.name, -inf, inf) if natural else axis for axis in declared if axis.name not in replaced]
-    axes += [Axis(name, each.low, each.high, True) for own in maps for name, each in own.coordinates.items()]
+    axes += [Axis(name, each.low, each.high, True) for joined in maps for name, each in joined.coordinates.items()]
     coordinates = {axis.name: axis.line().value(symbol(f"u{index}")) for index, axis in enumerate(axes)}
     values |= coordinates
-    for own in maps:
-        values |= own.to_parameters({name: coordinates[name] for name in own.coordinates})
+    for joined in maps:
+        values |= joined.to_parameters({name: coordinates[name] for name in joined.coordinates})
     for name, graph in substitutions:
         values[name] = substitute([graph], {SCALAR + own: lift(value) for own, value in values.items()})[0]
     return tuple(axes), {axis.name: lift(values[axis.name]) for axis in declared}, maps
@@ -138,11 +138,11 @@ def _in_coordinates(root: Expr, names: tuple[str, ...], graphs: tuple[Expr, ...]
 
     def replaced(old: Expr, new: Expr) -> Expr:
         # A centred curve is u exp(-b c) exp(b x), whose factors may overflow where u exp(b x - b c) does not.
-        for own, other in (
+        for factor, other in (
             (new.args, new.args[::-1]) if new.op == "mul" and not values.keys().isdisjoint(old.args) else ()
         ):
-            if own.op == "mul" and called(own.args[1]) == called(other) == "exp":
-                return lift(own.args[0] * exp(other.args[0] + own.args[1].args[0]))
+            if factor.op == "mul" and called(factor.args[1]) == called(other) == "exp":
+                return lift(factor.args[0] * exp(other.args[0] + factor.args[1].args[0]))
         return values.get(old, new)
 
     return rewrite([root], replaced)[0]
@@ -161,17 +161,17 @@ class ParameterSpace:
             )
         self.declared, self.natural, self.names, self.coefficients = declared, natural, declared.names, declared.sizes
         self.known: dict[str, Value] = {}
-        own = []
+        axes = []
         for name, domain in declared.scalars.items():
             ends: list[float | str] = [domain.low, domain.high]
             for side in (0, 1):
                 if (name, side) in declared.edges and name not in declared.held:
                     ends[side] = key = f"{name} {('at least', 'at most')[side]}"
                     self.known[key] = tighter(side, declared.edges[name, side], (domain.low, domain.high)[side])
-            own.append(Axis(name, ends[0], ends[1]))
-        self._own, self._substitutions = tuple(own), () if natural else declared.substitutions
+            axes.append(Axis(name, ends[0], ends[1]))
+        self._declared_axes, self._substitutions = tuple(axes), () if natural else declared.substitutions
         self.axes, self._graphs, self._maps = _scalars(
-            self._own, declared.joint, tuple(declared.held.items()), self._substitutions, natural
+            self._declared_axes, declared.joint, tuple(declared.held.items()), self._substitutions, natural
         )
         self.inputs = tuple(f"u{index}" for index in range(len(self.axes)))
         self.size: int = len(self.axes) + declared.linear.shape[1]
@@ -195,8 +195,8 @@ class ParameterSpace:
     @cached_property
     def unitless(self) -> Ints:
         """The coordinates of formulas that have a link."""
-        own = [place for place, name in enumerate(self.names) if name in self.declared.unitless]
-        return len(self.axes) + np.flatnonzero(self.declared.linear[own].any(axis=0)) if own else np.zeros(0, int)
+        places = [place for place, name in enumerate(self.names) if name in self.declared.unitless]
+        return len(self.axes) + np.flatnonzero(self.declared.linear[places].any(axis=0)) if places else np.zeros(0, int)
 
     @property
     def constant(self) -> Flags:
@@ -229,7 +229,7 @@ class ParameterSpace:
 
     def domains(self) -> Floats:
         """The lower and upper end of each parameter: 2 x parameters."""
-        ends = {axis.name: axis.line(self.known) for axis in self._own}
+        ends = {axis.name: axis.line(self.known) for axis in self._declared_axes}
         found = (ends.get(name) or self.declared.ranges.get(name, REAL) for name in self.names)
         return np.array([(each.low, each.high) for each in found], float).reshape(-1, 2).T
 
@@ -245,11 +245,11 @@ class ParameterSpace:
 
     def functions(self, graphs: Iterable[Value], points: Floats, known: Mapping[str, Value]) -> tuple[Floats, Floats]:
         """Expressions in the scalars at each point, and their derivatives (points x expressions x coordinates)."""
-        own, width, other = tuple(map(self.graph, graphs)), len(self.axes), copy.copy(self)
+        roots, width, other = tuple(map(self.graph, graphs)), len(self.axes), copy.copy(self)
         other.known = {**known, **self.known}
-        sums, slopes = other._run(own, points[:, :width], None, False), np.zeros((len(points), len(own), self.size))
-        slopes[:, :, :width] = sums[:, len(own) :].reshape(len(points), len(own), width)
-        return sums[:, : len(own)], slopes
+        sums, slopes = other._run(roots, points[:, :width], None, False), np.zeros((len(points), len(roots), self.size))
+        slopes[:, :, :width] = sums[:, len(roots) :].reshape(len(points), len(roots), width)
+        return sums[:, : len(roots)], slopes
 
     def parameters(self, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:
         """The parameters at each point, and their derivatives (points x parameters x coordinates)."""
@@ -279,16 +279,16 @@ class ParameterSpace:
             inputs = {key: given[key.removeprefix(SCALAR)] for key in graph.inputs} | {SCALAR + name: 0.0}
             shift, factor = evaluate([graph, slope(graph, SCALAR + name)], inputs)
             given[name] = (given[name] - shift) / factor
-        for own in self._maps:
-            given |= own.from_parameters(given)
+        for joined in self._maps:
+            given |= joined.from_parameters(given)
         return [axis.line(self.known).place(np.float64(given[axis.name])) for axis in self.axes]
 
     def point(self, values: Floats) -> Floats:
         """The coordinates of one full set of parameters."""
         declared, values = self.declared, values - self.declared.origin
-        own: Flags = declared.linear.any(axis=1)
-        own[self._places] = False
-        linear = np.linalg.solve(declared.linear[own], values[own])
+        is_linear: Flags = declared.linear.any(axis=1)
+        is_linear[self._places] = False
+        linear = np.linalg.solve(declared.linear[is_linear], values[is_linear])
         with np.errstate(all="ignore"):
             scalars = self.scalar_coordinates(dict(zip(self.names, values - declared.linear @ linear)))
         return np.clip(np.append(scalars, linear), *self.far)

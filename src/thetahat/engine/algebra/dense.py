@@ -19,19 +19,19 @@ def factorise(matrix: Floats) -> bool:
     """Overwrites the upper triangle by U, with U'U the matrix, and says whether that is definite."""
     from scipy.linalg.lapack import dpotrf, dtrtri
 
-    def reduce(own: slice, tile: slice) -> None:
-        matrix[own, tile] -= matrix[: own.start, own].T @ matrix[: own.start, tile]
+    def reduce(pivot: slice, tile: slice) -> None:
+        matrix[pivot, tile] -= matrix[: pivot.start, pivot].T @ matrix[: pivot.start, tile]
 
     tiles = _tiles(len(matrix))
-    for k, own in enumerate(tiles):
+    for k, pivot in enumerate(tiles):
         if k:
-            share(partial(reduce, own), tiles[k:])
-        lower, failed = dpotrf(matrix[own, own].T, lower=True)
+            share(partial(reduce, pivot), tiles[k:])
+        lower, failed = dpotrf(matrix[pivot, pivot].T, lower=True)
         if failed:
             return False
-        matrix[own, own] = lower.T
+        matrix[pivot, pivot] = lower.T
         if tiles[k + 1 :]:
-            matrix[own, own.stop :] = dtrtri(lower, lower=True)[0] @ matrix[own, own.stop :]
+            matrix[pivot, pivot.stop :] = dtrtri(lower, lower=True)[0] @ matrix[pivot, pivot.stop :]
     return True
 
 
@@ -39,14 +39,14 @@ def invert(root: Floats, inverse: Floats) -> None:
     """Writes the whole of Z = (U'U)^-1. From the last tile up, U Z is lower triangular, and that gives each row."""
     from scipy.linalg.lapack import dtrtri
 
-    def extend(own: slice, lines: Floats, tile: slice) -> None:
-        inverse[tile, own] = found = inverse[tile, own.stop :] @ lines.T
-        inverse[own, tile] = found.T
+    def extend(pivot: slice, lines: Floats, tile: slice) -> None:
+        inverse[tile, pivot] = found = inverse[tile, pivot.stop :] @ lines.T
+        inverse[pivot, tile] = found.T
 
     tiles = _tiles(len(root))
-    for k, own in reversed(list(enumerate(tiles))):
-        half = dtrtri(root[own, own].T, lower=True)[0].T
-        inverse[own, own] = half @ half.T
+    for k, pivot in reversed(list(enumerate(tiles))):
+        half = dtrtri(root[pivot, pivot].T, lower=True)[0].T
+        inverse[pivot, pivot] = half @ half.T
         if tiles[k + 1 :]:
-            share(partial(extend, own, lines := -half @ root[own, own.stop :]), tiles[k + 1 :])
-            inverse[own, own] += lines @ inverse[own.stop :, own]
+            share(partial(extend, pivot, lines := -half @ root[pivot, pivot.stop :]), tiles[k + 1 :])
+            inverse[pivot, pivot] += lines @ inverse[pivot.stop :, pivot]

@@ -86,8 +86,8 @@ class Factor:
         rest = lines[..., sparse:]
         if rest.size:
             rest = np.concatenate([x[..., sparse:plain], lines[..., plain:] + x[..., plain:] @ self.basis], axis=2)
-            for root, own in zip(self._root, rest):
-                dpotrs(root.T, own.T, lower=True, overwrite_b=True)
+            for root, sides in zip(self._root, rest):
+                dpotrs(root.T, sides.T, lower=True, overwrite_b=True)
         return self._backwards(x, rest).reshape(vectors.shape)
 
     def correlated(self, noise: Floats) -> Floats:
@@ -125,12 +125,12 @@ class Factor:
     def _inverses(self) -> tuple[Floats, Floats]:
         form, cells, kept, basis = self.plan.form, np.zeros(self.cells.shape), self._kept, self.basis
         square, last_rows = form.square(cells), np.zeros((len(cells), 0, kept))
-        own = np.empty(self._root.shape) if basis.size else square
-        for pair in zip(self._root, own) if form.dense else ():
+        dense = np.empty(self._root.shape) if basis.size else square
+        for pair in zip(self._root, dense) if form.dense else ():
             invert(*pair)
         if basis.size:
-            last_rows = own[:, kept:]
-            square[:, :kept, :kept], square[:, :kept, kept:] = own[:, :kept, :kept], own[:, :kept, kept:] @ basis.mT
+            last_rows = dense[:, kept:]
+            square[:, :kept, :kept], square[:, :kept, kept:] = dense[:, :kept, :kept], dense[:, :kept, kept:] @ basis.mT
             square[:, kept:, kept:] = basis @ last_rows[..., kept:] @ basis.mT
         for span, pattern in reversed(self.plan.rounds):
             pivots, lines = self.pivots[:, span], form.lines[span]

@@ -80,8 +80,8 @@ class Array(NamedTuple):
         ):
             if values.ndim == 1:
                 return Array.of([_column(values, given)], (1,), -1)
-            own = [given.iloc[:, j] for j in range(values.shape[1])] if hasattr(given, "iloc") else values.T
-            return Array.of(list(map(_column, values.T, own)), (1, -1), -2)
+            columns = [given.iloc[:, j] for j in range(values.shape[1])] if hasattr(given, "iloc") else values.T
+            return Array.of(list(map(_column, values.T, columns)), (1, -1), -2)
         if values.size > MAX_ELEMENTS:
             raise _mismatch(values.shape)
         return Array.of([Element(const(each), each, True) for each in values.flat], values.shape)

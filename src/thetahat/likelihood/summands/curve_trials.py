@@ -163,9 +163,9 @@ class CurveTrials:
         if node.op == "mul" and first is second:
             return self._solve(first, np.sqrt(abs(target)))
         if node.op in ("add", "sub", "mul", "div") or called(node) == "power":
-            other, own = (first, second) if self._free & (second.inputs - first.inputs) else (second, first)
+            other, unknown = (first, second) if self._free & (second.inputs - first.inputs) else (second, first)
             self._solve(other, np.where(self._chance(0.5), self._size, 1) * self._factor(0.8))
-            known, left = self._at(other)[0], own is first
+            known, left = self._at(other)[0], unknown is first
             inverses = {
                 "add": lambda: target - known,
                 "sub": lambda: target + known if left else known - target,
@@ -173,7 +173,7 @@ class CurveTrials:
                 "div": lambda: target * known if left else known / target,
                 "call": lambda: abs(target) ** (1 / known) if left else np.log(abs(target)) / np.log(known),
             }
-            return self._solve(own, inverses[node.op]())
+            return self._solve(unknown, inverses[node.op]())
         inverse = {"exp": np.log(abs(target)), "log": np.exp(target), "sqrt": target**2, "abs": abs(target)}
         for arg in node.args:
             self._solve(arg, inverse.get(called(node) or node.op, self._factor(1)))

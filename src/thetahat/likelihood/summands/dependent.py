@@ -45,10 +45,10 @@ class Dependent(Parameterised):
         values, gradients, hessians = self._by_differences(points, problems, units)
         # A coordinate can be far sharper here than where its unit was found, as a GARCH beta is near 1.
         with np.errstate(all="ignore"):
-            own = np.sqrt(self.weight[problems, None] / abs(hessians.diagonal(0, 1, 2)))
-        sharp = (own < 0.01 * units) & (own > 0)
+            local = np.sqrt(self.weight[problems, None] / abs(hessians.diagonal(0, 1, 2)))
+        sharp = (local < 0.01 * units) & (local > 0)
         if (again := sharp.any(1)).any():
-            shorter = np.where(sharp, own, units)[again]
+            shorter = np.where(sharp, local, units)[again]
             hessians[again] = self._by_differences(points[again], problems[again], shorter)[2]
         return values, gradients, hessians
 

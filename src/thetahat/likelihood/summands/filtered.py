@@ -74,10 +74,6 @@ class Filtered(Sequential):
         assert self.timeline is not None
         return diffuse_start(self.family.difference, self.timeline.observed)
 
-    def _set_rows(self, rows: Rows, root: Any) -> None:
-        self.__dict__.pop("_diffuse", None)
-        super()._set_rows(rows, root)
-
     def _laid_out(self, rows: Rows, line: Timeline) -> dict[str, Floats]:
         columns = super()._laid_out(rows, line)
         if self.family.differences and line is self.timeline:
@@ -149,9 +145,9 @@ class Filtered(Sequential):
         def filled(values: Floats) -> Floats:
             values, steps = values[line.rows], np.arange(len(line.rows))
             for phase in np.unique(steps[~line.observed] % season):
-                own = steps[phase::season]
-                seen = own[line.observed[own]] if line.observed[own].any() else steps[line.observed]
-                values[own] = np.interp(own, seen, values[seen])
+                in_phase = steps[phase::season]
+                seen = in_phase[line.observed[in_phase]] if line.observed[in_phase].any() else steps[line.observed]
+                values[in_phase] = np.interp(in_phase, seen, values[seen])
             return values
 
         return _mapped(rows, filled)
@@ -212,15 +208,15 @@ class Filtered(Sequential):
     def subsample(self, rows: int, fair: bool = True) -> Self | None:
         """The first rows. For a search they have no gaps, which makes a long season far quicker."""
         other = super().subsample(max(rows, _SEASONS_FOR_A_START * self.shape.size), fair)
-        own = other or self
-        assert own.timeline is not None
-        seen = own.timeline.observed
-        costly = not own.shape.steady and len(seen) * self.shape.size**2 > _COSTLY
+        sample = other or self
+        assert sample.timeline is not None
+        seen = sample.timeline.observed
+        costly = not sample.shape.steady and len(seen) * self.shape.size**2 > _COSTLY
         if fair or not costly or len(self.weight) > 1 or seen.mean() < 0.9:
             return other
-        quick, steps = copy.copy(own), np.arange(len(seen))
+        quick, steps = copy.copy(sample), np.arange(len(seen))
         quick.timeline, quick._exact = Timeline(steps, steps >= 0, steps == 0), False
-        quick = quick._variant(own._without_gaps(own.rows))
+        quick = quick._variant(sample._without_gaps(sample.rows))
         return quick if quick.shape.steady else other
 
     # Beyond the rows.
@@ -248,10 +244,11 @@ class Filtered(Sequential):
         """Each row is the first of a series."""
         if self.family.differences:
             return super()._long_run(point, rows)
-        count, own = len(rows), self.conditional()
+        count, parameters = len(rows), self.conditional()
         columns = self._laid_out(rows, Timeline(np.arange(count), np.zeros(count, bool), np.ones(count, bool)))
         points, columns["y"] = np.tile(point, (count, 1)), np.zeros(count)
-        return Params(zip(own, self.run(list(own.values()), points, np.arange(count), columns=columns)[:, :, 0]))
+        values = self.run(list(parameters.values()), points, np.arange(count), columns=columns)
+        return Params(zip(parameters, values[:, :, 0]))
 
 
 def _mapped(rows: Rows, change: Callable[[Floats], Floats]) -> Rows:

@@ -172,9 +172,9 @@ class Gaussian(Bound):
 
     def log_densities(self, points: Floats) -> Floats:
         """Of every whitened row at each point."""
-        own = zip(*self._unpack(points))
+        moments = zip(*self._unpack(points))
         return np.array(
-            [log_normal_density(self.whitened - self.x @ mean.T, np.linalg.cholesky(cov)) for mean, cov in own]
+            [log_normal_density(self.whitened - self.x @ mean.T, np.linalg.cholesky(cov)) for mean, cov in moments]
         )
 
     def standardised(self) -> Floats:

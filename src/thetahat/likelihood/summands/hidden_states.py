@@ -99,9 +99,9 @@ class HiddenStates(Sequential):
         if not isinstance(predictive, VectorFamily):
             return super().drawn(point, rows, rng)
         # A vector has no quantiles, so its state is drawn first.
-        own, step = self.family.picked(state(len(self.steps.start)), self.binding.params(), symbol("share"))
-        values = self.along_draws(list(own.values()), step, point, rows, rng).reshape(len(own), -1)
-        return predictive.draw(rng, Params(zip(own, values)), (len(rows),))
+        parameters, step = self.family.picked(state(len(self.steps.start)), self.binding.params(), symbol("share"))
+        values = self.along_draws(list(parameters.values()), step, point, rows, rng).reshape(len(parameters), -1)
+        return predictive.draw(rng, Params(zip(parameters, values)), (len(rows),))
 
     def is_spike(self, point: Floats, value: float) -> bool:
         if checks.is_spike(self, value):
@@ -166,13 +166,14 @@ class HiddenStates(Sequential):
 
     @np.errstate(all="ignore")
     def neighbours(self, point: Floats) -> Starts | None:
-        own = self._first_state
-        if not own.any():
+        initial = self._first_state
+        if not initial.any():
             return None
-        points = np.tile(point, (own.sum() + 1, 1))
-        points[:, own] = np.where(
-            np.eye(own.sum() + 1, own.sum(), dtype=bool), self.space.far[1, own], self.space.far[0, own]
-        )
+        points = np.tile(point, (initial.sum() + 1, 1))
+        sure = np.eye(
+            len(points), initial.sum(), dtype=bool
+        )  # each state in turn; the last takes what the others leave
+        points[:, initial] = np.where(sure, self.space.far[1, initial], self.space.far[0, initial])
         # The first state stops mattering once the chain has forgotten it, and the rows after that add the same to each.
         kernel, scalars, inputs, firsts, length = self.prepared([self.term], points, summed=True)
         half, heights = (kernel(scalars, inputs, firsts, min(rows, length))[:, 0] for rows in (500, 1000))
@@ -180,4 +181,4 @@ class HiddenStates(Sequential):
             heights = self.values(points)
         order = np.argsort(-heights)
         points = points[order][((heights > heights.max() - 1) & (points != point).any(axis=1))[order]]
-        return Starts(points[:, None], np.tile(own, (len(points), 1, 1))) if len(points) else None
+        return Starts(points[:, None], np.tile(initial, (len(points), 1, 1))) if len(points) else None

@@ -30,10 +30,11 @@ from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.arguments import is_estimated
 from thetahat.model.binding import kinds_in, numeric
 from thetahat.model.condensing import by_kind, condense, has_loop
-from thetahat.model.graphs import Graphs, random_shares, randomised_tails, row_likelihood, signed_tail, unsigned_tails
+from thetahat.model.graphs import Graphs, row_likelihood
 from thetahat.model.response import EXACT, INTERVAL
 from thetahat.model.smoothing import smoothed_row
 from thetahat.model.space import ParameterSpace
+from thetahat.model.tails import random_shares, randomised_tails, signed_tail, unsigned_tails
 from thetahat.spec.errors import ModelError
 from thetahat.spec.inputs import CENSORING
 from thetahat.spec.joint_domains import Ordered
@@ -55,8 +56,6 @@ class Independent(Parameterised):
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
         self.summation: Summation = self.of(root)
-        for cached in "_unweighted", "_strata":
-            self.__dict__.pop(cached, None)
 
     def on_device(self, device: str) -> Independent:
         """Passes over all the rows then run on a JAX device. Samples of them, and results by row, stay on the CPU."""

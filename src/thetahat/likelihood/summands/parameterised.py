@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache, cached_property
 from math import inf
 from typing import Any, Self
 
@@ -36,6 +37,11 @@ from thetahat.terms.design import spread_rows
 
 _START_ROWS, _MIXTURE_ROWS = 4096, 2000
 _TRIALS = 30  # for each parameter of a component that is moved
+
+
+@cache
+def cached_names(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ for name, member in vars(base).items() if isinstance(member, cached_property)]
 
 
 class Parameterised(Bound):
@@ -109,7 +115,10 @@ class Parameterised(Bound):
         return other
 
     def _set_rows(self, rows: Rows, root: Value) -> None:
+        """Every cached property is dropped, since it may be of the rows before."""
         self.rows, self.weight, self.root = rows, rows.weight, root
+        for name in cached_names(type(self)):
+            vars(self).pop(name, None)
 
     def _variant(self, rows: Rows, root: Value = None) -> Self:
         """The same coordinates, for other rows or another function of them."""
@@ -166,8 +175,8 @@ class Parameterised(Bound):
         if len(starts.points) == len(found):
             for start, (shares, changed, _) in zip(starts.points[:, 0], found[:-1]):
                 for j in changed[-1:] if changed else ():
-                    own = [mixture.name_in(name, j + 1) for name in mixture.components[j].domains]
-                    self._try_on_rows(start, point, own, shares[j] >= 0.5 * shares[j].max(), rng)
+                    names = [mixture.name_in(name, j + 1) for name in mixture.components[j].domains]
+                    self._try_on_rows(start, point, names, shares[j] >= 0.5 * shares[j].max(), rng)
         return starts
 
     def _try_on_rows(
@@ -179,8 +188,8 @@ class Parameterised(Bound):
         if unknown:
             trials = np.tile(np.where(np.isnan(start), point, start), (_TRIALS * len(unknown), 1))
             trials[:, unknown] = np.nan
-            own = self.rows.take(np.flatnonzero(rows))
-            trials = complete_points(self.binding, self.space, own, rng, trials, self._scan.cycles)
+            members = self.rows.take(np.flatnonzero(rows))
+            trials = complete_points(self.binding, self.space, members, rng, trials, self._scan.cycles)
             start[:] = trials[np.nan_to_num(self.values(trials), nan=-inf).argmax()]
 
     def _starts_knowing(self, **facts: Any) -> Starts:

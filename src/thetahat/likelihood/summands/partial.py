@@ -171,8 +171,8 @@ class ProportionalHazards(PartialLikelihood):
         return _Timed(sets, *self._predictor(rows), keys // (len(times) + 1), times[keys % (len(times) + 1) - 1])
 
     def _risks(self, point: Floats, problem: int = 0) -> Risks:
-        own = self._sets_of(problem)
-        return Risks(own.sets, own.design, own.design @ point + own.offset)
+        timed = self._sets_of(problem)
+        return Risks(timed.sets, timed.design, timed.design @ point + timed.offset)
 
     def derivatives_at(self, point: Floats, problem: int = 0) -> tuple[float, Floats, Floats]:
         risks = self._risks(point, problem)
@@ -195,7 +195,7 @@ class ProportionalHazards(PartialLikelihood):
 
         It is NaN after the last time that the stratum was seen.
         """
-        family, table, own, risks = self.binding.family, as_table(at), self._sets_of(0), self._risks(point)
+        family, table, timed, risks = self.binding.family, as_table(at), self._sets_of(0), self._risks(point)
         assert isinstance(family, Cox)
         design, offset = self._predictor(self.binding.model.rows_at(table, *family.entry)[0])
         steps = np.column_stack([risks.steps(1), risks.steps(2), risks.means(2)])
@@ -208,9 +208,9 @@ class ProportionalHazards(PartialLikelihood):
                 alike &= column.values == codes[row % len(codes)]
             if not alike.any():
                 raise DataError("The fit saw no row with that combination of strata, so it has no baseline.")
-            sets = own.strata == strata[alike][0]
+            sets = timed.strata == strata[alike][0]
             sums = np.cumsum(np.vstack([np.zeros(steps.shape[1]), steps[sets]]), axis=0)
-            sums = sums[own.times[sets].searchsorted(times, "right")]
+            sums = sums[timed.times[sets].searchsorted(times, "right")]
             sums[times > self.rows.columns["y"][alike].max()] = np.nan
             found.append((risk * sums[:, 0], risk * (np.outer(sums[:, 0], x) - sums[:, 2:]), risk**2 * sums[:, 1]))
         values, gradients, variances = map(np.concatenate, zip(*found))
@@ -229,14 +229,14 @@ class ProportionalHazards(PartialLikelihood):
 
     def score_tests(self, point: Floats, covariance: Floats) -> dict[str, tuple[float, int]]:
         """Whether each term drifts with 1 - S(t), for the Kaplan-Meier S (Grambsch and Therneau, 1994)."""
-        own, risks, columns, weights = self._sets_of(0), self._risks(point), self.rows.columns, self.unit_weights()
-        times, places = np.unique(own.times, return_inverse=True)
+        timed, risks, columns, weights = self._sets_of(0), self._risks(point), self.rows.columns, self.unit_weights()
+        times, places = np.unique(timed.times, return_inverse=True)
         entered, left = (
             np.bincount(times.searchsorted(ends, "right"), weights, len(times) + 1).cumsum()[:-1]
             for ends in (columns.get(_ENTRY, np.full(len(weights), -np.inf)), columns["y"])
         )
-        drift = 1 - np.cumprod(np.append(1, 1 - np.bincount(places, own.sets.totals) / (entered - left)))[places]
-        drift -= np.average(drift, weights=own.sets.totals)
+        drift = 1 - np.cumprod(np.append(1, 1 - np.bincount(places, timed.sets.totals) / (entered - left)))[places]
+        drift -= np.average(drift, weights=timed.sets.totals)
         (score, cross), back = risks.derivatives(drift), np.linalg.inv(self.declared.linear)
         back = np.pad(back, ((0, len(point) - len(back)), (0, 0)))
         score, variance = score @ back, back.T @ (risks.derivatives(drift**2)[1] - cross @ covariance @ cross) @ back
@@ -271,21 +271,20 @@ class MatchedSets(PartialLikelihood):
         codes, cases = rows.columns[_SET].astype(np.int64), rows.columns["y"] == 1
         counts, sizes = np.bincount(codes, cases)[codes], np.bincount(codes)[codes]
         single, several = (np.flatnonzero(chosen & (counts < sizes)) for chosen in (counts == 1, counts > 1))
-        order, own = np.append(single, several[np.argsort(codes[several], kind="stable")]), codes[single]
-        sets = RiskSets(own, own, cases[single], np.ones(len(own)), True, int(codes.max()) + 1)
+        order, of_single = np.append(single, several[np.argsort(codes[several], kind="stable")]), codes[single]
+        sets = RiskSets(of_single, of_single, cases[single], np.ones(len(of_single)), True, int(codes.max()) + 1)
         design, offset = self._predictor(rows)
         return _Matched(sets, design[order], offset[order], codes[order], cases[order])
 
     def _parts(self, point: Floats, problem: int) -> tuple[Risks | None, Derivatives | None]:
-        own = self._sets_of(problem)
-        eta, split = own.design @ point + own.offset, len(own.sets.weights)
+        """For the sets with one case, and for those with several."""
+        sets, design, offset, codes, cases = self._sets_of(problem)
+        eta, split = design @ point + offset, len(sets.weights)
         if split:  # each set's own case is the reference, so that no set's risks all underflow
-            eta[:split] -= (own.sets.of_events @ eta[:split])[own.codes[:split]]
-        numbered = np.cumsum(np.diff(own.codes[split:], prepend=-1) != 0) - 1
-        return (
-            Risks(own.sets, own.design[:split], eta[:split]) if split else None,
-            chosen_together(numbered, own.cases[split:], own.design[split:], eta[split:]) if len(numbered) else None,
-        )
+            eta[:split] -= (sets.of_events @ eta[:split])[codes[:split]]
+        numbered = np.cumsum(np.diff(codes[split:], prepend=-1) != 0) - 1
+        several = chosen_together(numbered, cases[split:], design[split:], eta[split:]) if len(numbered) else None
+        return Risks(sets, design[:split], eta[:split]) if split else None, several
 
     def derivatives_at(self, point: Floats, problem: int = 0) -> tuple[float, Floats, Floats]:
         risks, exact = self._parts(point, problem)
@@ -300,14 +299,14 @@ class MatchedSets(PartialLikelihood):
         return risks.trace_slopes(root)
 
     def _scores_at(self, point: Floats, problem: int) -> tuple[Floats, Floats]:
-        (risks, exact), own = self._parts(point, problem), self._sets_of(problem)
-        values, scores = np.zeros(len(own.sets.totals)), np.zeros((len(own.sets.totals), len(point)))
+        (risks, exact), matched = self._parts(point, problem), self._sets_of(problem)
+        values, scores = np.zeros(len(matched.sets.totals)), np.zeros((len(matched.sets.totals), len(point)))
         if risks:
-            events = own.sets.events
-            values[own.codes[events]] = risks.by_row()[0][events]
-            scores[own.codes[events]] = own.design[events] - risks.means(1)[own.codes[events]]
+            events = matched.sets.events
+            values[matched.codes[events]] = risks.by_row()[0][events]
+            scores[matched.codes[events]] = matched.design[events] - risks.means(1)[matched.codes[events]]
         if exact:
-            several = np.unique(own.codes[len(own.sets.weights) :])
+            several = np.unique(matched.codes[len(matched.sets.weights) :])
             values[several], scores[several] = exact[:2]
         return values, scores
 

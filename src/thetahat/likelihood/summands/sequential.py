@@ -22,7 +22,8 @@ from thetahat.likelihood.geometry import Sampling
 from thetahat.likelihood.objective import problem_of_each
 from thetahat.likelihood.summands.dependent import Dependent
 from thetahat.model.binding import kinds_in
-from thetahat.model.graphs import random_shares, randomised_tails, row_likelihood, signed_tail, unsigned_tails
+from thetahat.model.graphs import row_likelihood
+from thetahat.model.tails import random_shares, randomised_tails, signed_tail, unsigned_tails
 from thetahat.spec.errors import CannotSimulateError, DataError, ModelError, needs_rows
 from thetahat.spec.inputs import CENSORING, COLUMN
 from thetahat.spec.types import Flags, Floats, Ints, Value
@@ -47,8 +48,8 @@ def _graphs(family: Series, arguments: tuple[Expr, ...], kinds: tuple[int, ...])
     start = family.initial(p)
     before, y = state(len(start)), symbol("y")
 
-    def loglik_under(each: Family, own: Params) -> Value:
-        return row_likelihood(each, own, kinds, guarded=each is not family.row_family)
+    def loglik_under(each: Family, parameters: Params) -> Value:
+        return row_likelihood(each, parameters, kinds, guarded=each is not family.row_family)
 
     step = family.advance(before, y, p, loglik_under)
     term = where(symbol("observed"), family.term(before, y, p, loglik_under), 0)
@@ -69,8 +70,6 @@ class Sequential(Dependent):
         if self.timeline is None:
             self.timeline = self._timeline()
         self._set_graphs()
-        for cached in ("_columns", "_replaced", "_averaged"):
-            self.__dict__.pop(cached, None)
 
     def _set_graphs(self) -> None:
         self.steps, self.term = _graphs(self.family, tuple(self.binding.params().values()), kinds_in(self.rows))
@@ -113,8 +112,10 @@ class Sequential(Dependent):
             # A gap may lack only the response, and its other columns still move the state. The steps are in the
             # table's order, since only hidden states take several sequences or stretches.
             for name in (name for name in binding.arguments.table_columns if COLUMN + name in columns):
-                own = binding.table.column(name)
-                values = (own if binding.positions is None else own.take(binding.positions)).numbers()[: len(seen)]
+                column = binding.table.column(name)
+                values = (column if binding.positions is None else column.take(binding.positions)).numbers()[
+                    : len(seen)
+                ]
                 lines = columns[COLUMN + name].reshape(-1, len(seen))
                 lines[:, np.isfinite(values) & ~seen] = values[np.isfinite(values) & ~seen]
         return columns
@@ -151,7 +152,7 @@ class Sequential(Dependent):
         """The kernel for `run`, and what to call it with. Other `columns` may hold many copies of a single series."""
         steps, columns, replaced = steps or self.steps, columns or self._columns, self._replaced
         problems = problem_of_each(points, problems)
-        own, names = problems * (len(self.weight) > 1), tuple(f"u{index}" for index in range(self.space.size))
+        data_sets, names = problems * (len(self.weight) > 1), tuple(f"u{index}" for index in range(self.space.size))
         if columns is self._columns and self.timeline and self.timeline.observed.all():
             replaced = replaced | {"observed": 1}
         graphs = _in_coordinates((*steps.start, *steps.step, *map(lift, outputs)), tuple(replaced.items()))
@@ -159,11 +160,11 @@ class Sequential(Dependent):
         steps = Steps(graphs[:first], graphs[first:second])
         kernel = self._compiled(steps, graphs[second:], names * slopes, frozenset(columns), summed, products)
         known = dict(known or {}) | dict(zip(names, points.T))
-        known |= {name: value[own] if np.ndim(value) else value for name, value in self.rows.scalars.items()}
+        known |= {name: value[data_sets] if np.ndim(value) else value for name, value in self.rows.scalars.items()}
         if "average" in kernel.known:
-            totals, gradients, _ = self._averaged.derivatives(points, own)
-            known |= {"average": totals / self.weight[own]}
-            known |= {f"average {name}": slope / self.weight[own] for name, slope in zip(names, gradients.T)}
+            totals, gradients, _ = self._averaged.derivatives(points, data_sets)
+            known |= {"average": totals / self.weight[data_sets]}
+            known |= {f"average {name}": slope / self.weight[data_sets] for name, slope in zip(names, gradients.T)}
         scalars = np.empty((len(points), len(names) * slopes + len(kernel.known)))
         for place, name in enumerate((*names * slopes, *kernel.known)):
             scalars[:, place] = known[name]
@@ -263,8 +264,8 @@ class Sequential(Dependent):
         return self._distribution(values), np.ones(len(self.rows), bool)
 
     def _long_run(self, point: Floats, rows: Rows) -> Params:
-        own = self.family.stationary(self.binding.params())
-        return Params({name: self.of(graph, rows).values(point[None])[0] for name, graph in own.items()})
+        graphs = self.family.stationary(self.binding.params())
+        return Params({name: self.of(graph, rows).values(point[None])[0] for name, graph in graphs.items()})
 
     def memory(self, point: Floats) -> dict[str, Any]:
         """The state after the last row, and any mean over the rows that the first state reads."""
@@ -293,7 +294,7 @@ class Sequential(Dependent):
 
     def _ahead(self, point: Floats, memory: Mapping[str, Any], columns: dict[str, Floats]) -> Family:
         """The distribution of each of these unobserved steps, which follow the last row."""
-        family, own, count = self.family, self.conditional(), len(columns["observed"])
+        family, parameters, count = self.family, self.conditional(), len(columns["observed"])
         names = [f"resumed {index}" for index in range(len(self.steps.step))]
 
         def run(outputs: list[Value], step: Sequence[Value], columns: dict[str, Floats], paths: int) -> Floats:
@@ -301,17 +302,19 @@ class Sequential(Dependent):
             steps, points = Steps(tuple(map(symbol, names)), tuple(step)), np.tile(point, (paths, 1))
             return self.run(outputs, points, np.arange(paths), steps=steps, columns=columns, known=known)
 
-        through_gaps = self._distribution(run(list(own.values()), self.steps.step, columns, 1)[:, 0])
+        through_gaps = self._distribution(run(list(parameters.values()), self.steps.step, columns, 1)[:, 0])
         if family.gaps_are_exact or count == 1:
             return through_gaps
         # Latin hypercube sampling: at each step the paths share out the probability evenly.
         paths = int(np.clip(_MOST_DRAWS // count, _FEWEST_PATHS, _PATHS))
         shares = np.random.default_rng(0).permuted(np.tile((np.arange(paths) + 0.5) / paths, (count, 1)), axis=1)
         columns = {name: np.tile(values, paths) for name, values in columns.items()} | {"share": shares.T.ravel()}
-        y = quantile_of(family.row_family, symbol("share"), own)
-        drawn, *values = run([y, *own.values()], substitute(self.steps.step, {"y": y, "observed": 1}), columns, paths)
+        y = quantile_of(family.row_family, symbol("share"), parameters)
+        drawn, *values = run(
+            [y, *parameters.values()], substitute(self.steps.step, {"y": y, "observed": 1}), columns, paths
+        )
         moments = (through_gaps.mean(), through_gaps.var()) if family.gaps_keep_moments else None
-        return Averaged(family.row_family, Params(zip(own, values)), drawn, moments)
+        return Averaged(family.row_family, Params(zip(parameters, values)), drawn, moments)
 
     def subsample(self, rows: int, fair: bool = True) -> Self | None:
         """A few long stretches. Where they join the state is wrong for a while, which does no harm to a start."""

@@ -8,7 +8,6 @@ same row by row, which risk sets and the partitions of a Dask frame do not allow
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
 from typing import Any, NamedTuple, Self
 
@@ -65,11 +64,11 @@ class _Climb:
     evaluated: Floats  # the whole at which it last had sums
 
     def __init__(self, fixed: Floats, loadings: Floats, near: Sums | None) -> None:
-        self.fixed, self.loadings, self.own = fixed, loadings, slice(len(fixed), None)
+        self.fixed, self.loadings, self.splines = fixed, loadings, slice(len(fixed), None)
         self.u, self._height, self._decrement = np.zeros(loadings.shape[1]), -np.inf, np.inf
         if near:  # which may have the splines' part alone
-            own, change = slice(-len(loadings), None), self.whole[-len(near.whole) :] - near.whole
-            self.u = self._newton((near.score + near.hessian @ change)[own], near.hessian[own, own])[0]
+            last, change = slice(-len(loadings), None), self.whole[-len(near.whole) :] - near.whole
+            self.u = self._newton((near.score + near.hessian @ change)[last], near.hessian[last, last])[0]
             self._height = near.value - 10 * abs(near.value) - 1e3  # a start far worse than that is no help
         self.step = self.u
 
@@ -95,7 +94,7 @@ class _Climb:
             self.u = self.u - self.step
             return bool(abs(self.step).max() > 1e-14)
         self.evaluated = self.whole
-        self.step, decrement, concave = self._newton(score[self.own], hessian[self.own, self.own])
+        self.step, decrement, concave = self._newton(score[self.splines], hessian[self.splines, self.splines])
         settled = decrement < _SETTLED or 0.1 * self._decrement < decrement < _ROUNDING
         self.u, self._height, self._decrement = self.u + self.step, height, decrement
         if settled and concave:
@@ -157,11 +156,6 @@ class Smoothed(Integrated, Dependent):
             )
         return other
 
-    def far_from_peak(self) -> Self:
-        other = copy.copy(self)
-        other._approximate = True
-        return other
-
     @np.errstate(all="ignore")
     def _modes(self, points: Floats) -> list[Mode | None]:
         known = {mode.point.tobytes(): mode for mode in self._known.values()}
@@ -191,7 +185,7 @@ class Smoothed(Integrated, Dependent):
         """All but the part of the gradient that comes of J changing."""
         assert climb.found
         whole, value, score, hessian = sums = climb.found
-        u, loadings, splines, size, first = climb.u, climb.loadings, climb.own, len(climb.fixed), self._first
+        u, loadings, splines, size, first = climb.u, climb.loadings, climb.splines, len(climb.fixed), self._first
         basis, members, (sds, by_sds) = self._design.basis, self._members, self._sds(point)
         crossed = -loadings.T @ hessian[splines]
         factor = np.linalg.cholesky(np.eye(len(u)) + crossed[:, splines] @ loadings)

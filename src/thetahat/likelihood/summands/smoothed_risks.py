@@ -29,8 +29,6 @@ class SmoothedRisks(Smoothed):
     def _set_rows(self, rows: Rows, root: Value) -> None:
         super()._set_rows(rows, root)
         self._first, self._problems = len(self.space.axes), dict[int, Any]()
-        for name in ("_design", "_widened"):
-            vars(self).pop(name, None)
 
     def problem(self, index: int) -> Self:
         if len(self.weight) > 1 and index not in self._problems:
@@ -85,8 +83,12 @@ class SmoothedRisks(Smoothed):
 
     def score_tests(self, point: Floats, covariance: Floats) -> dict[str, tuple[float, int]] | None:
         """A smooth is tested by its straight part, at known standard deviations."""
-        mode, own = self._mode(point), slice(self._first, None)
-        covariance = mode.moves[:, own] @ np.linalg.pinv(mode.information[own, own]) @ mode.moves[:, own].T
+        mode, coefficients = self._mode(point), slice(self._first, None)
+        covariance = (
+            mode.moves[:, coefficients]
+            @ np.linalg.pinv(mode.information[coefficients, coefficients])
+            @ mode.moves[:, coefficients].T
+        )
         covariance += np.pad(mode.root @ mode.root.T, (self._plain.space.size, 0))
         return self._widened.score_tests(mode.sums.whole, covariance)
 

@@ -72,14 +72,14 @@ class Volatility(Sequential):
         if not 0 < variance < np.inf:
             return None
         blank = dict.fromkeys(family.alpha + family.gamma + family.beta, 0.0)
-        own, constant = self.values(self._moved(point, [{}, blank | {"omega": variance}]))
+        height, constant = self.values(self._moved(point, [{}, blank | {"omega": variance}]))
         worst = 0.5 * float(np.max(shocks**2)) / variance
 
         # Each kind of weight is gathered on one lag, or spread over all, or leaves out the last.
         ways = [_shared_out(names, sum(now[name] for name in names)) for names in (family.alpha, family.beta)]
         starts = [first | second | dict.fromkeys(family.gamma, 0.0) for first, second in product(*ways)]
         starts *= len(starts) > 1
-        if own - constant < _CLEAR + 2 * worst:
+        if height - constant < _CLEAR + 2 * worst:
             rests = [1.0, 0.55, *_RATIO ** -np.arange(1, np.log(rows) / np.log(_RATIO) + 1)] if family.beta else [1.0]
             # The alphas take little of the rest, or after a crash nearly all of it, or more.
             shares = [min(0.2, rows**-0.5), *[0.9, 2.0] * (worst > _CRASH)]
@@ -94,7 +94,7 @@ class Volatility(Sequential):
             return None
         heights, ends = self._projected_newton(np.vstack([point, self._moved(point, [{}, *starts])[1:]]), variance)
         best = ends[heights.argmax()]
-        return Starts(best[None, None], self.space.at_ends(best)[None, None]) if heights.max() > own else None
+        return Starts(best[None, None], self.space.at_ends(best)[None, None]) if heights.max() > height else None
 
     def _projected_newton(self, points: Floats, variance: float) -> tuple[Floats, Floats]:
         """Bertsekas's (1982) method from each point: the heights that it reaches, and the places.

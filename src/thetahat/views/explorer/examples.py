@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thetahat.estimation.fitted import estimate
+from thetahat.estimation.estimate import estimate
 from thetahat.families.continuous.normal import Normal
 from thetahat.families.continuous.uniform import Uniform
 from thetahat.families.discrete.bernoulli import Bernoulli

@@ -159,11 +159,11 @@ class LatentDesign:
 
     def positions(self, first: Groups, second: Groups, others: Ints) -> Ints:
         """Where a symmetric matrix has the block for each of the first groups and these others: g x i x j."""
-        own, other = (
+        one, other = (
             each.span.start + len(each.seen) * np.arange(each.size) + groups[:, None]
             for each, groups in ((first, np.arange(len(first.seen))), (second, others))
         )
-        return self.plan.form.positions(own[:, :, None], other[:, None, :])
+        return self.plan.form.positions(one[:, :, None], other[:, None, :])
 
 
 def _ordered(latent: Latent, rows: Rows) -> tuple[list[Groups], list[Groups]]:

@@ -27,9 +27,9 @@ def posterior(surface: Surface, latent: Latent, point: Floats) -> Posterior:
         factor = surface.mode(point).factor
         halves = np.linalg.inv(np.linalg.cholesky(factor.last_inverse[0]))
         by_smooths = factor.solve(np.pad(halves, ((0, 0), (design.plain, 0)))[None])[0].T
-    if (own := by_smooths[design.plan.form.sparse : design.plain]).shape[0]:
-        crossed = design.plan.form.square(inverse[None])[0, : len(own), : len(own)] - own @ own.T
-        by_crossed = surface.mode(point).factor.regression()[:, : len(own)]
+    if count := len(of_crossed := by_smooths[design.plan.form.sparse : design.plain]):
+        crossed = design.plan.form.square(inverse[None])[0, :count, :count] - of_crossed @ of_crossed.T
+        by_crossed = surface.mode(point).factor.regression()[:, :count]
     slopes = [by_smooths[each.span].reshape(each.size, len(each.seen), -1).swapaxes(0, 1) for each in design.groups]
 
     def between(first: int, second: int, others: Ints) -> Floats:
@@ -59,10 +59,10 @@ def _rescaled(slopes: Any, scale: Floats, seen: Ints, lines: int) -> Any:
     """From those of a grouping's u to those of its effects L u, in a pattern that does not depend on L."""
     from scipy import sparse
 
-    own, effects = slopes.tocoo(), np.arange(len(scale))[:, None]
-    columns, groups = np.divmod(own.row, len(seen))
-    places = (effects * lines + seen[groups]).ravel(), np.tile(own.col, len(scale))
-    return sparse.csr_array(((scale[:, columns] * own.data).ravel(), places), (len(scale) * lines, own.shape[1]))
+    cells, effects = slopes.tocoo(), np.arange(len(scale))[:, None]
+    columns, groups = np.divmod(cells.row, len(seen))
+    places = (effects * lines + seen[groups]).ravel(), np.tile(cells.col, len(scale))
+    return sparse.csr_array(((scale[:, columns] * cells.data).ravel(), places), (len(scale) * lines, cells.shape[1]))
 
 
 def freedom(surface: Surface, point: Floats) -> Floats:
@@ -100,11 +100,11 @@ def curve_lines(design: LatentDesign, latent: Latent, sds: Floats, shares: Float
     lines = []
     for curve, sd in zip(design.curves, sds):
         spline, smooth = design.splines[curve.smooth], latent.smooths[curve.smooth].smooth
-        straight, own = spline.free.shape[1] - 1, shares[curve.span].sum()
-        line = f"{curve.name} has {own + straight:.1f} effective coefficients, of {curve.basis.shape[1] + straight}."
+        straight, curved = spline.free.shape[1] - 1, shares[curve.span].sum()
+        line = f"{curve.name} has {curved + straight:.1f} effective coefficients, of {curve.basis.shape[1] + straight}."
         if sd == 0:
             line = f"{curve.name} is {('constant', 'a straight line', 'a plane')[straight]}."
-        elif own > 0.8 * curve.basis.shape[1]:
+        elif curved > 0.8 * curve.basis.shape[1]:
             line += " Its basis limits it" + (", so raise k=." if smooth.size else ", and is as large as it can be.")
         lines.append(line)
     return lines

@@ -6,7 +6,7 @@ import copy
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.summands.parameterised import Parameterised
@@ -16,11 +16,17 @@ from thetahat.spec.types import Floats
 
 
 class Integrated(Parameterised):
+    _approximate = False  # whether the curvature is only the average information
     _nudge: tuple[str, int, float] | None = None  # of its predictions: what is moved, in which direction, how far
 
     @property
     def latent(self) -> Latent:
         return self.binding.arguments.latent
+
+    def far_from_peak(self) -> Self:
+        other = copy.copy(self)
+        other._approximate = True
+        return other
 
     @abstractmethod
     def _implied(self, point: Floats) -> Posterior:

@@ -49,10 +49,12 @@ class Loadings:
         """The coefficients in their own units; or `back` from those, as nearly as the scales allow."""
         found, plain, factor = np.empty(u.shape), self.design.plain, self.scales.factor
         for groups in self.design.groups:
-            own, lines = factor[:, groups.slots, groups.slots], u[:, groups.span].reshape(len(u), groups.size, -1)
-            if back:
-                own = np.linalg.pinv(np.nan_to_num(own), 1e-8) if groups.size > 1 else np.where(own == 0, 0, 1 / own)
-            found[:, groups.span] = (own @ lines).reshape(len(u), -1)
+            scale, lines = factor[:, groups.slots, groups.slots], u[:, groups.span].reshape(len(u), groups.size, -1)
+            if back and groups.size > 1:
+                scale = np.linalg.pinv(np.nan_to_num(scale), 1e-8)
+            elif back:
+                scale = np.where(scale == 0, 0, 1 / scale)
+            found[:, groups.span] = (scale @ lines).reshape(len(u), -1)
         found[:, plain:] = u[:, plain:] * (np.where(self._sizes == 0, 0, 1 / self._sizes) if back else self._sizes)
         return found
 
@@ -69,8 +71,8 @@ class Loadings:
     def cross(self, slopes: Floats) -> Floats:
         """A' s, for slopes that are channels x points x rows, or channels x points x lines x rows."""
         total, plain = np.zeros((*slopes.shape[1:-1], self.design.plan.size)), self.design.plain
-        for values, own in zip(self.values, slopes):
-            self.design.plan.rows.add_transposed(values, own, total)
+        for values, of_channel in zip(self.values, slopes):
+            self.design.plan.rows.add_transposed(values, of_channel, total)
         if not self.basis.size:
             return total
         rest = total[..., plain:].reshape(len(total), -1, self.basis.shape[1]) @ self.basis
@@ -92,8 +94,8 @@ class Loadings:
         plan, prior = self.design.plan, self.design.prior[self.design.plain :]
         factor = Factor(plan, self.gram(weights), self.basis, prior)
         if not (definite := np.isfinite(factor.log_determinant)).all():
-            weights, own = weights.copy(), np.nan_to_num(weights[:, :, ~definite].T, posinf=0, neginf=0)
-            sizes, ways = np.linalg.eigh(own) if len(weights) > 1 else (own[..., 0], np.ones((1, 1)))
+            weights, indefinite = weights.copy(), np.nan_to_num(weights[:, :, ~definite].T, posinf=0, neginf=0)
+            sizes, ways = np.linalg.eigh(indefinite) if len(weights) > 1 else (indefinite[..., 0], np.ones((1, 1)))
             weights[:, :, ~definite] = ((ways * abs(sizes)[..., None, :]) @ ways.mT).T
             factor = Factor(plan, self.gram(weights), self.basis, prior)
         return factor, definite

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -28,6 +27,7 @@ from thetahat.likelihood.summands.marginal.laplace import Integral
 from thetahat.likelihood.summands.marginal.quadrature import Hermite
 from thetahat.likelihood.summands.marginal.starts import Pooled, climbed, first_spreads, pooled_fit, within_groups
 from thetahat.likelihood.summands.marginal.surface import Arrays, Surface, joined
+from thetahat.likelihood.summands.parameterised import cached_names
 from thetahat.likelihood.summands.starting import find_starts
 from thetahat.model.binding import Binding
 from thetahat.model.latent import LATENT, shifted
@@ -36,16 +36,14 @@ from thetahat.model.space import Declared, ParameterSpace
 from thetahat.spec.copying import shallow_copy
 from thetahat.spec.errors import listing
 from thetahat.spec.inputs import CENSORING, PREDICTOR
-from thetahat.spec.types import Flags, Floats, Ints, Value
+from thetahat.spec.types import Flags, Floats, Ints
 from thetahat.terms.design import spread_rows
 
-_CACHED = ("_surface", "_are_alike", "_problems", "_without_effects", "_climbs", "_anchor")
 _FEW_GROUPS = 30  # up to this many, intervals in any family come from the restricted likelihood
 _SAMPLE_ROWS = 10_000
 
 
 class Marginal(Integrated):
-    _approximate = False  # whether the curvature is only the average information
     _nodes: int | None = None  # more than the default, where that was too coarse
     _pooled = Pooled()
     _resumed: Floats | None = None  # the maximum before the last refinement
@@ -60,7 +58,9 @@ class Marginal(Integrated):
         self.sampling = self.sampling._replace(uncorrelated_scores=bool(independent))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _CACHED} | {"_designs": {}}
+        return {name: value for name, value in vars(self).items() if name not in cached_names(type(self))} | {
+            "_designs": {}
+        }
 
     __copy__ = shallow_copy
 
@@ -89,11 +89,6 @@ class Marginal(Integrated):
     def _set_space(self, space: ParameterSpace, rows: Rows) -> None:
         self._resumed = None
         super()._set_space(space, rows)
-
-    def _set_rows(self, rows: Rows, root: Value) -> None:
-        super()._set_rows(rows, root)
-        for name in _CACHED:
-            vars(self).pop(name, None)
 
     def on(self, rows: Rows) -> Self:
         rows = replace(rows, scalars=self.rows.scalars)
@@ -194,11 +189,6 @@ class Marginal(Integrated):
 
     def information_at_a_kink(self, point: Floats) -> Floats:
         return self._first._surface.information(point[None])[0]
-
-    def far_from_peak(self) -> Self:
-        other = copy.copy(self)
-        other._approximate = True
-        return other
 
     # With no spread between groups nothing rounds a family's kinks off, and the rows are simply independent.
 

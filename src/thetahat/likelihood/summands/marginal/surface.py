@@ -61,7 +61,7 @@ class Surface:
     ) -> None:
         self.integral, self.joint, self.space, self._known = integral, joint, space, known
         self.design, self.conditional, latent = integral.design, integral.conditional, arguments.latent
-        self.blocks = {term: own for term in latent.random if (own := Block.of(term, space))}
+        self.blocks = {term: block for term in latent.random if (block := Block.of(term, space))}
         self._latent, self._direct, self._slopes_in_entries = latent, False, np.zeros(0)
         self._set_entries()
         widest = (joint or integral).design
@@ -234,8 +234,8 @@ class Surface:
         for k, ((block, columns), line) in enumerate(zip(designs, second.reshape(count, count, points, rows))):
             np.multiply(conditional.by_channel(line)[:, :, None], columns, out=by_row[:, :, block])
             for (other, more), weights in zip(designs[k:], line[k:]):
-                direct[:, block, other] = own = (columns * weights[:, None]) @ more.T
-                direct[:, other, block] = own.mT
+                direct[:, block, other] = products = (columns * weights[:, None]) @ more.T
+                direct[:, other, block] = products.mT
         if jacobian is not None and self.of_scales.any():
             working = self._working(mode, jacobian[:, :, self.of_scales])
             by_row[:, :, self.of_scales] = np.einsum("cepn,epjn->cpjn", mode.weights, working)

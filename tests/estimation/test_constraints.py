@@ -24,7 +24,7 @@ def test_a_shifted_pareto_is_a_lomax_from_the_lowest_row(model, shape, rows):
     assert [fit.se[shape], fit.se["scale"]] == pytest.approx(errors, rel=2e-3)
 
 
-def test_an_error_allows_for_sliding_along_a_curved_wall():
+def test_an_error_allows_for_sliding_along_a_curved_constraint():
     y = stats.pareto(2.6).rvs(300, random_state=1)
     bounded = th.fit(th.Shifted(th.Pareto(), shift=th.Param(low=-50)), y)
     assert bounded.se["shape"] == pytest.approx(th.fit(th.Shifted(th.Pareto()), y).se["shape"], rel=0.02)
@@ -46,7 +46,7 @@ def test_a_shifted_pareto_has_no_maximum_for_a_light_tail(rows):
     ],
     ids=["Pareto", "frontier", "band"],
 )
-def test_a_wall_far_from_zero_is_reached_and_its_rows_are_no_outliers(model, truth, origin):
+def test_a_constraint_far_from_zero_is_reached_and_its_rows_are_no_outliers(model, truth, origin):
     rng = np.random.default_rng(1)
     x, y = rng.uniform(0, 2, 3000), truth.rvs(3000, random_state=rng)
     near, far = (th.fit(model, "y", data={"x": x, "y": y + shift}) for shift in (0, origin))
@@ -55,7 +55,7 @@ def test_a_wall_far_from_zero_is_reached_and_its_rows_are_no_outliers(model, tru
         assert np.abs(fit.residuals()).max() < 4.5
 
 
-def test_a_true_outlier_stays_one_beside_a_wall():
+def test_a_true_outlier_stays_one_beside_a_constraint():
     y = np.append(np.random.default_rng(0).exponential(size=300), 40)
     fit = th.fit(th.Shifted(th.Exponential(), shift="~ x"), "y", data={"x": np.arange(301) % 7, "y": y})
     assert np.asarray(fit.residuals())[-1] > 7
