@@ -217,6 +217,16 @@ def test_a_file_that_is_damaged_or_newer_is_refused(tmp_path):
             th.load(path)
 
 
+@EVERY
+def test_a_file_that_lacks_any_of_what_predictions_need_is_refused(name):
+    for part, own in enumerate(document(name).get("parts", ())):
+        for key in own["memory"]:
+            damaged = json.loads(json.dumps(document(name)))
+            del damaged["parts"][part]["memory"][key]
+            with pytest.raises(th.DataError, match="damaged"):
+                th.load(damaged)
+
+
 def test_a_saved_function_can_name_only_the_engines_operations():
     text = json.dumps(document("own_family"))
     assert '["log"' in text

@@ -99,14 +99,23 @@ def maximize(
     return Fit(many_parameters.estimate_function(of_function(function, start, domains, nobs)))
 
 
-def fit_groups(model: Any, y: Any = None, data: Any = None, *, by: Any, weights: Any = None) -> pd.DataFrame:
+def fit_groups(
+    model: Any,
+    y: Any = None,
+    data: Any = None,
+    *,
+    by: Any,
+    weights: Any = None,
+    reml: bool = False,
+    nodes: int | None = None,
+) -> pd.DataFrame:
     """Fits the model to each group of rows. `by` is a column, a list of columns, or an array of labels.
 
     The table has each parameter, `<name>_se`, `loglik`, `nobs`, `status` and `message`. A group with no estimate keeps
-    its row and never stops the rest.
+    its row and never stops the rest. `weights`, `reml` and `nodes` are as in `th.fit`.
     """
     fit_all = groups.fit_partitioned_groups if is_dask(data) else groups.fit_each_group
-    found, columns = fit_all(model, y, data, by, weights), dict[str, Any]()
+    found, columns = fit_all(model, y, data, by, weights, reml, nodes), dict[str, Any]()
     for name, values, errors in zip(found.names, found.estimates.T, found.errors.T):
         columns |= {name: values, f"{name}_se": errors}
     columns |= {"loglik": found.loglik, "nobs": found.nobs, "status": found.statuses, "message": found.messages}

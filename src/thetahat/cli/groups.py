@@ -32,7 +32,8 @@ def run_groups(request: Request) -> None:
     if options.quantile and (request.is_shaped or not all(isinstance(value, float) for _, value in options.fix)):
         raise ModelError("With --by, --quantile is for a plain family that uses no other column.")
     fit_groups = fit_partitioned_groups if is_dask(request.data) else fit_each_group
-    found = fit_groups(model, request.y, request.data, options.by, options.weights)
+    nodes = None if options.group else options.nodes
+    found = fit_groups(model, request.y, request.data, options.by, options.weights, options.reml, nodes)
     labels = [None if label is None else str(plain_label(label)) for label in found.keys[options.by]]
     found = found._replace(keys={options.by: labels})
     extra = {f"quantile_{q:g}": _quantiles(model, found, q) for q in options.quantile}

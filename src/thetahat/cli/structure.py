@@ -36,8 +36,8 @@ def base_family(named: Specification | None, options: Namespace) -> Specificatio
     """What --formula and --fix apply to. A structure with no --family is built on the normal."""
     if options.nodes and not (options.group or options.formula):
         raise ModelError("--nodes goes with --group, or with random effects in --formula.")
-    if (options.reml or (options.nodes and not options.group)) and (options.by or not (named or options.group)):
-        raise ModelError("--reml and --nodes need --family, and do not go with --by.")
+    if (options.reml or (options.nodes and not options.group)) and not (named or options.group):
+        raise ModelError("--reml and --nodes need --family.")
     for flag, needed in _NEEDS.items():
         if getattr(options, flag) is not None and getattr(options, needed) is None:
             raise ModelError(f"--{flag} goes with --{needed}.")

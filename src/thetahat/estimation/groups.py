@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.estimation.batch import Peaks, maximise_each
 from thetahat.estimation.search import maximise
 from thetahat.likelihood import proposals
-from thetahat.likelihood.assembly import single
+from thetahat.likelihood.assembly import Renamed, integrating, single
 from thetahat.likelihood.objective import Objective
 from thetahat.model.arguments import NoRowsError
 from thetahat.model.binding import Binding, bind, impossible_rows
@@ -51,7 +51,9 @@ def _group_codes(columns: list[Column]) -> tuple[Ints, dict[str, list[Any]]]:
     }
 
 
-def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> GroupFits:
+def fit_each_group(
+    model: Any, y: Any, data: Any, by: Any, weights: Any, reml: bool = False, nodes: int | None = None
+) -> GroupFits:
     table = as_table(data)
     named = isinstance(by, (list, tuple)) and len(by) and all(isinstance(name, str) and name in table for name in by)
     if by is None:
@@ -59,6 +61,7 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> Grou
     labels = [table.values(source, "group") for source in (by if named else [by])]
     codes, keys = _group_codes(labels)
     binding = bind(model, y, table, weights, groups=Column("by", codes.astype(float), row_labels=labels[0].row_labels))
+    binding = integrating([Renamed(binding)], reml, nodes)[0].binding
     count, rows = int(codes.max()) + 1, binding.rows
     used = codes if binding.kept is None else codes[binding.kept]
     nobs = np.bincount(used, rows.columns.get("weight"), count).astype(np.int64)
@@ -103,8 +106,12 @@ def fit_each_group(model: Any, y: Any, data: Any, by: Any, weights: Any) -> Grou
     return GroupFits(keys, names, estimates, errors, loglik, nobs, statuses.tolist(), messages)
 
 
-def fit_partitioned_groups(model: Any, y: Any, frame: Any, by: Any, weights: Any) -> GroupFits:
+def fit_partitioned_groups(
+    model: Any, y: Any, frame: Any, by: Any, weights: Any, reml: bool = False, nodes: int | None = None
+) -> GroupFits:
     """A shuffle brings each group of a Dask frame into one partition, and each partition is then a batch."""
+    if reml or nodes:
+        raise ModelError("reml= and nodes= are for data in memory.")
     keys = list(by) if isinstance(by, (list, tuple)) else [by]
     for key in keys:
         if not isinstance(key, str) or key not in frame.columns:

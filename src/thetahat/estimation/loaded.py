@@ -15,7 +15,7 @@ from thetahat.likelihood.assembly import of_estimates, of_stored, single
 from thetahat.likelihood.bound import Bound
 from thetahat.likelihood.sum import combined, fixed_in
 from thetahat.model.model import Memory
-from thetahat.model.packing import unpacked
+from thetahat.model.packing import outline, unpacked
 from thetahat.model.saving import read_model, unobserved
 from thetahat.model.sharing import Embedding
 from thetahat.spec.errors import DataError, ModelError, ThetahatError
@@ -128,6 +128,8 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         point, inner, pinned = values, np.where(np.isnan(covariance), 0, covariance), np.isnan(errors)
     else:
         finite = by_name | {name: float(value) for name, value in stored["stand_ins"].items()}
+        if any(outline(part["memory"]) != part["outline"] for part in stored["parts"]):
+            raise ValueError("a part of what it keeps for predictions is missing")
         parts = [of_stored(read_model(part, Memory(unpacked(part["memory"])))) for part in stored["parts"]]
         held = {name: finite[name] for name in stored["constant"]}
         objective = combined(parts, [dict(part["names"]) for part in stored["parts"]], held)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.compute.rows import Rows
+from thetahat.dependence.partial import ConditionalLogit
 from thetahat.engine.elementary import exp
 from thetahat.engine.graph import lift, symbol
 from thetahat.estimation.fitted import Fitted
@@ -50,6 +51,11 @@ class Scenario(NamedTuple):
 def scenario(fitted: Fitted, at: Any = None) -> Scenario:
     """The rows of the fit, or those of `at`. If it has one row, columns that it leaves out keep the fit's values."""
     model = fitted.only("An average over rows")[0]
+    if isinstance(model.binding.family, ConditionalLogit):
+        raise ModelError(
+            "ConditionalLogit only compares the rows of a set, so a change in all of them has no effect to average. "
+            "Use fit.ratios(), or predict() for whole sets."
+        )
     columns, table = model.binding.columns, as_table(at)
     given = {key: table.column(column.name) for key, column in columns.items() if column.name in table}
     if at is not None and not given:

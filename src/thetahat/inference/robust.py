@@ -21,8 +21,10 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
     objective, point = fitted.plain, fitted.maximum.point
     if cluster is not None and lags is not None:
         raise ModelError("Give cluster= or lags=, not both.")
+    parts = replication.bound_parts(objective)
+    grouped = any(part.unit_of_rows() is not None for part in parts)
     if objective.sampling.dependence and (
-        cluster is not None or lags is not None or not objective.sampling.uncorrelated_scores
+        (cluster is not None and not grouped) or lags is not None or not objective.sampling.uncorrelated_scores
     ):
         raise ModelError(
             f"A covariance from single rows would ignore {objective.sampling.dependence}. Use fit.bootstrap()."
@@ -37,7 +39,8 @@ def with_robust_covariance(fitted: Fitted, cluster: Any = None, lags: int | None
         label, filling = f"HAC ({lags} lags)", _autocorrelated(fitted, lags)
         freedom = min(1.5 * fitted.nobs / (lags + 1), fitted.nobs - 1)
     else:
-        label, freedom = "sandwich", (fitted.nobs or np.inf) - 1
+        units = sum(float(part.unit_weights().sum()) for part in parts) if grouped else fitted.nobs
+        label, freedom = "sandwich", (units or np.inf) - 1
         filling = replication.outer_product(objective, point, 1 + any(each.sampling for each in fitted.bindings))
     return replace(fitted, robust=Robust(label, sandwich(fitted, filling), max(freedom, 1), clusters, lags or 0))
 

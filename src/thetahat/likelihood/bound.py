@@ -72,6 +72,10 @@ class Bound(Summand):
     def unit_weights(self) -> Floats:
         return self.rows.columns["weight"] if "weight" in self.rows.columns else np.ones(len(self.rows))
 
+    def unit_of_rows(self) -> Ints | None:
+        """Where the independent units are groups of rows, each row's."""
+        return None
+
     def contributions(self, points: Floats) -> Floats:
         """The values of `unit_scores` alone."""
         return self.unit_scores(points)[0]
@@ -81,6 +85,11 @@ class Bound(Summand):
         from scipy import sparse
 
         codes, first = self.binding.cluster_codes(cluster), 0
+        if (units := self.unit_of_rows()) is not None:
+            by_row, codes = codes, np.zeros(len(self.unit_weights()), np.int64)
+            codes[units] = by_row
+            if not np.array_equal(codes[units], by_row):
+                raise ModelError("A cluster must hold whole groups, since the rows of a group are not independent.")
         members = sparse.csc_array((self.unit_weights(), codes, np.arange(len(codes) + 1)))
         totals = np.zeros((members.shape[0], self.space.size))
         for scores in self.score_blocks(point):

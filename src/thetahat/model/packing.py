@@ -23,6 +23,16 @@ def packed(value: Any) -> Any:
     return {"shape": list(value.shape), "packed": b64encode(content).decode()}
 
 
+def outline(value: Any) -> int:
+    """A checksum of the keys and lengths at every depth, which any rewriting of the numbers leaves alone."""
+    if isinstance(value, Mapping):
+        return zlib.crc32(repr(sorted((name, outline(each)) for name, each in value.items())).encode())
+    if not isinstance(value, list):
+        return 0
+    nested = value if value and isinstance(value[0], (list, Mapping)) else ()
+    return zlib.crc32(repr([len(value), *map(outline, nested)]).encode())
+
+
 def unpacked(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value

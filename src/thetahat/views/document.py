@@ -15,7 +15,7 @@ from thetahat.estimation.loaded import FORMAT, Loaded, loaded
 from thetahat.inference.confidence.new_values import plausible_points
 from thetahat.inference.confidence.student import root_of
 from thetahat.likelihood.bound import Bound
-from thetahat.model.packing import packed
+from thetahat.model.packing import outline, packed
 from thetahat.model.saving import written_model
 from thetahat.model.sharing import Embedding
 from thetahat.spec.errors import DataError, ModelError
@@ -78,7 +78,10 @@ def _with_models(
             for own, pair in zip(models, parts)
         ],
     }
-    copy = loaded(document | strict(packed(more)), "The model as it would be saved")
+    document = document | strict(packed(more))
+    for own in document["parts"]:
+        own["outline"] = outline(own["memory"])
+    copy = loaded(document, "The model as it would be saved")
     for pair, (part, into) in zip(parts, copy.objective.summands):
         assert isinstance(part, Bound)
         _require_same(pair[0], pair[1](fitted.point), part, into(copy.point))

@@ -318,6 +318,9 @@ class MatchedSets(PartialLikelihood):
             raise DataError("No group holds both a 1 and a 0, so there is nothing to compare.")
         super().refuse_early()
 
+    def unit_of_rows(self) -> Ints:
+        return self.rows.columns[_SET].astype(np.int64)
+
     def memory(self, point: Floats) -> dict[str, Any]:
         return {}  # new rows bring their own sets
 

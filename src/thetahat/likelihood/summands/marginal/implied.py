@@ -19,6 +19,15 @@ def _factors(design: LatentDesign, scales: Scales) -> list[Floats]:
     return [scales.factor[0, groups.slots, groups.slots] for groups in design.groups]
 
 
+def prior(surface: Surface, point: Floats) -> Posterior:
+    """All that a prediction for new groups needs, if there are no smooths."""
+    design, found = surface.design, {}
+    for groups, scale in zip(design.groups, _factors(design, surface.at(point)[1])):
+        means, slopes = np.zeros((1, groups.size)), np.zeros((1, groups.size, 0))
+        found[groups.name] = GroupPosterior(scale, means, (scale @ scale.T)[None], slopes, groups.seen[:0], {})
+    return Posterior(found, (), np.zeros(0), np.zeros((0, 0)))
+
+
 def posterior(surface: Surface, latent: Latent, point: Floats) -> Posterior:
     design, (at, scales), found = surface.design, surface.at(point), dict[str, GroupPosterior]()
     ((u,), (inverse,)), factors = surface.integral.moments(at, scales), _factors(design, scales)

@@ -180,6 +180,10 @@ class Marginal(Integrated):
         units = self._first._design(()).units
         return np.ones(len(units.seen) if units and self.sampling.uncorrelated_scores else 1)
 
+    def unit_of_rows(self) -> Ints | None:
+        units = self._first._design(()).units
+        return units.codes if units else None
+
     @property
     def work(self) -> float:
         surface = self._first._surface
@@ -352,7 +356,10 @@ class Marginal(Integrated):
     @one_thread()
     def distribution(self, point: Floats, at: Any) -> tuple[Family, Flags]:
         """A group that the fit has seen has the effects that its rows imply, and any other those of the population."""
-        (rows, complete), posterior = self.binding.rows_for(at), self.posterior(point)
+        (rows, complete), latent = self.binding.rows_for(at), self.latent
+        new = all(rows.columns[LATENT + name].min() >= each.count for name, each in latent.groupings.items())
+        unaffected = new and not latent.smooths and self.binding.model.memory is None
+        posterior = implied.prior(self._first._surface, point) if unaffected else self.posterior(point)
         if self._nudge and self._nudge[0] == "smooths":
             posterior = posterior.moved(*self._nudge[1:])
         elif self._nudge:

@@ -1,0 +1,58 @@
+"""Random effects and smooths where they meet the other features."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import stats
+
+import thetahat as th
+
+
+def panel(groups=12, size=6, seed=0):
+    rng = np.random.default_rng(seed)
+    g, x = np.repeat(np.arange(groups), size), rng.normal(size=groups * size)
+    return pd.DataFrame({"g": g, "region": g // 2, "x": x, "y": rng.normal(x + rng.normal(size=groups)[g])})
+
+
+def test_clusters_of_whole_groups():
+    data = panel()
+    fit = th.fit(th.Normal(), "y ~ x + (1 | g)", data)
+    assert fit.robust(cluster="g").cov == approx(fit.robust().cov * 12 / 11)
+    scores = np.asarray(fit.likelihood.scores(fit.params)).reshape(6, 2, -1).sum(1)
+    assert fit.robust(cluster="region").cov == approx(6 / 5 * fit.cov @ scores.T @ scores @ fit.cov, 1e-4)
+    ends = fit.robust().conf_int().loc["mu.x"]
+    assert ends["upper"] - ends["lower"] == approx(2 * stats.t(11).ppf(0.975) * fit.robust().se["mu.x"])
+    with pytest.raises(th.ModelError, match="whole groups"):
+        fit.robust(cluster=np.arange(len(data)) % 5)
+
+
+def test_a_conditional_logit_has_clusters_of_sets_and_no_average_effect():
+    data = panel(60, 3).assign(y=lambda own: own["y"] == own.groupby("g")["y"].transform("max"))
+    fit = th.fit(th.ConditionalLogit("~ x", group="g"), "y", data)
+    assert fit.robust(cluster="g").cov == approx(fit.robust().cov * 60 / 59)
+    with pytest.raises(th.ModelError, match="ratios"):
+        fit.marginal_effects()
+
+
+def test_each_group_of_fit_groups_can_be_restricted():
+    data = pd.concat([panel(seed=k).assign(gene=k) for k in range(2)], ignore_index=True)
+    table = th.fit_groups(th.Normal(), "y ~ (1 | g)", data, by="gene", reml=True)
+    for k in range(2):
+        y = panel(seed=k)["y"].to_numpy().reshape(12, 6)
+        within = y.var(1, ddof=1).mean()
+        assert table["sigma"][k] ** 2 == approx(within, 1e-5)
+        assert table["mu.sd.g.Intercept"][k] ** 2 == approx(y.mean(1).var(ddof=1) - within / 6, 1e-5)
+
+
+def oral_dose(time, *, log_ka, log_ke, log_cl):
+    ka, ke = np.exp(log_ka), np.exp(log_ke)
+    return 4 * np.exp(log_ka + log_ke - log_cl) * (np.exp(-ke * time) - np.exp(-ka * time)) / (ka - ke)
+
+
+def test_a_curve_in_logarithms_needs_no_start():
+    rng, g, time = np.random.default_rng(0), np.arange(120) // 10, np.tile([0, 0.3, 0.6, 1, 2, 4, 7, 9, 12, 24], 12)
+    ka, cl = rng.normal([0.4, -3.2], [0.6, 0.2], (12, 2))[g].T
+    data = {"g": g, "time": time, "y": rng.normal(oral_dose(time, log_ka=ka, log_ke=-2.4, log_cl=cl), 0.5)}
+    fit = th.fit(th.Normal(mu=th.Curve(oral_dose, log_ka="~ (1 | g)", log_cl="~ (1 | g)")), "y", data)
+    assert [fit.params[name] for name in ("log_ke", "log_cl.Intercept", "sigma")] == approx([-2.4, -3.2, 0.5], abs=0.15)
