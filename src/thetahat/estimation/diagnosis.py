@@ -198,7 +198,7 @@ def _maximum(
         low, high = space.domains()
         # A partial correlation of 1 or -1 makes a matrix singular, though no entry need be at an end.
         joint = {name for each in space.declared.joint if isinstance(each, Correlation) for name in each.names}
-        singular = joint and joint & {axis.name for axis, ended in zip(space.axes, at_end) if ended}
+        singular = joint & {axis.name for axis, ended in zip(space.axes, at_end) if ended}
         for k, name in enumerate(space.names):
             if name in singular or moved[k] @ active > 0 or (moved[k] @ at_end > 0 and values[k] in (low[k], high[k])):
                 ends.setdefault(name, float(values[k]))

@@ -38,6 +38,8 @@ class Block:
 class ArraySpace(ParameterSpace):
     """It may have millions of coordinates, so it works on whole arrays and compiles nothing."""
 
+    axes = ()
+
     def __init__(self, blocks: Sequence[Block], linked: Flags = True) -> None:
         self.blocks, self.names = blocks, tuple(name for block in blocks for name in block.names)
         self.size, self.coefficients, self.natural = len(self.names), np.zeros(len(self.names)), False
