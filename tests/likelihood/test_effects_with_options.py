@@ -56,3 +56,23 @@ def test_a_curve_in_logarithms_needs_no_start():
     data = {"g": g, "time": time, "y": rng.normal(oral_dose(time, log_ka=ka, log_ke=-2.4, log_cl=cl), 0.5)}
     fit = th.fit(th.Normal(mu=th.Curve(oral_dose, log_ka="~ (1 | g)", log_cl="~ (1 | g)")), "y", data)
     assert [fit.params[name] for name in ("log_ke", "log_cl.Intercept", "sigma")] == approx([-2.4, -3.2, 0.5], abs=0.15)
+
+
+def by_volume(x, *, volume: th.Positive, ka: th.Positive, ke: th.Positive):
+    return 100 * ka / (volume * (ka - ke)) * (np.exp(-ke * x) - np.exp(-ka * x))
+
+
+def two_lines(x, *, a, m, s, b, n, t, c):
+    return a * np.exp(-(((x - m) / s) ** 2)) + b * np.exp(-(((x - n) / t) ** 2)) + c
+
+
+@pytest.mark.parametrize(
+    ("curve", "truth", "name"),
+    [(by_volume, {"volume": 8, "ka": 1.5, "ke": 0.1}, name) for name in ("ka", "ke")]
+    + [(two_lines, {"a": 20, "m": 6, "s": 2, "b": 12, "n": 16, "t": 3, "c": 3}, name) for name in "ab"],
+)
+def test_effects_go_to_the_part_of_a_curve_that_varies(curve, truth, name):
+    rng, g, x = np.random.default_rng(0), np.arange(200) // 20, np.tile(np.linspace(0.3, 24, 20), 10)
+    y = rng.normal(curve(x, **truth | {name: truth[name] * rng.lognormal(0, 0.3, 10)[g]}), 0.1)
+    fit = th.fit(th.Normal(mu=th.Curve(curve, **{name: "~ (1 | g)"})), "y", {"g": g, "x": x, "y": y})
+    assert fit.params["sigma"] == approx(0.1, 0.15)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import permutations
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
 from thetahat.engine.kernel import evaluate
-from thetahat.engine.solver import RUNNING, STALLED, Evaluate, climb
+from thetahat.engine.solver import PEAK, RUNNING, STALLED, Evaluate, climb
 from thetahat.families.continuous.normal import Normal
 from thetahat.likelihood.objective import Objective
 from thetahat.likelihood.sum import combined
@@ -28,7 +28,8 @@ _WIDEST = 1.5  # start for a spread on the scale of a logarithm or a logit
 _NEAR = 25.0  # a step shorter than this, in squared standard errors, says something about the curvature at the peak
 _SLIGHT = 1e-3  # what a spread that is heading for zero has left to gain
 _INSIDE = 4.0  # on the scale of a link: where to set out from, for what was at its limit
-_MOST_EXCHANGED = 6  # parameters of curves, whose every order is tried
+_MOST_EXCHANGED = 8  # parameters of curves, whose every set of swaps is tried
+_AS_HIGH = 2.0  # of log-likelihood: a peak with no effects that may be the higher with them
 
 
 class Pooled(NamedTuple):
@@ -59,6 +60,7 @@ def pooled_fit(
     return Pooled([found, *_exchanged(plain, found)], value)
 
 
+@np.errstate(all="ignore")
 def _exchanged(plain: Independent, found: dict[str, float]) -> list[dict[str, float]]:
     """Two rates of a curve may change places, as absorption and elimination can, until one of them has effects."""
     arguments = plain.binding.arguments
@@ -71,15 +73,30 @@ def _exchanged(plain: Independent, found: dict[str, float]) -> list[dict[str, fl
         for name in names
     ]
     places = [formulas[name].place(np.array(values)) if name in formulas else np.array(values) for name in names]
-    others = [
-        found | {name: own[k] for name, own, k in zip(names, places, order)}
-        for order in permutations(range(len(names)))
-    ]
-    few = plain.subsample(256) or plain
-    heights = few.values(
-        np.array([plain.space.point(np.array([own[name] for name in plain.space.names])) for own in others])
-    )
-    return [own for own, height in zip(others[1:], heights[1:]) if abs(height - heights[0]) < 1e-3][:3]
+    orders, space, few = list(_swaps(tuple(range(len(names))))), plain.space, plain.subsample(256) or plain
+    others = (found | {name: own[order[k]] for k, (name, own) in enumerate(zip(names, places))} for order in orders)
+    points = np.array([space.point(np.array([own[name] for name in space.names])) for own in others])
+    heights = few.values(points)
+    # After one swap another parameter may have to follow, as a volume does the two rates.
+    single = np.array([sum(k != own for k, own in order.items()) == 2 for order in orders]) & np.isfinite(heights)
+    starts = points[(abs(heights - heights[0]) < 1e-3) | single]
+    if len(starts) < 2:
+        return []
+    ascend = partial(climb, lambda x, _: few.derivatives(x), weight=few.weight.repeat(len(starts)), linked=space.linked)
+    ends = ascend(ascend(starts, held=starts != starts[0], iterations=20).points, iterations=20)
+    peaks = [ends.points[0]]
+    for point in ends.points[(ends.states == PEAK) & (ends.values > ends.values[0] - _AS_HIGH)]:
+        peaks += [point] * (not any(np.allclose(point, each, 1e-3, 0) for each in peaks))
+    return [dict(zip(space.names, own)) for own in space.parameters(np.array(peaks))[0][1:4]]
+
+
+def _swaps(items: tuple[int, ...]) -> Iterator[dict[int, int]]:
+    """Each way in which some pairs change places, with none first."""
+    if not items:
+        yield {}
+    for other in items:
+        for rest in _swaps(tuple(each for each in items[1:] if each != other)):
+            yield rest | {items[0]: other, other: items[0]}
 
 
 @np.errstate(all="ignore")
