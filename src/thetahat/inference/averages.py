@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from thetahat.tables.columns import Column, read_column
 from thetahat.tables.table import as_table
 
 _CELLS_KEPT = 2e7  # of the designs that are made for the scenarios
+_ROWS_AT_ONCE = 20_000
 _STEPS = np.arange(-8, 9) / 3  # of the tanh-sinh rule on (0, 1)
 _NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_STEPS)))
 _MASSES = np.pi * np.cosh(_STEPS) * _NODES * (1 - _NODES) / 3
@@ -128,31 +130,70 @@ def averages(
         return {"mean": totals(mean, limits)}
     if model.traced:
         return {outcome: totals(*own) for outcome, own in quantities(model, what, quantile).items()}
-    kept = covariates(model)
-    tables = [as_table({own.name: own for own in each.columns.values() if own.name in kept}) for each in scenarios]
-
-    def predicted(model: Bound, point: Floats, index: int) -> dict[Any, Floats]:
-        family, complete = model.distribution(point, tables[index])
-        if limits:
-            return {"mean": _MASSES @ _censored_mean(family.cdf, family.ppf, limits, _NODES[:, None])}
-        return described(family, complete, what, quantile)
-
-    first = predicted(model, into(fitted.point), 0)
+    kept, arguments = covariates(model), model.binding.arguments
+    sums = _Sums(scenarios, kept, what, quantile, limits)
+    first = sums(model, into(fitted.point), np.zeros(1, int))
+    # The mean of a series is often just its mu, as in a regression with ARMA errors.
+    mu = model.binding.params().get("mu") if model.sampling.dependence and not arguments.latent else None
+    asked = what in ("mean", "mu") and what in first and not limits
+    if asked and mu is not None and agrees(fitted, totals(mu, (-np.inf, np.inf), 1), first[what], 1e-10):
+        return {what: totals(mu, (-np.inf, np.inf))}
     if has_population(model) and not limits and quantile is None and what != "variance":
         graphs = {name: (over_groups(model, own), ends) for name, (own, ends) in quantities(model, what, None).items()}
-        seen = kept.intersection(model.binding.arguments.latent.group_columns)  # so that `first` is of those groups
-        if seen or all(agrees(fitted, totals(*graphs[name], 1), first[name] @ scenarios[0].weights) for name in graphs):
+        seen = kept.intersection(arguments.latent.group_columns)  # so that `first` is of those groups
+        if seen or all(agrees(fitted, totals(*graphs[name], 1), first[name]) for name in graphs):
             return {outcome: totals(*own) for outcome, own in graphs.items()}
-    family = model.distribution(into(fitted.point), tables[0])[0]
+    family = model.distribution(into(fitted.point), _stacked(scenarios[:1], kept))[0]
     return {
         outcome: target_of.numerical(
-            labels,
-            partial(_summed, predicted, outcome, scenarios),
-            fitted.maximum.covariance,
-            ends_of(family, what, quantile),
+            labels, partial(sums.of, outcome), fitted.maximum.covariance, ends_of(family, what, quantile)
         )
         for outcome in first
     }
+
+
+def _stacked(scenarios: Sequence[Scenario], names: set[str]) -> Any:
+    """One table of these columns, with the scenarios' rows in turn."""
+    found = {}
+    for key, column in scenarios[0].columns.items():
+        if column.name in names:
+            values = np.concatenate([each.columns[key].values for each in scenarios])
+            found[column.name] = column.take(np.arange(len(values)) % len(column.values))._replace(values=values)
+    return as_table(found)
+
+
+class _Sums:
+    """Of a prediction that has no graph. Each has a high fixed cost, so scenarios are predicted several at a time."""
+
+    def __init__(
+        self, scenarios: Sequence[Scenario], names: set[str], what: str, quantile: float | None, limits: Ends | None
+    ) -> None:
+        self._scenarios, self._names, self._asked, self._limits = scenarios, names, (what, quantile), limits
+        # Only columns that are coded alike can be joined.
+        self._kinds = [
+            tuple((own.levels, own.boolean, own.dtype, id(own.integers)) for own in each.columns.values())
+            for each in scenarios
+        ]
+
+    def __call__(self, model: Bound, point: Floats, which: Ints) -> dict[Any, Floats]:
+        alike, sums = defaultdict(list), defaultdict[Any, Floats](lambda: np.zeros(len(self._scenarios)))
+        for index in np.unique(which).tolist():
+            alike[self._kinds[index]].append(index)
+        at_once = max(_ROWS_AT_ONCE // len(self._scenarios[0].weights), 1)
+        for batch in (own[first : first + at_once] for own in alike.values() for first in range(0, len(own), at_once)):
+            scenarios = [self._scenarios[index] for index in batch]
+            family, complete = model.distribution(point, _stacked(scenarios, self._names))
+            if self._limits:
+                found = {"mean": _MASSES @ _censored_mean(family.cdf, family.ppf, self._limits, _NODES[:, None])}
+            else:
+                found = described(family, complete, *self._asked)
+            for outcome, values in found.items():
+                weighted = values * np.concatenate([each.weights for each in scenarios])
+                sums[outcome][batch] = weighted.reshape(len(batch), -1).sum(1)
+        return {outcome: own[which] for outcome, own in sums.items()}
+
+    def of(self, outcome: Any, model: Bound, point: Floats, which: Ints) -> Floats:
+        return self(model, point, which)[outcome]
 
 
 def _censored_mean(cdf: Callable[[Value], Value], ppf: Callable[[Value], Value], limits: Ends, node: Value) -> Value:
@@ -162,15 +203,3 @@ def _censored_mean(cdf: Callable[[Value], Value], ppf: Callable[[Value], Value],
     )
     share = np.minimum(np.maximum(below + (within - below) * node, 1e-300), 1 - 1e-16)
     return below * at_low + (1 - within) * at_high + (within - below) * ppf(share)
-
-
-def _summed(
-    predicted: Callable[[Bound, Floats, int], dict[Any, Floats]],
-    outcome: Any,
-    scenarios: Sequence[Scenario],
-    model: Bound,
-    point: Floats,
-    which: Ints,
-) -> Floats:
-    sums = {k: (predicted(model, point, k)[outcome] * scenarios[k].weights).sum() for k in set(which.tolist())}
-    return np.array([sums[k] for k in which.tolist()])

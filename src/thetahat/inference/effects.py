@@ -61,8 +61,9 @@ def marginal_effects(
     differences, labels = np.kron(np.eye(len(effects)), [1, -1]), np.array(list(effects), object)
     for outcome, sums in averages(fitted, labels.repeat(2).tolist(), scenarios, what, quantile, limits=limits).items():
         # A column that only ever steps has no slope to report.
-        values, gradients = sums.combined(labels.tolist(), differences).at(fitted.objective, fitted.point)
-        kept = (values != 0) | gradients.any(1) | ~np.isin(labels, stepped)
+        if not (kept := ~np.isin(labels, stepped)).all():
+            values, gradients = sums.combined(labels.tolist(), differences).at(fitted.objective, fitted.point)
+            kept |= (values != 0) | gradients.any(1)
         table = tabulate(fitted, sums.combined(labels[kept].tolist(), differences[kept]), level, method, tested=True)
         order = ("estimate", "se", "lower", "upper", "pvalue", "method")
         tables[outcome] = {"": labels[kept].tolist()} | {name: table[name] for name in order}

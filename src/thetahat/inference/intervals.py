@@ -160,7 +160,7 @@ class Route:
     def _is_latent(self, targets: Targets) -> bool:
         """Whether they are predictions that depend on smooths, or on the effects of groups that were seen."""
         smooths = any(binding.arguments.latent.smooths for binding in self.fitted.bindings)
-        return targets.by_differences and (smooths or bool(targets.doubts(self._inside).any()))
+        return targets.by_differences and (smooths or bool(targets.latent_loadings(self._inside).any()))
 
     def _latent_errors(self, targets: Targets) -> tuple[Floats, Floats, Floats]:
         """Values, standard errors and degrees of freedom. With few groups, the coefficients' share has few of those."""
@@ -181,7 +181,7 @@ class Route:
             raise ModelError(f"A prediction from smooths or from a group's own effects has no {self.method} interval.")
         (values, errors, freedom), which = self._latent_errors(targets), np.arange(len(targets))
         if self._inside is not self.reported and targets.by_row:
-            inside, own = ((targets.doubts(each) ** 2).sum(1) for each in (self._inside, self.reported))
+            inside, own = ((targets.latent_loadings(each) ** 2).sum(1) for each in (self._inside, self.reported))
             errors = np.sqrt(errors**2 + np.maximum(inside - own, 0))
         centres = targets.to_line(values, which)
         reach = critical(tail, freedom) * (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
@@ -269,7 +269,7 @@ def tabulate(
         source = route.student if np.isfinite(freedom[0]) else None
         covariance = source.covariance if source else route.fitted.coordinate_covariance
         gradients = np.nan_to_num(targets.at(fitted.objective, route.fitted.point)[1], posinf=0, neginf=0)
-        loadings = np.hstack([gradients @ root_of(covariance), targets.doubts(fitted)])
+        loadings = np.hstack([gradients @ root_of(covariance), targets.latent_loadings(fitted)])
         exceeded = largest_of(loadings, float(freedom[0]))
         least, most = (critical(share, freedom)[0] for share in (1.1 * tail, 0.9 * tail / len(targets)))
         level = 1 - two_sided(brentq(lambda size: exceeded(size) - 2 * tail, least, most), freedom)[0]

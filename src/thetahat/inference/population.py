@@ -24,9 +24,9 @@ def has_population(model: Bound) -> bool:
     return bool(latent.random) and not latent.smooths and len(latent.channels) == 1
 
 
-def agrees(fitted: Fitted, targets: Targets, accurate: Floats) -> bool:
+def agrees(fitted: Fitted, targets: Targets, accurate: Floats, close: float = _CLOSE) -> bool:
     """The fixed rule of `over_groups` is too coarse where the groups differ far more than the rows within them."""
-    return bool(np.allclose(targets.at(fitted.objective, fitted.point)[0], accurate, _CLOSE, 0, equal_nan=True))
+    return bool(np.allclose(targets.at(fitted.objective, fitted.point)[0], accurate, close, 0, equal_nan=True))
 
 
 def shift_variance(model: Bound) -> Expr:

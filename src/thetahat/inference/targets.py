@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 from math import inf
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -50,6 +50,7 @@ class Targets:
     whole: bool = False  # whether each is a smooth stand-in, whose ceiling is the target
     by_differences: bool = False  # whether each derivative takes many calls of a function
     by_row: bool = False  # whether each is a prediction for one row
+    _known: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)  # as differences are costly
 
     def __len__(self) -> int:
         return len(self.low)
@@ -60,18 +61,21 @@ class Targets:
             values, jacobian = objective.space.parameters(point[None])
             places = [objective.space.names.index(label) for label in self.labels]
             return values[0, places], jacobian[0, places]
-        parts = in_parts(np.arange(len(self)), 1 if self.by_differences else len(point))
-        found = [self.function(objective, np.tile(point, (len(part), 1)), part, None, 1)[:2] for part in parts]
-        return np.concatenate([part[0] for part in found]), np.concatenate([part[1] for part in found])
+        if (key := (objective, point.tobytes())) not in self._known:
+            parts = in_parts(np.arange(len(self)), 1 if self.by_differences else len(point))
+            found = [self.function(objective, np.tile(point, (len(part), 1)), part, None, 1)[:2] for part in parts]
+            self._known[key] = [np.concatenate(each) for each in zip(*found)]
+        values, gradients = self._known[key]
+        return values.copy(), gradients.copy()
 
-    def doubts(self, fitted: Fitted) -> Floats:
+    def latent_loadings(self, fitted: Fitted) -> Floats:
         """How each moves with the latent coefficients, in directions that are independent: targets x directions."""
-        moved = nudged(fitted, self.by_row) if self.by_differences else []
-        points, which = np.broadcast_to(fitted.point, (len(self), len(fitted.point))), np.arange(len(self))
-        values = np.array(
-            [self.function(each, points, which, None, 0)[0] for each in [fitted.objective, *moved][not moved :]]
-        )
-        return (values[1:] - values[0]).T / NUDGE if moved else np.zeros((len(self), 0))
+        if (key := (fitted.objective, fitted.point.tobytes(), "latent")) not in self._known:
+            moved = nudged(fitted, self.by_row) if self.by_differences else []
+            points, which = np.broadcast_to(fitted.point, (len(self), len(fitted.point))), np.arange(len(self))
+            values = [self.function(each, points, which, None, 0)[0] for each in [fitted.objective, *moved] if moved]
+            self._known[key] = np.reshape([own - values[0] for own in values[1:]], (len(moved), len(self))).T / NUDGE
+        return np.array(self._known[key])
 
     def of(self, objective: Objective) -> Targets:
         """The same targets of this objective, whichever other one in the same coordinates they are asked about."""
@@ -307,9 +311,8 @@ def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
     values, gradients = targets.at(fitted.objective, fitted.point)
     gradients = np.where(fitted.maximum.pinned, 0, gradients)
     with np.errstate(all="ignore"):
-        errors = np.sqrt(
-            ((gradients @ fitted.coordinate_covariance) * gradients).sum(1) + (targets.doubts(fitted) ** 2).sum(1)
-        )
+        variances = ((gradients @ fitted.coordinate_covariance) * gradients).sum(1)
+        errors = np.sqrt(variances + (targets.latent_loadings(fitted) ** 2).sum(1))
         if fitted.maximum.ends:
             return np.where(abs(values) > fitted.objective.geometry.huge, values * np.inf, values), np.where(
                 errors > 0, errors, np.nan

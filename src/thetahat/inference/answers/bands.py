@@ -20,7 +20,7 @@ def band(fitted: Fitted, targets: Targets, level: float) -> Floats:
     route, which = Route(fitted), np.arange(len(targets))
     (values, errors), freedom = estimates(fitted, targets), route.freedom(targets)
     centres = values
-    if route.student and np.isfinite(freedom).all() and not targets.doubts(fitted).any():
+    if route.student and np.isfinite(freedom).all() and not targets.latent_loadings(fitted).any():
         centres, gradients = targets.at(fitted.objective, route.student.point)
         gradients = np.where(route.student.covariance.diagonal() != 0, gradients, 0)
         errors = np.sqrt(((gradients @ route.student.covariance) * gradients).sum(1))
