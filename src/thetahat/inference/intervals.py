@@ -21,12 +21,13 @@ import numpy as np
 
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.bootstrap import bootstrap_intervals
-from thetahat.inference.confidence import latent, restricted
+from thetahat.inference.confidence import latent
 from thetahat.inference.confidence.default import Default
 from thetahat.inference.confidence.interpolation import interpolated
 from thetahat.inference.confidence.leverage import robust_student
 from thetahat.inference.confidence.likelihood import ByLikelihood
 from thetahat.inference.confidence.peak import is_regular
+from thetahat.inference.confidence.restricted import exact_spread, exact_student, restricted_fit, satterthwaite
 from thetahat.inference.confidence.student import Student, critical, largest_of, root_of, two_sided
 from thetahat.inference.targets import Targets, estimates, in_parts, reported
 from thetahat.likelihood import degeneracy, replication
@@ -83,16 +84,16 @@ class Route:
     @cached_property
     def _restricted(self) -> Fitted | None:
         likelihood = self._linear and self._linear[1]
-        return restricted.restricted_fit(self.fitted, likelihood) if likelihood else None
+        return restricted_fit(self.fitted, likelihood) if likelihood else None
 
     @cached_property
     def student(self) -> Student | None:
         if self.fitted.robust:
             return robust_student(self.fitted) if self.method == "auto" else None
         if self._linear and self._linear[1] is None:
-            return restricted.exact_student(self.fitted, self._linear[0])
+            return exact_student(self.fitted, self._linear[0])
         if self._linear and self._restricted:
-            return restricted.satterthwaite(self.fitted, self._restricted, self._linear[0])
+            return satterthwaite(self.fitted, self._restricted, self._linear[0])
         return None
 
     @cached_property
@@ -150,39 +151,38 @@ class Route:
         return latent.freedom(self.fitted) if self.method == "auto" else np.full(1, np.inf)
 
     @cached_property
-    def _inside(self) -> Fitted:
-        """The fit with its spreads between groups raised. As estimated, they leave too little doubt about a group."""
-        fitted, grouped = self.fitted, any(binding.arguments.latent.random for binding in self.fitted.bindings)
-        if not (self.method == "auto" and grouped):
-            return self.reported
-        return replace(fitted, maximum=fitted.maximum._replace(point=latent.with_wider_spreads(fitted)))
+    def _with_likely_spreads(self) -> list[Fitted]:
+        fitted = self.fitted
+        if not (self.method == "auto" and latent.has_groups(fitted)):
+            return []
+        points = latent.likely_spreads(fitted)
+        return [replace(fitted, maximum=fitted.maximum._replace(point=point)) for point in points]
 
     def _is_latent(self, targets: Targets) -> bool:
         """Whether they are predictions that depend on smooths, or on the effects of groups that were seen."""
-        smooths = any(binding.arguments.latent.smooths for binding in self.fitted.bindings)
-        return targets.by_differences and (smooths or bool(targets.latent_loadings(self._inside).any()))
+        if not targets.by_differences or any(binding.arguments.latent.smooths for binding in self.fitted.bindings):
+            return targets.by_differences
+        return targets.by_row and bool(targets.latent_loadings([self.reported, *self._with_likely_spreads][-1]).any())
 
     def _latent_errors(self, targets: Targets) -> tuple[Floats, Floats, Floats]:
         """Values, standard errors and degrees of freedom. With few groups, the coefficients' share has few of those."""
-        (values, errors), freedom = estimates(self.reported, targets), self._residual.repeat(len(targets))
-        if not (self.fitted.bindings[0].arguments.latent.random and self.student):
-            return values, errors, freedom
-        gradients = np.where(self.student.moving, targets.at(self.fitted.objective, self.fitted.point)[1], 0)
-        before, own = (
-            ((gradients @ each) * gradients).sum(1)
-            for each in (self.reported.coordinate_covariance, self.student.covariance)
-        )
-        rest = np.maximum(errors**2 - before, 0)
-        shares = own**2 / self.student.freedom(gradients) + rest**2 / freedom
-        return values, np.sqrt(own + rest), np.where(shares > 0, (own + rest) ** 2 / shares, freedom)
+        fitted, freedom, which = self.fitted, self._residual.repeat(len(targets)), np.arange(len(targets))
+        if not (both := self._with_likely_spreads):
+            return *estimates(self.reported, targets), freedom
+        student = self.student
+        moving = student.moving if student else ~fitted.maximum.pinned & (both[0].point == both[1].point)
+        gradients = np.where(moving, targets.at(fitted.objective, fitted.point)[1], 0)
+        own = ((gradients @ (student.covariance if student else fitted.coordinate_covariance)) * gradients).sum(1)
+        points = np.repeat([each.point for each in both], len(which), axis=0)
+        values = targets.function(fitted.objective, points, np.tile(which, 2), None, 0)[0].reshape(2, -1)
+        rest = values.var(0) + np.mean([(targets.latent_loadings(each) ** 2).sum(1) for each in both], axis=0)
+        shares = own**2 / (student.freedom(gradients) if student else freedom) + rest**2 / freedom
+        return values.mean(0), np.sqrt(own + rest), np.where(shares > 0, (own + rest) ** 2 / shares, freedom)
 
     def _latent_ends(self, targets: Targets, tail: float) -> Floats:
         if self.method not in ("auto", "wald"):
             raise ModelError(f"A prediction from smooths or from a group's own effects has no {self.method} interval.")
         (values, errors, freedom), which = self._latent_errors(targets), np.arange(len(targets))
-        if self._inside is not self.reported and targets.by_row:
-            inside, own = ((targets.latent_loadings(each) ** 2).sum(1) for each in (self._inside, self.reported))
-            errors = np.sqrt(errors**2 + np.maximum(inside - own, 0))
         centres = targets.to_line(values, which)
         reach = critical(tail, freedom) * (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
         return np.array([targets.from_line(centres + side * reach, which) for side in (-1, 1)])
@@ -206,7 +206,7 @@ class Route:
                 keep(part, self.student.ends(targets, part, sizes[part]), self.student.method)
             left &= ~by_student
         if self._linear and self._linear[1] is None and len(which := np.flatnonzero(left & of_spread)):
-            keep(which, restricted.exact_spread(self.fitted, self._linear[0], targets, which, tail), "exact")
+            keep(which, exact_spread(self.fitted, self._linear[0], targets, which, tail), "exact")
             left &= ~of_spread
         if self.method != "wald" and len(which := np.flatnonzero(left)):
             solve = partial(self._likelihood.ends, self._own(targets), tail=tail, alpha=alpha)

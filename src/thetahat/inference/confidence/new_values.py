@@ -15,6 +15,7 @@ import numpy as np
 from thetahat.estimation.candidate import inverse
 from thetahat.estimation.fitted import Fitted
 from thetahat.families.family import Family
+from thetahat.inference.confidence.latent import has_groups, likely_spreads
 from thetahat.inference.confidence.peak import inside_point, peaks_of
 from thetahat.inference.confidence.student import root_of
 from thetahat.likelihood import degeneracy, replication
@@ -61,7 +62,16 @@ def plausible_points(fitted: Fitted) -> Floats:
         return fitted.plausible
     centre, fitted = _likelihood_mean(fitted), fitted.examined()
     covariance, maximum = fitted.coordinate_covariance, fitted.maximum
-    if not (fitted.robust or maximum.kinked or np.array_equal(centre, maximum.point)):
+    curved = not (fitted.robust or maximum.kinked or np.array_equal(centre, maximum.point))
+    if curved and has_groups(fitted):
+        # The likelihood of a spread between few groups is far from normal, and sets the coefficients' covariance.
+        (low, high), linked = likely_spreads(fitted), fitted.objective.space.linked
+        spreads, centre = low != high, np.where(low != high, (low + high) / 2, centre)
+        own = inverse(-fitted.objective.derivatives(centre[None])[2][0], linked | maximum.pinned)
+        if np.isfinite(own).all():
+            covariance = own + covariance * np.outer(linked & ~spreads, linked & ~spreads)
+            covariance += np.diag((high - low) / 2) ** 2
+    elif curved:
         # At the mean a spread is larger than its estimate, and so is the doubt about everything else.
         there = inverse(-fitted.objective.derivatives(centre[None])[2][0], maximum.pinned)
         covariance = there if np.all(there.diagonal() <= _MOST_GROWTH * covariance.diagonal()) else covariance
