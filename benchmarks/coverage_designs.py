@@ -11,6 +11,8 @@ from scipy import signal, special, stats
 from scipy.spatial.distance import cdist
 
 import thetahat as th
+from thetahat.inference.intervals import intervals
+from thetahat.inference.targets import parameters
 
 UNEVEN = np.array([2, 3, 4, 6, 9, 12, 3, 17])
 
@@ -19,6 +21,13 @@ def holds(table, truths, prefix=""):
     for name, truth in truths.items():
         row = table.loc[name]
         yield f"{prefix}{name}" if isinstance(name, str) else prefix, row["method"], row.lower <= truth <= row.upper
+
+
+def few(fit, truths):
+    """The same for the rows of `fit.conf_int()` that are wanted, without the cost of the others."""
+    found = intervals(fit._fitted, parameters(fit._fitted.objective, list(truths)))
+    for (name, truth), lower, upper, method in zip(truths.items(), *found):
+        yield name, method, lower <= truth <= upper
 
 
 def chance(label, table, distribution, row=0):
@@ -127,9 +136,7 @@ def many_columns(rng):
     data = {f"x{k}": own for k, own in enumerate(np.random.default_rng(0).normal(size=(61, 300)))}
     y = rng.random(300) < special.expit(0.6 * data["x0"])
     fit = th.fit(th.Bernoulli(p="~ " + " + ".join(data)), y, data=data)
-    for name, truth in {"p.x0": 0.6, "p.x1": 0}.items():
-        low, high = fit.derive(lambda t, name=name: t[name]).conf_int()
-        yield name, "rstar", low <= truth <= high
+    yield from few(fit, {"p.x0": 0.6, "p.x1": 0})
 
 
 def pairs(family, rng):
@@ -137,9 +144,7 @@ def pairs(family, rng):
     level = 0.3 * x + rng.normal(size=150)[subject]
     y = rng.normal(level) if family is th.Normal else rng.gamma(5, np.exp(level) / 5)
     fit = th.fit(family(), "y ~ x + C(subject)", data={"subject": subject, "x": x, "y": y})
-    for name, truth in {"mu.x": 0.3, **({"sigma": 1} if family is th.Normal else {"shape": 5})}.items():
-        low, high = fit.derive(lambda t, name=name: t[name]).conf_int()
-        yield name, "exact" if family is th.Normal else "adjusted", low <= truth <= high
+    yield from few(fit, {"mu.x": 0.3, **({"sigma": 1} if family is th.Normal else {"shape": 5})})
 
 
 def clusters(sizes, counts, rng):

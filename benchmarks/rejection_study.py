@@ -9,6 +9,7 @@ from collections import defaultdict
 from functools import partial
 
 import numpy as np
+from scipy.signal import lfilter
 from scipy.special import expit
 
 import thetahat as th
@@ -82,7 +83,12 @@ MIXED = {"Linear mixed, 8 groups of 2 to 12": (th.Normal, 1), "Poisson mixed, 8 
 TESTS = {name: partial(terms, *design) for name, design in REGRESSIONS.items()}
 TESTS |= {"Exponential, 10 rows": shapes, "Poisson, 60 rows": dispersion}
 TESTS |= {name: partial(grouped_terms, *design) for name, design in MIXED.items()}
-FITS = {name: partial(regression, *design) for name, design in REGRESSIONS.items()}
+FITS = {
+    "One gamma sample, 30 rows": lambda rng: th.fit(th.Gamma(), rng.gamma(2.5, 3, 30)),
+    "One Poisson sample, 30 rows": lambda rng: th.fit(th.Poisson(), rng.poisson(4.2, 30)),
+    "AR(1), 50 rows": lambda rng: th.fit(th.ARMA(1, 0), lfilter([1], [1, -0.6], rng.normal(size=100))[50:]),
+}
+FITS |= {name: partial(regression, *design) for name, design in REGRESSIONS.items()}
 FITS |= {name: lambda rng, design=design: grouped(*design, rng)() for name, design in MIXED.items()}
 
 

@@ -43,9 +43,7 @@ def corrected_values(fitted: Fitted, targets: Targets, seed: int | None = 0) -> 
     if fitted.maximum.ends:
         return Corrected(label, np.where((shifted >= targets.low) & (shifted <= targets.high), shifted, values))
     # A correction that would leave the range is made on the link's scale instead.
-    with np.errstate(all="ignore"):
-        stretch = 1 / (values - targets.low) + 1 / (targets.high - values)
-        on_line = targets.from_line(targets.to_line(values, which) - bias * stretch, which)
+    on_line = targets.from_line(targets.to_line(values, which) - bias * targets.stretch(values, which), which)
     return Corrected(label, np.where((shifted > targets.low) & (shifted < targets.high), shifted, on_line))
 
 

@@ -29,7 +29,7 @@ from thetahat.inference.confidence.likelihood import ByLikelihood
 from thetahat.inference.confidence.peak import is_regular
 from thetahat.inference.confidence.restricted import exact_spread, exact_student, restricted_fit, satterthwaite
 from thetahat.inference.confidence.student import Student, critical, largest_of, root_of, two_sided
-from thetahat.inference.targets import Targets, estimates, in_parts, reported
+from thetahat.inference.targets import Targets, estimates, in_parts, reported, variances
 from thetahat.likelihood import degeneracy, replication
 from thetahat.likelihood.objective import Objective
 from thetahat.spec.errors import ModelError, unknown
@@ -172,7 +172,7 @@ class Route:
         student = self.student
         moving = student.moving if student else ~fitted.maximum.pinned & (both[0].point == both[1].point)
         gradients = np.where(moving, targets.at(fitted.objective, fitted.point)[1], 0)
-        own = ((gradients @ (student.covariance if student else fitted.coordinate_covariance)) * gradients).sum(1)
+        own = variances(gradients, student.covariance if student else fitted.coordinate_covariance)
         points = np.repeat([each.point for each in both], len(which), axis=0)
         values = targets.function(fitted.objective, points, np.tile(which, 2), None, 0)[0].reshape(2, -1)
         rest = values.var(0) + np.mean([(targets.latent_loadings(each) ** 2).sum(1) for each in both], axis=0)
@@ -182,10 +182,8 @@ class Route:
     def _latent_ends(self, targets: Targets, tail: float) -> Floats:
         if self.method not in ("auto", "wald"):
             raise ModelError(f"A prediction from smooths or from a group's own effects has no {self.method} interval.")
-        (values, errors, freedom), which = self._latent_errors(targets), np.arange(len(targets))
-        centres = targets.to_line(values, which)
-        reach = critical(tail, freedom) * (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
-        return np.array([targets.from_line(centres + side * reach, which) for side in (-1, 1)])
+        values, errors, freedom = self._latent_errors(targets)
+        return targets.around(values, critical(tail, freedom) * errors)
 
     def _ends(self, targets: Targets, tail: float, alpha: float) -> tuple[Floats, list[str]]:
         values, errors = estimates(self.reported, targets)
@@ -231,7 +229,7 @@ class Route:
         for kind in {"profile", "rstar", "restricted", "adjusted"} & set(methods):
             which = np.flatnonzero(kinds == kind)
             found = self._likelihood.roots_of_zero(self._own(targets), which, kind)
-            # A zero too far out for the profile to reach is beyond any doubt, and the Wald figure stands for it.
+            # A zero too far out for the profile to reach has a tiny p-value, and the Wald figure stands for it.
             roots[which] = np.where(np.isnan(found) & (abs(roots[which]) > 6), roots[which], found)
         chances = np.where((kinds == "bootstrap") | (kinds == "fixed"), np.nan, normal_tail(roots))
         for part in in_parts(np.flatnonzero(by_student), gradients.shape[1]) if self.student else ():

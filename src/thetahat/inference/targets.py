@@ -102,6 +102,16 @@ class Targets:
                 low > -inf, np.where(high < inf, between, low + rising), np.where(high < inf, high - falling, places)
             )
 
+    def stretch(self, values: Floats, which: Ints) -> Floats:
+        """The slope of `to_line`."""
+        return np.where(self.has_ends[which], 1 / (values - self.low[which]) + 1 / (self.high[which] - values), 1)
+
+    def around(self, values: Floats, reach: Floats) -> Floats:
+        """The delta method's lower and upper ends, formed on the line so that they stay in range."""
+        which = np.arange(len(self))
+        places, reach = self.to_line(values, which), reach * self.stretch(values, which)
+        return np.array([self.from_line(places + side * reach, which) for side in (-1, 1)])
+
     def on_line(
         self, objective: Objective, points: Floats, which: Ints, problems: Ints | None, order: int = 2
     ) -> Derivatives:
@@ -123,6 +133,11 @@ class Targets:
     @property
     def has_ends(self) -> np.ndarray:
         return (self.low > -inf) | (self.high < inf)
+
+
+def variances(gradients: Floats, covariance: Floats) -> Floats:
+    """By the delta method, for each line of gradients."""
+    return ((gradients @ covariance) * gradients).sum(-1)
 
 
 def in_parts(which: Ints, size: int) -> list[Ints]:
@@ -311,8 +326,8 @@ def estimates(fitted: Fitted, targets: Targets) -> tuple[Floats, Floats]:
     values, gradients = targets.at(fitted.objective, fitted.point)
     gradients = np.where(fitted.maximum.pinned, 0, gradients)
     with np.errstate(all="ignore"):
-        variances = ((gradients @ fitted.coordinate_covariance) * gradients).sum(1)
-        errors = np.sqrt(variances + (targets.latent_loadings(fitted) ** 2).sum(1))
+        latent = (targets.latent_loadings(fitted) ** 2).sum(1)
+        errors = np.sqrt(variances(gradients, fitted.coordinate_covariance) + latent)
         if fitted.maximum.ends:
             return np.where(abs(values) > fitted.objective.geometry.huge, values * np.inf, values), np.where(
                 errors > 0, errors, np.nan

@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.confidence.student import critical
 from thetahat.inference.intervals import Route, tail_area
-from thetahat.inference.targets import Targets, estimates
+from thetahat.inference.targets import Targets, estimates, variances
 from thetahat.spec.types import Floats
 
 
@@ -17,16 +17,14 @@ def band(fitted: Fitted, targets: Targets, level: float) -> Floats:
 
     If the range has ends, the interval is formed on the scale of a logarithm or logit, so that it stays inside them.
     """
-    route, which = Route(fitted), np.arange(len(targets))
+    route = Route(fitted)
     (values, errors), freedom = estimates(fitted, targets), route.freedom(targets)
     centres = values
     if route.student and np.isfinite(freedom).all() and not targets.latent_loadings(fitted).any():
         centres, gradients = targets.at(fitted.objective, route.student.point)
         gradients = np.where(route.student.covariance.diagonal() != 0, gradients, 0)
-        errors = np.sqrt(((gradients @ route.student.covariance) * gradients).sum(1))
-    stretch = np.where(targets.has_ends, 1 / (centres - targets.low) + 1 / (targets.high - centres), 1)
-    places, reach = targets.to_line(centres, which), critical(tail_area(level), freedom) * errors * stretch
-    return np.array([values, *(targets.from_line(places + side * reach, which) for side in (-1, 1))])
+        errors = np.sqrt(variances(gradients, route.student.covariance))
+    return np.vstack([values, targets.around(centres, critical(tail_area(level), freedom) * errors)])
 
 
 @np.errstate(all="ignore")
@@ -34,7 +32,7 @@ def relative_band(fitted: Fitted, targets: Targets, reference: int, level: float
     """The same for positive targets as multiples of one of them, with Wald's interval for the logarithm."""
     values, gradients = targets.at(fitted.objective, fitted.point)
     slopes = gradients / values[:, None] - gradients[reference] / values[reference]
-    errors = np.sqrt(((slopes @ fitted.coordinate_covariance) * slopes).sum(1))
+    errors = np.sqrt(variances(slopes, fitted.coordinate_covariance))
     return (
         values
         / values[reference]

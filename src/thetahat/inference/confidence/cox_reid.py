@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.compute.rowsum import Derivatives
 from thetahat.estimation.candidate import Maximum, inverse
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.confidence.restricted import _climbed
+from thetahat.inference.confidence.restricted import nearby_maximum
 from thetahat.inference.confidence.student import root_of
 from thetahat.likelihood import replication
 from thetahat.likelihood.objective import Objective
@@ -83,7 +83,7 @@ def adjusted_fit(fitted: Fitted) -> Fitted | None:
         if not slopes @ maximum.covariance @ slopes > _NEGLIGIBLE**2:
             return None
         objective = rebuilt(fitted.objective, [part for part, _ in fitted.objective.summands], penalty=_Linear(slopes))
-        if (found := _climbed(objective, maximum.point)) is None:
+        if (found := nearby_maximum(objective, maximum.point)) is None:
             return None
         moved, maximum = abs(found.point - maximum.point) / np.sqrt(maximum.covariance.diagonal()), found
         if moved[few].max() < 0.5:

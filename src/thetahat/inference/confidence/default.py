@@ -73,7 +73,8 @@ class Default:
             return everyone & is_small(objective)
         if objective.sampling.dependence:
             moves = abs((self._adjusted or self).fitted.values - fitted.values) / fitted.errors
-            return everyone & any(move > _HARMLESS for move, name in zip(moves, fitted.names) if "sigma" not in name)
+            far = any(move > _HARMLESS for move, name in zip(moves, fitted.names) if "sigma" not in name)
+            return everyone & far & objective.sampling.in_time_order
         gradients = targets.function(objective, np.tile(fitted.point, (len(which), 1)), which, None, 1)[1]
         return departures(fitted, gradients) > _HARMLESS
 

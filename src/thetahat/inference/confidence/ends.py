@@ -20,7 +20,7 @@ from thetahat.spec.types import Floats, Ints
 _SETTLED, _NEAR = 5e-5, 0.05
 _MOST_STEPS = 40
 _FAR, _LEVEL = 8.0, 5e-3  # a profile that is this level, this far along a log or a logit, has no end
-_BEYOND_DOUBT = 6.0  # a root whose p-value is 2e-9, and need not be found closely
+_FAR_TAIL = 6.0  # a root whose p-value is 2e-9, and need not be found closely
 
 
 class Ends:
@@ -102,7 +102,7 @@ class Ends:
     def solve(self, tolerance: float) -> None:
         for left in range(_MOST_STEPS, -1, -1):
             first = not self._left.size
-            far = self.by_place & (abs(self.roots) > _BEYOND_DOUBT) & (not first)
+            far = self.by_place & (abs(self.roots) > _FAR_TAIL) & (not first)
             going = (self.lengths > np.where(far, 0.02 * self.roots**2, tolerance)) & (self.lengths < np.inf)
             if not (going.any() and left):
                 break
@@ -128,8 +128,8 @@ class Ends:
         self.solve(_NEAR)
         adjustments, before, slopes = np.zeros(count), np.full(count, np.nan), np.zeros(count)
         self.lengths[np.isinf(self.places)] = np.nan  # r* may have an end where r has none
-        doubtful = ~self.by_place | ((abs(self.roots) > 0.05) & (abs(self.roots) < _BEYOND_DOUBT))
-        pending = np.flatnonzero(doubtful & ~np.isnan(self.lengths))
+        needed = ~self.by_place | ((abs(self.roots) > 0.05) & (abs(self.roots) < _FAR_TAIL))
+        pending = np.flatnonzero(needed & ~np.isnan(self.lengths))
         for attempt in range(6):
             if not len(pending):
                 break
@@ -145,8 +145,8 @@ class Ends:
             pending = pending[~np.isnan(self.lengths[pending]) & ~np.isnan(fresh)]
             self._propose(pending)
             # The slope of r* - r is about the ratio of the two, until it has been measured.
-            doubt = np.where(attempt > 0, 0.2 * abs(slopes), abs(adjustments / before) + 0.01)[pending]
-            pending = pending[doubt * abs(self.roots - before)[pending] > 1e-3]
+            error = np.where(attempt > 0, 0.2 * abs(slopes), abs(adjustments / before) + 0.01)[pending]
+            pending = pending[error * abs(self.roots - before)[pending] > 1e-3]
             self.solve(_SETTLED)
         self.lengths[pending] = np.nan
         return adjustments + np.nan_to_num(slopes * (self.roots - before))

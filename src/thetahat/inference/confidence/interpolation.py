@@ -30,7 +30,7 @@ def interpolated(fitted: Fitted, targets: Targets, which: Ints, solve: Solver) -
     loadings = np.where(maximum.pinned, 0, gradients) @ root_of(maximum.covariance)
     errors, centres = np.linalg.norm(loadings, axis=1), targets.to_line(values, which)
     loadings = np.nan_to_num(loadings / errors[:, None])
-    errors = (targets.to_line(values + 1e-6 * errors, which) - centres) / 1e-6
+    errors = errors * targets.stretch(values, which)
     closeness, nearest, chosen = np.full(len(which), -2.0), np.zeros(len(which), int), list[int]()
     ends, methods, missed = np.empty((2, 0)), list[str](), np.inf
     while len(chosen) < _MOST_SOLVED and missed > _CLOSE:

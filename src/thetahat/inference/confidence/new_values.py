@@ -72,7 +72,7 @@ def plausible_points(fitted: Fitted) -> Floats:
             covariance = own + covariance * np.outer(linked & ~spreads, linked & ~spreads)
             covariance += np.diag((high - low) / 2) ** 2
     elif curved:
-        # At the mean a spread is larger than its estimate, and so is the doubt about everything else.
+        # At the mean a spread is larger than its estimate, and so is the variance of everything else.
         there = inverse(-fitted.objective.derivatives(centre[None])[2][0], maximum.pinned)
         covariance = there if np.all(there.diagonal() <= _MOST_GROWTH * covariance.diagonal()) else covariance
     moves = _axes(fitted, covariance)

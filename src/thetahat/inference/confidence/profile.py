@@ -110,7 +110,7 @@ class Profiles:
         return starts
 
     def _warn_if_higher(self, point: Floats, entry: int) -> None:
-        """A profile may rise again towards a degenerate corner, and should never to a higher peak."""
+        """A profile may rise again where the likelihood is unbounded, and should never to a higher peak."""
         objective = self.objective.problem(self.problems[entry])
         found = ascend(objective, point[None])
         covariance = inverse(-found.hessians, np.zeros(1, bool))

@@ -43,7 +43,7 @@ def exact_spread(fitted: Fitted, coefficients: Flags, targets: Targets, which: I
     return np.sort(values.reshape(2, -1), axis=0)
 
 
-def _climbed(objective: Objective, start: Floats) -> Maximum | None:
+def nearby_maximum(objective: Objective, start: Floats) -> Maximum | None:
     found, free = ascend(objective, start[None]), np.zeros(objective.space.size, bool)
     covariance = inverse(-found.hessians, free)
     if found.states[0] == PEAK and is_healthy(
@@ -56,7 +56,7 @@ def _climbed(objective: Objective, start: Floats) -> Maximum | None:
 def restricted_fit(fitted: Fitted, likelihood: Objective) -> Fitted | None:
     """A variance that is zero by maximum likelihood need not be so here, and then the whole search is needed."""
     try:
-        near = None if fitted.maximum.pinned.any() else _climbed(likelihood, fitted.maximum.point)
+        near = None if fitted.maximum.pinned.any() else nearby_maximum(likelihood, fitted.maximum.point)
         return Fitted(likelihood, near or maximise(likelihood, thorough=False))
     except EstimationError:
         return None

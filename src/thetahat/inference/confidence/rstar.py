@@ -80,7 +80,9 @@ def is_within_reach(objective: Objective) -> bool:
     if not (sampling.complete and sampling.in_memory):
         return False
     if sampling.dependence:
-        return sampling.in_time_order and _SIMULATED_SETS * objective.weight[0] * size**2 <= 2 * _MOST_CELLS
+        return bool(
+            _SIMULATED_SETS * objective.weight[0] * size**2 <= 2 * _MOST_CELLS and objective.work < _MOST_WORK / 100
+        )
     return len(objective.unit_weights()) * size**2 * (size + 20) <= _MOST_WORK
 
 

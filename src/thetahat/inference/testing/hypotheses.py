@@ -154,8 +154,10 @@ def test(
     regular = not null.at_edge and (covariances > 0 or not lost)
     simulate = partial(_simulated, objective, null, point, inside_point(peaks), reps, seed)
     found = likelihood_ratio(statistic, null.df + covariances, int(null.held.sum()), regular, reference, simulate)
-    if classical or null.held.any() or not regular:
+    if classical or not regular:
         return found
+    if null.held.any():
+        return skovgaard.on_a_boundary(found, fitted, point)
     if (better := _for_small_samples(found, fitted, null)) is not found or not skovgaard.applies(fitted):
         return better
     _, gradients, bends = null.targets.function(objective, np.tile(point, (null.df, 1)), np.arange(null.df), None)

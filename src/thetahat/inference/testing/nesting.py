@@ -77,8 +77,11 @@ def lr_test(
     if functions:
         caveat = ", if the functions are of the same data and nest away from any boundary"
         return replace(found, reference=found.reference + caveat)
-    if reference != "auto" or ends or not regular:
+    if reference != "auto" or not regular:
         return found
+    if ends:
+        null = _embedded(small, large, 0) if df == 1 and is_regular(small) else None
+        return skovgaard.on_a_boundary(found, large, large.objective.space.point(null[0])) if null else found
     better = _for_small_samples(found, small, large)
     return _adjusted(found, small, large) if better is found else better
 
@@ -174,8 +177,11 @@ def _carried_over(small: Fitted, large: Fitted, point: Floats) -> dict[str, floa
     return values
 
 
-def _by_name(small: Fitted, large: Fitted, side: int) -> tuple[int, bool] | None:
-    """Gives the large model the small one's parameters, and each of its others 0 or an end of its domain."""
+def _embedded(small: Fitted, large: Fitted, side: int) -> tuple[Floats, float, Floats] | None:
+    """Gives the large model the small one's parameters, and each of its others 0 or an end of its domain.
+
+    Where that gives the small one's likelihood, the result is the parameters, that likelihood and their ends.
+    """
     objective, space, origin = large.objective, large.objective.space, _typical(small, side)
     known = _carried_over(small, large, origin) | large.fixed
     choices, limits = [], []
@@ -196,7 +202,14 @@ def _by_name(small: Fitted, large: Fitted, side: int) -> tuple[int, bool] | None
     if not gaps.min() < rounding + _QUADRATURE_ERROR * bool(objective.sampling.dependence):
         return None
     best = int(np.argmax(gaps < gaps.min() + rounding))
-    values, estimated = trials[best], set(np.array(small.names)[~small.objective.space.constant])
+    return trials[best], heights[best], np.array(limits)
+
+
+def _by_name(small: Fitted, large: Fitted, side: int) -> tuple[int, bool] | None:
+    if not (found := _embedded(small, large, side)):
+        return None
+    (values, height, limits), objective, space = found, large.objective, large.objective.space
+    estimated = set(np.array(small.names)[~small.objective.space.constant])
     added = [
         k for k, name in enumerate(space.names) if not (name in estimated or space.constant[k] or is_correlation(name))
     ]
@@ -207,7 +220,7 @@ def _by_name(small: Fitted, large: Fitted, side: int) -> tuple[int, bool] | None
     moved = objective.values(
         np.array([space.point(np.where(np.arange(len(values)) == k, typical, values)) for k in added])
     )
-    idle = np.any(abs(moved - heights[best]) <= 1e-12 * abs(wanted))
+    idle = np.any(abs(moved - height) <= 1e-12 * abs(height))
     return ends, not (idle or (not ends and _has_collinear_scores(objective, space.point(values))))
 
 

@@ -22,12 +22,14 @@ from thetahat.inference.testing.references import Test, by_chi_square
 from thetahat.spec.types import Floats
 
 _NEGLIGIBLE = 0.05  # a shift in the statistic's root, which makes a level of 5% at most 5.6%
+_FAR_TAIL = 6.0  # a root whose p-value is 1e-9, and need not be found closely
 _STEP = 1e-4  # of a standard error
 
 
 def applies(fitted: Fitted) -> bool:
     objective, geometry = fitted.objective, fitted.objective.geometry
     smooth = is_regular(fitted) and not (fitted.robust or geometry.symmetric or geometry.edge_parameters)
+    smooth &= not any(binding.integration.restricted for binding in fitted.bindings)  # which is adjusted already
     return smooth and objective.sampling.complete and (is_small(objective) or is_within_reach(objective))
 
 
@@ -71,3 +73,27 @@ def adjusted(test: Test, fitted: Fitted, point: Floats, basis: Floats, informati
     statistic = max(np.sqrt(w) - found, 0) ** 2
     reference = f"chi-square, for Skovgaard's adjusted statistic of {statistic:.4g}"
     return replace(test, pvalue=by_chi_square(statistic, df, "lr").pvalue, reference=reference)
+
+
+def on_a_boundary(test: Test, fitted: Fitted, point: Floats) -> Test:
+    """Where the null puts one coordinate at an end, the p-value is one tail of r*, which takes no slope in that one.
+
+    Half of chi-square's is far too large for a variance between few groups (Crainiceanu and Ruppert, 2004).
+    """
+    from scipy.special import ndtr
+
+    objective, root, ends = fitted.objective, np.sqrt(test.statistic), fitted.objective.space.at_ends(point)
+    if not (test.df == ends.sum() == 1 and 0.1 < root < _FAR_TAIL and applies(fitted)):
+        return test
+    if not (modifier := modifier_for(Peaks.of(objective, fitted.maximum))):
+        return test
+    identity = np.eye(len(point))[None]
+    information = np.where(ends | ends[:, None], identity, -objective.derivatives(point[None])[2])
+    (shift,) = modifier.adjustment(
+        root[None], point[None], identity, information, np.flatnonzero(ends), np.zeros(1, int)
+    )
+    if not abs(shift) > _NEGLIGIBLE:
+        return test
+    return replace(
+        test, pvalue=float(ndtr(-root - shift)), reference=f"one tail of the normal, for r* = {root + shift:.4g}"
+    )

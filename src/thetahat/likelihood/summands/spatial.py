@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,12 +87,12 @@ class Spatial(Dependent):
     def known_for_starts(self) -> Mapping[str, float]:
         return {"extent": float(self._distances.max()) or 1.0}
 
-    def _covariance_at(self, point: Floats) -> tuple[tuple[float, ...], Floats]:
-        """sigma_field, range and sigma_nugget, and their slopes in the coordinates."""
-        values, slopes = self.space.functions(
-            map(self.binding.params().get, _COVARIANCE), point[None], self.rows.scalars
-        )
-        return tuple(values[0].tolist()), slopes[0]
+    def _covariances_at(self, points: Floats) -> tuple[Floats, Floats]:
+        """sigma_field, range and sigma_nugget at each point, and their slopes in the coordinates."""
+        return self.space.functions(map(self.binding.params().get, _COVARIANCE), points, self.rows.scalars)
+
+    def _covariance_at(self, point: Floats) -> tuple[float, ...]:
+        return tuple(self._covariances_at(point[None])[0][0].tolist())
 
     def _factored(self, values: tuple[float, ...]) -> _Factored | None:
         """The last factorisation is kept, because a step in the mean does not change it."""
@@ -103,7 +103,7 @@ class Spatial(Dependent):
             field, reach, nugget = values
             correlation, stretch = self.family.correlation(self._distances / reach)
             covariance = field * field * correlation
-            covariance[np.diag_indices_from(covariance)] += nugget * nugget
+            covariance.flat[:: len(covariance) + 1] += nugget * nugget
             root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
             if failed or not np.isfinite(root.diagonal()).all():
                 return None
@@ -119,18 +119,27 @@ class Spatial(Dependent):
         return self.rows.columns["y"].reshape(self.rows.count, -1)[problems] - means[0], slopes[0]
 
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
-        from scipy.linalg import cho_solve
+        from scipy.linalg import lapack
 
-        values, gradients, information = impossible(points)
-        distinct, index = np.unique(points, axis=0, return_inverse=True)
-        settings = [self._covariance_at(point) for point in distinct]
+        (values, gradients, information), alike = impossible(points), defaultdict[bytes, list[int]](list)
+        if not len(points):
+            return values, gradients, information
+        for place, point in enumerate(points):
+            alike[point.tobytes()].append(place)
+        members, responses = list(alike.values()), self.rows.columns["y"].reshape(self.rows.count, -1)
+        distinct = points[[own[0] for own in members]]
+        settings, jacobians = self._covariances_at(distinct)
         with np.errstate(all="ignore"):
-            for place in sorted(range(len(distinct)), key=lambda place: settings[place][0]):
-                (own, jacobian), same = settings[place], np.flatnonzero(index.ravel() == place)
-                if (made := self._factored(own)) is None:
+            means, designs = self._mean.gradients(distinct, np.zeros(len(distinct), int))
+            for place in np.lexsort(settings.T):
+                if (made := self._factored(tuple(settings[place].tolist()))) is None:
                     continue
-                residuals, mean_slopes = self._residuals(distinct[place], problems[same])
-                solve = partial(cho_solve, (made.root, True), check_finite=False)
+                same, jacobian, mean_slopes = members[place], jacobians[place], designs[place]
+                residuals = responses[problems[same]] - means[place]
+
+                def solve(right: Floats, root: Floats = made.root) -> Floats:
+                    return lapack.dpotrs(root, right, lower=True)[0]
+
                 solved = solve(residuals.T).T
                 moved = made.slopes_times(solved)
                 size = np.log(made.root.diagonal()).sum() + solved.shape[1] * LOG_SQRT_2PI
@@ -167,7 +176,7 @@ class Spatial(Dependent):
         """Each row's standardised surprise given the rows before it, and its deviation given them."""
         from scipy.linalg import solve_triangular
 
-        made = self._factored(self._covariance_at(point)[0])
+        made = self._factored(self._covariance_at(point))
         if made is None:
             return np.full(len(self._distances), np.nan), np.ones(len(self._distances))
         return solve_triangular(
@@ -194,7 +203,7 @@ class Spatial(Dependent):
         return np.array([Normal(mu=0, sigma=1).logcdf(side * np.array(surprises)) for side in (1, -1)])
 
     def _at_estimate(self, point: Floats) -> _Factored:
-        made = self._factored(self._covariance_at(point)[0])
+        made = self._factored(self._covariance_at(point))
         if made is None:
             raise ModelError("The covariance of the field is singular at these parameters.")
         return made
@@ -232,7 +241,7 @@ class Spatial(Dependent):
         made, (residuals, known) = self._at_estimate(point), self._residuals(point, 0)
         (means,), (slopes,) = self.of(self.binding.params()["mu"], rows).gradients(point[None])
         residuals, known = (solve_triangular(made.root, part, lower=True) for part in (residuals, known))
-        (field, reach, nugget), doubt, variances = made.values, np.linalg.pinv(known.T @ known), np.empty(len(means))
+        (field, reach, nugget), of_mean, variances = made.values, np.linalg.pinv(known.T @ known), np.empty(len(means))
         for part in np.array_split(np.arange(len(means)), -(-len(means) // _KRIGED_AT_ONCE)):
             shared = field * field * self.family.correlation(cdist(self._places, places[part]) / reach)[0]
             links = solve_triangular(made.root, shared, lower=True)
@@ -240,7 +249,7 @@ class Spatial(Dependent):
             means[part] += residuals @ links
             unknown = np.maximum(field * field - (links * links).sum(0), 0)
             means[part] += self._moved * np.sqrt(unknown)
-            variances[part] = unknown + nugget * nugget + ((left @ doubt) * left).sum(1)
+            variances[part] = unknown + nugget * nugget + ((left @ of_mean) * left).sum(1)
         return Normal().with_given(
             {"mu": means, "sigma": np.sqrt(np.maximum(variances, 1e-30 * field * field))}
         ), complete
@@ -252,4 +261,4 @@ class Spatial(Dependent):
         return checks.is_spike(self, value)
 
     def settles(self, before: Floats, after: Floats) -> bool:
-        return bool(self._covariance_at(after)[0][1] < 1e3 * self._distances.max())  # an endless range is no field
+        return bool(self._covariance_at(after)[1] < 1e3 * self._distances.max())  # an endless range is no field
