@@ -1,5 +1,7 @@
 """Tests of restrictions, robust covariances, and tables of fits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -72,7 +74,9 @@ def test_a_null_on_the_boundary_halves_the_p_value(small, large, hypothesis):
     y = np.repeat([0, 1, 2, 3, 4, 5, 8], [14, 15, 18, 12, 6, 3, 2])
     small, large = th.fit(small, y), th.fit(large, y)
     wanted = stats.chi2.sf(2 * (large.loglik - small.loglik), 1) / 2
-    assert (th.lr_test(small, large).pvalue, large.test(hypothesis).pvalue) == pytest.approx((wanted, wanted), rel=1e-4)
+    for found in (th.lr_test(small, large, reference="asymptotic"), large.test(hypothesis, reference="asymptotic")):
+        assert found.pvalue == pytest.approx(wanted, rel=1e-4)
+    assert th.lr_test(small, large).pvalue == pytest.approx(large.test(hypothesis).pvalue, rel=1e-2)
 
 
 def test_an_interior_null_across_families_is_chi_square():
@@ -158,8 +162,9 @@ def test_one_boundary_in_a_mixed_model_needs_no_simulation(small, large, hypothe
     small, large = small(), large()
     statistic = 2 * (large.loglik - small.loglik)
     wanted = (stats.chi2.sf(statistic, df) + (stats.chi2.sf(statistic, df - 1) if df > 1 else 0)) / 2
-    for found in (th.lr_test(small, large), large.test(hypothesis)):
-        assert (found.df, found.pvalue) == pytest.approx((df, wanted), rel=1e-3)
+    for test in (partial(th.lr_test, small, large), partial(large.test, hypothesis)):
+        assert "simulation" not in (found := test()).reference
+        assert (found.df, test(reference="asymptotic").pvalue) == pytest.approx((df, wanted), rel=1e-3)
 
 
 def test_mixed_models_are_simulated_only_if_they_are_not_nested():
@@ -172,7 +177,8 @@ def test_a_fixed_parameter_against_the_free_fit():
     free = th.fit(th.NegativeBinomial(), y)
     for name, value, share in [("mu", 2.5, 1), ("size", np.inf, 0.5)]:
         held = th.fit(th.NegativeBinomial(), y, fixed={name: value})
-        assert th.lr_test(held, free).pvalue == pytest.approx(share * stats.chi2.sf(2 * (free.loglik - held.loglik), 1))
+        found = th.lr_test(held, free, reference="asymptotic")
+        assert found.pvalue == pytest.approx(share * stats.chi2.sf(2 * (free.loglik - held.loglik), 1))
 
 
 def test_simulated_sets_with_no_maximum_get_their_supremum():

@@ -82,3 +82,28 @@ def test_a_maximum_on_a_kink_is_calibrated_as_least_squares_is():
     row = th.fit(th.Laplace(), "y ~ 1", data={"y": y}).summary().to_frame().filter(like="Intercept", axis=0).iloc[0]
     statistics = 22 * np.log(abs(y - [[row.lower], [row.upper], [0]]).sum(1) / abs(y - np.median(y)).sum())
     assert_allclose(stats.f.sf(10 * np.expm1(statistics / 11), 1, 10), [0.05, 0.05, row.pvalue], rtol=0.02)
+
+
+def test_a_variance_between_few_groups_has_nearly_the_exact_f_test():
+    """Half of chi-square's p-value is twice as large."""
+    rng, g = np.random.default_rng(1), np.arange(30) // 5
+    data = {"g": g, "y": rng.normal(rng.normal(0, 0.7, 6)[g])}
+    small, large = (th.fit(th.Normal(), formula, data=data) for formula in ("y ~ 1", "y ~ 1 + (1 | g)"))
+    found = th.lr_test(small, large).pvalue, large.anova()["pvalue"].item()
+    assert found == pytest.approx([stats.f_oneway(*data["y"].reshape(6, 5)).pvalue] * 2, rel=0.1)
+
+
+def test_a_seen_groups_mean_is_not_pinned_by_a_variance_of_zero():
+    y = np.random.default_rng(0).normal(size=(6, 5))
+    y -= 0.6 * y.mean(1)[:, None]
+    fit = th.fit(th.Normal(), "y ~ 1 + (1 | g)", data={"g": np.arange(30) // 5, "y": y.ravel()})
+    own, everyone = (np.ptp(ends(fit.predict(at, interval="confidence"), 0)) for at in ({"g": 0}, {}))
+    assert fit.status == "boundary"
+    assert 1.2 * everyone < own < 2 * stats.t.isf(0.025, 24) * fit.params["sigma"] / np.sqrt(5)
+
+
+def test_effects_with_arma_errors_have_the_coefficients_intervals():
+    rng = np.random.default_rng(0)
+    data = {"x": (x := rng.normal(size=80)), "y": x + signal.lfilter([1], [1, -0.5], rng.normal(size=80))}
+    fit = th.fit(th.ARMA(1, 0), "y ~ x", data=data)
+    assert_allclose(ends(fit.marginal_effects(), "x"), ends(fit.conf_int(), "mu.x"), rtol=1e-4)

@@ -80,10 +80,21 @@ def lr_test(
     if reference != "auto" or not regular:
         return found
     if ends:
-        null = _embedded(small, large, 0) if df == 1 and is_regular(small) else None
-        return skovgaard.on_a_boundary(found, large, large.objective.space.point(null[0])) if null else found
+        null = _null_point(small, large) if df == 1 and is_regular(small) and skovgaard.applies(large) else None
+        return found if null is None else skovgaard.on_a_boundary(found, large, null)
     better = _for_small_samples(found, small, large)
     return _adjusted(found, small, large) if better is found else better
+
+
+def _null_point(small: Fitted, large: Fitted) -> Floats | None:
+    """Where the large model, with one coordinate at an end, is the small fit."""
+    space = large.objective.space
+    if named := _embedded(small, large, 0):
+        return space.point(named[0])
+    if not (match := _matched(small, large)):
+        return None
+    moves = (match[0].points[0] - match[1]) * space.linked
+    return np.where(abs(moves) == abs(moves).max(), np.where(moves > 0, space.far[1], space.far[0]), match[0].points[0])
 
 
 def _adjusted(found: Test, small: Fitted, large: Fitted) -> Test:

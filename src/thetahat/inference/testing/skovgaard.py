@@ -46,6 +46,9 @@ def adjusted(test: Test, fitted: Fitted, point: Floats, basis: Floats, informati
     The test is returned as it is where the adjustment is negligible, or too large to be trusted.
     """
     w, df, maximum = test.statistic, test.df, fitted.maximum
+    sampling = fitted.objective.sampling
+    if sampling.dependence and not sampling.in_time_order:  # few groups get Student's t, and many need nothing
+        return test
     if not (w > 0.01 and (modifier := modifier_for(Peaks.of(fitted.objective, maximum)))):
         return test
     _, (score,), (hessian,) = fitted.objective.derivatives(point[None])
@@ -89,11 +92,8 @@ def on_a_boundary(test: Test, fitted: Fitted, point: Floats) -> Test:
         return test
     identity = np.eye(len(point))[None]
     information = np.where(ends | ends[:, None], identity, -objective.derivatives(point[None])[2])
-    (shift,) = modifier.adjustment(
-        root[None], point[None], identity, information, np.flatnonzero(ends), np.zeros(1, int)
-    )
+    lead = np.flatnonzero(ends)
+    (shift,) = modifier.adjustment(root[None], point[None], identity, information, lead, 0 * lead)
     if not abs(shift) > _NEGLIGIBLE:
         return test
-    return replace(
-        test, pvalue=float(ndtr(-root - shift)), reference=f"one tail of the normal, for r* = {root + shift:.4g}"
-    )
+    return replace(test, pvalue=float(ndtr(-root - shift)), reference=f"the normal tail of r* = {root + shift:.4g}")
