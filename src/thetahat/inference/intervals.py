@@ -27,7 +27,13 @@ from thetahat.inference.confidence.interpolation import interpolated
 from thetahat.inference.confidence.leverage import robust_student
 from thetahat.inference.confidence.likelihood import ByLikelihood
 from thetahat.inference.confidence.peak import is_regular
-from thetahat.inference.confidence.restricted import exact_spread, exact_student, restricted_fit, satterthwaite
+from thetahat.inference.confidence.restricted import (
+    exact_spread,
+    exact_student,
+    for_a_field,
+    restricted_fit,
+    satterthwaite,
+)
 from thetahat.inference.confidence.student import Student, critical, largest_of, root_of, two_sided
 from thetahat.inference.targets import Targets, estimates, in_parts, reported, variances
 from thetahat.likelihood import degeneracy, replication
@@ -93,7 +99,9 @@ class Route:
         if self._linear and self._linear[1] is None:
             return exact_student(self.fitted, self._linear[0])
         if self._linear and self._restricted:
-            return satterthwaite(self.fitted, self._restricted, self._linear[0])
+            found = satterthwaite(self.fitted, self._restricted, self._linear[0])
+            field = any(each.family.traits.dependence and not each.arguments.latent for each in self.fitted.bindings)
+            return for_a_field(found, self.fitted.nobs - self._linear[0].sum()) if field else found
         return None
 
     @cached_property

@@ -61,7 +61,7 @@ class Default:
             freedom = fitted.nobs - int((~objective.space.linked).sum())
             return ByLikelihood(fitted, "profile", "adjusted", freedom) if spread else None
         adjusted = adjusted_fit(fitted) if is_regular(fitted) and not objective.geometry.constrained else None
-        return adjusted and ByLikelihood(adjusted, "profile", "adjusted")
+        return ByLikelihood(adjusted, "profile", "adjusted") if adjusted else None
 
     def _needs_rstar(self, targets: Targets, which: Ints) -> Flags:
         fitted, objective, everyone = self.fitted, self.fitted.objective, np.ones(len(which), bool)

@@ -12,7 +12,7 @@ in the target. The clusters' terms then have the covariance W = A'(I - ZZ') S (I
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -101,8 +101,9 @@ class _Way:
         self._members = sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))).tocsr()
         self._codes, self._alone = codes, np.bincount(codes).max() == 1
         self._blocks = [(block, _stretched(block.design, codes)) for block in blocks]
-        self.scores: Any = sum(
-            self._members @ (own * block.residuals[:, None]) @ block.to_coordinates for block, own in self._blocks
+        self.scores: Floats = np.sum(
+            [self._members @ (own * block.residuals[:, None]) @ block.to_coordinates for block, own in self._blocks],
+            axis=0,
         )
         self.filling: Floats = self.scores.T @ self.scores
 
@@ -141,7 +142,7 @@ class _Way:
         """Those of the t that has the statistic's critical value. W is diag(q) - TF' - FT'."""
         from scipy import special
 
-        own, variance, pieces = np.zeros(self._members.shape[0]), 0.0, []
+        own, variance, pieces = np.zeros(self._members.shape[0]), np.zeros(()), []
         for index, (block, stretched) in enumerate(self._blocks):
             direction = block.to_coordinates @ influence
             weights = stretched @ direction

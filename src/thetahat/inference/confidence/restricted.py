@@ -82,3 +82,11 @@ def satterthwaite(fitted: Fitted, restricted: Fitted, coefficients: Flags) -> St
 def _satterthwaite(covariance: Floats, changes: Floats, most: float, gradients: Floats) -> Floats:
     variances, slopes = (((gradients @ each) * gradients).sum(-1) for each in (covariance, changes))
     return np.clip(np.nan_to_num(2 * variances**2 / (slopes**2).sum(0), nan=most), 1, most)
+
+
+def for_a_field(student: Student, most: float) -> Student:
+    """There v is nearly a product of the covariance's parameters and not a sum, so it is log v that is near normal.
+
+    The log of a chi-square has the variance trigamma(df / 2), about 2 / (df - 1), where the delta method has 2 / df.
+    """
+    return student._replace(freedom=lambda gradients: np.minimum(student.freedom(gradients) + 1, most))
