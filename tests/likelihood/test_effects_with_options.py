@@ -7,6 +7,7 @@ from pytest import approx
 from scipy import stats
 
 import thetahat as th
+from thetahat.likelihood import proposals
 
 
 def panel(groups=12, size=6, seed=0):
@@ -76,3 +77,12 @@ def test_effects_go_to_the_part_of_a_curve_that_varies(curve, truth, name):
     y = rng.normal(curve(x, **truth | {name: truth[name] * rng.lognormal(0, 0.3, 10)[g]}), 0.1)
     fit = th.fit(th.Normal(mu=th.Curve(curve, **{name: "~ (1 | g)"})), "y", {"g": g, "x": x, "y": y})
     assert fit.params["sigma"] == approx(0.1, 0.15)
+
+
+def test_an_ordinal_model_does_not_mind_uncentred_years():
+    data = panel(20).assign(y=lambda own: np.digitize(own["y"], [-1, 0.5]), year=lambda own: own["x"] + 2000)
+    centred, raw = (th.fit(th.Ordinal(), f"y ~ {name} + (1 | g)", data) for name in ("x", "year"))
+    assert (raw.loglik, raw.params["eta.year"]) == approx((centred.loglik, centred.params["eta.x"]), 1e-5)
+    plain = th.fit(th.Ordinal(), "y ~ year", data)
+    objective = plain._fitted.objective
+    assert proposals.starts(objective, dict(plain.params), False).points[0, 0] == approx(plain._fitted.point)

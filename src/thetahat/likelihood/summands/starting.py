@@ -44,12 +44,21 @@ def find_starts(
     points = np.empty((len(found), rows.count, space.size))
     held = np.zeros(points.shape, bool)
     for index, start in enumerate(found):
-        _place_scalars(binding, space, rows, start, chosen, points[index], held[index])
         if arguments.predictors:
             _place_predictors(binding, space, rows, start, slopes, chosen, points[index], np.random.default_rng(index))
+        _place_scalars(binding, space, rows, start, _centred(space, chosen, points[index]), points[index], held[index])
     if binding.family.traits.symmetric:
         points += outwards(space, binding.graphs(rows).jumps)
     return Starts(points, held)
+
+
+def _centred(space: ParameterSpace, chosen: Mapping[str, float], points: Floats) -> dict[str, Value]:
+    """A scalar that stands for an intercept, as a cut does, has the coordinate that it has at the columns' centres."""
+    found, lines = dict[str, Value](chosen), dict(zip(space.names, space.declared.linear)) if chosen else {}
+    for name in chosen.keys() & space.declared.scalars.keys() - space.declared.held.keys():
+        if lines[name].any():
+            found[name] = chosen[name] - (np.nan_to_num(points[:, len(space.axes) :]) @ lines[name]).squeeze()
+    return found
 
 
 def representative(rows: Rows) -> Floats:

@@ -43,8 +43,9 @@ def grown(
             full = mode.factor.last_leverages[0, curve.span].sum() > FULL * curve.basis.shape[1]
             bins, slopes = design.bins[place][rows], mode.first[channel, 0, rows]
             if curve.sd not in held and (full or has_pattern(bins, slopes)):
-                distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x))) for x in columns)
-                if size ** len(columns) < 2 * distinct:  # splines beyond those add nothing
+                distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x[rows]))) for x in columns)
+                # Splines beyond the distinct values add nothing, and one level's must not outnumber its rows.
+                if size ** len(columns) < 2 * distinct and (not np.ndim(which) or larger ** len(columns) < len(bins)):
                     found[place] = larger
     return found
 
