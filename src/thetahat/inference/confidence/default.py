@@ -26,16 +26,21 @@ from thetahat.spec.types import Flags, Floats, Ints
 _HARMLESS = 0.15  # in either moment, which leaves a 95% interval about 94.5% or more
 # r* takes 1 - p / 2n for sqrt(1 - p / n), which is 3% out at this share, as with a coefficient for each pair of rows.
 _CROWDED, _MANY = 0.4, 20
+_SAMPLE = 4000  # rows
 
 
-def departures(fitted: Fitted, gradients: Floats) -> Floats:
-    """For each target, the larger of those two moments. The scores are rescaled, as they may be overdispersed."""
+def departures(fitted: Fitted, gradients: Floats, rows: int | None = None) -> Floats:
+    """For each target, the larger of those two moments. The scores are rescaled, as they may be overdispersed.
+
+    A sample of `rows` can speak only for a target whose information it holds a fair share of. Others get 1.
+    """
     root, sums, total = root_of(fitted.maximum.covariance), np.zeros((4, len(gradients))), 0.0
     loadings = gradients @ root
     loadings /= np.linalg.norm(loadings, axis=1)[:, None]
-    for part, into in fitted.objective.summands:
+    for whole, into in fitted.objective.summands:
+        part = (rows and whole.subsample(rows)) or whole
         assert isinstance(part, Bound)
-        weights, first = part.unit_weights(), 0
+        weights, first = part.unit_weights() * whole.weight[0] / part.weight[0], 0
         for block in part.score_blocks(into(fitted.point)):
             scores, own = into.back(block) @ root, weights[first : first + len(block)]
             shares, leverages = scores @ loadings.T, own * np.einsum("ij,ij->i", scores, scores)
@@ -44,7 +49,9 @@ def departures(fitted: Fitted, gradients: Floats) -> Floats:
             first, total = first + len(block), total + leverages.sum() / len(root)
     # A row that alone determines a target has no score at all.
     seen, mean, variance = sums[0] / total, sums[1] / (2 * total * np.sqrt(sums[0])), sums[2] / (total * sums[0])
-    return np.max([abs(mean), variance, sums[3] / sums[0] ** 2, seen < 0.1], axis=0)
+    return np.max(
+        [abs(mean), variance, sums[3] / sums[0] ** 2, (seen < 0.8) | (total < 0.2) if rows else seen < 0.1], axis=0
+    )
 
 
 class Default:
@@ -76,6 +83,8 @@ class Default:
             far = any(move > _HARMLESS for move, name in zip(moves, fitted.names) if "sigma" not in name)
             return everyone & far & objective.sampling.in_time_order
         gradients = targets.function(objective, np.tile(fitted.point, (len(which), 1)), which, None, 1)[1]
+        if fitted.nobs > 4 * _SAMPLE and np.all(departures(fitted, gradients, _SAMPLE) < _HARMLESS / 2):
+            return ~everyone
         return departures(fitted, gradients) > _HARMLESS
 
     def ends(self, targets: Targets, which: Ints, tail: float, alpha: float) -> tuple[Floats, list[str]]:
