@@ -1,5 +1,7 @@
 """Smooths, against SciPy's smoothing spline and against curves that are known."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +87,15 @@ def test_an_average_effect_allows_for_the_doubt_about_the_curve():
 def test_what_is_no_smooth_is_refused(term):
     with pytest.raises((th.ModelError, th.DataError)):
         th.fit(th.Normal(), f"e ~ {term}", table())
+
+
+@pytest.mark.parametrize("terms", ["s(x)", "(1 | g)"])
+def test_rows_that_only_the_latent_terms_make_possible_are_predicted(terms):
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(20), 40)
+    truth = 3 * np.sin(g / 3)
+    data = {"x": g, "g": g, "y": truth + (rng.exponential(size=800) ** 0.25 - 1) / -0.25}
+    fit = th.fit(th.GEV(), f"y ~ {terms}", data)
+    for each in fit, pickle.loads(pickle.dumps(fit)):
+        np.testing.assert_allclose(each.predict(), truth + 0.37, atol=0.45)
+        assert np.isfinite(each.conf_int().loc["shape", ["lower", "upper"]].astype(float)).all()

@@ -142,9 +142,11 @@ class Integral:
         self.design, self.conditional = design, conditional
         self.forget()
 
-    def forget(self) -> None:
-        count = self.conditional.rows.count
-        self.memory = Memory(None, np.zeros((count, len(self.design.prior))), np.full(count, -np.inf))
+    def forget(self, coefficients: Floats | None = None) -> None:
+        """The next search for a mode sets out from these coefficients, if they fit the design."""
+        count, size = self.conditional.rows.count, len(self.design.prior)
+        start = coefficients if coefficients is not None and len(coefficients) == size else np.zeros(size)
+        self.memory = Memory(None, np.tile(start, (count, 1)), np.full(count, -np.inf))
 
     @np.errstate(all="ignore")
     def mode(self, place: Place, scales: Scales) -> Mode:
@@ -153,12 +155,14 @@ class Integral:
         if last and last.place is place:
             return last
         loadings, cold = Loadings(self.design, scales), np.full(len(problems), -np.inf)
-        if self.conditional.quadratic or not last:
+        if self.conditional.quadratic or not coefficients.any():
             found = self._newton(place, loadings, np.zeros((len(problems), len(self.design.prior))), cold)
         else:
             # A start that is far worse than the last mode was is no better than none.
             u, least = loadings.rescaled(coefficients[problems], True), heights[problems] - 10 * len(self.design.index)
-            found = self._newton(place, loadings, u, least, last.factor if len(last.u) == len(u) == 1 else None)
+            found = self._newton(
+                place, loadings, u, least, last.factor if last and len(last.u) == len(u) == 1 else None
+            )
             if (failed := found.heights == -np.inf).any():
                 found = self._newton(place, loadings, np.where(failed[:, None], 0, found.u), cold)
         if not self.conditional.quadratic:

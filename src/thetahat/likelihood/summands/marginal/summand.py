@@ -47,6 +47,7 @@ class Marginal(Integrated):
     _nodes: int | None = None  # more than the default, where that was too coarse
     _pooled = Pooled()
     _resumed: Floats | None = None  # the maximum before the last refinement
+    _possible: Floats | None = None  # latent coefficients that keep every row inside a moving support
 
     def __init__(self, binding: Binding, rows: Rows | None = None, natural: bool = False) -> None:
         self._designs: dict[Any, tuple[Rows, LatentDesign]] = {}  # shared with every copy
@@ -122,6 +123,7 @@ class Marginal(Integrated):
         if self.binding.integration.restricted:
             joint = Integral(*parts(methods.integrated(self.binding)))
         integral = methods.integral_for(self.binding, *parts(()), self.space, self._nodes)
+        integral.forget(self._possible)
         return Surface(integral, joint, self.binding.arguments, self.space, self.rows.scalars)
 
     @cached_property
@@ -270,6 +272,8 @@ class Marginal(Integrated):
     def refine(self, point: Floats) -> bool:
         """Takes more nodes where a finer rule disagrees, and more splines for a smooth that needs them."""
         integration, surface = self.binding.integration, self._first._surface
+        if self.graphs.moving_support:
+            self._possible = surface.integral.memory.coefficients[0]
         if isinstance(surface.integral, Hermite) and not methods.nodes_asked_for(self.binding):
             if not (nodes := methods.finer_nodes(surface.integral, *surface.at(point))):
                 return False
@@ -343,7 +347,7 @@ class Marginal(Integrated):
     def _implied(self, point: Floats) -> Posterior:
         surface = self._first._surface
         if not self._anchor:  # so that predictions do not depend, even by rounding, on what was evaluated before
-            surface.integral.forget()
+            surface.integral.forget(self._possible)
             self._anchor += [point.copy(), implied.posterior(surface, self.latent, point), surface.integral.memory]
         first, posterior, surface.integral.memory = self._anchor
         return posterior if np.array_equal(point, first) else implied.posterior(surface, self.latent, point)
