@@ -86,3 +86,12 @@ def test_an_ordinal_model_does_not_mind_uncentred_years():
     plain = th.fit(th.Ordinal(), "y ~ year", data)
     objective = plain._fitted.objective
     assert proposals.starts(objective, dict(plain.params), False).points[0, 0] == approx(plain._fitted.point)
+
+
+def test_a_smooth_does_not_grow_to_follow_overdispersion_or_copied_rows():
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(0, 6, 300), rng.normal(0, 0.5, 300)
+    counts = th.fit(th.Poisson(), "y ~ s(x)", {"x": x, "y": rng.poisson(500 * np.exp(np.sin(x) + noise))})
+    copied = th.fit(th.Normal(), "y ~ s(x)", {"x": x.repeat(3), "y": (np.sin(x) + noise).repeat(3)})
+    assert counts.edf < 25 and copied.edf < 25
+    assert copied.predict({"x": x}).to_numpy() == approx(np.sin(x), abs=0.35)

@@ -15,6 +15,7 @@ from thetahat.terms.latent import MOST_SPLINES
 
 FULL = 0.5  # a curve that uses more than this share of its coefficients is held back by its basis
 _PATTERN = 4.5  # the z-score at which its residuals show that it is
+_OVERDISPERSED = 1.5  # a median squared residual, where the model's is about 0.45
 _EXACT = 1e7  # a ratio of signal to noise at which the rows are matched all but exactly
 
 
@@ -42,12 +43,28 @@ def grown(
             rows = which[:, 0] == k if np.ndim(which) else slice(None)
             full = mode.factor.last_leverages[0, curve.span].sum() > FULL * curve.basis.shape[1]
             bins, slopes = design.bins[place][rows], mode.first[channel, 0, rows]
-            if curve.sd not in held and (full or has_pattern(bins, slopes)):
+            if full and len(columns) == 1:
+                full = not _is_noise(columns[0][rows], slopes, mode.weights[channel, channel, 0, rows])
+            if curve.sd not in held and (full or _is_missed(bins, slopes, [x[rows] for x in columns])):
                 distinct = math.prod(1 + np.count_nonzero(np.diff(np.sort(x[rows]))) for x in columns)
                 # Splines beyond the distinct values add nothing, and one level's must not outnumber its rows.
                 if size ** len(columns) < 2 * distinct and (not np.ndim(which) or larger ** len(columns) < len(bins)):
                     found[place] = larger
     return found
+
+
+def _is_noise(x: Floats, slopes: Floats, weights: Floats) -> bool:
+    """Overdispersed rows fill any basis. Unlike those of a missed curve, their residuals do not go with the next."""
+    residuals = (slopes / np.sqrt(abs(weights) + 1e-300))[np.argsort(x, kind="stable")]
+    return bool(np.median(residuals**2) > _OVERDISPERSED and residuals[1:] @ residuals[:-1] < 0)
+
+
+def _is_missed(bins: Ints, slopes: Floats, columns: list[Floats]) -> bool:
+    """Rows at one place may be copies, which are no pattern. They count as one if the bins hold several places."""
+    if not has_pattern(bins, slopes):
+        return False
+    _, first, places = np.unique(columns[0] + 1j * columns[-1], return_index=True, return_inverse=True)
+    return len(first) < 2 * np.count_nonzero(np.bincount(bins)) or has_pattern(bins[first], np.bincount(places, slopes))
 
 
 def has_pattern(bins: Ints, slopes: Floats) -> bool:

@@ -114,6 +114,8 @@ def curve_lines(design: LatentDesign, latent: Latent, sds: Floats, shares: Float
         if sd == 0:
             line = f"{curve.name} is {('constant', 'a straight line', 'a plane')[straight]}."
         elif curved > 0.8 * curve.basis.shape[1]:
-            line += " Its basis limits it" + (", so raise k=." if smooth.size else ", and is as large as it can be.")
+            line += " Its basis limits it" + (
+                ", so raise k=." if smooth.size else ", and is as large as it can be without following noise."
+            )
         lines.append(line)
     return lines
