@@ -64,7 +64,7 @@ def _is_missed(bins: Ints, slopes: Floats, columns: list[Floats]) -> bool:
     if not has_pattern(bins, slopes):
         return False
     _, first, places = np.unique(columns[0] + 1j * columns[-1], return_index=True, return_inverse=True)
-    return len(first) < 2 * np.count_nonzero(np.bincount(bins)) or has_pattern(bins[first], np.bincount(places, slopes))
+    return len(first) < 2 * len(np.unique(bins)) or has_pattern(bins[first], np.bincount(places, slopes))
 
 
 def has_pattern(bins: Ints, slopes: Floats) -> bool:
