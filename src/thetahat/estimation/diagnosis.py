@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.engine.solver import PEAK
 from thetahat.estimation import messages
 from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, inverse
-from thetahat.estimation.optimality import at_its_limits, side_slopes, ties_inside
+from thetahat.estimation.optimality import at_its_limits, bears_out, side_slopes, ties_inside
 from thetahat.estimation.surroundings import NEARLY_AS_HIGH, NO_GAIN, REAL_FALL, Surroundings
 from thetahat.estimation.verdict import (
     LIMIT,
@@ -38,7 +38,7 @@ def plain_peak(objective: Objective, candidate: Candidate) -> Maximum | None:
     if candidate.state != PEAK:
         return None
     evidence, covariances = _first_look(objective, candidate)
-    if verdict(evidence) != MAXIMUM:
+    if verdict(evidence) != MAXIMUM or not bears_out(objective, candidate, covariances[0]):
         return None
     if np.count_nonzero(candidate.held) or candidate.kinked or candidate.active is not None:
         return _maximum(objective, candidate)

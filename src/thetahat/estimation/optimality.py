@@ -21,13 +21,16 @@ def least_step(objective: Objective, coordinate: int, places: Floats) -> Floats 
 
 
 def side_slopes(objective: Objective, points: Floats, coordinate: int, problems: Ints | None = None) -> Floats:
-    """The one-sided slopes below and above each point, moving away from it. -inf is a constraint or a jump."""
+    """The one-sided slopes below and above each point, moving away from it. A constraint or a jump is infinite."""
     sides, trials = np.repeat([-1.0, 1.0, 0.0], len(points)), np.tile(points, (3, 1))
     place = trials[:, coordinate]
     place += sides * least_step(objective, coordinate, place)
     values, gradients, _ = objective.derivatives(trials, None if problems is None else np.tile(problems, 3))
     values, rises = values.reshape(3, -1), (sides * gradients[:, coordinate]).reshape(3, -1)
-    return np.where(values[:2] > values[2] - _JUMP * (1 + 1e-6 * abs(values[2])), rises[:2], -np.inf)
+    changes = values[:2] - values[2]
+    return np.where(
+        abs(changes) < _JUMP * (1 + 1e-6 * abs(values[2])), rises[:2], np.where(changes > 0, np.inf, -np.inf)
+    )
 
 
 def holds(objective: Objective, points: Floats, held: Flags, problems: Ints | None = None) -> Flags:
@@ -58,6 +61,19 @@ def is_verified(objective: Objective, candidate: Candidate, ends: bool = True) -
         return True
     held = candidate.held & (ends | ~objective.space.at_ends(candidate.point))
     return bool(candidate.kinked or not held.any() or holds(objective, candidate.point[None], held[None])[0])
+
+
+def bears_out(objective: Objective, candidate: Candidate, covariance: Floats) -> bool:
+    """Whether the value falls to both sides as the curvature says, where a standard error dwarfs its coordinate.
+
+    That is so of an estimate that happens to be near zero. On a plateau, the curvature is only what is left of a tail.
+    """
+    errors = np.sqrt(covariance.diagonal())
+    if not (doubtful := (errors > 1e3 * abs(candidate.point)) & ~objective.space.linked).any():
+        return True
+    steps = 0.01 * covariance[doubtful] / errors[doubtful, None]
+    falls = candidate.value - objective.values(candidate.point + np.vstack([steps, -steps]))
+    return bool(np.all(falls > 1e-6 - 1e-13 * abs(candidate.value)))  # of the 5e-5 that a parabola loses
 
 
 def ties_inside(objective: Objective, climbs: Climbs, held: Flags, problems: Ints | None = None) -> Flags:

@@ -12,7 +12,7 @@ from thetahat.estimation import messages, nonsmooth
 from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, Maximum, distinct, inverse
 from thetahat.estimation.diagnosis import examine, plain_peak
 from thetahat.estimation.exploration import climb_from, explore
-from thetahat.estimation.optimality import is_verified
+from thetahat.estimation.optimality import bears_out, is_verified
 from thetahat.estimation.survey import Support
 from thetahat.estimation.trials import fill, scattered
 from thetahat.likelihood import degeneracy, proposals
@@ -194,6 +194,7 @@ def _more_widely(objective: Objective, candidates: list[Candidate], seed: int) -
     if objective.geometry.nonsmooth_at_data:
         more = more._replace(held=more.held & ~(abs(more.points) < np.abs(objective.space.far).min(axis=0)))
     candidates = [each for each in candidates if is_verified(objective, each)]
+    candidates = [each for each in candidates if bears_out(objective, each, inverse(-each.hessian, each.held))]
     candidates += explore(objective, more, seed + 1).candidates
     if not candidates:
         blank = Starts.free(np.full((1, 1, objective.space.size), np.nan))

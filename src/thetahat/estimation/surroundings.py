@@ -8,6 +8,7 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, PEAK, RUNNING, STALLED
 from thetahat.estimation.candidate import Candidate, inverse
+from thetahat.estimation.optimality import bears_out
 from thetahat.estimation.verdict import (
     has_faded,
 )
@@ -70,6 +71,8 @@ class Surroundings:
         if not stationary or np.isnan(covariance).any() or self.objective.sampling.is_certain(candidate.value):
             return False
         if self.objective.space.coefficients.any() and candidate.state != PEAK and self.heading() is not None:
+            return False
+        if not bears_out(self.objective, candidate, covariance):
             return False
         errors = np.sqrt(covariance.diagonal())
         sizes = np.where(linked, 1, np.maximum(abs(self.place), np.minimum(self.units, candidate.units)))

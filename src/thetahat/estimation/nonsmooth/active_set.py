@@ -7,7 +7,7 @@ import numpy as np
 
 from thetahat.engine.solver import INVALID, LEVEL, PEAK, RUNNING
 from thetahat.estimation.candidate import SAME_HEIGHT, Candidate, ascend
-from thetahat.estimation.optimality import holds, rounding_of_slope, side_slopes
+from thetahat.estimation.optimality import holds, least_step, rounding_of_slope, side_slopes
 from thetahat.estimation.racing import race
 from thetahat.likelihood import degeneracy, proposals
 from thetahat.likelihood.objective import Kink, Objective
@@ -69,7 +69,9 @@ def best_active_set(objective: Objective, candidate: Candidate) -> Candidate:
 
 def _better(objective: Objective, best: Candidate, found: Candidate, kink: Kink) -> Candidate:
     """A tie goes to the point on the kink, unless the other is a smooth peak."""
-    if best.state not in (PEAK, LEVEL) and (found.state == PEAK or found.value > best.value):
+    # A higher point that is not yet a peak gives way to one only where it may be on a spike.
+    comparable = objective.geometry.unbounded or objective.geometry.has_components or found.value > best.value - 1e-3
+    if best.state not in (PEAK, LEVEL) and ((found.state == PEAK and comparable) or found.value > best.value):
         return found
     smooth = best.state == PEAK and not best.held[kink.coordinate] and best.is_healthy(objective)
     return found if found.value > best.value + (_GAIN if smooth else -SAME_HEIGHT) else best
@@ -129,6 +131,8 @@ def _settled(objective: Objective, candidate: Candidate, kinks: list[Kink]) -> C
     """The maximum nearby: each coordinate that a kink has stopped is held, and each that would gain is released."""
     for _ in range(40):
         moved = (_released if candidate.state == PEAK else _activated)(objective, candidate, kinks)
+        if moved is None and candidate.state == LEVEL:
+            moved = _released(objective, candidate, kinks)
         if moved is None:
             return _midway(objective, candidate, kinks) if candidate.state == PEAK else candidate
         candidate = moved
@@ -156,7 +160,10 @@ def _activated(objective: Objective, candidate: Candidate, kinks: list[Kink]) ->
     finite = space.at_finite_ends(space.far)
     for coordinate, places, is_edge in kinks:
         if not candidate.held[coordinate]:
-            moves.append((coordinate, places[abs(places - candidate.point[coordinate]).argmin()]))
+            nearest = places[abs(places - candidate.point[coordinate]).argmin()]
+            # An end that meets another parameter there may be just past it, once it is rounded.
+            beside = 0.1 * least_step(objective, coordinate, nearest) * np.array([-1, 1] * is_edge)
+            moves += [(coordinate, place) for place in (nearest, *(nearest + beside))]
             moves += [(coordinate, end) for end in space.far[finite[:, coordinate], coordinate] if is_edge]
     found = _highest(objective, candidate, moves, hold=True)
     return found if found and found.value > candidate.value - SAME_HEIGHT else None
