@@ -83,11 +83,13 @@ def test_robust_intervals_are_cr2_with_a_fitted_working_covariance(cluster):
     lower, upper = ends(pickle.loads(pickle.dumps(line().robust(cluster=cluster))).conf_int(), "mu.x")
     critical = (upper - lower) / 2 / np.linalg.norm(weights @ RESIDUALS)
     assert (lower + upper) / 2 == pytest.approx(SLOPES[1])
-    if cluster:
-        squares = np.random.default_rng(0).chisquare(1, (100_000, 6)) @ sizes.clip(0)
-        assert 2 * special.ndtr(-critical * np.sqrt(squares)).mean() == pytest.approx(0.05, abs=1e-3)
-    else:
-        assert critical == pytest.approx(stats.t.isf(0.025, sizes.sum() ** 2 / (sizes @ sizes)) / sizes.sum() ** 0.5)
+    errors = np.random.default_rng(0).normal(size=(200_000, 36)) @ np.linalg.cholesky(working).T
+    estimates, spreads = abs(errors @ slope), np.linalg.norm(errors @ remainder @ weights.T, axis=1)
+    wanted = np.quantile(estimates / spreads, 0.95)
+    if not cluster:  # single rows keep the margin of Satterthwaite's approximation
+        wanted *= stats.t.isf(0.025, sizes.sum() ** 2 / (sizes @ sizes)) / sizes.sum() ** 0.5
+        wanted /= np.quantile(estimates / np.roll(spreads, 1), 0.95)
+    assert critical == pytest.approx(wanted, rel=0.01)
 
 
 def test_lags_give_the_long_run_variance_of_an_autoregression():

@@ -143,6 +143,7 @@ class _Way:
         from scipy import special
 
         own, variance, pieces = np.zeros(self._members.shape[0]), np.zeros(()), []
+        with_estimate = np.zeros(len(own))  # the covariance of each cluster's term with it
         for index, (block, stretched) in enumerate(self._blocks):
             direction = block.to_coordinates @ influence
             weights = stretched @ direction
@@ -150,6 +151,7 @@ class _Way:
             terms, sums = self._sums(block.design, weights), self._sums(times, weights)
             inner = block.design.T @ times[:, 1:]
             own, variance = own + sums[:, 0], variance + direction @ inner @ direction
+            with_estimate += (sums[:, 1:] - terms @ inner) @ direction
             pieces.append((terms, sums[:, 1:] - 0.5 * terms @ inner))
         t, f = map(np.hstack, zip(*pieces))
         crossed, products = (t * f).sum(1), t.T @ f
@@ -157,29 +159,40 @@ class _Way:
         square = own @ (own - 4 * crossed) + 2 * (products * products.T + (t.T @ t) * (f.T @ f)).sum()
         if not (trace > 0 and square > 0):
             return np.nan
-        # Satterthwaite's errs on the wide side, which suits variances that rest on the same few rows as the estimate.
-        critical = -special.stdtrit(trace**2 / square, _LEVEL / 2)
-        if not self._alone:
+        # CR2 is unbiased only if S is the identity.
+        size = -special.stdtrit(trace**2 / square, _LEVEL / 2) * np.sqrt(variance / trace)
+        if trace**2 / square < _LARGEST and variance > 0:
             largest = np.argsort(own - 2 * crossed)[-_LARGEST:]
-            shared = t[largest] @ f[largest].T
-            sizes = np.linalg.eigvalsh(np.diag(own[largest]) - shared - shared.T).clip(0) / trace
-            critical = _exact_critical(sizes, square / trace**2, critical)
-        size = critical * np.sqrt(variance / trace)  # CR2 is unbiased only if S is the identity
-        return float(special.stdtridf(_LEVEL / 2, -size)) if size > 1.001 * -special.ndtri(_LEVEL / 2) else np.inf
+            shared, links = t[largest] @ f[largest].T, with_estimate[largest] / variance
+            terms = (np.diag(own[largest]) - shared - shared.T) / variance
+            rest = trace / variance - terms.trace(), square / variance**2 - (terms**2).sum()
+            exact = _exact_critical(terms, links, rest)
+            # Variances that rest on the same few rows as the estimate need the margin that Satterthwaite's leaves.
+            exact *= size / _exact_critical(terms, 0 * links, rest) if self._alone else 1
+            size = size if np.isnan(exact) else exact
+        return np.inf if size < 1.001 * -special.ndtri(_LEVEL / 2) else float(special.stdtridf(_LEVEL / 2, -size))
 
 
-def _exact_critical(sizes: Floats, square: float, most: float) -> float:
-    """The c for which Z^2 > c^2 sum(l X) has the chance `_LEVEL`, where each X is chi-square on 1 degree of freedom.
+def _exact_critical(terms: Floats, links: Floats, rest: tuple[Floats, Floats]) -> float:
+    """The c for which Z^2 > c^2 |T|^2 has the chance `_LEVEL`, for a standard normal Z and normal terms T.
 
-    By Craig's (1991) form of the normal tail, that is the mean over an angle a of prod(1 + c^2 l / sin^2 a)^-1/2.
-    The l add up to 1 and their squares to `square`. Those that are not among `sizes` are taken to be equal.
+    `terms` is their covariance and `links` that with Z. Further terms, whose covariance and its square have the traces
+    `rest`, are taken as equal and independent. Z^2 - c^2 |T|^2 has one positive eigenvalue, and the others are -l times
+    it. By Craig's (1991) form of the normal tail, the chance is the mean over an angle a of prod(1 + l / sin^2 a)^-1/2.
     """
     from scipy.optimize import brentq
 
-    rest, rest_squared = np.maximum([1 - sizes.sum(), square - sizes @ sizes], 1e-12)
-    sizes, counts = np.append(sizes, rest_squared / rest), np.append(np.ones(len(sizes)), rest**2 / rest_squared)
-    ratios = sizes[:, None] / _SINES
-    return float(brentq(lambda c: np.exp(-0.5 * counts @ np.log1p(c * c * ratios)).mean() - _LEVEL, 1.9, 2 * most))
+    values, vectors = np.linalg.eigh(np.block([[np.ones(1), links], [links[:, None], terms]]))
+    root, (total, square) = vectors * np.sqrt(values.clip(0)), np.maximum(rest, [1e-9, 1e-18])
+    first, others = np.outer(root[0], root[0]), root[1:].T @ root[1:]
+    counts = np.append(np.ones(len(links)), total**2 / square)
+
+    def excess(log_size: float) -> float:
+        *negative, positive = np.linalg.eigvalsh(first - np.exp(2 * log_size) * others)
+        ratios = np.append(np.abs(negative), np.exp(2 * log_size) * square / total) / max(positive, 1e-100)
+        return float(np.exp(-0.5 * counts @ np.log1p(ratios[:, None] / _SINES)).mean() - _LEVEL)
+
+    return float(np.exp(brentq(excess, -2, 6, xtol=1e-7))) if excess(-2) > 0 > excess(6) else np.nan
 
 
 def _ways(fitted: Fitted) -> list[_Way]:
