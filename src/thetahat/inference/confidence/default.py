@@ -81,7 +81,7 @@ class Default:
         if objective.sampling.dependence:
             moves = abs((self._adjusted or self).fitted.values - fitted.values) / fitted.errors
             far = any(move > _HARMLESS for move, name in zip(moves, fitted.names) if "sigma" not in name)
-            return everyone & far & objective.sampling.in_time_order
+            return everyone & far
         gradients = targets.function(objective, np.tile(fitted.point, (len(which), 1)), which, None, 1)[1]
         if fitted.nobs > 4 * _SAMPLE and np.all(departures(fitted, gradients, _SAMPLE) < _HARMLESS / 2):
             return ~everyone

@@ -80,8 +80,7 @@ def is_within_reach(objective: Objective) -> bool:
     if not (sampling.complete and sampling.in_memory):
         return False
     if sampling.dependence:
-        cells = _SIMULATED_SETS * objective.weight[0] * size**2
-        return bool(cells <= 2 * _MOST_CELLS and _SIMULATED_SETS * objective.work <= 2 * _MOST_WORK)
+        return sampling.in_time_order and _SIMULATED_SETS * objective.weight[0] * size**2 <= 2 * _MOST_CELLS
     return len(objective.unit_weights()) * size**2 * (size + 20) <= _MOST_WORK
 
 

@@ -80,7 +80,7 @@ def lr_test(
     if reference != "auto" or not regular:
         return found
     if ends:
-        null = _null_point(small, large) if df == 1 and is_regular(small) and skovgaard.applies(large) else None
+        null = _null_point(small, large) if df == 1 and is_regular(small) and is_regular(large) else None
         return found if null is None else skovgaard.on_a_boundary(found, large, null)
     better = _for_small_samples(found, small, large)
     return _adjusted(found, small, large) if better is found else better

@@ -14,12 +14,14 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.estimation.batch import Peaks
-from thetahat.estimation.candidate import inverse
+from thetahat.estimation.candidate import ascend, inverse
 from thetahat.estimation.fitted import Fitted
 from thetahat.inference.confidence.peak import is_regular
+from thetahat.inference.confidence.restricted import restricted_fit
 from thetahat.inference.confidence.rstar import is_small, is_within_reach, modifier_for
 from thetahat.inference.testing.references import Test, by_chi_square
-from thetahat.spec.types import Floats
+from thetahat.likelihood import replication
+from thetahat.spec.types import Flags, Floats
 
 _NEGLIGIBLE = 0.05  # a shift in the statistic's root, which makes a level of 5% at most 5.6%
 _FAR_TAIL = 6.0  # a root whose p-value is 1e-9, and need not be found closely
@@ -29,7 +31,6 @@ _STEP = 1e-4  # of a standard error
 def applies(fitted: Fitted) -> bool:
     objective, geometry = fitted.objective, fitted.objective.geometry
     smooth = is_regular(fitted) and not (fitted.robust or geometry.symmetric or geometry.edge_parameters)
-    smooth &= not any(binding.integration.restricted for binding in fitted.bindings)  # which is adjusted already
     return smooth and objective.sampling.complete and (is_small(objective) or is_within_reach(objective))
 
 
@@ -46,9 +47,6 @@ def adjusted(test: Test, fitted: Fitted, point: Floats, basis: Floats, informati
     The test is returned as it is where the adjustment is negligible, or too large to be trusted.
     """
     w, df, maximum = test.statistic, test.df, fitted.maximum
-    sampling = fitted.objective.sampling
-    if sampling.dependence and not sampling.in_time_order:  # few groups get Student's t, and many need nothing
-        return test
     if not (w > 0.01 and (modifier := modifier_for(Peaks.of(fitted.objective, maximum)))):
         return test
     _, (score,), (hessian,) = fitted.objective.derivatives(point[None])
@@ -79,16 +77,15 @@ def adjusted(test: Test, fitted: Fitted, point: Floats, basis: Floats, informati
 
 
 def on_a_boundary(test: Test, fitted: Fitted, point: Floats) -> Test:
-    """Where the null puts one coordinate at an end, the p-value is one tail of r*, which takes no slope in that one.
-
-    Half of chi-square's is far too large for a variance between few groups (Crainiceanu and Ruppert, 2004).
-    """
+    """Where the null puts one coordinate at an end, the p-value is one tail of r*, which takes no slope in that one."""
     from scipy.special import ndtr
 
     objective, root, ends = fitted.objective, np.sqrt(test.statistic), fitted.objective.space.at_ends(point)
-    if not (test.df == ends.sum() == 1 and 0.1 < root < _FAR_TAIL and applies(fitted)):
+    if not (test.df == ends.sum() == 1 and 0.1 < root < _FAR_TAIL):
         return test
-    if not (modifier := modifier_for(Peaks.of(objective, fitted.maximum))):
+    if objective.sampling.dependence:
+        return _restricted(test, fitted, point, ends)
+    if not applies(fitted) or not (modifier := modifier_for(Peaks.of(objective, fitted.maximum))):
         return test
     identity = np.eye(len(point))[None]
     information = np.where(ends | ends[:, None], identity, -objective.derivatives(point[None])[2])
@@ -97,3 +94,19 @@ def on_a_boundary(test: Test, fitted: Fitted, point: Floats) -> Test:
     if not abs(shift) > _NEGLIGIBLE:
         return test
     return replace(test, pvalue=float(ndtr(-root - shift)), reference=f"the normal tail of r* = {root + shift:.4g}")
+
+
+def _restricted(test: Test, fitted: Fitted, point: Floats, ends: Flags) -> Test:
+    """A variance between few groups is estimated too low, which the restricted likelihood ratio allows for.
+
+    See Crainiceanu and Ruppert (2004). With uneven groups r* would reject too often.
+    """
+    likelihood = (replication.restricted(fitted.objective) or (None, None))[1]
+    if not (likelihood and (best := restricted_fit(fitted, likelihood))):
+        return test
+    null = ascend(likelihood, point[None], ends[None])
+    if not (null.decrements[0] < 1e-4 and np.isfinite(null.values[0])):
+        return test
+    found = by_chi_square(2 * (best.maximum.value - null.values[0]), 1, "lr", 1)
+    reference = f"{found.reference}, for the restricted likelihood's statistic of {found.statistic:.4g}"
+    return replace(test, pvalue=found.pvalue, reference=reference)
