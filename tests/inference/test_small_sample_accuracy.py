@@ -84,15 +84,13 @@ def test_a_maximum_on_a_kink_is_calibrated_as_least_squares_is():
     assert_allclose(stats.f.sf(10 * np.expm1(statistics / 11), 1, 10), [0.05, 0.05, row.pvalue], rtol=0.02)
 
 
-def test_a_variance_between_few_groups_is_tested_by_the_restricted_likelihood():
-    """In a balanced layout that statistic is a function of F."""
+def test_a_variance_between_few_groups_has_nearly_the_exact_f_test():
+    """Half of chi-square's p-value is over twice as large."""
     rng, g = np.random.default_rng(1), np.arange(30) // 5
     data = {"g": g, "y": rng.normal(rng.normal(0, 0.7, 6)[g])}
     small, large = (th.fit(th.Normal(), formula, data=data) for formula in ("y ~ 1", "y ~ 1 + (1 | g)"))
     found = th.lr_test(small, large).pvalue, large.anova()["pvalue"].item()
-    ratio = stats.f_oneway(*data["y"].reshape(6, 5)).statistic
-    statistic = 29 * np.log((5 * ratio + 24) / 29) - 5 * np.log(ratio)
-    assert found == pytest.approx([stats.chi2.sf(statistic, 1) / 2] * 2, rel=1e-4)
+    assert found == pytest.approx([stats.f_oneway(*data["y"].reshape(6, 5)).pvalue] * 2, rel=0.15)
 
 
 def test_a_seen_groups_mean_is_not_pinned_by_a_variance_of_zero():

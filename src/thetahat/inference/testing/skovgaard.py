@@ -16,15 +16,19 @@ import numpy as np
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.candidate import ascend, inverse
 from thetahat.estimation.fitted import Fitted
+from thetahat.inference.confidence.latent import has_groups
 from thetahat.inference.confidence.peak import is_regular
 from thetahat.inference.confidence.restricted import restricted_fit
 from thetahat.inference.confidence.rstar import is_small, is_within_reach, modifier_for
 from thetahat.inference.testing.references import Test, by_chi_square
 from thetahat.likelihood import replication
+from thetahat.likelihood.objective import Objective
+from thetahat.spec.errors import CannotSimulateError
 from thetahat.spec.types import Flags, Floats
 
 _NEGLIGIBLE = 0.05  # a shift in the statistic's root, which makes a level of 5% at most 5.6%
 _FAR_TAIL = 6.0  # a root whose p-value is 1e-9, and need not be found closely
+_SIMULATED_SETS, _MOST_WORK = 500, 2e10  # which leave the root an error of 0.04; and nanoseconds
 _STEP = 1e-4  # of a standard error
 
 
@@ -99,7 +103,8 @@ def on_a_boundary(test: Test, fitted: Fitted, point: Floats) -> Test:
 def _restricted(test: Test, fitted: Fitted, point: Floats, ends: Flags) -> Test:
     """A variance between few groups is estimated too low, which the restricted likelihood ratio allows for.
 
-    See Crainiceanu and Ruppert (2004). With uneven groups r* would reject too often.
+    See Crainiceanu and Ruppert (2004).
+    Its root is then corrected for skewness, as r* is unsteady with uneven groups.
     """
     likelihood = (replication.restricted(fitted.objective) or (None, None))[1]
     if not (likelihood and (best := restricted_fit(fitted, likelihood))):
@@ -107,6 +112,22 @@ def _restricted(test: Test, fitted: Fitted, point: Floats, ends: Flags) -> Test:
     null = ascend(likelihood, point[None], ends[None])
     if not (null.decrements[0] < 1e-4 and np.isfinite(null.values[0])):
         return test
-    found = by_chi_square(2 * (best.maximum.value - null.values[0]), 1, "lr", 1)
-    reference = f"{found.reference}, for the restricted likelihood's statistic of {found.statistic:.4g}"
-    return replace(test, pvalue=found.pvalue, reference=reference)
+    root = np.sqrt(max(2 * (best.maximum.value - null.values[0]), 0))
+    root += _skewness(fitted, likelihood, null.points[0], ends) / 6 * (root > 0)
+    reference = f"an even mixture of chi-squares with 0 and 1 df, for an adjusted statistic of {root**2:.4g}"
+    return replace(test, pvalue=by_chi_square(root**2, 1, "lr", 1).pvalue, reference=reference)
+
+
+def _skewness(fitted: Fitted, likelihood: Objective, point: Floats, ends: Flags) -> float:
+    """Of the variance's efficient score, over data simulated under the null. The root's mean is -1/6 of it."""
+    if _SIMULATED_SETS * fitted.objective.work > _MOST_WORK or not has_groups(fitted):
+        return 0.0
+    try:
+        drawn = replication.simulated(likelihood, point, np.random.default_rng(0), _SIMULATED_SETS)
+    except CannotSimulateError:
+        return 0.0
+    beside = np.where(ends, fitted.maximum.point - 5, point)  # at zero itself, a log has no slope
+    scores = replication.gradients(drawn, np.tile(beside, (_SIMULATED_SETS, 1)), np.arange(_SIMULATED_SETS))[1]
+    scores = np.nan_to_num((scores - scores.mean(0)) / scores.std(0))
+    own = scores[:, ends] - scores[:, ~ends] @ np.linalg.lstsq(scores[:, ~ends], scores[:, ends])[0]
+    return float(np.nan_to_num(np.mean(own**3) / own.std() ** 3).clip(0))
