@@ -44,14 +44,13 @@ def test_products_in_runs_of_four_and_in_pieces(rows, splines):
     values, weights, vectors = rng.normal(size=(1, rows, 8)), rng.random((2, rows)), rng.normal(size=(2, 16))
     values[0, ::3, :4], dense, plan = 0, np.zeros((rows, 16)), Elimination(index, [0], 16, splines)
     np.put_along_axis(dense, index, values[0], 1)
-    cells, gathered, crossed = np.zeros((2, 256)), np.zeros((2, rows, 8)), np.zeros((2, 16))
+    cells, crossed = np.zeros((2, 256)), np.zeros((2, 16))
     squares = vectors[:, :, None] * vectors[:, None]
     plan.rows.add_outer(values, values, weights, plan.form, cells)
-    plan.rows.add_product(values, weights, plan.form, squares.reshape(2, 256), gathered)
+    forms = plan.rows.quadratic_forms(values[None], plan.form, squares.reshape(2, 256))[0]
     plan.rows.add_transposed(values, weights, crossed)
     np.testing.assert_allclose(np.triu(cells.reshape(2, 16, 16)), np.triu(dense.T * weights[:, None] @ dense))
-    expected = np.take_along_axis(weights[..., None] * (dense @ squares), index[None], 2)
-    np.testing.assert_allclose(gathered, expected, atol=1e-9)
+    np.testing.assert_allclose(forms[0, 0], (vectors @ dense.T) ** 2, atol=1e-9)
     np.testing.assert_allclose(crossed, weights @ dense)
     np.testing.assert_allclose(plan.rows.times(values, vectors), vectors @ dense.T, atol=1e-9)
 

@@ -264,3 +264,16 @@ def test_many_points_and_data_sets_at_once_give_what_each_does_alone(family, ter
         for found, alone in zip(together, sets.problem(problem).derivatives(points[[k]])):
             np.testing.assert_allclose(found[k], alone[0], rtol=1e-4, atol=2e-3)
     assert together[0][1] == -np.inf
+
+
+@pytest.mark.parametrize("reml", [False, True])
+@pytest.mark.parametrize("terms", ["(x | g) + (1 | h)", "s(x) + (1 | g)"])
+def test_a_linear_models_curvature_is_the_slope_of_its_gradient_away_from_the_peak(terms, reml):
+    rng = np.random.default_rng(1)
+    data = {"g": np.arange(90) % 9, "h": np.arange(90) // 18, "x": rng.normal(size=90), "y": rng.normal(size=90)}
+    objective = th.fit(
+        th.Normal(), f"y ~ x + {terms}", data, weights=rng.integers(1, 3, 90), reml=reml
+    )._fitted.objective
+    point, steps = rng.normal(0, 0.5, objective.space.size), 1e-5 * np.eye(objective.space.size)
+    expected = (objective.gradients(point + steps)[1] - objective.gradients(point - steps)[1]) / 2e-5
+    np.testing.assert_allclose(objective.derivatives(point[None])[2][0], expected, rtol=1e-4, atol=1e-3)

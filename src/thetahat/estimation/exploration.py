@@ -162,7 +162,8 @@ def _climb(objective: Objective, route: _Route, iterations: int, on_sample: bool
                 return Candidate.each(climbs, origins, held)
         else:
             climbs = ascend(cheaper, points, held, iterations=60, tolerance=_TOLERANCE_OF_APPROACH)
-        points = climbs.evaluated(climbs.decrements < tolerance * objective.weight[0])
+        settled = climbs.decrements < tolerance * objective.weight[0]
+        points = climbs.evaluated((climbs.evaluated() == points).all(1) & settled)  # so that it is not evaluated twice
         if dependent and len(points) > 1:
             points, origins, held = _Route.of(_leaders(objective, Candidate.each(climbs, origins, held)))
     if geometry.nonsmooth_at_data and geometry.symmetric:
@@ -180,7 +181,7 @@ def _by_scoring(cheaper: Objective, route: _Route, tolerance: float, on_sample: 
     has_components, held = cheaper.geometry.has_components, route.held.copy()
     # Near the peak, a few more cheap steps save passes for the exact curvature, where those are costly.
     costly = route.is_under_way if has_components else cheaper.work > _COSTLY
-    tolerance = 0.1 * tolerance if costly else _TOLERANCE_OF_APPROACH
+    tolerance = tolerance if costly else _TOLERANCE_OF_APPROACH
     # With components the highest peak may be a spike, so no climb is dropped for being below it.
     climbs = ascend(cheaper, route.points, held, iterations=25, tolerance=tolerance, racing=not has_components)
     if has_components and route.is_under_way and not on_sample:

@@ -39,14 +39,13 @@ def invert(root: Floats, inverse: Floats) -> None:
     """Writes the whole of Z = (U'U)^-1. From the last tile up, U Z is lower triangular, and that gives each row."""
     from scipy.linalg.lapack import dtrtri
 
-    def extend(pivot: slice, lines: Floats, tile: slice) -> None:
+    def extend(pivot: slice, lines: Floats, shares: dict[int, Floats], tile: slice) -> None:
         inverse[tile, pivot] = found = inverse[tile, pivot.stop :] @ lines.T
-        inverse[pivot, tile] = found.T
+        inverse[pivot, tile], shares[tile.start] = found.T, lines[:, tile.start - pivot.stop :][:, : len(found)] @ found
 
     tiles = _tiles(len(root))
     for k, pivot in reversed(list(enumerate(tiles))):
-        half = dtrtri(root[pivot, pivot].T, lower=True)[0].T
-        inverse[pivot, pivot] = half @ half.T
+        half, shares = dtrtri(root[pivot, pivot].T, lower=True)[0].T, dict[int, Floats]()
         if tiles[k + 1 :]:
-            share(partial(extend, pivot, lines := -half @ root[pivot, pivot.stop :]), tiles[k + 1 :])
-            inverse[pivot, pivot] += lines @ inverse[pivot.stop :, pivot]
+            share(partial(extend, pivot, -half @ root[pivot, pivot.stop :], shares), tiles[k + 1 :])
+        inverse[pivot, pivot] = sum((shares[tile.start] for tile in tiles[k + 1 :]), half @ half.T)

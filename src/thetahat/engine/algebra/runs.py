@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from thetahat.engine.algebra.sparse import Pattern, each_row, load, loop
-from thetahat.spec.types import Ints
+from thetahat.engine.algebra.sparse import Pattern, Symmetric, each_row, load, loop
+from thetahat.spec.types import Floats, Ints
 
 _FOUR = "<4 x double>"
 
@@ -38,6 +38,13 @@ def _each_row(body: str) -> str:
     return each_row(own + _spread("own", "lane", 0) + body)
 
 
+def _added_to_row(vector: str) -> str:
+    """Adds its lanes to the row's entry of `by_row`."""
+    lanes = "".join(f"%s{k} = extractelement {_FOUR} %{vector}, i32 {k}\n" for k in range(4))
+    lanes += "%low = fadd double %s0, %s1\n%high = fadd double %s2, %s3\n%total = fadd double %low, %high\n"
+    return lanes + "%was = load double, ptr %one.at\n%now = fadd double %was, %total\nstore double %now, ptr %one.at\n"
+
+
 def _product(transposed: bool) -> str:
     entry = _run("a") + _vector("value", "left", "a.4") + _vector("x", "whole", "a.j")
     if transposed:
@@ -45,26 +52,33 @@ def _product(transposed: bool) -> str:
     row = loop(
         "a", "%first", "%stop", entry + _plus("a.sum.next", "a.sum", "value", "x"), sum=(_FOUR, "zeroinitializer")
     )
-    row += "".join(f"%s{k} = extractelement {_FOUR} %a.sum, i32 {k}\n" for k in range(4))
-    row += "%low = fadd double %s0, %s1\n%high = fadd double %s2, %s3\n%total = fadd double %low, %high\n"
-    return _each_row(row + "store double %total, ptr %one.at\n")
+    return _each_row(row + _added_to_row("a.sum"))
 
 
 def _pairs(gather: bool) -> str:
-    """Each run a of `left`, unless it is all zeros, meets four rows of the matrix in the columns of each run b."""
-    body = _run("b") + _vector("t0", "right", "b.4")
+    """Each run a of `left`, unless it is all zeros, meets four rows of the matrix M in the columns of each run b.
+
+    Either M[a, b] += by_row left[a] right[b]; or, to gather, by_row += left[a] M[a, b] right[b].
+    """
+    body = _run("b") + _vector("other", "right", "b.4")
     for k in range(4):
         body += f"%p{k} = add i64 %line{k}, %b.j\n" + _vector(f"m{k}", "whole", f"p{k}")
-        if gather:
-            body += _plus(f"t{k + 1}", f"t{k}", f"m{k}", f"v{k}")
-        else:
-            body += _plus(f"n{k}", f"m{k}", "t0", f"v{k}") + _store(f"n{k}", f"m{k}")
+        if not gather:
+            body += _plus(f"n{k}", f"m{k}", "other", f"v{k}") + _store(f"n{k}", f"m{k}")
     entry = _run("a") + _vector("value", "left", "a.4") + f"%scaled = fmul {_FOUR} %value, %own\n"
     entry += f"%zero = fcmp oeq {_FOUR} %value, zeroinitializer\n%bits = bitcast <4 x i1> %zero to i4\n"
     entry += "%skip = icmp eq i4 %bits, -1\nbr i1 %skip, label %joined, label %used\nused:\n"
     for k in range(4):
-        entry += f"%i{k} = add i64 %a.j, {k}\n%line{k} = mul i64 %i{k}, %dense\n" + _spread(f"v{k}", "scaled", k)
-    entry += loop("b", "%first" if gather else "%a", "%stop", body + _store("t4", "t0") * gather)
+        entry += f"%i{k} = add i64 %a.j, {k}\n%line{k} = mul i64 %i{k}, %dense\n"
+        entry += _spread(f"v{k}", "value" if gather else "scaled", k)
+    if gather:
+        body += f"%t0 = fmul {_FOUR} %m0, %v0\n" + "".join(
+            _plus(f"t{k}", f"t{k - 1}", f"m{k}", f"v{k}") for k in (1, 2, 3)
+        )
+        body += _plus("b.sum.next", "b.sum", "t3", "other")
+        entry += loop("b", "%first", "%stop", body, sum=(_FOUR, "zeroinitializer")) + _added_to_row("b.sum")
+    else:
+        entry += loop("b", "%a", "%stop", body)
     return _each_row(loop("a", "%first", "%stop", entry + "br label %joined\njoined:\n"))
 
 
@@ -77,3 +91,10 @@ class Runs(Pattern):
     @staticmethod
     def suit(index: Ints) -> bool:
         return bool(index.size and index.shape[1] % 4 == 0 and np.all(index[:, 3::4] - index[:, ::4] == 3))
+
+    def quadratic_forms(self, values: Floats, form: Symmetric, cells: Floats) -> tuple[Floats, Floats]:
+        """No entry of A M is kept."""
+        found = np.zeros((len(values), len(values), len(cells), self.rows))
+        for first, second in np.ndindex(found.shape[:2]):
+            self._call(form, True, values[first], values[second], found[first, second], cells)
+        return found, np.zeros((*found.shape[1:], 0))

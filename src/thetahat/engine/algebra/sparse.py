@@ -227,3 +227,10 @@ class Pattern:
     def add_product(self, values: Floats, weights: Floats, form: Symmetric, cells: Floats, total: Floats) -> None:
         """Adds to the total those entries of diag(w) A M that are in this pattern."""
         self._call(form, True, values, total, weights, cells)
+
+    def quadratic_forms(self, values: Floats, form: Symmetric, cells: Floats) -> tuple[Floats, Floats]:
+        """For each pair A, B of a list of matrices with equally long rows, diag(A M B'); and the entries of A M."""
+        products, ones = np.zeros((len(values), len(cells), *values.shape[2:])), np.ones((len(cells), self.rows))
+        for entries, total in zip(values, products):
+            self.add_product(entries, ones, form, cells, total)
+        return np.einsum("apnm,bpnm->abpn", products, values), products

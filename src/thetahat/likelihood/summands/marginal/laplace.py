@@ -262,16 +262,14 @@ class Integral:
         prior adds -`mean` to those in the mode.
         """
         design, conditional, loadings, u = self.design, self.conditional, mode.loadings, mode.u
-        plan, half = design.plan, np.full(mode.values.shape, -0.5)
-        solved = np.zeros((*mode.shifts.shape, design.index.shape[1]))
-        for entries, total in zip(loadings.values, solved):  # -A H^-1 / 2, in the entries of each row of A
-            plan.rows.add_product(entries, half, plan.form, mode.factor.inverse if inverse is None else inverse, total)
-        leverages = np.einsum("cpnm,epnm->cepn", solved, loadings.values).reshape(-1, *half.shape)
+        inverted = mode.factor.inverse if inverse is None else inverse
+        leverages, solved = design.plan.rows.quadratic_forms(loadings.values, design.plan.form, inverted)
+        leverages = -0.5 * leverages.reshape(-1, *mode.values.shape)
         inputs, share = {f"P {k}": each for k, each in enumerate(leverages)}, direct if np.ndim(direct) == 0 else 0.0
         slopes = conditional.run(conditional.graphs.of_trace, mode.place, mode.shifts, inputs, float(share))
         if np.ndim(direct):
             slopes += direct
-        in_loadings = np.einsum("cepn,epnm->cpnm", 2 * mode.weights, solved[..., : design.effects])
+        in_loadings = np.einsum("cepn,epnm->cpnm", -mode.weights, solved[..., : design.effects])
         shares = np.zeros(u.shape)
         if not conditional.quadratic or inverse is not None:  # the mode moves, by the implicit function theorem
             drift = mode.factor.solve(loadings.cross(conditional.by_channel(slopes)) - (u if mean is None else mean))

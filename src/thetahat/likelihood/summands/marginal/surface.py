@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.compute.rowsum import Derivatives
 from thetahat.engine.graph import symbol
 from thetahat.engine.special import LOG_SQRT_2PI
+from thetahat.families.continuous.normal import Normal
 from thetahat.likelihood.objective import problem_of_each
 from thetahat.likelihood.summands.marginal.conditional import Place
 from thetahat.likelihood.summands.marginal.covariances import Block
@@ -80,6 +81,7 @@ class Surface:
         self._of_means = self.conditional.layout.coordinates_of(
             frozenset().union(*(space.graph(graph).inputs for graph in moved))
         )
+        self._scaled = _all_spreads(arguments, space, sds) & (self.conditional.quadratic and type(integral) is Integral)
         self._constant, self._weight = 0.0, float(self.conditional.rows.weight[0])
         for name in joint.design.fixed if joint else ():  # the flat prior is on the coefficients as they are reported
             change = arguments.predictors[PREDICTOR + name].basis.to_coefficients
@@ -292,7 +294,9 @@ class Surface:
         # For the coefficients of a linear model the information is exact, so they need no step.
         known = self._of_means & ~conditional.layout.coordinates_of(conditional.in_weights) & ~self.of_scales
         known &= conditional.quadratic and type(self.integral) is Integral
-        which, axes = np.nonzero(~known & ~self.space.at_ends(points) & chosen[:, None])
+        scaled = self._scaled & (not self._direct)
+        derived = scaled & ~self.of_sds
+        which, axes = np.nonzero(~known & ~derived & ~self.space.at_ends(points) & chosen[:, None])
         steps = side * self._steps(points, information)[which, axes, None]
         trials = np.vstack([points, points[which] + steps * np.eye(self.space.size)[axes]])
         values, slopes = self.slopes(trials, np.append(problems, problems[which]))
@@ -300,6 +304,11 @@ class Surface:
         hessians[which, axes] = np.where(
             values[count:, None] > -np.inf, (slopes[count:] - slopes[which]) / steps, np.nan
         )
+        if derived.any():
+            # Multiplying every spread by c adds a constant to log|V| and divides the sum of squares by c^2. So the
+            # rows of their logarithms add up to those of the average information, or for a mean to twice its slope.
+            total = np.where(self._of_means, 2 * slopes[:count], information[:, scaled].sum(1))
+            hessians[:, derived] = (-total - hessians[:, scaled].sum(1))[:, None]
         hessians[:, known] = np.where(known, hessians[:, known], hessians[:, :, known].mT)  # by symmetry
         return values[:count], slopes[:count], 0.5 * (hessians + hessians.mT)
 
@@ -310,6 +319,14 @@ class Surface:
         # Far from the origin, the predictors are rounded, and the step must be long enough to be felt.
         steps = units * np.fmax(_STEP, np.sqrt(1e-16 * abs(points / units)[:, ~linked].max(1, initial=0)))[:, None]
         return (points + steps) - points
+
+
+def _all_spreads(arguments: Arguments, space: ParameterSpace, sds: set[str]) -> Flags:
+    """The logarithms of sigma and of these standard deviations, if the model is normal and each is free and apart."""
+    sigma = arguments.plain.get("sigma")
+    found = space.of_axes(axis.name in {sigma, *sds} and axis[1:3] == (0, np.inf) for axis in space.axes)
+    apart = not arguments.functions and list(arguments.plain.values()).count(sigma) == 1
+    return found & (type(arguments.family) is Normal and apart and found.sum() == len(sds) + 1)
 
 
 def _nearly_singular(hessians: Floats, linked: Flags, broken: Flags) -> Flags:
