@@ -11,6 +11,7 @@ from scipy import stats
 import thetahat as th
 from examples import SCALAR_FAMILIES, VALUES
 from thetahat.engine.tracing import RULES
+from thetahat.families.description import Params
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -68,7 +69,7 @@ def test_the_table_of_families(name):
     values, family = VALUES[name][0], getattr(th, name)
     assert row[1].split(", ") == [f"**{key}**" if key == family().main else key for key in values]
     if row[2] is None:
-        assert family(**values).scipy_form(family(**values).values()) is None
+        assert family(**values).scipy_form(Params(values)) is None
         return
     theirs = eval(f"stats.{row[2]}", {"stats": stats, "exp": np.exp, **values})
     np.testing.assert_allclose(family(**values).ppf([0.1, 0.6, 0.9]), theirs.ppf([0.1, 0.6, 0.9]), rtol=1e-7)

@@ -128,7 +128,7 @@ def _read(stored: Mapping[str, Any], document: Mapping[str, Any]) -> Loaded:
         point, inner, pinned = values, np.where(np.isnan(covariance), 0, covariance), np.isnan(errors)
     else:
         finite = by_name | {name: float(value) for name, value in stored["stand_ins"].items()}
-        if any(outline(part["memory"]) != part["outline"] for part in stored["parts"]):
+        if any(outline(part["memory"]) != part.get("outline", outline({})) for part in stored["parts"]):
             raise ValueError("a part of what it keeps for predictions is missing")
         parts = [of_stored(read_model(part, Memory(unpacked(part["memory"])))) for part in stored["parts"]]
         held = {name: finite[name] for name in stored["constant"]}

@@ -41,14 +41,16 @@ class _Linear:
 
 
 def coefficients_of(fitted: Fitted) -> Flags:
-    """The coordinates of the widest formula, or with no formula that of a series' mean."""
-    space = fitted.objective.space
-    formulas = np.array([name.partition(".")[0] for name in space.names])
-    if counts := Counter(formulas[space.coefficients > 0]):
-        chosen = (formulas == counts.most_common(1)[0][0]) & (space.coefficients > 0)
-    else:
-        chosen = (formulas == "mu") & fitted.objective.sampling.in_time_order
-    found: Flags = fitted.at_point[1][chosen].any(0)
+    """The coordinates of each summand's widest formula, or with no formula that of a series' mean."""
+    chosen = set[str]()
+    for part, into in fitted.objective.summands:
+        names, formulas = np.array(part.space.names), np.array([name.partition(".")[0] for name in part.space.names])
+        if counts := Counter(formulas[part.space.coefficients > 0]):
+            names = names[(formulas == counts.most_common(1)[0][0]) & (part.space.coefficients > 0)]
+        else:
+            names = names[(formulas == "mu") & part.sampling.in_time_order]
+        chosen |= {into.names.get(name, name) for name in names.tolist()}
+    found: Flags = fitted.at_point[1][[name in chosen for name in fitted.names]].any(0)
     return found
 
 

@@ -80,7 +80,8 @@ def is_within_reach(objective: Objective) -> bool:
     if not (sampling.complete and sampling.in_memory):
         return False
     if sampling.dependence:
-        return sampling.in_time_order and _SIMULATED_SETS * objective.weight[0] * size**2 <= 2 * _MOST_CELLS
+        series = all(part.sampling.in_time_order for part, _ in objective.summands if part.sampling.dependence)
+        return series and _SIMULATED_SETS * objective.weight[0] * size**2 <= 2 * _MOST_CELLS
     return len(objective.unit_weights()) * size**2 * (size + 20) <= _MOST_WORK
 
 

@@ -323,7 +323,7 @@ class Surface:
 
 def _all_spreads(arguments: Arguments, space: ParameterSpace, sds: set[str]) -> Flags:
     """The logarithms of sigma and of these standard deviations, if the model is normal and each is free and apart."""
-    sigma = arguments.plain.get("sigma")
+    sigma = arguments.plain.get("sigma", "")
     found = space.of_axes(axis.name in {sigma, *sds} and axis[1:3] == (0, np.inf) for axis in space.axes)
     apart = not arguments.functions and list(arguments.plain.values()).count(sigma) == 1
     return found & (type(arguments.family) is Normal and apart and found.sum() == len(sds) + 1)
