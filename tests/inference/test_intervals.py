@@ -220,3 +220,13 @@ def test_bias_correction():
 def test_bad_options(options):
     with pytest.raises(th.ModelError):
         th.fit(th.Normal(), TEN).conf_int(**options)
+
+
+def test_a_mixed_models_coefficients_share_their_doubt_with_its_extra_zeros():
+    rng = np.random.default_rng(3)
+    g, x = np.arange(400) % 10, rng.normal(size=400)
+    y = rng.poisson(np.exp(-0.3 + 0.2 * x + rng.normal(0, 0.15, 10)[g])) * (rng.random(400) > 0.4)
+    for zero in None, "~ x":
+        fit = th.fit(th.ZeroInflated(th.Poisson(), zero=zero), "y ~ x + (1 | g)", {"g": g, "x": x, "y": y})
+        found, profile = (fit.conf_int(method=method).loc["rate.Intercept"] for method in ("auto", "profile"))
+        assert 0.95 < (found.upper - found.lower) / (profile.upper - profile.lower) < 1.3

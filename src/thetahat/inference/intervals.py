@@ -23,6 +23,7 @@ from thetahat.estimation.fitted import Fitted
 from thetahat.inference.bootstrap import bootstrap_intervals
 from thetahat.inference.confidence import latent
 from thetahat.inference.confidence.default import Default
+from thetahat.inference.confidence.ends import BEYOND_DOUBT
 from thetahat.inference.confidence.interpolation import interpolated
 from thetahat.inference.confidence.leverage import robust_student
 from thetahat.inference.confidence.likelihood import ByLikelihood
@@ -81,7 +82,7 @@ class Route:
         self.method = method if current and fitted.objective.space.size else "wald"
 
     @cached_property
-    def _linear(self) -> tuple[Flags, Objective | None] | None:
+    def _linear(self) -> tuple[Flags, Objective | None, Flags] | None:
         found = replication.restricted(self.fitted.objective) if self.method in ("auto", "exact") else None
         if found and found[1] is None:
             return found if is_regular(self.fitted) else None
@@ -99,7 +100,7 @@ class Route:
         if self._linear and self._linear[1] is None:
             return exact_student(self.fitted, self._linear[0])
         if self._linear and self._restricted:
-            found = satterthwaite(self.fitted, self._restricted, self._linear[0])
+            found = satterthwaite(self.fitted, self._restricted, self._linear[0], self._linear[2])
             field = any(each.family.traits.dependence and not each.arguments.latent for each in self.fitted.bindings)
             return for_a_field(found, self.fitted.nobs - self._linear[0].sum()) if field else found
         return None
@@ -238,7 +239,7 @@ class Route:
             which = np.flatnonzero(kinds == kind)
             found = self._likelihood.roots_of_zero(self._own(targets), which, kind)
             # A zero too far out for the profile to reach has a tiny p-value, and the Wald figure stands for it.
-            roots[which] = np.where(np.isnan(found) & (abs(roots[which]) > 6), roots[which], found)
+            roots[which] = np.where(np.isnan(found) & (abs(roots[which]) > BEYOND_DOUBT), roots[which], found)
         chances = np.where((kinds == "bootstrap") | (kinds == "fixed"), np.nan, normal_tail(roots))
         for part in in_parts(np.flatnonzero(by_student), gradients.shape[1]) if self.student else ():
             assert self.student

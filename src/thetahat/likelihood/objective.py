@@ -131,6 +131,7 @@ class Restricted(NamedTuple):
 
     coefficients: Flags  # the coordinates b
     likelihood: Summand | None
+    correlated: Flags | bool = False  # in other families, those of v whose error adds to that of b, as a shape's can
 
 
 ByRow = Callable[[Floats, Ints | None], tuple[Floats, Floats]]

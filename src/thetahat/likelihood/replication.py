@@ -69,23 +69,24 @@ def tangents(objective: Objective, points: Floats) -> Tangents | None:
     return found
 
 
-def restricted(objective: Objective) -> tuple[Flags, Objective | None] | None:
+def restricted(objective: Objective) -> tuple[Flags, Objective | None, Flags] | None:
     """The fields of `Restricted` in the fit's coordinates. A coefficient that is integrated over must not be tied."""
     if penalty_of(objective):
         return None
-    coefficients, parts = np.zeros(objective.space.size, bool), list[Summand | None]()
+    (coefficients, correlated), parts = np.zeros((2, objective.space.size), bool), list[Summand | None]()
     for part, into in objective.summands:
         parts.append(None)
         if (reference := part.restricted()) is None:
             continue
         if reference.likelihood is None:
             if len(objective.summands) == 1:
-                return into.onto(False, reference.coefficients), None
+                return into.onto(False, reference.coefficients), None, correlated
             continue
         moved = part.space.parameters(np.zeros((1, part.space.size)))[1][0][:, reference.coefficients].any(1)
         if part.space.declared.tied.isdisjoint(np.array(part.space.names)[moved]):
             parts[-1], coefficients = reference.likelihood, coefficients | into.onto(False, reference.coefficients)
-    return (coefficients, with_parts(objective, parts)) if any(parts) else None
+            correlated |= into.onto(False, reference.correlated & ~reference.coefficients)
+    return (coefficients, with_parts(objective, parts), correlated) if any(parts) else None
 
 
 def gradients(objective: Objective, points: Floats, problems: Ints | None = None) -> tuple[Floats, Floats]:

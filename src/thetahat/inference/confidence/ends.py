@@ -20,7 +20,7 @@ from thetahat.spec.types import Floats, Ints
 _SETTLED, _NEAR = 5e-5, 0.05
 _MOST_STEPS = 40
 _FAR, _LEVEL = 8.0, 5e-3  # a profile that is this level, this far along a log or a logit, has no end
-_FAR_TAIL = 6.0  # a root whose p-value is 2e-9, and need not be found closely
+BEYOND_DOUBT = 6.0  # a root whose p-value is 2e-9, and need not be found closely
 
 
 class Ends:
@@ -102,7 +102,7 @@ class Ends:
     def solve(self, tolerance: float) -> None:
         for left in range(_MOST_STEPS, -1, -1):
             first = not self._left.size
-            far = self.by_place & (abs(self.roots) > _FAR_TAIL) & (not first)
+            far = self.by_place & (abs(self.roots) > BEYOND_DOUBT) & (not first)
             going = (self.lengths > np.where(far, 0.02 * self.roots**2, tolerance)) & (self.lengths < np.inf)
             if not (going.any() and left):
                 break
@@ -128,7 +128,7 @@ class Ends:
         self.solve(_NEAR)
         adjustments, before, slopes = np.zeros(count), np.full(count, np.nan), np.zeros(count)
         self.lengths[np.isinf(self.places)] = np.nan  # r* may have an end where r has none
-        needed = ~self.by_place | ((abs(self.roots) > 0.05) & (abs(self.roots) < _FAR_TAIL))
+        needed = ~self.by_place | ((abs(self.roots) > 0.05) & (abs(self.roots) < BEYOND_DOUBT))
         pending = np.flatnonzero(needed & ~np.isnan(self.lengths))
         for attempt in range(6):
             if not len(pending):

@@ -9,7 +9,7 @@ import numpy as np
 
 from thetahat.estimation.batch import Peaks
 from thetahat.estimation.fitted import Fitted
-from thetahat.inference.confidence.ends import solved
+from thetahat.inference.confidence.ends import BEYOND_DOUBT, solved
 from thetahat.inference.confidence.jumps import jump_interval, jumps_of
 from thetahat.inference.confidence.local_maxima import lower_maxima
 from thetahat.inference.confidence.peak import inside_point, is_regular, peaks_of, smoothed, without_mirrors
@@ -87,6 +87,17 @@ class ByLikelihood:
         methods[exact] = "exact"
         return ends, methods.tolist()
 
+    def _beyond_doubt(self, targets: Targets, which: Ints, places: Floats) -> Flags:
+        """Whether Wald's statistic and the profile both rule a place out, so that the long walk to it is needless."""
+        values, errors = (each[which] for each in estimates(self.fitted, targets))
+        goals = -np.sign(values) * BEYOND_DOUBT
+        far: Flags = abs(values) > BEYOND_DOUBT * errors
+        if far.any():
+            far[far] = (places[far] - solved(self.peaks, targets, which[far], goals[far], places[far])[0]) * goals[
+                far
+            ] > 0
+        return far
+
     def roots_of_zero(self, targets: Targets, which: Ints, method: str) -> Floats:
         from scipy.special import ndtr, ndtri
 
@@ -95,6 +106,8 @@ class ByLikelihood:
             places = targets.to_line(np.zeros(len(part)), which[part])
             roots[part] = solved(self.peaks, targets, which[part], places * np.nan, places, modifier)[1]
             if (failed := np.isnan(roots[part])).any():
+                failed[failed] = ~self._beyond_doubt(targets, which[part[failed]], places[failed])
+            if failed.any():
                 walk = Profiles(self.peaks, targets, which[part[failed]])
                 roots[part[failed]] = walk.roots_at(places[failed], modifier)[0]
             for other, share in self._lower_maxima if modifier else ():

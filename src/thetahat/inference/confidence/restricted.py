@@ -62,7 +62,7 @@ def restricted_fit(fitted: Fitted, likelihood: Objective) -> Fitted | None:
         return None
 
 
-def satterthwaite(fitted: Fitted, restricted: Fitted, coefficients: Flags) -> Student:
+def satterthwaite(fitted: Fitted, restricted: Fitted, coefficients: Flags, correlated: Flags) -> Student:
     """A variance v(x) of the coefficients has 2 v^2 / var(v) degrees of freedom, with var(v) by the delta method."""
     point, pinned = restricted.maximum.point, restricted.maximum.pinned
     others = ~coefficients & ~pinned
@@ -73,9 +73,11 @@ def satterthwaite(fitted: Fitted, restricted: Fitted, coefficients: Flags) -> St
     cheaper = proposals.far_from_peak(restricted.objective) or restricted.objective
     hessians = cheaper.derivatives(np.vstack([point, point + steps[:, None] * roots]))[2]
     covariances = inverse(-hessians, np.tile(~coefficients, (len(hessians), 1)))
-    covariance = inverse(inverse(restricted.maximum.covariance, pinned), ~coefficients)
+    information = inverse(restricted.maximum.covariance, pinned)
+    covariance = inverse(information, ~(coefficients | (correlated & ~pinned))) * np.outer(coefficients, coefficients)
     changes = (covariances[1:] - covariances[0]) / steps[:, None, None]
-    freedom = partial(_satterthwaite, covariances[0], changes, float(fitted.nobs - coefficients.sum()))
+    whole = covariances[0] + covariance - inverse(information, ~coefficients)
+    freedom = partial(_satterthwaite, whole, changes, float(fitted.nobs - coefficients.sum()))
     return Student(fitted.objective, point, covariance, freedom, "t", coefficients)
 
 

@@ -332,7 +332,9 @@ class Marginal(Integrated):
         # For other families it rests on Laplace's approximation, whose error matters less than few groups do.
         few = any(each.count <= _FEW_GROUPS for each in self.latent.groupings.values())
         smooth = not (self.graphs.nonsmooth_elsewhere or self.graphs.moving_support or self.geometry.symmetric)
-        if not (linear or (few and smooth and names)):
+        # A formula for the zeros can take all information from a coefficient, where -log|H| has no bound.
+        bounded = family is family.innermost or len(arguments.predictors) == len(names)
+        if not (linear or (few and smooth and bounded and names)):
             return None
         coefficients, other = np.zeros(self.space.size, bool), self
         for name in names:
@@ -341,7 +343,7 @@ class Marginal(Integrated):
             other = self._variant(self.rows)
             integration = self.binding.integration._replace(nodes=None, restricted=True)
             other.binding = replace(self.binding, integration=integration)
-        return Restricted(coefficients, other)
+        return Restricted(coefficients, other, not linear and ~self._first._surface.of_scales)
 
     @one_thread()
     def _implied(self, point: Floats) -> Posterior:
