@@ -18,6 +18,7 @@ from thetahat.spec.errors import EstimationError
 from thetahat.spec.types import Flags, Floats, Ints
 
 _STEP = 1e-3  # of a standard error
+_MOST_FREEDOM = 1e6
 
 
 def residual_freedom(fitted: Fitted, coefficients: Flags) -> float:
@@ -77,7 +78,11 @@ def satterthwaite(fitted: Fitted, restricted: Fitted, coefficients: Flags, corre
     covariance = inverse(information, ~(coefficients | (correlated & ~pinned))) * np.outer(coefficients, coefficients)
     changes = (covariances[1:] - covariances[0]) / steps[:, None, None]
     whole = covariances[0] + covariance - inverse(information, ~coefficients)
-    freedom = partial(_satterthwaite, whole, changes, float(fitted.nobs - coefficients.sum()))
+    # Only a variance that is estimated from the residuals is limited to their degrees of freedom.
+    counts = all(binding.family.traits.discrete for binding in fitted.bindings)
+    freedom = partial(
+        _satterthwaite, whole, changes, _MOST_FREEDOM if counts else float(fitted.nobs - coefficients.sum())
+    )
     return Student(fitted.objective, point, covariance, freedom, "t", coefficients)
 
 

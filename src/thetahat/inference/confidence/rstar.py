@@ -25,7 +25,7 @@ _MOST_WORK = 5e9  # rows x coordinates^3, roughly, which for every parameter's i
 
 class Modifier:
     def __init__(self, peaks: Peaks, tangents: Tangents, most: float) -> None:
-        self.most = most
+        self.most, self._is_mixture = most, peaks.objective.geometry.has_components
         self._tangents, self._batched = tangents, len(peaks.points) > 1
         self.at_peak, slopes = self.canonical(peaks.points, np.arange(len(peaks.points)))
         with np.errstate(all="ignore"):
@@ -55,6 +55,8 @@ class Modifier:
             departure[np.arange(len(leads)), :, leads] = self.at_peak[problems] - values
             log_q = _log_size(departure) + self.log_scale[problems] - 0.5 * _log_size(information)
             adjustment = (log_q - np.log(abs(roots))) / roots
+        if self._is_mixture:  # r* is local, and misses the ridges that make a mixture's root too large
+            adjustment = np.where(adjustment * roots > 0, 0, adjustment)
         return np.where((abs(roots) > 2e-3) & (abs(adjustment) < self.most), adjustment, np.nan)
 
 
