@@ -13,6 +13,8 @@ from thetahat.compute.rows import Rows
 from thetahat.compute.rowsum import Derivatives
 from thetahat.compute.summation import impossible
 from thetahat.dependence.gaussian_field import MAX_PLACES, GaussianField
+from thetahat.engine.algebra.blas import one_thread
+from thetahat.engine.algebra.dense import factorise, invert
 from thetahat.engine.derivative import slope
 from thetahat.engine.special import LOG_SQRT_2PI
 from thetahat.families.continuous.normal import Normal
@@ -94,23 +96,22 @@ class Spatial(Dependent):
     def _covariance_at(self, point: Floats) -> tuple[float, ...]:
         return tuple(self._covariances_at(point[None])[0][0].tolist())
 
+    @one_thread()
     def _factored(self, values: tuple[float, ...]) -> _Factored | None:
         """The last factorisation is kept, because a step in the mean does not change it."""
-        from scipy.linalg import lapack
-
         latest = self._latest
         if latest is None or latest.values != values:
             field, reach, nugget = values
             correlation, stretch = self.family.correlation(self._distances / reach)
             covariance = field * field * correlation
             covariance.flat[:: len(covariance) + 1] += nugget * nugget
-            root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
-            if failed or not np.isfinite(root.diagonal()).all():
+            if not (factorise(covariance) and np.isfinite(covariance.diagonal()).all()):
                 return None
-            half = lapack.dpotri(root, lower=True)[0]  # the lower triangle of the inverse
+            root, inverse = np.triu(covariance), covariance
+            invert(root, inverse)
             changes = 2 * field * correlation, field * field / reach * stretch
-            traces = [2 * np.einsum("ij,ji->", half, each) - half.diagonal() @ each.diagonal() for each in changes]
-            latest = self._latest = _Factored(values, root, changes, np.array([*traces, 2 * nugget * half.trace()]))
+            traces = [*(np.vdot(inverse, each) for each in changes), 2 * nugget * inverse.trace()]
+            latest = self._latest = _Factored(values, root.T, changes, np.array(traces))
         return latest
 
     def _residuals(self, point: Floats, problems: int | Ints) -> tuple[Floats, Floats]:
@@ -118,6 +119,7 @@ class Spatial(Dependent):
         means, slopes = self._mean.gradients(point[None], np.zeros(1, int))
         return self.rows.columns["y"].reshape(self.rows.count, -1)[problems] - means[0], slopes[0]
 
+    @one_thread()
     def slopes(self, points: Floats, problems: Ints, products: bool = False) -> Derivatives:
         from scipy.linalg import lapack
 
