@@ -35,9 +35,9 @@ class Climbs:
     steps: Floats  # that step
     units: Floats  # the distance along each coordinate that changed a row's share of the value by about 1/2
 
-    def evaluated(self, which: Flags | bool = True) -> Floats:
-        """The points, these of them before that last step, for a climb that goes on from where the last left off."""
-        return self.points - self.steps * ((self.states == PEAK) & which)[:, None]
+    def evaluated(self) -> Floats:
+        """The points before that last step, where the gradients and Hessians were taken."""
+        return self.points - self.steps * (self.states == PEAK)[:, None]
 
     def __getitem__(self, which: Ints | Flags | list[int]) -> Climbs:
         return Climbs(*(getattr(self, field.name)[which] for field in fields(self)))

@@ -162,8 +162,9 @@ def _climb(objective: Objective, route: _Route, iterations: int, on_sample: bool
                 return Candidate.each(climbs, origins, held)
         else:
             climbs = ascend(cheaper, points, held, iterations=60, tolerance=_TOLERANCE_OF_APPROACH)
-        settled = climbs.decrements < tolerance * objective.weight[0]
-        points = climbs.evaluated((climbs.evaluated() == points).all(1) & settled)  # so that it is not evaluated twice
+        # A start that is already the peak stays as it is, so that its gradient is not taken twice.
+        stays = (climbs.decrements < tolerance * objective.weight[0]) & (climbs.evaluated() == points).all(1)
+        points = np.where(stays[:, None], points, climbs.points)
         if dependent and len(points) > 1:
             points, origins, held = _Route.of(_leaders(objective, Candidate.each(climbs, origins, held)))
     if geometry.nonsmooth_at_data and geometry.symmetric:

@@ -170,9 +170,8 @@ class HiddenStates(Sequential):
         if not initial.any():
             return None
         points = np.tile(point, (initial.sum() + 1, 1))
-        sure = np.eye(
-            len(points), initial.sum(), dtype=bool
-        )  # each state in turn; the last takes what the others leave
+        # Each state is sure in turn. The last takes what the others leave.
+        sure = np.eye(len(points), initial.sum(), dtype=bool)
         points[:, initial] = np.where(sure, self.space.far[1, initial], self.space.far[0, initial])
         # The first state stops mattering once the chain has forgotten it, and the rows after that add the same to each.
         kernel, scalars, inputs, firsts, length = self.prepared([self.term], points, summed=True)
